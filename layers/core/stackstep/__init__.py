@@ -1,0 +1,1 @@
+"""Stackstep's core layer: the model, its compilers and the engine that runs it."""

@@ -1,0 +1,55 @@
+"""The API behind the IAM and OpenStack doors."""
+
+import re
+from http import HTTPStatus
+from typing import Any
+
+from aws_lambda_powertools import Logger
+from aws_lambda_powertools.event_handler import Response
+from aws_lambda_powertools.event_handler.exceptions import NotFoundError
+from aws_lambda_powertools.event_handler.openapi.exceptions import RequestValidationError
+
+from stackstep.api import doors, routes  # noqa: F401 (importing the routes registers them)
+from stackstep.api.replies import describe_error, error_body, reply
+from stackstep.api.routing import respond, router
+from stackstep.aws.bucket import MissingObject
+from stackstep.aws.cloud import Cloud
+from stackstep.model.errors import InvalidInput, NotFound, StackstepError
+
+logger = Logger()
+
+
+def serve(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]:
+    try:
+        visit, routed = doors.admit(cloud, event)
+        router.append_context(visit=visit)
+        return router.resolve(routed, context)
+    except doors.Redirect as redirect:
+        return reply(HTTPStatus.FOUND, Location=redirect.location)
+    except StackstepError as error:
+        return reply(*describe_error(error))
+    except MissingObject:
+        return reply(*describe_error(NotFound("The stack has just been removed.")))
+    except Exception:
+        logger.exception("The request failed", method=event["httpMethod"], path=event["path"])
+        status = HTTPStatus.INTERNAL_SERVER_ERROR
+        message = f"Stackstep failed. The API function's log has the cause, under request {context.aws_request_id}."
+        return reply(status, error_body(status, "InternalError", message))
+    finally:
+        router.clear_context()
+
+
+@router.exception_handler(RequestValidationError)  # type: ignore[untyped-decorator]
+def _malformed(error: RequestValidationError) -> Response[Any]:
+    problems = [f"{'.'.join(map(str, problem['loc']))}: {_cause(problem)}" for problem in error.errors()]
+    return respond(*describe_error(InvalidInput("; ".join(problems[:5]))))
+
+
+def _cause(problem: dict[str, Any]) -> str:
+    return re.sub(r"^Value error, ", "", problem.get("msg") or problem["type"])
+
+
+@router.not_found
+def _no_route(error: NotFoundError) -> Response[Any]:
+    event = router.current_event
+    return respond(*describe_error(NotFound(f"There is no route {event.http_method} {event.path}.")))

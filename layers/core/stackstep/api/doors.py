@@ -1,0 +1,77 @@
+"""Brings requests from both doors, and every way of naming a stack, to one form for the router."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+from stackstep.api.replies import body_of
+from stackstep.aws.cloud import Cloud
+from stackstep.model import text
+from stackstep.model.errors import InvalidInput, NotFound
+from stackstep.model.records import ID_PATTERN, Stack
+
+
+class Redirect(Exception):
+    def __init__(self, location: str) -> None:
+        self.location = location
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A request that has come through a door."""
+
+    cloud: Cloud
+    base_url: str
+    """Up to and including the door."""
+    named_stack: Stack | None = None
+
+    @property
+    def stack(self) -> Stack:
+        if self.named_stack is None:
+            raise LookupError("This route is not under a stack")
+        return self.named_stack
+
+    def url_of(self, stack: Stack, *segments: str) -> str:
+        return "/".join([self.base_url, "stacks", stack.name, stack.id, *(_encode(part) for part in segments)])
+
+
+def admit(cloud: Cloud, event: Mapping[str, Any]) -> tuple[Visit, dict[str, Any]]:
+    """The visit, and the event with its path as `/stacks/<id>/...` and its body as text."""
+    door = event["resource"].removesuffix("/{proxy+}")
+    # Unlike `pathParameters`, `path` keeps its percent-encoding, but a custom domain may put its own prefix first.
+    route = event["path"].partition(door + "/")[2]
+    segments = [unquote(segment) for segment in route.rstrip("/").split("/")]
+    base_url = _origin(event) + event["requestContext"]["path"].partition(door + "/")[0] + door
+    visit = Visit(cloud, base_url)
+    if segments[0] == "stacks" and len(segments) > 1:
+        is_canonical = len(segments) > 2 and bool(ID_PATTERN.fullmatch(segments[2]))
+        stack = cloud.stacks.find(segments[2 if is_canonical else 1])
+        if stack is None or (is_canonical and segments[1] not in (stack.name, stack.id)):
+            raise NotFound(f"The Stack ({segments[1]}) could not be found.")
+        rest = segments[3 if is_canonical else 2 :]
+        if door.startswith("/openstack") and not is_canonical:
+            query = urlencode(event.get("multiValueQueryStringParameters") or {}, doseq=True)
+            raise Redirect(visit.url_of(stack, *rest) + (f"?{query}" if query else ""))
+        visit, segments = Visit(cloud, base_url, stack), ["stacks", stack.id, *rest]
+    return visit, {**event, "path": "/" + "/".join(map(_encode, segments)), **_json_body(event)}
+
+
+def _encode(segment: str) -> str:
+    """The router refuses several characters in a parameter, so routes get theirs encoded."""
+    return quote(segment, safe="")
+
+
+def _origin(event: Mapping[str, Any]) -> str:
+    headers = {name.lower(): value for name, value in (event.get("headers") or {}).items()}
+    return f"{headers.get('x-forwarded-proto', 'https')}://{event['requestContext']['domainName']}"
+
+
+def _json_body(event: Mapping[str, Any]) -> dict[str, Any]:
+    """Every body is JSON, whatever its Content-Type says."""
+    try:
+        body = text.decode(body_of(event))
+    except UnicodeError:
+        raise InvalidInput("The body is not UTF-8 or UTF-16 text.") from None
+    headers = {"Content-Type": "application/json"}
+    return {"body": body or None, "isBase64Encoded": False, "headers": headers, "multiValueHeaders": {}}

@@ -1,0 +1,40 @@
+"""What all doors share: reading a body, and Heat's shape for errors."""
+
+import base64
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from stackstep.model.errors import Conflict, Forbidden, NotFound, StackstepError, TooLarge
+
+_ERRORS: list[tuple[type[StackstepError], HTTPStatus, str]] = [
+    (NotFound, HTTPStatus.NOT_FOUND, "EntityNotFound"),
+    (Conflict, HTTPStatus.CONFLICT, "Conflict"),
+    (Forbidden, HTTPStatus.FORBIDDEN, "Forbidden"),
+    (TooLarge, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "RequestLimitExceeded"),
+    (StackstepError, HTTPStatus.BAD_REQUEST, "StackValidationFailed"),
+]
+
+
+def body_of(event: Mapping[str, Any]) -> bytes:
+    body: str = event.get("body") or ""
+    return base64.b64decode(body) if event.get("isBase64Encoded") else body.encode()
+
+
+def reply(status: int, body: Any = None, **headers: str) -> dict[str, Any]:
+    return {
+        "statusCode": int(status),
+        "headers": {"Content-Type": "application/json", **headers},
+        "body": "" if body is None else json.dumps(body) + "\n",
+    }
+
+
+def error_body(status: HTTPStatus, kind: str, message: str) -> dict[str, Any]:
+    error = {"type": kind, "message": message, "traceback": None}
+    return {"code": status.value, "title": status.phrase, "explanation": status.description, "error": error}
+
+
+def describe_error(error: StackstepError) -> tuple[HTTPStatus, dict[str, Any]]:
+    status, kind = next((status, kind) for base, status, kind in _ERRORS if isinstance(error, base))
+    return status, error_body(status, kind, str(error))

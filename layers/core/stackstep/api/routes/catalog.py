@@ -1,0 +1,37 @@
+"""The catalog of names for images, flavors and networks."""
+
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import unquote
+
+from aws_lambda_powertools.event_handler import Response
+
+from stackstep.api.routing import respond, router, visit
+from stackstep.api.shapes import NewValue
+from stackstep.model.errors import NotFound
+from stackstep.resources import names
+
+
+@router.get("/catalog")
+def list_catalog() -> dict[str, Any]:
+    entries = [
+        {"kind": kind, "name": name, "value": value}
+        for kind in names.KINDS
+        for name, value in visit().cloud.catalog(kind).entries().items()
+    ]
+    return {"catalog": entries}
+
+
+@router.put("/catalog/<kind>/<name>")
+def set_entry(kind: str, name: str, body: NewValue) -> Response[Any]:
+    names.check_entry(kind, body.value)
+    visit().cloud.catalog(kind).put(unquote(name), body.value)
+    return respond(HTTPStatus.NO_CONTENT)
+
+
+@router.delete("/catalog/<kind>/<name>")
+def remove_entry(kind: str, name: str) -> Response[Any]:
+    names.check_entry(kind)
+    if not visit().cloud.catalog(kind).delete(unquote(name)):
+        raise NotFound(f"The catalog has no {kind} '{unquote(name)}'.")
+    return respond(HTTPStatus.NO_CONTENT)

@@ -1,0 +1,50 @@
+"""Executions: starting, reading and cancelling workflows."""
+
+from http import HTTPStatus
+from typing import Any
+
+from aws_lambda_powertools.event_handler import Response
+
+from stackstep.api import views
+from stackstep.api.routing import STACK, respond, router, visit
+from stackstep.api.shapes import ExecutionAction, NewExecution
+from stackstep.engine import handover, runs
+from stackstep.model.errors import NotFound
+from stackstep.model.records import Run, Stack
+
+
+@router.post(STACK + "/executions")
+def start_execution(stack: str, body: NewExecution) -> Response[Any]:
+    cloud = visit().cloud
+    run = runs.start(cloud, visit().stack, body.request())
+    view = views.execution(cloud, visit().stack, run)
+    return respond(
+        HTTPStatus.CREATED, {"execution": view}, Location=visit().url_of(visit().stack, "executions", run.id)
+    )
+
+
+@router.get(STACK + "/executions")
+def list_executions(stack: str) -> dict[str, Any]:
+    cloud = visit().cloud
+    current = handover.reconcile(cloud, visit().stack)
+    return {"executions": [views.execution(cloud, current, run) for run in cloud.stacks.runs(current)]}
+
+
+@router.get(STACK + "/executions/<execution>")
+def show_execution(stack: str, execution: str) -> dict[str, Any]:
+    return {"execution": views.execution(visit().cloud, *_find(execution))}
+
+
+@router.post(STACK + "/executions/<execution>/actions")
+def act_on_execution(stack: str, execution: str, body: ExecutionAction) -> dict[str, Any]:
+    current, run = _find(execution)
+    run = runs.cancel(visit().cloud, current, run, force=body.action == "force-cancel")
+    return {"execution": views.execution(visit().cloud, current, run)}
+
+
+def _find(run_id: str) -> tuple[Stack, Run]:
+    stack = handover.reconcile(visit().cloud, visit().stack)
+    run = visit().cloud.stacks.run(stack, run_id)
+    if run is None:
+        raise NotFound(f"The Execution ({run_id}) could not be found.")
+    return stack, run

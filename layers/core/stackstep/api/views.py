@@ -1,0 +1,124 @@
+"""Executions, instances, events and signals in Stackstep's own shapes."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from stackstep.aws.cloud import Cloud
+from stackstep.engine import runs
+from stackstep.engine.scope import Scope
+from stackstep.model.records import Callback, Event, Instance, Run, Stack, Status
+from stackstep.model.signals import SUCCESS, tally
+from stackstep.resources import handles, waiters
+
+
+def timestamp(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def execution(cloud: Cloud, stack: Stack, run: Run) -> dict[str, Any]:
+    status: str = run.status
+    if run.status is Status.RUNNING and run.halt and run.halt.status is Status.CANCELLED:
+        status = "cancelling"
+    elif stack.successor and stack.successor.id == run.id:
+        status = "queued"
+    failure = run.failure
+    return {
+        "id": run.id,
+        "stack_id": stack.id,
+        "workflow": run.request.workflow,
+        "status": status,
+        "phase": run.phase,
+        "reason": "" if run.status is Status.RUNNING else runs.reason_of(run),
+        "failure": failure and {"instance": failure.instance, "operation": failure.operation, "reason": failure.reason},
+        "started_at": timestamp(run.started_at),
+        "ended_at": timestamp(run.ended_at),
+        "deadline": timestamp(run.deadline),
+        "execution_arn": cloud.workflow_machine.execution_arn(run.execution),
+        "log_marker": cloud.events.cursor_before(run.first_entry),
+    }
+
+
+def instance(scope: Scope, record: Instance) -> dict[str, Any]:
+    placement = scope.definition.instances[record.id]
+    return {
+        "id": record.id,
+        "uuid": record.uuid,
+        "node": placement.node,
+        "index": placement.index,
+        "type": scope.definition.nodes[placement.node].type,
+        "host": placement.host,
+        "state": record.state,
+        "status": record.status,
+        "reason": record.reason,
+        "physical_id": record.physical_id or None,
+        "runtime_properties": scope.cloud.instances.attributes(record),
+        "tags": record.tags,
+    }
+
+
+def event(logged: Event) -> dict[str, Any]:
+    return {
+        "id": logged.id,
+        "time": timestamp(logged.time),
+        "execution": logged.execution,
+        "instance": logged.instance,
+        "type": logged.type,
+        "operation": logged.operation,
+        "status": logged.status,
+        "message": logged.message,
+    }
+
+
+def handle(scope: Scope, record: Instance, waiting: list[Instance]) -> dict[str, Any] | None:
+    """What has come to a handle and who waits on it. None if it has no URL now."""
+    cloud, stack = scope.cloud, scope.stack
+    channel = cloud.channels.get(stack.id, record.physical_id) if record.physical_id else None
+    if channel is None:
+        return None
+    counted = tally(cloud.channels.signals(stack.id, channel.id), channel.dialect)
+    successes = sum(signal.status == SUCCESS for signal in counted)
+    method, url = record.memo["method"], record.memo["url"]
+    return {
+        "handle": record.id,
+        "command": f"""curl -X {method} '{url}' --data-binary '{{"status": "SUCCESS"}}'""",
+        "waiters": [
+            _waiter(stack, waiter, successes) for waiter in waiting if waiter.memo.get("channel") == channel.id
+        ],
+        "signals": [
+            {
+                "id": signal.id,
+                "status": signal.status,
+                "reason": signal.reason,
+                "data": cloud.channels.with_data(stack.id, channel.id, signal).data,
+                "time": timestamp(signal.time),
+            }
+            for signal in counted
+        ],
+        "refused": channel.refusals,
+        "last_refusal": channel.last_refusal or None,
+    }
+
+
+def _waiter(stack: Stack, record: Instance, successes: int) -> dict[str, Any]:
+    waiting, seconds_left = record.progress.waiting, None
+    if isinstance(waiting, Callback) and stack.run:
+        seconds_left = max(0, round(min(waiting.until, stack.run.deadline or waiting.until) - time.time()))
+    return {
+        "instance": record.id,
+        "status": record.status,
+        "waiting": seconds_left is not None,
+        "count": record.memo["count"],
+        "received": successes,
+        "seconds_left": seconds_left,
+    }
+
+
+def signals(scope: Scope, records: list[Instance]) -> list[dict[str, Any]]:
+    builtin = {record.id: scope.definition.node_of(record.id).builtin for record in records}
+    handle_types = {resource_type.schema.name for resource_type in handles.HANDLES.values()}
+    waiting = [record for record in records if builtin[record.id] in waiters.DIALECTS]
+    views = (handle(scope, record, waiting) for record in records if builtin[record.id] in handle_types)
+    return [view for view in views if view]

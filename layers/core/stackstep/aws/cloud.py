@@ -1,0 +1,53 @@
+"""One deployment's AWS resources, as the template names them in a function's environment."""
+
+import functools
+import os
+from collections.abc import Mapping
+
+from stackstep.aws.bucket import Bucket
+from stackstep.aws.channels import ChannelStore
+from stackstep.aws.ec2 import Ec2
+from stackstep.aws.event_log import EventLog
+from stackstep.aws.gates import Gates
+from stackstep.aws.instances import InstanceStore
+from stackstep.aws.machines import Machine
+from stackstep.aws.parameters import ParameterFolder
+from stackstep.aws.stacks import StackStore
+from stackstep.aws.table import Table
+from stackstep.model.records import Stack
+from stackstep.model.signing import Grant
+
+
+class Cloud:
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        table = Table(settings["STACKSTEP_TABLE"])
+        self.bucket = Bucket(settings["STACKSTEP_BUCKET"])
+        self.stacks = StackStore(table, self.bucket)
+        self.instances = InstanceStore(table, self.bucket)
+        self.channels = ChannelStore(table, self.bucket)
+        self.events = EventLog(table)
+        self.gates = Gates(table)
+        self.workflow_machine = Machine(settings["STACKSTEP_WORKFLOW_MACHINE"])
+        self.instance_machine = Machine(settings["STACKSTEP_INSTANCE_MACHINE"])
+        self.ec2 = Ec2(settings["STACKSTEP_DEPLOYMENT"])
+        self.watchdog_seconds = int(settings["STACKSTEP_WATCHDOG_SECONDS"])
+        self._parameter_root = f"/stackstep/{settings['STACKSTEP_DEPLOYMENT']}"
+
+    def catalog(self, kind: str) -> ParameterFolder:
+        return ParameterFolder(f"{self._parameter_root}/catalog/{kind}")
+
+    def signed_url(self, stack: Stack, grant: Grant) -> str:
+        return self._api_url + grant.path(stack.signing_key)
+
+    @functools.cached_property
+    def _api_url(self) -> str:
+        # The API refers to the functions, so its URL cannot be in their environment.
+        url = ParameterFolder(self._parameter_root).get("api-url")
+        if url is None:
+            raise LookupError(f"The parameter {self._parameter_root}/api-url is missing.")
+        return url
+
+
+@functools.cache
+def from_environment() -> Cloud:
+    return Cloud(os.environ)

@@ -1,0 +1,193 @@
+"""EC2 instances."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from stackstep.aws.clients import client, code_of
+from stackstep.model.errors import StackstepError
+
+OWNER_TAG = "stackstep:deployment"
+LAUNCH_TAG = "stackstep:launch"
+_THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestExpired"}
+
+
+class Refused(StackstepError):
+    """EC2 said no, and would say it again."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(f"EC2 refused with {code}: {message}")
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Interface:
+    subnet: str | None = None
+    address: str | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    token: str
+    """Launching again with the same token gives the same machine."""
+    image: str
+    instance_type: str
+    user_data: bytes
+    tags: Mapping[str, str]
+    interfaces: Sequence[Interface]
+    security_groups: Sequence[str]
+    key_name: str | None
+    availability_zone: str | None
+
+
+@dataclass(frozen=True)
+class Address:
+    subnet: str
+    private: str
+    public: str | None
+    ipv6: tuple[str, ...]
+    mac: str
+    interface: str
+
+
+@dataclass(frozen=True)
+class Machine:
+    id: str
+    state: str
+    state_reason: str
+    addresses: tuple[Address, ...]
+    """One for each network interface, in order."""
+
+    @property
+    def is_gone(self) -> bool:
+        return self.state in ("shutting-down", "terminated")
+
+
+class Ec2:
+    def __init__(self, deployment: str) -> None:
+        self._deployment = deployment
+
+    def launch(self, launch: Launch) -> Machine:
+        tags = {**launch.tags, OWNER_TAG: self._deployment, LAUNCH_TAG: launch.token}
+        optional = {
+            "UserData": launch.user_data,
+            "KeyName": launch.key_name,
+            "Placement": launch.availability_zone and {"AvailabilityZone": launch.availability_zone},
+            **self._networking(launch),
+        }
+        reply = _call(
+            "run_instances",
+            ClientToken=launch.token,
+            ImageId=launch.image,
+            InstanceType=launch.instance_type,
+            MinCount=1,
+            MaxCount=1,
+            MetadataOptions={"HttpTokens": "required", "HttpEndpoint": "enabled"},
+            TagSpecifications=[
+                {"ResourceType": kind, "Tags": [{"Key": key, "Value": value} for key, value in tags.items()]}
+                for kind in ("instance", "volume", "network-interface")
+            ],
+            **{name: value for name, value in optional.items() if value},
+        )
+        return _machine(reply["Instances"][0])
+
+    def describe(self, machine_id: str) -> Machine | None:
+        """None if the machine is long gone, or so new that EC2 does not show it yet."""
+        try:
+            reservations = _call("describe_instances", InstanceIds=[machine_id])["Reservations"]
+        except Refused as refusal:
+            if refusal.code == "InvalidInstanceID.NotFound":
+                return None
+            raise
+        return _machine(reservations[0]["Instances"][0]) if reservations else None
+
+    def find(self, token: str) -> Machine | None:
+        """The machine that a launch made, if EC2 shows it yet."""
+        found = _search("describe_instances", "Reservations", {f"tag:{LAUNCH_TAG}": token})
+        return _machine(found[0]["Instances"][0]) if found else None
+
+    def start(self, machine_id: str) -> None:
+        _call("start_instances", InstanceIds=[machine_id])
+
+    def stop(self, machine_id: str) -> None:
+        _call("stop_instances", InstanceIds=[machine_id])
+
+    def terminate(self, machine_id: str) -> None:
+        _call("terminate_instances", InstanceIds=[machine_id])
+
+    def _networking(self, launch: Launch) -> dict[str, Any]:
+        first = launch.interfaces[0] if launch.interfaces else Interface()
+        groups = [self._group_id(group, first.subnet) for group in launch.security_groups]
+        if len(launch.interfaces) < 2:
+            return {"SubnetId": first.subnet, "PrivateIpAddress": first.address, "SecurityGroupIds": groups}
+        interfaces = [
+            {"SubnetId": interface.subnet, "PrivateIpAddress": interface.address, "Groups": groups}
+            for interface in launch.interfaces
+        ]
+        return {
+            "NetworkInterfaces": [
+                {"DeviceIndex": index, "DeleteOnTermination": True} | {k: v for k, v in interface.items() if v}
+                for index, interface in enumerate(interfaces)
+            ]
+        }
+
+    def _group_id(self, group: str, subnet: str | None) -> str:
+        """Inside a subnet EC2 takes groups only by id, and a name is unique only within its VPC."""
+        if group.startswith("sg-"):
+            return group
+        if subnet:
+            vpcs = _call("describe_subnets", SubnetIds=[subnet])["Subnets"]
+        else:
+            vpcs = _search("describe_vpcs", "Vpcs", {"is-default": "true"})
+        if not vpcs:
+            raise Refused("VPCIdNotSpecified", "The account has no default VPC. Name a subnet in networks.")
+        vpc = vpcs[0]["VpcId"]
+        found = _search("describe_security_groups", "SecurityGroups", {"group-name": group, "vpc-id": vpc})
+        if not found:
+            raise Refused("InvalidGroup.NotFound", f"{vpc} has no security group named '{group}'.")
+        return str(found[0]["GroupId"])
+
+
+def _call(operation: str, **request: Any) -> Any:
+    try:
+        return getattr(client("ec2"), operation)(**request)
+    except ClientError as error:
+        code = code_of(error)
+        faulty = error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500 and "Capacity" not in code
+        if code in _THROTTLED or faulty:
+            raise  # the state machine tries the step again
+        raise Refused(code, error.response["Error"].get("Message", "")) from None
+
+
+def _search(operation: str, result: str, filters: Mapping[str, str]) -> list[Any]:
+    request: dict[str, Any] = {"Filters": [{"Name": name, "Values": [value]} for name, value in filters.items()]}
+    found: list[Any] = []
+    while True:
+        page = _call(operation, **request)
+        found += page[result]
+        if not page.get("NextToken"):
+            return found
+        request["NextToken"] = page["NextToken"]
+
+
+def _machine(described: Mapping[str, Any]) -> Machine:
+    interfaces = sorted(described.get("NetworkInterfaces", ()), key=lambda i: i["Attachment"]["DeviceIndex"])
+    return Machine(
+        id=described["InstanceId"],
+        state=described["State"]["Name"],
+        state_reason=described.get("StateReason", {}).get("Message", ""),
+        addresses=tuple(
+            Address(
+                subnet=interface.get("SubnetId", ""),
+                private=interface.get("PrivateIpAddress", ""),
+                public=(None if index else described.get("PublicIpAddress"))
+                or interface.get("Association", {}).get("PublicIp"),
+                ipv6=tuple(address["Ipv6Address"] for address in interface.get("Ipv6Addresses", ())),
+                mac=interface.get("MacAddress", ""),
+                interface=interface["NetworkInterfaceId"],
+            )
+            for index, interface in enumerate(interfaces)
+        ),
+    )

@@ -1,0 +1,54 @@
+"""Step Functions."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from stackstep.aws.clients import client, code_of
+
+_CLOSED_TOKEN = {"InvalidToken", "TaskTimedOut", "TaskDoesNotExist"}
+
+
+class Machine:
+    def __init__(self, arn: str) -> None:
+        self.arn = arn
+
+    def start(self, name: str, document: Mapping[str, Any]) -> None:
+        """Start an execution, unless one of that name has been started."""
+        try:
+            client("stepfunctions").start_execution(stateMachineArn=self.arn, name=name, input=json.dumps(document))
+        except ClientError as error:
+            if code_of(error) != "ExecutionAlreadyExists":
+                raise
+
+    def status(self, name: str) -> str | None:
+        """RUNNING, SUCCEEDED, FAILED, TIMED_OUT or ABORTED; None if there is no such execution. It may lag."""
+        try:
+            return str(client("stepfunctions").describe_execution(executionArn=self.execution_arn(name))["status"])
+        except ClientError as error:
+            if code_of(error) == "ExecutionDoesNotExist":
+                return None
+            raise
+
+    def stop(self, name: str, cause: str) -> None:
+        try:
+            client("stepfunctions").stop_execution(executionArn=self.execution_arn(name), cause=cause)
+        except ClientError as error:
+            if code_of(error) != "ExecutionDoesNotExist":
+                raise
+
+    def execution_arn(self, name: str) -> str:
+        return f"{self.arn.replace(':stateMachine:', ':execution:')}:{name}"
+
+
+def wake(token: str, output: Mapping[str, Any] | None = None) -> None:
+    """End a wait on a task token. A closed token means that its holder is awake already."""
+    if not token:
+        return
+    try:
+        client("stepfunctions").send_task_success(taskToken=token, output=json.dumps(output or {}))
+    except ClientError as error:
+        if code_of(error) not in _CLOSED_TOKEN:
+            raise

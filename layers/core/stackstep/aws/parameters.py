@@ -1,0 +1,68 @@
+"""Parameter Store, under this deployment's prefix."""
+
+import re
+
+from botocore.exceptions import ClientError
+
+from stackstep.aws.clients import client, code_of
+from stackstep.model.errors import InvalidInput
+
+MAX_VALUE_BYTES = 4096
+_MAX_ENCODED_NAME = 700
+
+
+class ParameterFolder:
+    """Values by name. Parameter Store takes few characters in a name, so other bytes are written as `_XX`."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def get(self, name: str) -> str | None:
+        try:
+            reply = client("ssm").get_parameter(Name=self._full_name(name), WithDecryption=True)
+        except ClientError as error:
+            if code_of(error) == "ParameterNotFound":
+                return None
+            raise
+        return str(reply["Parameter"]["Value"])
+
+    def entries(self) -> dict[str, str]:
+        """Everything in the folder. Secret values stay encrypted."""
+        pages = client("ssm").get_paginator("get_parameters_by_path").paginate(Path=self._path)
+        found = {
+            _decode(item["Name"].rpartition("/")[2]): item["Value"] for page in pages for item in page["Parameters"]
+        }
+        return dict(sorted(found.items()))
+
+    def put(self, name: str, value: str, *, secret: bool = False) -> None:
+        if not 0 < len(value.encode()) <= MAX_VALUE_BYTES:
+            raise InvalidInput(f"Parameter Store takes a value of 1 to {MAX_VALUE_BYTES:,} bytes.")
+        kind = "SecureString" if secret else "String"
+        try:
+            client("ssm").put_parameter(Name=self._full_name(name), Value=value, Type=kind, Overwrite=True)
+        except ClientError as error:
+            if code_of(error) == "ValidationException":
+                raise InvalidInput(
+                    f"Parameter Store refused the value of '{name}'. It takes no '{{{{...}}}}'."
+                ) from None
+            raise
+
+    def delete(self, name: str) -> bool:
+        try:
+            client("ssm").delete_parameter(Name=self._full_name(name))
+        except ClientError as error:
+            if code_of(error) == "ParameterNotFound":
+                return False
+            raise
+        return True
+
+    def _full_name(self, name: str) -> str:
+        encoded = re.sub(rb"[^A-Za-z0-9.-]", lambda found: b"_%02X" % found[0][0], name.encode()).decode()
+        if not 0 < len(encoded) <= _MAX_ENCODED_NAME:
+            raise InvalidInput("The name is empty, or too long for Parameter Store.")
+        return f"{self._path}/{encoded}"
+
+
+def _decode(encoded: str) -> str:
+    raw = re.sub(rb"_([0-9A-F]{2})", lambda found: bytes([int(found[1], 16)]), encoded.encode())
+    return raw.decode(errors="replace")

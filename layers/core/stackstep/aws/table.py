@@ -1,0 +1,238 @@
+"""The DynamoDB table, as typed records with optimistic locking.
+
+An item is its key, a format number, a version, and the record as JSON text, which keeps users' floats, empty
+strings and deep nesting clear of DynamoDB's own rules. Every read is strongly consistent.
+"""
+
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from botocore.exceptions import ClientError
+
+from stackstep.aws.clients import client, code_of
+from stackstep.model.errors import StackstepError
+from stackstep.model.records import Record
+
+FORMAT = 1
+RETENTION_SECONDS = 30 * 24 * 3600
+TRANSACTION_SIZE = 100
+_WRITE_BATCH = 25
+_READ_BATCH = 100
+_ATTEMPTS = 30
+_CONTENTION = {"TransactionConflict", "ThrottlingError", "ProvisionedThroughputExceeded"}
+
+R = TypeVar("R", bound=Record)
+Item = dict[str, Any]
+
+
+class Key(NamedTuple):
+    partition: str
+    sort: str
+
+
+class NewerFormat(StackstepError):
+    """A later release wrote this data."""
+
+
+class Contended(Exception):
+    """Other writers kept winning. Trying again later will work."""
+
+
+class Table:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def get(self, key: Key, kind: type[R]) -> R | None:
+        item = self._call("get_item", Key=_key(key), ConsistentRead=True).get("Item")
+        return _decode(item, kind) if item else None
+
+    def get_many(self, keys: Sequence[Key], kind: type[R]) -> dict[Key, R]:
+        found: dict[Key, R] = {}
+        for start in range(0, len(keys), _READ_BATCH):
+            wanted = {"Keys": [_key(key) for key in keys[start : start + _READ_BATCH]], "ConsistentRead": True}
+            pending = {self._name: wanted}
+            for _ in _attempts():
+                reply = client("dynamodb").batch_get_item(RequestItems=pending)
+                found |= {_key_of(item): _decode(item, kind) for item in reply["Responses"].get(self._name, ())}
+                if not (pending := reply.get("UnprocessedKeys")):
+                    break
+        return found
+
+    def query(
+        self, partition: str, kind: type[R], *, prefix: str = "", after: str = "", page_size: int | None = None
+    ) -> Iterator[tuple[str, R]]:
+        """Records by sort key, fetched a page at a time as they are consumed."""
+        for item in self._items(partition, prefix, after, page_size):
+            yield item["sk"]["S"], _decode(item, kind)
+
+    def save(self, key: Key, record: Record, *, expiring: bool = False) -> bool:
+        """Write a record unless it changed since it was read or, if it is new, unless its key is taken."""
+        read_version = record.version
+        try:
+            self._call("put_item", **_conditional_put(key, record, expiring))
+        except ClientError as error:
+            record.version = read_version
+            if code_of(error) == "ConditionalCheckFailedException":
+                return False
+            raise
+        return True
+
+    def save_together(self, records: Sequence[tuple[Key, Record]]) -> bool:
+        """`save` all of up to TRANSACTION_SIZE records, or none."""
+        actions = [{"Put": {"TableName": self._name, **_conditional_put(key, record)}} for key, record in records]
+        for _ in _attempts():
+            try:
+                client("dynamodb").transact_write_items(TransactItems=actions)
+            except ClientError as error:
+                reasons = {reason.get("Code") for reason in error.response.get("CancellationReasons", ())}
+                if "ConditionalCheckFailed" in reasons:
+                    return False
+                if not reasons & _CONTENTION and code_of(error) != "TransactionInProgressException":
+                    raise
+            else:
+                break
+        return True
+
+    def mutate(self, key: Key, kind: type[R], change: Callable[[R], bool], known: R | None = None) -> R | None:
+        """Apply `change` to the latest record and save it. None if there is no record, or `change` declines.
+
+        `known` is a copy that may still be the latest, which saves a read. It is not modified.
+        """
+        for _ in _attempts():
+            record = known.copy() if known else self.get(key, kind)
+            if record is None:
+                break
+            if change(record):
+                if self.save(key, record):
+                    return record
+            elif not known:
+                break
+            known = None
+        return None
+
+    def put(self, key: Key, record: Record) -> None:
+        self._call("put_item", Item=_item(key, record))
+
+    def put_many(self, records: Iterable[tuple[Key, Record]], *, expiring: bool = False) -> None:
+        self._write_batches([{"PutRequest": {"Item": _item(key, record, expiring)}} for key, record in records])
+
+    def delete(self, key: Key, version: str | None = None) -> None:
+        """Delete an item; given a version, only if it still has that one."""
+        condition = {"ConditionExpression": "version = :v", "ExpressionAttributeValues": {":v": {"S": version}}}
+        try:
+            self._call("delete_item", Key=_key(key), **(condition if version else {}))
+        except ClientError as error:
+            if code_of(error) != "ConditionalCheckFailedException":
+                raise
+
+    def delete_many(self, keys: Iterable[Key]) -> None:
+        self._write_batches([{"DeleteRequest": {"Key": _key(key)}} for key in keys])
+
+    def delete_page(self, partition: str, prefix: str = "") -> bool:
+        """Delete some of a partition's items, and say whether any may remain."""
+        keys = [_key_of(item) for _, item in zip(range(500), self._items(partition, prefix, "", 500), strict=False)]
+        self.delete_many(keys)
+        return len(keys) == 500
+
+    def next_number(self, key: Key) -> int:
+        """A number that no other caller gets, higher than all given before. A lost reply skips one."""
+        return int(self._add(key, {"N": "1"})["N"])
+
+    def add_members(self, key: Key, members: Iterable[int]) -> int:
+        """Add to a set that expires, and return its size."""
+        return len(self._add(key, {"NS": [str(member) for member in members]}, expiring=True)["NS"])
+
+    def _add(self, key: Key, value: Item, *, expiring: bool = False) -> Any:
+        return self._call(
+            "update_item",
+            Key=_key(key),
+            UpdateExpression="ADD tally :value" + (" SET expires = :expires" if expiring else ""),
+            ExpressionAttributeValues={":value": value} | ({":expires": _expiry()} if expiring else {}),
+            ReturnValues="ALL_NEW",
+        )["Attributes"]["tally"]
+
+    def _items(self, partition: str, prefix: str, after: str, page_size: int | None) -> Iterator[Item]:
+        request: Item = {
+            "KeyConditionExpression": "pk = :pk" + (" AND begins_with(sk, :prefix)" if prefix else ""),
+            "ExpressionAttributeValues": {":pk": {"S": partition}} | ({":prefix": {"S": prefix}} if prefix else {}),
+            "ConsistentRead": True,
+        }
+        request |= {"Limit": page_size} if page_size else {}
+        start = _key(Key(partition, after)) if after else None
+        while True:
+            page = self._call("query", **request, **({"ExclusiveStartKey": start} if start else {}))
+            yield from page["Items"]
+            if not (start := page.get("LastEvaluatedKey")):
+                return
+
+    def _write_batches(self, requests: list[Item]) -> None:
+        for start in range(0, len(requests), _WRITE_BATCH):
+            pending = {self._name: requests[start : start + _WRITE_BATCH]}
+            for _ in _attempts():
+                if not (pending := client("dynamodb").batch_write_item(RequestItems=pending).get("UnprocessedItems")):
+                    break
+
+    def _call(self, operation: str, **request: Any) -> Any:
+        # The SDK does not retry a plain write that met a transaction.
+        for _ in _attempts():
+            try:
+                return getattr(client("dynamodb"), operation)(TableName=self._name, **request)
+            except ClientError as error:
+                if code_of(error) != "TransactionConflictException":
+                    raise
+        return None
+
+
+def _attempts() -> Iterator[int]:
+    """Turns of a retry loop, with jittered back-off between them. Raises Contended when they run out."""
+    for attempt in range(_ATTEMPTS):
+        if attempt > 1:
+            time.sleep(random.uniform(0, min(0.5, 0.005 * 2**attempt)))
+        yield attempt
+    raise Contended
+
+
+def _key(key: Key) -> Item:
+    return {"pk": {"S": key.partition}, "sk": {"S": key.sort}}
+
+
+def _key_of(item: Item) -> Key:
+    return Key(item["pk"]["S"], item["sk"]["S"])
+
+
+def _expiry() -> Item:
+    return {"N": str(int(time.time()) + RETENTION_SECONDS)}
+
+
+def _item(key: Key, record: Record, expiring: bool = False) -> Item:
+    record.version = uuid.uuid4().hex
+    return {
+        **_key(key),
+        "format": {"N": str(FORMAT)},
+        "version": {"S": record.version},
+        "doc": {"S": msgspec.json.encode(record).decode()},
+        **({"expires": _expiry()} if expiring else {}),
+    }
+
+
+def _conditional_put(key: Key, record: Record, expiring: bool = False) -> Item:
+    read_version = record.version
+    item = _item(key, record, expiring)
+    # Accepting our own new version makes the SDK's resend of a write whose reply was lost succeed.
+    unchanged = "version = :read" if read_version else "attribute_not_exists(pk)"
+    return {
+        "Item": item,
+        "ConditionExpression": f"{unchanged} OR version = :new",
+        "ExpressionAttributeValues": {":new": item["version"]}
+        | ({":read": {"S": read_version}} if read_version else {}),
+    }
+
+
+def _decode(item: Item, kind: type[R]) -> R:
+    if int(item["format"]["N"]) > FORMAT:
+        raise NewerFormat("A newer release of Stackstep wrote this data. Deploy that release or a later one.")
+    return msgspec.json.decode(item["doc"]["S"], type=kind)

@@ -1,0 +1,66 @@
+"""Making a stack from its files."""
+
+import re
+import secrets
+import time
+from collections.abc import Sequence
+from itertools import islice
+
+from stackstep.aws.cloud import Cloud
+from stackstep.aws.stacks import Original, name_taken
+from stackstep.aws.table import TRANSACTION_SIZE
+from stackstep.engine.stage import work_deadline
+from stackstep.formats.compiler import compile_stack
+from stackstep.formats.sources import Sources, Target
+from stackstep.model import tags as tag_rules
+from stackstep.model import text
+from stackstep.model.errors import InvalidInput
+from stackstep.model.records import ID_PATTERN, Instance, Request, Stack
+from stackstep.resources.registry import catalog_for
+from stackstep.workflows import registry
+
+
+def create(cloud: Cloud, sources: Sources, target: Target, request: Request, tags: Sequence[str] = ()) -> Stack:
+    """Store a stack, once its files and the request that will follow are known to be good."""
+    if not re.fullmatch(r"[a-zA-Z][a-zA-Z0-9_.-]{0,254}", target.name) or ID_PATTERN.fullmatch(target.name):
+        raise InvalidInput(
+            f"'{text.shorten(target.name, 300)}' cannot name a stack. A name starts with a letter, has only letters,"
+            " digits, '_', '.' and '-', is at most 255 long, and is not a UUID."
+        )
+    if existing := cloud.stacks.find(target.name):
+        if existing.id == target.id:
+            return existing
+        raise name_taken(target.name)
+    definition = compile_stack(sources, catalog_for(cloud), target)
+    registry.check(request, definition)
+    stack = Stack(
+        id=target.id,
+        name=target.name,
+        format=definition.format,
+        description=text.shorten(definition.description, 2000),
+        created_at=time.time(),
+        signing_key=secrets.token_hex(32),
+        size=len(definition.instances),
+        tags=tag_rules.check_all(tags),
+        timeout=target.timeout,
+    )
+    content = sources.content
+    cloud.stacks.add(
+        stack, definition, Original(sources.name, content if isinstance(content, str) else text.decode(content))
+    )
+    return cloud.stacks.require(stack.id)
+
+
+def store_instances(cloud: Cloud, stack: Stack) -> Stack:
+    """Give instances their records, from where the last call stopped, for as long as there is time."""
+    remaining = islice(cloud.stacks.definition(stack).instances, stack.stored, None)
+    stored, deadline = stack.stored, work_deadline(cloud)
+    while time.time() < deadline and (batch := list(islice(remaining, TRANSACTION_SIZE))):
+        cloud.instances.add(stack.id, [Instance.new(stack, instance_id) for instance_id in batch])
+        stored += len(batch)
+
+    def note(latest: Stack) -> bool:
+        latest.stored = max(latest.stored, stored)
+        return True
+
+    return cloud.stacks.mutate(stack, note) or stack

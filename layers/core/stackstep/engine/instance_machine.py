@@ -1,0 +1,96 @@
+"""What the instance machine's states call."""
+
+import math
+import time
+from typing import Any
+
+from msgspec import to_builtins
+
+from stackstep.aws import machines
+from stackstep.aws.cloud import Cloud
+from stackstep.engine import halting, tickets
+from stackstep.engine.scheduler import Scheduler
+from stackstep.engine.stage import Stage, lease
+from stackstep.engine.stepper import Stepper, Superseded
+from stackstep.engine.tickets import Ticket
+from stackstep.model.records import Callback, Halt, Instance, Pause, Status
+
+MAX_TURNS = 1000
+"""A turn adds some 15 events to a history that AWS ends at 25,000."""
+MAX_WAIT_SECONDS = 300
+"""A wait reports in this often, which bounds how long a lost execution goes unnoticed."""
+
+
+def advance(cloud: Cloud, ticket: Ticket) -> dict[str, Any]:
+    """Run the instance's steps until it has to wait, and say what the machine does next."""
+    while True:
+        stage = Stage.of(cloud, cloud.stacks.get(ticket.stack), ticket.epoch)
+        record = cloud.instances.get(ticket.stack, ticket.instance)
+        if stage is None or record is None or not ticket.is_valid_for(record):
+            return _next(ticket, "end")
+        if answer := _take_turn(stage, record, ticket):
+            return answer
+
+
+def _take_turn(stage: Stage, record: Instance, ticket: Ticket) -> dict[str, Any] | None:
+    """None if the turn has to be taken again, from what is stored now."""
+    if stage.is_overdue and not stage.run.halt:
+        halting.halt(stage.cloud, stage.stack, stage.run.id, Halt.TIMEOUT)
+        return None
+    scheduler = Scheduler(stage)
+    if record.progress.status is not Status.RUNNING:
+        scheduler.release(record)  # the invocation that ended it may have died before doing so
+        scheduler.drain()
+        return _next(ticket, "end")
+    stepper = Stepper(stage, record)
+    try:
+        stepper.proceed()
+    except Superseded:
+        stage.cloud.events.append(stage.stack.id, stepper.events)
+        return None
+    progress, seconds = stepper.progress, 0
+    if progress.waiting:
+        until = min(progress.waiting.until, stage.run.deadline or math.inf)
+        seconds = max(0, min(MAX_WAIT_SECONDS, math.ceil(until - time.time())))
+        progress.due, progress.token = time.time() + seconds + lease(stage.cloud), ""
+        if progress.turn >= MAX_TURNS:
+            progress.attempt, progress.turn = progress.attempt + 1, 0
+            progress.due = time.time() + lease(stage.cloud)
+    saved = scheduler.commit(stepper)
+    scheduler.drain()
+    if not saved:
+        return None
+    if progress.attempt != ticket.attempt:
+        tickets.start_execution(stage.cloud, stage.stack.id, stepper.instance)
+        return _next(ticket, "end")
+    if isinstance(progress.waiting, Pause):
+        # Whoever halted the run just now may have looked at this instance before the pause was saved.
+        stage.refresh()
+        return None if stepper.must_stop() else _next(ticket, "pause", seconds)
+    return _next(ticket, "callback", max(1, seconds)) if progress.waiting else _next(ticket, "end")
+
+
+def park(cloud: Cloud, ticket: Ticket, token: str) -> None:
+    """Leave the token where a sender will find it, then look for whatever came before it was there."""
+
+    def keep_token(instance: Instance) -> bool:
+        instance.progress.token = token
+        return ticket.is_valid_for(instance) and isinstance(instance.progress.waiting, Callback)
+
+    record = cloud.instances.get(ticket.stack, ticket.instance)
+    record = record and cloud.instances.mutate(ticket.stack, record, keep_token)
+    stage = Stage.of(cloud, cloud.stacks.get(ticket.stack), ticket.epoch)
+    if not (record and stage) or Stepper(stage, record).must_stop() or _has_news(stage, record):
+        machines.wake(token)
+
+
+def _has_news(stage: Stage, record: Instance) -> bool:
+    waiting, channels = record.progress.waiting, stage.cloud.channels
+    if not isinstance(waiting, Callback):
+        return True
+    channels.listen(stage.stack.id, waiting.channel, record.id)
+    return len(channels.signals(stage.stack.id, waiting.channel)) != waiting.seen
+
+
+def _next(ticket: Ticket, state: str, seconds: int = 0) -> dict[str, Any]:
+    return {"ticket": to_builtins(ticket), "next": state, "seconds": seconds}

@@ -1,0 +1,44 @@
+"""Taking in a signal."""
+
+import time
+
+from stackstep.aws import machines
+from stackstep.aws.channels import Channel
+from stackstep.aws.cloud import Cloud
+from stackstep.model import signals
+from stackstep.model.errors import InvalidInput, TooLarge
+from stackstep.model.records import Event, Stack
+
+
+def receive(cloud: Cloud, stack: Stack, channel: Channel, body: bytes) -> None:
+    """Keep a signal and wake its waiters, or record why it was refused and raise that."""
+    try:
+        signal = signals.parse(body)
+    except (InvalidInput, TooLarge) as error:
+        cloud.channels.note_refusal(stack.id, channel, str(error))
+        _log(cloud, stack, channel, "warning", "SIGNAL_FAILED", f"Signal refused: {error}")
+        raise
+    signal = cloud.channels.add(stack.id, channel.id, signal, body)
+    reason = (
+        f"Signal {signal.position if signal.id is None else signal.id} received"
+        if signal.reason is None
+        else signal.reason
+    )
+    _log(cloud, stack, channel, "signal", "SIGNAL_COMPLETE", f"Signal: status:{signal.status} reason:{reason}")
+    # Read again now that the signal is stored: a waiter that is not listed yet will find it by itself.
+    latest = cloud.channels.get(stack.id, channel.id)
+    for listener in latest.listeners if latest else ():
+        if waiter := cloud.instances.get(stack.id, listener):
+            machines.wake(waiter.progress.token)
+
+
+def _log(cloud: Cloud, stack: Stack, channel: Channel, kind: str, status: str, message: str) -> None:
+    event = Event(
+        time=time.time(),
+        type=kind,
+        message=message,
+        execution=stack.run.id if stack.run else None,
+        instance=channel.owner,
+        status=status,
+    )
+    cloud.events.append(stack.id, [event])

@@ -1,0 +1,164 @@
+"""A run's life: taking the stack's lock, being cancelled, and ending."""
+
+import time
+import uuid
+
+from stackstep.aws import machines
+from stackstep.aws.cloud import Cloud
+from stackstep.engine import halting, handover
+from stackstep.engine.stage import lease
+from stackstep.model.errors import Conflict, NotFound
+from stackstep.model.plan import Phase
+from stackstep.model.records import Event, Halt, Request, Run, Stack, Status
+from stackstep.workflows import registry
+
+
+def start(cloud: Cloud, stack: Stack, request: Request) -> Run:
+    """Take the lock for a request, and start the execution that drives it."""
+    run_id = str(uuid.uuid4())
+    stack, run = take_lock(cloud, stack, request, run_id, handover.execution_name(stack, request, run_id, 0))
+    if run.id == run_id:
+        handover.start_execution(cloud, stack, run)
+    return run
+
+
+def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, execution: str) -> tuple[Stack, Run]:
+    """Make a run the lock's holder or, where it may wait for the holder, its successor."""
+    _check_not_removed(stack, request)
+    definition = cloud.stacks.definition(stack)
+    registry.check(request, definition)
+    if stack.run:
+        stack = handover.reconcile(cloud, stack, suspect=True)
+    if removal := _check_available(stack, request):
+        return stack, removal
+    now = time.time()
+    run = Run(
+        id=run_id,
+        request=request,
+        action=registry.WORKFLOWS[request.workflow].action,
+        execution=execution,
+        started_at=now,
+        due=now + lease(cloud),
+        timeout=request.timeout or stack.timeout or definition.timeout,
+        first_entry=cloud.events.reserve(stack.id),
+    )
+
+    def claim(latest: Stack) -> bool:
+        if latest.find_run(run_id) or _check_available(latest, request):
+            return False
+        if latest.run:
+            halting.apply(latest, latest.run, Halt.CANCEL)
+            latest.successor = run
+        else:
+            latest.run = run
+        if run.action:
+            latest.status, latest.reason = f"{run.action}_IN_PROGRESS", f"Stack {run.action} started"
+        latest.updated_at = now if latest.last else None
+        return True
+
+    is_first = stack.last is None and stack.run is None
+    stack = cloud.stacks.mutate(stack, claim) or cloud.stacks.require(stack.id)
+    if stack.find_run(run_id) is None:
+        return take_lock(cloud, stack, request, run_id, execution)
+    started = f"Stack {run.action} started" if run.action else f"Workflow {request.workflow} started"
+    warnings = [Event(time=now, type="warning", message=w, execution=run.id) for w in definition.warnings if is_first]
+    cloud.events.fill(stack.id, run.first_entry, [_event(run, "workflow_started", started, "IN_PROGRESS"), *warnings])
+    if stack.run and stack.run.id != run_id:
+        machines.wake(stack.run.token, {"status": Status.RUNNING})
+    return stack, run
+
+
+def _check_not_removed(stack: Stack, request: Request) -> None:
+    if stack.removed_at:
+        raise NotFound(f"The Stack ({stack.name}) could not be found.")
+    if stack.dismantled and not request.remove:
+        raise Conflict(f"Stack {stack.name} is partly removed. Finish that with: stackstep down -s {stack.name}")
+
+
+def _check_available(stack: Stack, request: Request) -> Run | None:
+    """Raise Conflict if the stack is busy. A removal that is under way already is returned, to be joined."""
+    _check_not_removed(stack, request)
+    last_in_line = stack.successor or stack.run
+    if last_in_line is None:
+        return None
+    if request.remove and last_in_line.request.remove and not last_in_line.halt:
+        return last_in_line
+    is_ending = last_in_line.halt is Halt.FORCE
+    if stack.successor is None and (request.remove or is_ending):
+        return None
+    raise Conflict(
+        f"Stack {stack.name} is busy with the workflow {last_in_line.request.workflow} (execution {last_in_line.id})."
+        f" Wait for it, or stop it with: stackstep cancel -s {stack.name}"
+    )
+
+
+def cancel(cloud: Cloud, stack: Stack, run: Run, *, force: bool) -> Run:
+    if run.status is not Status.RUNNING:
+        raise Conflict(f"The workflow {run.request.workflow} has already ended: it {_past_tense(run.status)}.")
+    if stack.dismantled:
+        raise Conflict(
+            f"Stack {stack.name} is uninstalled and its records are being deleted, which cannot be cancelled."
+        )
+    return halting.halt(cloud, stack, run.id, Halt.FORCE if force else Halt.CANCEL).find_run(run.id) or run
+
+
+def end(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
+    """Record a run's outcome and pass the lock on, in one write."""
+    last_entry = cloud.events.reserve(stack.id)
+
+    def close(latest: Stack) -> bool:
+        run = latest.run
+        if run is None or run.id != run_id:
+            return False
+        run.status, run.ended_at, run.token, run.last_entry = run.outcome, time.time(), "", last_entry
+        latest.run, latest.successor, latest.last = latest.successor, None, run
+        if run.action and not (latest.run and latest.run.action):
+            latest.status, latest.reason = f"{run.action}_{_heat_outcome(run)}", reason_of(run)
+        if run.phase is Phase.REMOVE and run.status is Status.SUCCEEDED:
+            latest.removed_at = run.ended_at
+        return True
+
+    return cloud.stacks.mutate(stack, close) or cloud.stacks.require(stack.id)
+
+
+def publish(cloud: Cloud, stack: Stack, run: Run) -> None:
+    """All that follows a run's end. Repeating it is harmless."""
+    if not stack.removed_at:
+        cloud.stacks.archive(stack, run)
+    cloud.events.fill(
+        stack.id, run.last_entry, [_event(run, f"workflow_{run.status}", reason_of(run), _heat_outcome(run))]
+    )
+    if stack.removed_at:
+        cloud.events.expire(stack)
+        cloud.stacks.retire(stack)
+    if stack.run:
+        machines.wake(stack.run.token, {"status": Status.RUNNING})
+
+
+def reason_of(run: Run) -> str:
+    """Why an ended run has its status, in Heat's words where Heat has them."""
+    subject = f"Stack {run.action}" if run.action else f"Workflow {run.request.workflow}"
+    if run.status is Status.SUCCEEDED:
+        return f"{subject} completed successfully"
+    if run.status is Status.CANCELLED:
+        return f"{subject} cancelled"
+    if run.failure is None:
+        return "Timed out"
+    return (
+        f"Resource {run.action} failed: {run.failure.reason}"
+        if run.action and run.failure.instance
+        else run.failure.reason
+    )
+
+
+def _heat_outcome(run: Run) -> str:
+    return "COMPLETE" if run.status is Status.SUCCEEDED else "FAILED"
+
+
+def _past_tense(status: Status) -> str:
+    return "was cancelled" if status is Status.CANCELLED else status
+
+
+def _event(run: Run, kind: str, message: str, heat_status: str) -> Event:
+    status = f"{run.action}_{heat_status}" if run.action else None
+    return Event(time=time.time(), type=kind, message=message, execution=run.id, status=status)

@@ -1,0 +1,129 @@
+"""Dataflow: whoever ends a task starts the tasks that were waiting for it.
+
+Arrivals at gates only make this quick. If one is lost, the watchdog finds the ready task from the records.
+"""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Mapping
+
+from stackstep.aws import machines
+from stackstep.engine import tickets
+from stackstep.engine.stage import Stage, lease, work_deadline
+from stackstep.engine.stepper import Stepper, Superseded
+from stackstep.model import graph
+from stackstep.model.records import Event, Failure, Instance, Stack, Status
+
+_EVENT_BATCH = 200
+
+
+class Scheduler:
+    def __init__(self, stage: Stage, known: Mapping[str, Instance] | None = None) -> None:
+        self._stage = stage
+        self._routes = stage.plan.routes
+        self._known = known or {}
+        self._ready: deque[str] = deque()
+        self._arrivals: dict[int, set[int]] = defaultdict(set)
+        self._events: list[Event] = []
+        self._must_report = self._is_over = False
+
+    def start(self, instance_id: str) -> None:
+        self._ready.append(instance_id)
+
+    def release(self, instance: Instance) -> None:
+        """Pass on that an instance's task has ended."""
+        self._stage.finished[instance.id] = instance
+        if instance.progress.status is Status.SUCCEEDED:
+            for gate in self._routes.gates_after[instance.id]:
+                self._arrive(gate, instance.id)
+            return
+        if instance.progress.failure:
+            self._note_failure(instance.progress.failure)
+        for ended in (instance.id, *graph.reachable(self._routes.dependants, instance.id)):
+            self._arrive(self._routes.END, ended)
+
+    def commit(self, stepper: Stepper) -> bool:
+        """Save a stepper's work and release its task if that has ended. False if it was superseded."""
+        try:
+            stepper.save()
+        except Superseded:
+            return False
+        finally:
+            self._events += stepper.events
+            stepper.events = []
+        if stepper.progress.status is not Status.RUNNING:
+            self.release(stepper.instance)
+        return True
+
+    def drain(self) -> None:
+        """Start all that is ready, or as much as there is time for, and tell the workflow if it must act."""
+        deadline = work_deadline(self._stage.cloud)
+        while True:
+            while self._ready and time.time() < deadline:
+                self._begin(self._ready.popleft())
+                if len(self._events) >= _EVENT_BATCH:
+                    self._log()
+            self._log()
+            self._record_arrivals()
+            if not self._ready or time.time() >= deadline:
+                break
+        if (self._is_over or self._must_report or self._ready) and self._stage.refresh():
+            run = self._stage.run
+            machines.wake(run.token, {"status": run.outcome if self._is_over else Status.RUNNING})
+
+    def _begin(self, instance_id: str) -> None:
+        stage = self._stage
+        record = self._known.get(instance_id) or stage.cloud.instances.get(stage.stack.id, instance_id)
+        if record is None or record.progress.epoch >= stage.epoch:
+            return
+        stepper = Stepper(stage, record)
+        if stage.run.halt or self._is_immediate(instance_id):
+            stepper.proceed()
+            self.commit(stepper)
+            return
+        stepper.progress.due = time.time() + lease(stage.cloud)
+        if self.commit(stepper):
+            self._log()  # its prerequisites' events come before its own
+            tickets.start_execution(stage.cloud, stage.stack.id, stepper.instance)
+
+    def _is_immediate(self, instance_id: str) -> bool:
+        operations = self._stage.definition.node_of(instance_id).operations
+        steps = [step for step in self._stage.plan.tasks[instance_id].steps if step.operation]
+        return all(not step.pairs and operations[step.operation].immediate for step in steps)
+
+    def _arrive(self, gate: int, instance_id: str) -> None:
+        members = self._routes.members[gate]
+        self._arrivals[gate].add(members[instance_id])
+        if len(self._arrivals[gate]) == len(members):
+            del self._arrivals[gate]  # all arrived here, so the table need not know
+            self._open(gate)
+
+    def _record_arrivals(self) -> None:
+        stage, arrivals, self._arrivals = self._stage, self._arrivals, defaultdict(set)
+        for gate, members in arrivals.items():
+            if stage.cloud.gates.arrive(
+                stage.stack.id, f"{stage.epoch}/{gate}", members, len(self._routes.members[gate])
+            ):
+                self._open(gate)
+
+    def _open(self, gate: int) -> None:
+        self._is_over |= gate == self._routes.END
+        self._ready += self._routes.behind[gate]
+
+    def _note_failure(self, failure: Failure) -> None:
+        stage = self._stage
+
+        def note(stack: Stack) -> bool:
+            if stack.run is None or stack.run.epoch != stage.epoch or stack.run.failure:
+                return False
+            stack.run.failure = failure
+            return True
+
+        if not stage.run.failure:
+            stage.cloud.stacks.mutate(stage.stack, note)
+            stage.refresh()
+            self._must_report = True  # the workflow ends the waits for signals
+
+    def _log(self) -> None:
+        self._stage.cloud.events.append(self._stage.stack.id, self._events)
+        self._events = []

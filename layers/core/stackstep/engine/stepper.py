@@ -1,0 +1,183 @@
+"""Takes one instance through its task's steps, on a copy of its record that is saved behind the fence."""
+
+import time
+from dataclasses import replace
+
+from stackstep.engine.scope import Scope
+from stackstep.engine.stage import Stage
+from stackstep.model import text
+from stackstep.model.errors import StackstepError
+from stackstep.model.lifecycle import State
+from stackstep.model.plan import Step
+from stackstep.model.records import Callback, Event, Failure, Halt, Instance, Pause, Progress, Status
+from stackstep.resources.base import Done, Failed, Outcome
+from stackstep.resources.registry import TYPES
+
+_REASON_LENGTH = 4000
+_HALT_REASONS = {
+    Halt.CANCEL: "Cancelled",
+    Halt.FORCE: "Cancelled",
+    Halt.TIMEOUT: "Timed out",
+    Halt.ERROR: "The workflow failed",
+}
+
+
+class Superseded(Exception):
+    """Another invocation moved the instance on first. Nothing was written."""
+
+
+class Stepper:
+    def __init__(self, stage: Stage, stored: Instance) -> None:
+        self._stage = stage
+        self._stored = stored
+        self._task = stage.plan.tasks[stored.id]
+        self._node = stage.definition.node_of(stored.id)
+        self._unsaved: list[Event] = []
+        self.events: list[Event] = []
+        """Those whose cause is saved. The caller logs them."""
+        self.instance = stored.copy()
+        if stored.progress.epoch != stage.epoch:
+            self.instance.progress = Progress(epoch=stage.epoch)
+
+    @property
+    def progress(self) -> Progress:
+        return self.instance.progress
+
+    def proceed(self) -> None:
+        """Run steps until the task ends or has to wait."""
+        if not self.progress.begun:
+            if self._stage.run.halt:
+                self.interrupt()
+                return
+            self.progress.begun = True
+            self._set_status("IN_PROGRESS", "state changed")
+        for step in self._task.steps[self.progress.step :]:
+            if not self._take(step):
+                return
+            self.progress.step += 1
+            self.progress.step_started_at = self.progress.waiting = None
+        self._end(Status.SUCCEEDED, "state changed")
+
+    def must_stop(self) -> bool:
+        """Whether what the instance is waiting for is no longer worth the wait."""
+        run, waiting = self._stage.run, self.progress.waiting
+        if run.halt:
+            return run.halt.is_abrupt or waiting is not None
+        return run.failure is not None and isinstance(waiting, Callback)
+
+    def interrupt(self) -> None:
+        run = self._stage.run
+        failed = run.failure and run.failure.instance
+        self._end(
+            Status.CANCELLED, _HALT_REASONS[run.halt] if run.halt else f"Stopped waiting, because {failed} failed"
+        )
+
+    def fail(self, reason: str, operation: str | None = None) -> None:
+        self.progress.failure = Failure(text.shorten(reason, _REASON_LENGTH), self.instance.id, operation)
+        self._end(Status.FAILED, self.progress.failure.reason)
+
+    def save(self) -> None:
+        """Raises Superseded, unless the stored record is still at the point that this one started from."""
+        fence = self._stored.progress.fence
+        self.progress.turn += 1
+
+        def adopt(latest: Instance) -> bool:
+            if latest.progress.fence != fence:
+                return False
+            for name in Instance.ENGINE_FIELDS:
+                setattr(latest, name, getattr(self.instance, name))
+            return True
+
+        saved = self._stage.cloud.instances.mutate(self._stage.stack.id, self._stored, adopt)
+        if saved is None:
+            raise Superseded
+        self._stored = saved.copy()
+        self.events += self._unsaved
+        self._unsaved = []
+
+    def _take(self, step: Step) -> bool:
+        """Move a step on, and say whether it is over."""
+        if self.progress.step_started_at is None:
+            if step.operation and self._stage.run.halt:
+                self.interrupt()
+                return False
+            self.progress.step_started_at = time.time()
+            self._enter(step.enter)
+            self._narrate(step.opening)
+        outcome = self._perform(step) if step.operation else Done()
+        if isinstance(outcome, Pause | Callback):
+            self.progress.waiting = outcome
+            if self.must_stop():
+                self.interrupt()
+            return False
+        if isinstance(outcome, Failed):
+            reason = f"{outcome.label}: resources.{self.instance.id}: {outcome.reason}"
+            if not step.ignore_failure:
+                self.fail(reason, step.operation)
+                return False
+            self._emit("warning", f"Ignoring failure: {reason}", step.operation)
+        self._narrate(step.closing)
+        self._enter(step.leave)
+        return True
+
+    def _perform(self, step: Step) -> Outcome:
+        waiting = self.progress.waiting
+        if isinstance(waiting, Pause) and (time.time() < waiting.until or self._stage.run.halt):
+            return waiting
+        stage = self._stage
+        context = replace(
+            Scope(stage.cloud, stage.stack, stage.finished).context(self.instance),
+            action=self._task.action,
+            warn=lambda message: self._warn(message, step.operation),
+            save=self.save,
+        )
+        try:
+            outcome = TYPES[self._node.builtin].perform(step.operation, context)
+        except StackstepError as error:
+            return Failed(str(error))
+        if isinstance(outcome, Done) and outcome.attributes is not None:
+            self.instance.attributes = stage.cloud.instances.pack(stage.stack.id, outcome.attributes)
+        return outcome
+
+    def _end(self, status: Status, reason: str) -> None:
+        self.progress.status = status
+        self.progress.waiting = None
+        self.progress.token = ""
+        if self.progress.begun:
+            self._set_status("COMPLETE" if status is Status.SUCCEEDED else "FAILED", reason)
+
+    def _set_status(self, status: str, reason: str) -> None:
+        operation = self.progress.failure.operation if self.progress.failure else None
+        if self._task.action:
+            self.instance.status, self.instance.reason = f"{self._task.action}_{status}", reason
+            self.instance.updated_at = time.time()
+            event = self._emit("resource", reason, operation)
+            event.status, event.physical_id = self.instance.status, self.instance.physical_id or None
+        elif status == "FAILED":
+            self._emit("error", reason, operation)
+
+    def _enter(self, state: State | None) -> None:
+        if state and state is not self.instance.state:
+            self.instance.state = state
+            if self._node.narrated:
+                self._emit("state", state)
+
+    def _narrate(self, message: str) -> None:
+        if message and self._node.narrated:
+            self._emit("progress", message)
+
+    def _warn(self, message: str, operation: str) -> None:
+        if not any(warning.endswith(message) for warning in self._stage.definition.warnings):
+            self._emit("warning", message, operation)
+
+    def _emit(self, kind: str, message: str, operation: str | None = None) -> Event:
+        event = Event(
+            time=time.time(),
+            type=kind,
+            message=message,
+            execution=self._stage.run.id,
+            instance=self.instance.id,
+            operation=operation,
+        )
+        self._unsaved.append(event)
+        return event

@@ -1,0 +1,172 @@
+"""What the workflow machine's states call."""
+
+import logging
+import time
+import uuid
+from typing import Any
+
+from msgspec import Struct
+
+from stackstep.aws import machines
+from stackstep.aws.cloud import Cloud
+from stackstep.engine import console, creation, halting, handover, removal, runs, watchdog
+from stackstep.engine.stage import Stage, lease
+from stackstep.model import text
+from stackstep.model.errors import StackstepError
+from stackstep.model.plan import Phase
+from stackstep.model.records import Failure, Halt, Run, Stack, Status
+from stackstep.workflows import registry
+
+MAX_TICKS = 2000
+"""A tick adds some 10 events to a history that AWS ends at 25,000."""
+SUPERSEDED = "superseded"
+
+logger = logging.getLogger(__name__)
+
+
+class Caller(Struct, frozen=True):
+    """The execution that calls, and the run that it believes it drives."""
+
+    stack: str
+    run: str
+    execution: str
+
+
+def begin(cloud: Cloud, given: Any, execution: str, started: str) -> dict[str, Any]:
+    """Take the lock, unless the API has taken it for this execution, and say where the run stands."""
+    try:
+        if isinstance(given, dict) and "run" in given:
+            stack = cloud.stacks.require(str(given.get("stack")))
+            if cloud.stacks.run(stack, str(given["run"])) is None or not _is_named_for(given, execution):
+                raise StackstepError(f'Leave out "run", which the API sets. Type an input such as {console.EXAMPLE}')
+            return _position(cloud, stack, Caller(stack.id, given["run"], execution))
+        run_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{cloud.workflow_machine.execution_arn(execution)}/{started}"))
+        stack, request = console.read(cloud, given, run_id)
+        if cloud.stacks.run(stack, run_id) is None:
+            stack, run = runs.take_lock(cloud, stack, request, run_id, execution)
+            if run.id != run_id:
+                raise StackstepError(f"Stack {stack.name} is being removed already, by the execution {run.execution}.")
+        return _position(cloud, stack, Caller(stack.id, run_id, execution))
+    except StackstepError as error:
+        return {"phase": "refused", "cause": text.shorten(str(error), 30_000)}
+
+
+def _is_named_for(given: dict[str, Any], execution: str) -> bool:
+    # The console offers an execution's input for the next one, and that run is over.
+    return str(given["run"]) in execution
+
+
+def resume(cloud: Cloud, caller: Caller) -> dict[str, Any]:
+    """Store the stack's instances if it is this run's turn to, and say where the run stands."""
+    stack = cloud.stacks.require(caller.stack)
+    if _driven_run(stack, caller) is stack.run is not None and stack.stored < stack.size and not stack.dismantled:
+        stack = creation.store_instances(cloud, stack)
+    return _position(cloud, stack, caller)
+
+
+def _position(cloud: Cloud, stack: Stack, caller: Caller) -> dict[str, Any]:
+    run = _driven_run(stack, caller)
+    phase: str
+    if run is None:
+        phase = SUPERSEDED
+    elif run is stack.successor:
+        phase = Phase.QUEUE
+    elif run is stack.last:
+        phase = "finish"
+    elif stack.dismantled:
+        phase = Phase.REMOVE
+    elif stack.stored < stack.size and run.halt is not Halt.ERROR:
+        phase = Phase.CREATE
+    else:
+        phase = run.phase or registry.WORKFLOWS[run.request.workflow].phase or "finish"
+    return {
+        "caller": {"stack": caller.stack, "run": caller.run, "execution": caller.execution},
+        "phase": "finish" if run and run.halt is Halt.ERROR and run is stack.run else phase,
+        "tick": cloud.watchdog_seconds,
+        "remove": bool(run and run.request.remove),
+    }
+
+
+def supervise(cloud: Cloud, caller: Caller, phase: Phase, token: str) -> None:
+    """Enter a phase, or enter it again. The token is answered when the phase ends or needs another look."""
+    stack = cloud.stacks.require(caller.stack)
+    entered = cloud.stacks.mutate(stack, lambda latest: _enter(cloud, latest, caller, phase, token))
+    run = _driven_run(entered, caller) if entered else None
+    if entered is None or run is None:
+        machines.wake(token, {"status": SUPERSEDED})
+    elif run.ticks > MAX_TICKS:
+        handover.hand_over(cloud, entered, run)
+        machines.wake(token, {"status": SUPERSEDED})
+    elif phase is Phase.QUEUE:
+        if run is entered.run:
+            machines.wake(token, {"status": Status.SUCCEEDED})
+        else:
+            handover.reconcile(cloud, entered)
+    elif phase is Phase.REMOVE:
+        is_over = not entered.dismantled or removal.purge(cloud, entered)
+        machines.wake(token, {"status": run.outcome if is_over else Status.RUNNING})
+    else:
+        records = cloud.instances.all(entered.id)
+        plan = cloud.stacks.plan(entered.id, run.epoch) or cloud.stacks.fix_plan(
+            entered.id, run.epoch, registry.plan(phase, run.request, cloud.stacks.definition(entered), records)
+        )
+        watchdog.inspect(Stage(cloud, entered, run, plan), records)
+
+
+def _enter(cloud: Cloud, stack: Stack, caller: Caller, phase: Phase, token: str) -> bool:
+    run, now = _driven_run(stack, caller), time.time()
+    # A late delivery must not take the run back to a phase that it has left.
+    if run is None or run is stack.last or phase in run.phases[:-1] or (phase is Phase.QUEUE and run.phases):
+        return False
+    run.token, run.due, run.ticks = token, now + cloud.watchdog_seconds + lease(cloud), run.ticks + 1
+    if phase is not Phase.QUEUE and phase is not run.phase:
+        run.phases.append(phase)
+        run.epoch = stack.epoch = stack.epoch + 1
+        if run.timeout and run.deadline is None:
+            run.deadline = now + run.timeout
+    if phase is Phase.REMOVE and not run.halt:
+        stack.dismantled, stack.log_start = True, run.first_entry
+    if run.deadline and now >= run.deadline:
+        halting.apply(stack, run, Halt.TIMEOUT)
+    return True
+
+
+def finish(cloud: Cloud, caller: Caller, error: str | None) -> dict[str, Any]:
+    """Record the outcome and release the lock. `error` names what the machine caught, if it caught anything."""
+    stack = cloud.stacks.require(caller.stack)
+    run = _driven_run(stack, caller)
+    if run and run is stack.run:
+        if error or run.halt is Halt.ERROR:
+            stack = _abandon(cloud, stack, run, error)
+        stack = runs.end(cloud, stack, run.id)
+        run = stack.find_run(run.id)
+    if run is None or run.status is Status.RUNNING:
+        return {"status": SUPERSEDED}
+    runs.publish(cloud, stack, run)
+    where = f" at {run.failure.instance}" if run.failure and run.failure.instance else ""
+    summary = f"Workflow {run.request.workflow} {run.status}{where}. For details: stackstep events -s {stack.name}"
+    return {"stack": stack.name, "run": run.id, "status": run.status, "summary": summary}
+
+
+def _abandon(cloud: Cloud, stack: Stack, run: Run, error: str | None) -> Stack:
+    def note(latest: Stack) -> bool:
+        if latest.run is None or latest.run.id != run.id:
+            return False
+        halting.apply(latest, latest.run, Halt.ERROR)
+        cause = f"The engine failed with {error}. Its log and the execution {run.execution} have the details."
+        latest.run.failure = latest.run.failure or Failure(cause)
+        return True
+
+    stack = cloud.stacks.mutate(stack, note) or stack
+    try:
+        if stage := Stage.of(cloud, stack, run.epoch):
+            watchdog.inspect(stage, cloud.instances.all(stack.id))
+    except Exception:
+        # What broke the phase may break this too, and the lock must still be released.
+        logger.exception("Could not stop the run's instances")
+    return stack
+
+
+def _driven_run(stack: Stack, caller: Caller) -> Run | None:
+    run = stack.find_run(caller.run)
+    return run if run and run.execution == caller.execution else None

@@ -1,0 +1,1 @@
+"""Compilers from template text to the model. Nothing here touches AWS or the disk."""

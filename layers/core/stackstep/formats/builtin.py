@@ -1,0 +1,47 @@
+"""Checks the use of a built-in type, alike for both formats."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep.formats.document import Place
+from stackstep.model import expressions
+from stackstep.model.definition import Node, Operation
+from stackstep.model.schema import SchemaError, TypeSchema, conform, ignored_properties
+
+
+def operations_of(schema: TypeSchema) -> dict[str, Operation]:
+    return {name: Operation(immediate=immediate) for name, immediate in schema.operations.items()}
+
+
+def check_properties(schema: TypeSchema, properties: dict[str, Any], place: Place, timeout: int | None) -> None:
+    """Refuse or warn about all that can be known before the stack runs."""
+    if schema.properties is None:
+        return
+    try:
+        values = conform(schema.properties, properties, compiled=True)
+        warnings = schema.review(known_values(values), timeout)
+    except SchemaError as error:
+        raise place.at(error.path).error(error.cause) from None
+    for warning in warnings:
+        place.warn(warning)
+    for path, reason in ignored_properties(schema.properties, properties):
+        place.at(path).warn(f"Ignored: {reason}")
+
+
+def known_values(properties: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: expressions.constant(value) for name, value in properties.items() if expressions.is_constant(value)}
+
+
+def check_references(schema: TypeSchema, node: Node, nodes: Mapping[str, Node], place: Place) -> None:
+    """Refuse a property that plainly refers to the wrong type of resource."""
+    for name, rule in (schema.properties or {}).items():
+        value = node.properties.get(name)
+        if not rule.refers_to or value is None:
+            continue
+        wanted = f"Must refer to a resource of this stack whose type is {' or '.join(rule.refers_to)}"
+        if expressions.is_constant(value):
+            raise place[name].error(f"{wanted}, as in {{get_resource: NAME}}.")
+        if expressions.is_call(value) and value[expressions.CALL] == "get_resource":
+            target = nodes[value["args"][0]]
+            if target.builtin not in rule.refers_to:
+                raise place[name].error(f"{wanted}, but '{target.name}' is {target.type}.")

@@ -1,0 +1,1 @@
+"""Stacks, plans and records as plain data. Nothing here touches AWS."""

@@ -1,0 +1,70 @@
+"""The expression tree that both formats compile to.
+
+An expression is plain JSON in which `{"$call": name, "args": [...]}` stands for a function's result.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from stackstep.model.functions import PURE_FUNCTIONS
+
+CALL = "$call"
+LITERAL = "literal"
+UNKNOWN: Any = {CALL: "unknown", "args": []}
+"""Stands for a parameter that has no value while a file is only being validated."""
+
+Lookup = Callable[[str, list[Any]], Any]
+"""Answers the functions that read the running stack, given a name and evaluated arguments."""
+
+
+def is_call(value: Any) -> bool:
+    return isinstance(value, dict) and CALL in value
+
+
+def literal(value: Any) -> Any:
+    """An expression for the user's own data, which may happen to look like a call."""
+    return {CALL: LITERAL, "args": [value]} if any(calls(value)) else value
+
+
+def call(name: str, *args: Any) -> Any:
+    """A call, or its result if that can be known already."""
+    expression = {CALL: name, "args": list(args)}
+    return literal(constant(expression)) if is_constant(expression) else expression
+
+
+def calls(expression: Any) -> Iterator[tuple[str, Any]]:
+    """The name and arguments of every call in an expression, outermost first."""
+    if is_call(expression):
+        yield expression[CALL], expression.get("args")
+        if expression[CALL] != LITERAL:
+            yield from calls(expression.get("args"))
+    elif isinstance(expression, dict | list):
+        for item in expression.values() if isinstance(expression, dict) else expression:
+            yield from calls(item)
+
+
+def is_constant(expression: Any) -> bool:
+    return all(name == LITERAL or name in PURE_FUNCTIONS for name, _ in calls(expression))
+
+
+def constant(expression: Any) -> Any:
+    """The value of an expression for which `is_constant` holds."""
+    return evaluate(expression, _no_lookup)
+
+
+def evaluate(expression: Any, lookup: Lookup) -> Any:
+    if isinstance(expression, list):
+        return [evaluate(item, lookup) for item in expression]
+    if not isinstance(expression, dict):
+        return expression
+    if CALL not in expression:
+        return {key: evaluate(item, lookup) for key, item in expression.items()}
+    name = expression[CALL]
+    if name == LITERAL:
+        return expression["args"][0]
+    args = evaluate(expression["args"], lookup)
+    return PURE_FUNCTIONS[name](*args) if name in PURE_FUNCTIONS else lookup(name, args)
+
+
+def _no_lookup(name: str, args: list[Any]) -> Any:
+    raise ValueError(f"{name} is not constant")

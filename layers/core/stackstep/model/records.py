@@ -1,0 +1,232 @@
+"""What the table holds about stacks, their runs and their instances."""
+
+import re
+from enum import StrEnum
+from typing import Any, ClassVar, Self
+from uuid import UUID, uuid5
+
+from msgspec import Struct, field, json
+
+from stackstep.model.lifecycle import State
+from stackstep.model.plan import Phase
+
+MAX_TIMEOUT = 365 * 24 * 3600
+ID_PATTERN = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+UNCONFIRMED = "unconfirmed"
+"""The memo entry that an operation saves before asking AWS for something, in case the answer is lost."""
+
+
+class Record(Struct, kw_only=True, omit_defaults=True):
+    version: str = ""
+    """Changes with every write, so that a write from a stale copy is refused. Empty until first stored."""
+
+    def copy(self) -> Self:
+        return json.decode(json.encode(self), type=type(self))
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Halt(StrEnum):
+    """Why a run starts nothing more."""
+
+    CANCEL = "cancel"
+    FORCE = "force"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+
+    @property
+    def is_abrupt(self) -> bool:
+        """Whether running operations are left behind rather than awaited."""
+        return self is not Halt.CANCEL
+
+    @property
+    def status(self) -> Status:
+        return Status.CANCELLED if self in (Halt.CANCEL, Halt.FORCE) else Status.FAILED
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    reason: str
+    instance: str | None = None
+    operation: str | None = None
+
+
+class Request(Struct, frozen=True, omit_defaults=True):
+    """What someone asked to run."""
+
+    workflow: str
+    parameters: dict[str, Any] = {}
+    timeout: int | None = None
+    remove: bool = False
+    """Remove the stack once it is uninstalled."""
+    task_retries: int | None = None
+    task_retry_interval: float | None = None
+
+
+class Run(Record, kw_only=True, omit_defaults=True):
+    """One workflow on one stack. It may span several executions of the workflow machine."""
+
+    id: str
+    request: Request
+    action: str
+    """Heat's name for what it is doing; empty if it leaves the stack's status alone."""
+    execution: str
+    """The name of the execution that drives it now."""
+    started_at: float
+    due: float
+    """When its execution must next be heard from."""
+    timeout: int | None = None
+    deadline: float | None = None
+    status: Status = Status.RUNNING
+    ended_at: float | None = None
+    phases: list[Phase] = []
+    """Those entered so far."""
+    epoch: int = 0
+    halt: Halt | None = None
+    failure: Failure | None = None
+    token: str = ""
+    ticks: int = 0
+    """Entries into a phase by the present execution, which measure the length of its history."""
+    handovers: int = 0
+    revivals: int = 0
+    first_entry: int = 0
+    last_entry: int = 0
+    """The places in the event log that are reserved for its first and last lines."""
+
+    @property
+    def phase(self) -> Phase | None:
+        return self.phases[-1] if self.phases else None
+
+    @property
+    def outcome(self) -> Status:
+        """How the present phase ends once nothing is left running."""
+        if self.halt:
+            return self.halt.status
+        return Status.FAILED if self.failure else Status.SUCCEEDED
+
+
+class Stack(Record, kw_only=True, omit_defaults=True):
+    id: str
+    name: str
+    format: str
+    description: str
+    created_at: float
+    signing_key: str
+    size: int
+    """How many instances it has."""
+    stored: int = 0
+    """How many of them have their record."""
+    revision: int = 1
+    updated_at: float | None = None
+    tags: list[str] = []
+    timeout: int | None = None
+    status: str = "INIT_COMPLETE"
+    reason: str = ""
+    epoch: int = 0
+    """Counts the phases ever begun. An instance takes no write from a phase older than its last."""
+    run: Run | None = None
+    """The lock."""
+    successor: Run | None = None
+    """Takes the lock when `run` ends."""
+    last: Run | None = None
+    log_start: int = 1
+    dismantled: bool = False
+    """Its data is being deleted, or has been."""
+    removed_at: float | None = None
+
+    def find_run(self, run_id: str) -> Run | None:
+        return next((run for run in (self.run, self.successor, self.last) if run and run.id == run_id), None)
+
+
+class Waiting(Struct, frozen=True, tag=True, omit_defaults=True):
+    until: float
+
+
+class Pause(Waiting, frozen=True):
+    """The operation is asked again at `until`."""
+
+
+class Callback(Waiting, frozen=True):
+    """The operation is asked again when the channel holds more than `seen` signals, or at `until`."""
+
+    channel: str
+    seen: int
+
+
+class Progress(Struct, kw_only=True, omit_defaults=True):
+    """How far an instance is through its task. `epoch`, `attempt` and `turn` are the fence."""
+
+    epoch: int = 0
+    attempt: int = 1
+    """Names the execution that may move it on."""
+    turn: int = 0
+    """Counts this attempt's writes."""
+    status: Status = Status.RUNNING
+    begun: bool = False
+    step: int = 0
+    step_started_at: float | None = None
+    waiting: Pause | Callback | None = None
+    token: str = ""
+    due: float = 0
+    losses: int = 0
+    failure: Failure | None = None
+
+    @property
+    def fence(self) -> tuple[int, int, int]:
+        return self.epoch, self.attempt, self.turn
+
+
+class Instance(Record, kw_only=True, omit_defaults=True):
+    id: str
+    uuid: str
+    created_at: float
+    updated_at: float | None = None
+    state: State = State.UNINITIALIZED
+    tags: list[str] = []
+    status: str = "INIT_COMPLETE"
+    reason: str = ""
+    physical_id: str = ""
+    attributes: dict[str, Any] | str = {}
+    """What its built-in operations produced, or the key of the S3 object that holds it."""
+    memo: dict[str, Any] = {}
+    """What its built-in operations keep for themselves."""
+    progress: Progress = field(default_factory=Progress)
+
+    ENGINE_FIELDS: ClassVar = (
+        "updated_at",
+        "state",
+        "status",
+        "reason",
+        "physical_id",
+        "attributes",
+        "memo",
+        "progress",
+    )
+    """Those that a step may write. Other writers share the item, and their fields are left alone."""
+
+    @classmethod
+    def new(cls, stack: Stack, instance_id: str) -> "Instance":
+        return cls(id=instance_id, uuid=str(uuid5(UUID(stack.id), instance_id)), created_at=stack.created_at)
+
+    @property
+    def holds_resource(self) -> bool:
+        """Whether something made for it may still exist, whatever its state says."""
+        return bool(self.physical_id or self.memo.get(UNCONFIRMED))
+
+
+class Event(Struct, kw_only=True, omit_defaults=True):
+    time: float
+    type: str
+    message: str
+    execution: str | None = None
+    instance: str | None = None
+    operation: str | None = None
+    status: str | None = None
+    """Set on the events that Heat would have."""
+    physical_id: str | None = None
+    id: str = ""
+    """Its place in the log, filled in on reading."""

@@ -1,0 +1,49 @@
+"""Signed URLs. Everything is in the path, so that one is safe unquoted in a shell."""
+
+import hashlib
+import hmac
+import re
+from dataclasses import dataclass
+
+from stackstep.model.errors import Forbidden
+
+FAR_FUTURE = 4102444800  # 2100-01-01: such a URL ends with its resource, not with time
+REFUSAL = "This URL is not valid: it was changed, has expired, takes another method, or its resource is deleted."
+_PATH = re.compile(
+    r"/signals/(?P<stack>[0-9a-f-]{36})/(?P<kind>[a-z]+)/(?P<subject>[\w.~-]{1,200})"
+    r"/(?P<expires>[1-9][0-9]{0,11})/(?P<signature>[0-9a-f]{64})",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class Grant:
+    """Leave to use one method on one subject of one stack."""
+
+    method: str
+    stack: str
+    kind: str
+    subject: str
+    expires: int = FAR_FUTURE
+
+    def signature(self, key: str) -> str:
+        return hmac.new(key.encode(), f"{self.method}\n{self._unsigned_path}".encode(), hashlib.sha256).hexdigest()
+
+    def path(self, key: str) -> str:
+        return f"{self._unsigned_path}/{self.signature(key)}"
+
+    def verify(self, signature: str, key: str, now: float) -> None:
+        if not hmac.compare_digest(signature, self.signature(key)) or now > self.expires:
+            raise Forbidden(REFUSAL)
+
+    @property
+    def _unsigned_path(self) -> str:
+        return f"/signals/{self.stack}/{self.kind}/{self.subject}/{self.expires}"
+
+
+def parse(method: str, path: str) -> tuple[Grant, str]:
+    """What a request claims to be granted, and its signature."""
+    found = _PATH.fullmatch(path)
+    if not found:
+        raise Forbidden(REFUSAL)
+    return Grant(method, found["stack"], found["kind"], found["subject"], int(found["expires"])), found["signature"]

@@ -1,0 +1,1 @@
+"""The built-in types. Each declares its properties and attributes beside its operations."""

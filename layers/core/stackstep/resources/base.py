@@ -1,0 +1,114 @@
+"""What a built-in type is, what its operations are given, and what they may answer."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from stackstep.model.definition import Node
+from stackstep.model.records import Callback, Instance, Pause, Stack
+from stackstep.model.schema import TypeSchema, conform
+
+if TYPE_CHECKING:
+    from stackstep.aws.cloud import Cloud
+
+
+@dataclass(frozen=True)
+class Done:
+    attributes: dict[str, Any] | None = None
+    """Replaces the instance's attributes, if given."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    reason: str
+    label: str = "Error"
+    """The name of the exception that Heat would report."""
+
+
+Outcome = Done | Failed | Pause | Callback
+
+
+@dataclass
+class Context:
+    """One instance, as its type sees it.
+
+    An operation may change `instance.physical_id` and `instance.memo`. They are saved with its answer.
+    """
+
+    cloud: Cloud
+    stack: Stack
+    node: Node
+    instance: Instance
+    schema: TypeSchema
+    evaluate: Callable[[Any], Any]
+    action: str = ""
+    """Heat's name for what the instance is going through, if anything."""
+    warn: Callable[[str], None] = lambda message: None
+    save: Callable[[], None] = lambda: None
+    """Saves the instance now. It does not return if the instance has been taken over."""
+
+    @functools.cached_property
+    def properties(self) -> dict[str, Any]:
+        values: dict[str, Any] = self.evaluate(self.node.properties)
+        declared = self.schema.properties
+        return values if declared is None else conform(declared, {name: values.get(name) for name in declared})
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return self.cloud.instances.attributes(self.instance)
+
+    @property
+    def started_at(self) -> float:
+        """When this operation was first asked."""
+        return self.instance.progress.step_started_at or 0
+
+    @property
+    def incarnation(self) -> uuid.UUID:
+        """An id that stays the same, however often an operation is repeated, until `forget` is called."""
+        return uuid.uuid5(uuid.UUID(self.instance.uuid), str(self.instance.memo.get("generation", 0)))
+
+    @property
+    def physical_name(self) -> str:
+        return f"{self.stack.name[:100]}-{self.instance.id[:100]}-{self.incarnation.hex[:12]}"
+
+    def forget(self) -> Done:
+        """Record that what the instance had is gone, so that the next create makes another."""
+        self.instance.physical_id = ""
+        self.instance.memo = {"generation": self.instance.memo.get("generation", 0) + 1}
+        return Done({})
+
+
+Perform = Callable[[Context], Outcome]
+
+
+@dataclass(frozen=True)
+class ResourceType:
+    """Each operation is asked again after every pause, callback and crash, so it must be safe to repeat."""
+
+    declaration: TypeSchema
+    immediate: Mapping[str, Perform] = field(default_factory=dict)
+    """Operations that always answer Done or Failed, which lets them run in bulk with no execution."""
+    lasting: Mapping[str, Perform] = field(default_factory=dict)
+    live_attributes: Callable[[Context], dict[str, Any]] | None = None
+    """Attributes that are worked out on each read."""
+    reference: Callable[[Context], Any] = lambda context: context.instance.physical_id or None
+    """The value of get_resource."""
+    preflight: Callable[[Cloud], Callable[[Mapping[str, Any]], None]] | None = None
+    """Makes a check, for one template, that raises SchemaError for properties that the deployment cannot serve."""
+
+    @functools.cached_property
+    def schema(self) -> TypeSchema:
+        operations = dict.fromkeys(self.immediate, True) | dict.fromkeys(self.lasting, False)
+        return dataclasses.replace(self.declaration, operations=operations)
+
+    def perform(self, operation: str, context: Context) -> Outcome:
+        return (self.immediate.get(operation) or self.lasting[operation])(context)
+
+    def attributes(self, context: Context) -> dict[str, Any]:
+        live = self.live_attributes(context) if self.live_attributes else {}
+        return dict.fromkeys(self.declaration.attributes or ()) | context.attributes | live

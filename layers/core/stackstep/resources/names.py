@@ -1,0 +1,65 @@
+"""The catalog, which turns a template's names for images, flavors and networks into EC2's."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from stackstep.model.errors import InvalidInput, near_miss, unknown
+
+if TYPE_CHECKING:
+    from stackstep.aws.cloud import Cloud
+
+FALLBACK = "*"
+DEFAULT_SUBNET = "default"
+
+
+@dataclass(frozen=True)
+class Kind:
+    pattern: str
+    """What EC2 takes as it is."""
+    wanted: str
+    example: str
+
+
+KINDS = {
+    "image": Kind(r"ami-[0-9a-f]{8,17}|resolve:ssm:\S+", "an AMI id or a resolve:ssm: name", "ami-0123456789abcdef0"),
+    "flavor": Kind(
+        r"[a-z][a-z-]*\d[a-z0-9-]*\.(nano|micro|small|medium|large|\d*xlarge|metal(-\d+xl)?)",
+        "an EC2 instance type",
+        "t3.small",
+    ),
+    "network": Kind(r"subnet-[0-9a-f]{8,17}", f"a subnet id or '{DEFAULT_SUBNET}'", "subnet-0123456789abcdef0"),
+}
+# OpenStack's stock flavors are spelt like EC2 types that are retired, so the catalog comes first for them.
+_STOCK_FLAVOR = re.compile(r"m1\.(nano|micro|small|medium|large|xlarge)")
+
+
+def check_entry(kind: str, value: str | None = None) -> None:
+    if kind not in KINDS:
+        raise InvalidInput(unknown("kind of catalog entry", kind, KINDS))
+    if (
+        value is not None
+        and not re.fullmatch(KINDS[kind].pattern, value)
+        and (kind, value) != ("network", DEFAULT_SUBNET)
+    ):
+        raise InvalidInput(f"'{value}' is not {KINDS[kind].wanted}, such as {KINDS[kind].example}.")
+
+
+def resolve(cloud: Cloud, kind: str, name: str, warn: Callable[[str], None] = lambda message: None) -> str:
+    catalog = cloud.catalog(kind)
+    if re.fullmatch(KINDS[kind].pattern, name):
+        return (catalog.get(name) if _STOCK_FLAVOR.fullmatch(name) else None) or name
+    if value := catalog.get(name):
+        return value
+    if fallback := catalog.get(FALLBACK):
+        warn(f"The {kind} '{name}' is not in the catalog, so the fallback {fallback} is used.")
+        return fallback
+    raise InvalidInput(
+        f"The {kind} '{name}' is not {KINDS[kind].wanted}, and is not in the catalog."
+        f"{near_miss(name, catalog.entries())}"
+        f" Add it with: stackstep catalog set {kind} {shlex.quote(name)} {KINDS[kind].example}"
+    )

@@ -1,0 +1,42 @@
+"""Every built-in type, by name."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep.aws.cloud import Cloud
+from stackstep.model.schema import Catalog, TypeSchema
+from stackstep.resources import handles, server, values, waiters
+from stackstep.resources.base import ResourceType
+
+TYPES = {
+    resource_type.schema.name: resource_type
+    for resource_type in (
+        values.VALUE,
+        values.NONE,
+        handles.SWIFT_SIGNAL_HANDLE,
+        handles.WAIT_CONDITION_HANDLE,
+        waiters.SWIFT_SIGNAL,
+        waiters.WAIT_CONDITION,
+        server.SERVER,
+    )
+}
+CATALOG: Catalog = {name: resource_type.schema for name, resource_type in TYPES.items()}
+
+
+def catalog_for(cloud: Cloud) -> Catalog:
+    """The catalog whose reviews also ask a deployment, so that its objections come with the file and line."""
+    return {name: _reviewed_by(cloud, resource_type) for name, resource_type in TYPES.items()}
+
+
+def _reviewed_by(cloud: Cloud, resource_type: ResourceType) -> TypeSchema:
+    schema = resource_type.schema
+    if resource_type.preflight is None:
+        return schema
+    preflight = resource_type.preflight(cloud)
+
+    def review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
+        preflight(properties)
+        return schema.review(properties, stack_timeout)
+
+    return dataclasses.replace(schema, review=review)

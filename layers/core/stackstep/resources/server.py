@@ -1,0 +1,204 @@
+"""OS::Nova::Server, as an EC2 instance."""
+
+import time
+from typing import Any
+
+from stackstep.aws.ec2 import Address, Machine, Refused
+from stackstep.model.lifecycle import CREATE, DELETE, START, STOP
+from stackstep.model.records import UNCONFIRMED, Pause
+from stackstep.model.schema import Property, TypeSchema
+from stackstep.resources import server_launch
+from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
+
+VISIBLE_WITHIN_SECONDS = 120
+"""How long EC2 may take to show a machine that it has launched."""
+_NO_MACHINE = "The server has no machine. Install it first."
+
+
+def _create(context: Context) -> Outcome:
+    machine = _own_machine(context)
+    if machine is None and not context.instance.physical_id:
+        launched = _launch(context)
+        machine = context.cloud.ec2.describe(launched.id) or launched
+    if machine is None and _may_be_hidden(context):
+        return _later(context)
+    if machine is None or machine.is_gone:
+        reason = _loss(context, machine)
+        context.forget()
+        return Failed(reason, "ResourceInError")
+    return _later(context) if machine.state == "pending" else Done(_attributes(context, machine))
+
+
+def _launch(context: Context) -> Machine:
+    launch, memo = server_launch.describe_launch(context), context.instance.memo
+    first_try = UNCONFIRMED not in memo
+    memo |= {UNCONFIRMED: True, "launched_at": time.time()}
+    context.save()
+    try:
+        machine = context.cloud.ec2.launch(launch)
+    except Refused:
+        if first_try:
+            context.forget()
+        raise
+    context.instance.physical_id = machine.id
+    del context.instance.memo[UNCONFIRMED]
+    context.save()
+    return machine
+
+
+def _start(context: Context) -> Outcome:
+    machine = _own_machine(context)
+    if machine is None and _may_be_hidden(context):
+        return _later(context)
+    if machine is None or machine.is_gone:
+        return Failed(_loss(context, machine), "ResourceInError")
+    if machine.state == "running":
+        return Done(_attributes(context, machine))
+    if machine.state == "stopped":
+        context.cloud.ec2.start(machine.id)
+    return _later(context)
+
+
+def _stop(context: Context) -> Outcome:
+    machine = _own_machine(context)
+    if machine is None and _may_be_hidden(context):
+        return _later(context)
+    if machine is None or machine.is_gone:
+        return Done()
+    if machine.state == "stopped":
+        return Done(_attributes(context, machine))
+    if machine.state == "running":
+        context.cloud.ec2.stop(machine.id)
+    return _later(context)
+
+
+def _stop_unless_deleting(context: Context) -> Outcome:
+    # Terminating shuts the machine down too, and not every machine can be stopped.
+    return Done() if context.action == "DELETE" else _stop(context)
+
+
+def _delete(context: Context) -> Outcome:
+    machine = _own_machine(context)
+    if machine and not machine.is_gone:
+        context.cloud.ec2.terminate(machine.id)
+        machine = context.cloud.ec2.describe(machine.id) or machine
+    gone = machine.state == "terminated" if machine else not _may_be_hidden(context)
+    return context.forget() if gone else _later(context)
+
+
+def _own_machine(context: Context) -> Machine | None:
+    instance = context.instance
+    if instance.physical_id:
+        return context.cloud.ec2.describe(instance.physical_id)
+    if UNCONFIRMED in instance.memo and (machine := context.cloud.ec2.find(str(context.incarnation))):
+        instance.physical_id = machine.id
+        del instance.memo[UNCONFIRMED]
+        return machine
+    return None
+
+
+def _may_be_hidden(context: Context) -> bool:
+    return bool(time.time() < context.instance.memo.get("launched_at", 0) + VISIBLE_WITHIN_SECONDS)
+
+
+def _loss(context: Context, machine: Machine | None) -> str:
+    if machine:
+        return f"The machine {machine.id} is {machine.state}: {machine.state_reason or 'EC2 gives no reason'}"
+    return (
+        f"The machine {context.instance.physical_id} no longer exists." if context.instance.physical_id else _NO_MACHINE
+    )
+
+
+def _later(context: Context) -> Pause:
+    now = time.time()
+    return Pause(now + min(15, 1 + (now - context.started_at) / 2))
+
+
+def _attributes(context: Context, machine: Machine) -> dict[str, Any]:
+    labels = dict(enumerate(map(server_launch.network_name, context.properties["networks"])))
+    addresses: dict[str, list[dict[str, Any]]] = {}
+    for index, address in enumerate(machine.addresses):
+        addresses.setdefault(labels.get(index) or address.subnet, []).extend(_address_entries(address))
+    first = machine.addresses[0] if machine.addresses else Address("", "", None, (), "", "")
+    return {
+        "name": server_launch.server_name(context),
+        "instance_name": machine.id,
+        "accessIPv4": first.public or first.private,
+        "accessIPv6": next(iter(first.ipv6), ""),
+        "first_address": first.private,
+        "addresses": addresses,
+        "networks": {label: [entry["addr"] for entry in entries] for label, entries in addresses.items()},
+    }
+
+
+def _address_entries(address: Address) -> list[dict[str, Any]]:
+    found = [(address.private, 4, "fixed"), (address.public, 4, "floating"), *((a, 6, "fixed") for a in address.ipv6)]
+    common = {"OS-EXT-IPS-MAC:mac_addr": address.mac, "port": address.interface}
+    return [{"addr": ip, "version": version, "OS-EXT-IPS:type": kind, **common} for ip, version, kind in found if ip]
+
+
+def _ignored(reason: str) -> Property:
+    return Property("any", ignored=reason)
+
+
+_NETWORK = {
+    "network": Property("string", "A subnet id, or a name in the catalog."),
+    "subnet": Property("string", "The same. It wins over network."),
+    "uuid": Property("string", "The old name of network."),
+    "fixed_ip": Property("string", "The private address."),
+    "port": _ignored("Neutron ports are not supported. Name a subnet."),
+    "floating_ip": _ignored("the subnet decides whether the server gets a public address."),
+    "port_extra_properties": _ignored("EC2 has no Neutron port settings."),
+    "allocate_network": _ignored("without a subnet, EC2 uses the default VPC."),
+    "tag": _ignored("EC2 has no device tags."),
+}
+_UPDATE_POLICY = _ignored("stacks cannot be updated.")
+_DISKS = _ignored("the image decides the disks.")
+
+SERVER = ResourceType(
+    TypeSchema(
+        "OS::Nova::Server",
+        "An EC2 instance that requires IMDSv2.",
+        properties={
+            "image": Property("string", "An AMI id, a resolve:ssm: name, or a name in the catalog.", required=True),
+            "flavor": Property("string", "An EC2 instance type, or a name in the catalog.", required=True),
+            "name": Property("string", "The Name tag."),
+            "key_name": Property("string", "An EC2 key pair."),
+            "user_data": Property("string", "Compressed if it is over EC2's 16 KiB.", default=""),
+            "user_data_format": Property(
+                "string", "User data is passed as it is.", default="HEAT_CFNTOOLS", allowed=("HEAT_CFNTOOLS", "RAW")
+            ),
+            "metadata": Property("map", "EC2 tags.", default={}),
+            "networks": Property("list", "An interface for each.", default=[], items=Property("map", fields=_NETWORK)),
+            "security_groups": Property("list", "Ids or names.", default=[], items=Property("string")),
+            "availability_zone": Property("string", "An EC2 availability zone."),
+            "admin_pass": _ignored("EC2 sets no password. Use key_name."),
+            "admin_user": _ignored("the image decides the user."),
+            "block_device_mapping": _DISKS,
+            "block_device_mapping_v2": _DISKS,
+            "diskConfig": _DISKS,
+            "config_drive": _ignored("EC2 has no config drive. User data comes from the metadata service."),
+            "deployment_swift_data": _ignored("there is no Swift here."),
+            "flavor_update_policy": _UPDATE_POLICY,
+            "image_update_policy": _UPDATE_POLICY,
+            "user_data_update_policy": _UPDATE_POLICY,
+            "personality": _ignored("EC2 injects no files. Write them from user_data."),
+            "reservation_id": _ignored("EC2 assigns reservations itself."),
+            "scheduler_hints": _ignored("EC2 takes no scheduler hints."),
+            "software_config_transport": _ignored("software deployments are not supported."),
+            "tags": _ignored("Nova's tags are not supported. Use metadata."),
+        },
+        attributes={
+            "name": "The server's name.",
+            "instance_name": "The EC2 instance id.",
+            "accessIPv4": "The public address, or without one the private address.",
+            "accessIPv6": "The first IPv6 address, or an empty string.",
+            "first_address": "The private address of the first interface.",
+            "addresses": "By network, the details of each address.",
+            "networks": "By network, a list of addresses.",
+        },
+        review=server_launch.review,
+    ),
+    lasting={CREATE: _create, START: _start, STOP: _stop_unless_deleting, DELETE: _delete},
+    preflight=server_launch.preflight,
+)

@@ -1,0 +1,106 @@
+"""Turns a server's properties into what EC2 launches."""
+
+from __future__ import annotations
+
+import functools
+import gzip
+import json
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from stackstep.aws.ec2 import Interface, Launch
+from stackstep.model.errors import InvalidInput
+from stackstep.model.schema import SchemaError
+from stackstep.resources import names
+from stackstep.resources.base import Context
+
+if TYPE_CHECKING:
+    from stackstep.aws.cloud import Cloud
+
+MAX_USER_DATA_BYTES = 16384
+MAX_METADATA_ENTRIES = 40  # EC2 takes 50 tags, and some are ours
+
+
+def describe_launch(context: Context) -> Launch:
+    properties = context.properties
+    return Launch(
+        token=str(context.incarnation),
+        image=names.resolve(context.cloud, "image", properties["image"], context.warn),
+        instance_type=names.resolve(context.cloud, "flavor", properties["flavor"], context.warn),
+        user_data=pack_user_data(properties["user_data"]),
+        tags={
+            "Name": server_name(context),
+            **metadata_tags(properties["metadata"]),
+            "stackstep:stack": context.stack.name,
+            "stackstep:node": context.node.name,
+        },
+        interfaces=[_interface(context, network) for network in properties["networks"]],
+        security_groups=properties["security_groups"],
+        key_name=properties["key_name"],
+        availability_zone=properties["availability_zone"],
+    )
+
+
+def server_name(context: Context) -> str:
+    return str(context.properties["name"] or context.physical_name)
+
+
+def network_name(network: Mapping[str, Any]) -> str | None:
+    return network["subnet"] or network["network"] or network["uuid"] or None
+
+
+def _interface(context: Context, network: Mapping[str, Any]) -> Interface:
+    name = network_name(network)
+    subnet = name and names.resolve(context.cloud, "network", name, context.warn)
+    return Interface(None if subnet == names.DEFAULT_SUBNET else subnet, network["fixed_ip"])
+
+
+def pack_user_data(user_data: str) -> bytes:
+    """User data within EC2's limit. cloud-init unpacks gzip by itself; Windows' launch agent does not."""
+    raw = user_data.encode()
+    if len(raw) <= MAX_USER_DATA_BYTES:
+        return raw
+    advice = f"and EC2 takes {MAX_USER_DATA_BYTES:,}. Have the server download the bulk of it."
+    if user_data.lstrip().startswith(("<powershell>", "<script>")):
+        raise SchemaError(("user_data",), f"It has {len(raw):,} bytes that Windows cannot take compressed, {advice}")
+    packed = gzip.compress(raw, mtime=0)  # the same bytes each time, or EC2 refuses the repeated launch
+    if len(packed) > MAX_USER_DATA_BYTES:
+        raise SchemaError(("user_data",), f"It has {len(raw):,} bytes, {len(packed):,} when compressed, {advice}")
+    return packed
+
+
+def metadata_tags(metadata: Mapping[str, Any]) -> dict[str, str]:
+    tags = {key: value if isinstance(value, str) else json.dumps(value) for key, value in metadata.items()}
+    if len(tags) > MAX_METADATA_ENTRIES:
+        raise SchemaError(("metadata",), f"Entries become EC2 tags, so there can be at most {MAX_METADATA_ENTRIES}.")
+    for key, value in tags.items():
+        if not 0 < len(key) <= 128 or len(value) > 256 or key.lower().startswith(("aws:", "stackstep:")):
+            raise SchemaError(
+                ("metadata", key),
+                "This becomes an EC2 tag: its key has 1 to 128 characters and starts with neither 'aws:' nor"
+                " 'stackstep:', and its value has at most 256.",
+            )
+    return tags
+
+
+def review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
+    pack_user_data(properties.get("user_data", ""))
+    metadata_tags(properties.get("metadata", {}))
+    return []
+
+
+def preflight(cloud: Cloud) -> Callable[[Mapping[str, Any]], None]:
+    # Many servers share a name, and Parameter Store answers only 40 requests a second.
+    resolve = functools.cache(functools.partial(names.resolve, cloud))
+
+    def check(properties: Mapping[str, Any]) -> None:
+        wanted = [(kind, kind, properties.get(kind)) for kind in ("image", "flavor")]
+        wanted += [("networks", "network", network_name(network)) for network in properties.get("networks", ())]
+        for key, kind, name in wanted:
+            try:
+                if name is not None:
+                    resolve(kind, name)
+            except InvalidInput as error:
+                raise SchemaError((key,), str(error)) from None
+
+    return check

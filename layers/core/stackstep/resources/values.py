@@ -1,0 +1,49 @@
+"""Types that hold a value, or nothing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep.model.lifecycle import CREATE, DELETE
+from stackstep.model.schema import PARAMETER_TYPES, Property, TypeSchema, convert
+from stackstep.resources.base import Context, Done, ResourceType
+
+
+def _typed_value(properties: Mapping[str, Any]) -> Any:
+    value, kind = properties.get("value"), properties.get("type")
+    return convert(kind, value, ("value",)) if kind and value is not None else value
+
+
+def _review_value(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
+    _typed_value(properties)
+    return []
+
+
+def _create_value(context: Context) -> Done:
+    value = _typed_value(context.properties)
+    context.instance.physical_id = context.physical_name
+    return Done({"value": value})
+
+
+def _create_nothing(context: Context) -> Done:
+    context.instance.physical_id = str(context.incarnation)
+    return Done()
+
+
+VALUE = ResourceType(
+    TypeSchema(
+        "OS::Heat::Value",
+        "Holds a value for other resources and outputs to use.",
+        properties={
+            "value": Property("any", "The value.", required=True, nullable=True),
+            "type": Property("string", "The type to convert it to.", allowed=PARAMETER_TYPES),
+        },
+        attributes={"value": "The value."},
+        review=_review_value,
+    ),
+    immediate={CREATE: _create_value, DELETE: Context.forget},
+)
+
+NONE = ResourceType(
+    TypeSchema("OS::Heat::None", "Does nothing. It takes any properties, and every attribute is null.", None, None),
+    immediate={CREATE: _create_nothing, DELETE: Context.forget},
+)

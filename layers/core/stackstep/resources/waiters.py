@@ -1,0 +1,139 @@
+"""Waiters: each waits for a number of signals on a handle."""
+
+import functools
+import json
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stackstep.aws.channels import Channel
+from stackstep.model.lifecycle import CREATE, DELETE
+from stackstep.model.records import Callback
+from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.signals import SUCCESS, Dialect, Signal, tally
+from stackstep.resources import handles
+from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
+
+MAX_TIMEOUT = 43200
+
+
+def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
+    wait = properties.get("timeout")
+    if not (wait and stack_timeout and wait > stack_timeout):
+        return []
+    return [
+        f"The wait of {wait:g} s is longer than the stack's timeout of {stack_timeout} s, which would end it first."
+        " Raise that with --timeout or timeout_mins."
+    ]
+
+
+def _wait(dialect: Dialect, context: Context) -> Outcome:
+    properties, stack_id, memo = context.properties, context.stack.id, context.instance.memo
+    channel = context.cloud.channels.get(stack_id, handles.channel_id(properties["handle"])[:100])
+    if channel is None or channel.dialect is not dialect:
+        return Failed(f"The handle is not an {handles.HANDLES[dialect].schema.name} of this stack.")
+    if not context.instance.progress.waiting:
+        _begin(context, channel)
+    arrivals = context.cloud.channels.signals(stack_id, channel.id)
+    counted = tally(arrivals, dialect)
+    if failures := [signal for signal in counted if signal.status != SUCCESS]:
+        memo["failed_on"] = [signal.position for signal in arrivals if signal.status != SUCCESS]
+        return Failed(";".join(signal.failure_reason or "" for signal in failures), f"{dialect}Failure")
+    if len(counted) >= properties["count"]:
+        return Done({"data": _data(context, dialect, counted)} if dialect is Dialect.SWIFT else None)
+    deadline = context.started_at + properties["timeout"]
+    if time.time() >= deadline:
+        return _time_out(context, channel, counted)
+    return Callback(deadline, channel.id, len(arrivals))
+
+
+def _begin(context: Context, channel: Channel) -> None:
+    _discard_spent_failures(context)
+    context.instance.physical_id = str(context.incarnation)
+    context.instance.memo |= {"channel": channel.id, "count": context.properties["count"]}
+    for warning in _review(context.properties, context.stack.run.timeout if context.stack.run else None):
+        context.warn(warning)
+
+
+def _discard_spent_failures(context: Context) -> None:
+    """A failure that has failed one wait must not fail the next. Successes stay: their senders will not repeat them."""
+    if positions := context.instance.memo.pop("failed_on", None):
+        context.cloud.channels.discard(context.stack.id, context.instance.memo["channel"], positions)
+
+
+def _time_out(context: Context, channel: Channel, counted: Sequence[Signal]) -> Failed:
+    reason = f"{len(counted)} of {context.properties['count']} received"
+    if counted:
+        reason += " - " + ";".join(signal.reason or "" for signal in counted)
+    if channel.refusals:
+        reason += f" ({channel.refusals} refused as malformed, the last because: {channel.last_refusal})"
+    context.warn(_who_was_silent(context, channel, counted))
+    return Failed(reason, f"{channel.dialect}Timeout")
+
+
+def _who_was_silent(context: Context, channel: Channel, counted: Sequence[Signal]) -> str:
+    definition = context.cloud.stacks.definition(context.stack)
+    holders = [
+        placement.id
+        for placement in definition.instances.values()
+        if channel.owner in placement.prerequisites and definition.nodes[placement.node].builtin not in DIALECTS
+    ]
+    if not counted:
+        who = f"Never called: {', '.join(holders)}." if holders else "No other resource of the stack uses its URL."
+        return f"No signal came to {channel.owner}. {who}"
+    ids = [str(signal.id) for signal in counted]
+    others = [holder for holder in holders if holder not in ids]
+    rest = f" Given its URL, but not among those ids: {', '.join(others)}." if others else ""
+    return f"Signals came to {channel.owner} with the ids {', '.join(ids)}.{rest}"
+
+
+def _data(context: Context, dialect: Dialect, counted: Sequence[Signal]) -> str | None:
+    if not counted and dialect is Dialect.SWIFT:
+        return None
+    fetch = functools.partial(context.cloud.channels.with_data, context.stack.id, context.instance.memo["channel"])
+    return json.dumps({signal.id: fetch(signal).data for signal in counted})
+
+
+def _live_data(dialect: Dialect, context: Context) -> dict[str, Any]:
+    channel = context.instance.memo.get("channel")
+    if "data" in context.attributes:
+        return {}
+    if not channel:
+        return {"data": None if dialect is Dialect.SWIFT else "{}"}
+    return {"data": _data(context, dialect, tally(context.cloud.channels.signals(context.stack.id, channel), dialect))}
+
+
+def _delete(dialect: Dialect, context: Context) -> Done:
+    _discard_spent_failures(context)
+    channel = context.instance.memo.get("channel")
+    if channel and dialect is Dialect.WAIT_CONDITION and context.action == "DELETE":
+        arrivals = context.cloud.channels.signals(context.stack.id, channel)
+        context.cloud.channels.discard(context.stack.id, channel, [signal.position for signal in arrivals])
+    return context.forget()
+
+
+def _waiter(dialect: Dialect, max_count: int | None) -> ResourceType:
+    handle_type = handles.HANDLES[dialect].schema.name
+    return ResourceType(
+        TypeSchema(
+            f"OS::Heat::{dialect}",
+            f"Waits for signals on an {handle_type}.",
+            properties={
+                "handle": Property("string", "get_resource of the handle.", required=True, refers_to=(handle_type,)),
+                "timeout": Property("number", "Seconds to wait.", required=True, minimum=1, maximum=MAX_TIMEOUT),
+                "count": Property(
+                    "integer", "How many successes to wait for.", default=1, minimum=1, maximum=max_count
+                ),
+            },
+            attributes={"data": "A JSON string that maps each signal's id to its data."},
+            review=_review,
+        ),
+        immediate={DELETE: functools.partial(_delete, dialect)},
+        lasting={CREATE: functools.partial(_wait, dialect)},
+        live_attributes=functools.partial(_live_data, dialect),
+    )
+
+
+SWIFT_SIGNAL = _waiter(Dialect.SWIFT, max_count=1000)
+WAIT_CONDITION = _waiter(Dialect.WAIT_CONDITION, max_count=None)
+DIALECTS = {SWIFT_SIGNAL.schema.name: Dialect.SWIFT, WAIT_CONDITION.schema.name: Dialect.WAIT_CONDITION}

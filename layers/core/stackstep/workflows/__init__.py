@@ -1,0 +1,1 @@
+"""Workflows: pure functions from a stack, its states and parameters to a plan."""

@@ -1,0 +1,151 @@
+"""One instance's steps through install and uninstall, in Cloudify's order and with its messages."""
+
+from collections.abc import Container
+
+from msgspec.structs import replace
+
+from stackstep.model.definition import Node, Placement, Side
+from stackstep.model.lifecycle import CREATE, DELETE, INTERFACES, LIFECYCLE, RELATIONSHIP_LIFECYCLE, START, STOP, State
+from stackstep.model.plan import Pair, Step
+from stackstep.model.records import Instance
+
+NOTHING = ": nothing to do"
+_SIDES: tuple[Side, ...] = ("source", "target")
+_CONFIGURED = {State.CONFIGURED, State.STARTING}
+_CREATED = {State.CREATED, State.CONFIGURING, *_CONFIGURED}
+_VALIDATED = {State.CREATING, *_CREATED}
+_ABSENT = {State.DELETED, State.UNINITIALIZED}
+_NOT_RUNNING = {State.CONFIGURED, State.STOPPED, State.DELETING, *_ABSENT}
+
+_VALIDATE_CREATION = Step(
+    opening="Validating node instance before creation",
+    operation=INTERFACES + "validation.create",
+    closing="Node instance validated before creation",
+)
+_PRECREATE = Step(
+    opening="Precreating node instance", operation=LIFECYCLE + "precreate", closing="Node instance precreated"
+)
+_CREATE = Step(State.CREATING, "Creating node instance", CREATE, closing="Node instance created", leave=State.CREATED)
+_CONFIGURE = Step(
+    State.CONFIGURING,
+    "Configuring node instance",
+    LIFECYCLE + "configure",
+    closing="Node instance configured",
+    leave=State.CONFIGURED,
+)
+_START = Step(State.STARTING, "Starting node instance", START)
+_POSTSTART = Step(
+    opening="Poststarting node instance", operation=LIFECYCLE + "poststart", closing="Node instance poststarted"
+)
+_VALIDATE_DELETION = Step(
+    opening="Validating node instance before deletion",
+    operation=INTERFACES + "validation.delete",
+    closing="Node instance validated before deletion",
+)
+_NO_VALIDATION = Step(opening="Validating node instance after deletion" + NOTHING)
+_PRESTOP = Step(
+    opening="Prestopping node instance", operation=LIFECYCLE + "prestop", closing="Node instance prestopped"
+)
+_STOP = Step(operation=STOP, closing="Stopped node instance")
+_DELETE = Step(State.DELETING, "Deleting node instance", DELETE)
+_POSTDELETE = Step(
+    opening="Postdeleting node instance", operation=LIFECYCLE + "postdelete", closing="Node instance postdeleted"
+)
+_LINK_MESSAGES = {
+    "preconfigure": ("Pre-configuring relationships", "Relationships pre-configured"),
+    "postconfigure": ("Post-configuring relationships", "Relationships post-configured"),
+    "establish": ("Establishing relationships", "Relationships established"),
+    "unlink": ("Unlinking relationships", "Relationships unlinked"),
+}
+
+
+def install(node: Node, placement: Placement, state: State) -> list[Step]:
+    """The steps from `state` to started, without those that an earlier install finished."""
+    steps: list[Step] = []
+    if state is not State.STARTED:
+        steps = [
+            _announced(node, _VALIDATE_CREATION, done=state in _VALIDATED),
+            _announced(node, _PRECREATE, done=state in _VALIDATED),
+            _announced(node, _CREATE, done=state in _CREATED),
+            *([] if state in _CONFIGURED else _announced_links(node, placement, "preconfigure")),
+            _announced(node, _CONFIGURE, done=state in _CONFIGURED),
+            *_announced_links(node, placement, "postconfigure"),
+            _announced(node, _START),
+            *_mapped(node, "host.get_state", "monitoring_agent.install", "monitoring_agent.start"),
+            _announced(node, _POSTSTART),
+            *_mapped(node, "monitoring.start"),
+            *_announced_links(node, placement, "establish"),
+        ]
+    first = next((step for step in steps if step.operation), None)
+    if first is None:
+        return [Step(closing="Node instance started (nothing to do)", leave=State.STARTED)]
+    # Failing in `initializing` would make the next install forget what is done, and create it again.
+    initializing = [Step(State.INITIALIZING)] if first.enter or state not in _VALIDATED else []
+    return [*initializing, *steps, Step(closing="Node instance started", leave=State.STARTED)]
+
+
+def uninstall(node: Node, placement: Placement, instance: Instance) -> list[Step]:
+    state = instance.state
+    stop = [_NO_VALIDATION, Step(opening=f"Stop: instance already {state}")] if state in _NOT_RUNNING else _stop(node)
+    delete = [Step(opening=f"Delete: instance already {state}")]
+    if state not in _ABSENT:
+        delete = _delete(node, placement)
+    elif instance.holds_resource:
+        delete = [_announced(node, _DELETE)]  # an ignored failure left it behind
+    return [*stop, Step(State.STOPPED), *delete, Step(closing="Deleted node instance", leave=State.DELETED)]
+
+
+def links(node: Node, placement: Placement, name: str, towards: Container[str] | None = None) -> list[Step]:
+    """A relationship operation: a step for each target node, in which all of its pairs run at once."""
+    operation = RELATIONSHIP_LIFECYCLE + name
+    by_target_node: dict[str, list[Pair]] = {}
+    for index, relationship in enumerate(node.relationships):
+        sides = [side for side in _SIDES if operation in relationship.operations(side)]
+        targets = (
+            [target for target in placement.targets[index] if towards is None or target in towards] if sides else []
+        )
+        by_target_node.setdefault(relationship.target, []).extend(
+            Pair(index, target, side) for target in targets for side in sides
+        )
+    steps = [Step(operation=operation, pairs=tuple(pairs)) for pairs in by_target_node.values() if pairs]
+    return steps[::-1] if name == "unlink" else steps
+
+
+def ignoring_failure(steps: list[Step], ignore: bool = True) -> list[Step]:
+    return [replace(step, ignore_failure=True) if ignore and step.operation else step for step in steps]
+
+
+def _stop(node: Node) -> list[Step]:
+    return [
+        Step(State.STOPPING, "Stopping node instance"),
+        _VALIDATE_DELETION if _VALIDATE_DELETION.operation in node.operations else _NO_VALIDATION,
+        *_mapped(node, "monitoring.stop"),
+        *([_PRESTOP] if _PRESTOP.operation in node.operations else []),
+        *_mapped(node, "monitoring_agent.stop", "monitoring_agent.uninstall"),
+        _STOP if STOP in node.operations else Step(opening=_STOP.closing + NOTHING),
+    ]
+
+
+def _delete(node: Node, placement: Placement) -> list[Step]:
+    return [
+        *_announced_links(node, placement, "unlink"),
+        _announced(node, _DELETE),
+        *([_POSTDELETE] if _POSTDELETE.operation in node.operations else []),
+    ]
+
+
+def _announced(node: Node, step: Step, *, done: bool = False) -> Step:
+    return step if step.operation in node.operations and not done else Step(opening=step.opening + NOTHING)
+
+
+def _mapped(node: Node, *names: str) -> list[Step]:
+    return [Step(operation=INTERFACES + name) for name in names if INTERFACES + name in node.operations]
+
+
+def _announced_links(node: Node, placement: Placement, name: str) -> list[Step]:
+    steps = links(node, placement, name)
+    if steps:
+        opening, closing = _LINK_MESSAGES[name]
+        steps[0] = replace(steps[0], opening=opening)
+        steps[-1] = replace(steps[-1], closing=closing)
+    return steps
