@@ -1,0 +1,10 @@
+"""The IAM and OpenStack doors."""
+
+from typing import Any
+
+from stackstep.api.app import serve
+from stackstep.aws.cloud import from_environment
+
+
+def handle(event: dict[str, Any], context: Any) -> dict[str, Any]:
+    return serve(from_environment(), event, context)

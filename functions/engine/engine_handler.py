@@ -1,0 +1,19 @@
+"""Called by both state machines, and by EventBridge when one of their executions is cut short."""
+
+from typing import Any
+
+from aws_lambda_powertools import Logger
+
+from stackstep.aws.cloud import from_environment
+from stackstep.engine.dispatch import dispatch, log_keys
+
+logger = Logger()
+
+
+def handle(event: dict[str, Any], context: object) -> Any:
+    with logger.append_context_keys(**log_keys(event)):
+        try:
+            return dispatch(from_environment(), event)
+        except Exception:
+            logger.exception("The step failed")
+            raise

@@ -1,0 +1,10 @@
+"""The door of signed URLs."""
+
+from typing import Any
+
+from stackstep.api.signed import serve
+from stackstep.aws.cloud import from_environment
+
+
+def handle(event: dict[str, Any], context: object) -> dict[str, Any]:
+    return serve(from_environment(), event)

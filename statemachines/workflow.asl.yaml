@@ -1,0 +1,175 @@
+Comment: >-
+  Runs a workflow on a stack. Start it with {"stack": "shop", "workflow": "install", "parameters": {}};
+  add "template": "s3://BUCKET/uploads/FILE" to create the stack first.
+# Each phase waits on a task token, which whoever ends its last instance answers. The token's timeout is the
+# watchdog: the phase is entered again, which restarts what was lost and notices what ended unrecorded.
+StartAt: Take the lock
+States:
+  Take the lock:
+    Type: Task
+    Resource: arn:${Partition}:states:::lambda:invoke
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload:
+        action: begin
+        input.$: $
+        execution.$: $$.Execution.Name
+        started.$: $$.Execution.StartTime
+    OutputPath: $.Payload
+    Retry:
+      - &any_error
+        ErrorEquals: [States.ALL]
+        IntervalSeconds: 1
+        BackoffRate: 2
+        MaxDelaySeconds: 20
+        MaxAttempts: 10
+        JitterStrategy: FULL
+    Next: "Where does the run stand?"
+
+  "Where does the run stand?":
+    Type: Choice
+    Choices:
+      - {Variable: $.phase, StringEquals: refused, Next: Refused}
+      - {Variable: $.phase, StringEquals: superseded, Next: Continued in another execution}
+      - {Variable: $.phase, StringEquals: queue, Next: Wait for the lock}
+      - {Variable: $.phase, StringEquals: create, Next: Prepare the stack}
+      - {Variable: $.phase, StringEquals: install, Next: Install}
+      - {Variable: $.phase, StringEquals: uninstall, Next: Uninstall}
+      - {Variable: $.phase, StringEquals: remove, Next: Remove the stack}
+    Default: Record the outcome and release the lock
+
+  Prepare the stack:
+    Comment: Stores a new stack's instances, in batches that resume.
+    Type: Task
+    Resource: arn:${Partition}:states:::lambda:invoke
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: resume, caller.$: $.caller}
+    OutputPath: $.Payload
+    Retry: [*any_error]
+    Catch:
+      - &give_up {ErrorEquals: [States.ALL], ResultPath: $.error, Next: Record the outcome and release the lock}
+    Next: "Where does the run stand?"
+
+  Wait for the lock:
+    Comment: A removal waits here for the run that it cancelled.
+    Type: Task
+    Resource: arn:${Partition}:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: supervise, phase: queue, caller.$: $.caller, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.tick
+    ResultPath: $.result
+    Retry: &any_error_but_timeouts
+      - {ErrorEquals: [States.Timeout], MaxAttempts: 0}
+      - *any_error
+    Catch:
+      - {ErrorEquals: [States.Timeout], ResultPath: $.result, Next: Wait for the lock}
+    Next: Prepare the stack
+
+  Install:
+    Type: Task
+    Resource: arn:${Partition}:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: supervise, phase: install, caller.$: $.caller, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.tick
+    ResultPath: $.result
+    Retry: *any_error_but_timeouts
+    Catch:
+      - {ErrorEquals: [States.Timeout], ResultPath: $.result, Next: Install}
+      - *give_up
+    Next: "Installed?"
+
+  "Installed?":
+    Type: Choice
+    Choices:
+      - {Variable: $.result.status, StringEquals: running, Next: Install}
+      - &superseded {Variable: $.result.status, StringEquals: superseded, Next: Continued in another execution}
+    Default: Record the outcome and release the lock
+
+  Uninstall:
+    Type: Task
+    Resource: arn:${Partition}:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: supervise, phase: uninstall, caller.$: $.caller, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.tick
+    ResultPath: $.result
+    Retry: *any_error_but_timeouts
+    Catch:
+      - {ErrorEquals: [States.Timeout], ResultPath: $.result, Next: Uninstall}
+      - *give_up
+    Next: "Uninstalled?"
+
+  "Uninstalled?":
+    Type: Choice
+    Choices:
+      - {Variable: $.result.status, StringEquals: running, Next: Uninstall}
+      - *superseded
+      - And:
+          - {Variable: $.result.status, StringEquals: succeeded}
+          - {Variable: $.remove, BooleanEquals: true}
+        Next: Remove the stack
+    Default: Record the outcome and release the lock
+
+  Remove the stack:
+    Type: Task
+    Resource: arn:${Partition}:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: supervise, phase: remove, caller.$: $.caller, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.tick
+    ResultPath: $.result
+    Retry: *any_error_but_timeouts
+    Catch:
+      - {ErrorEquals: [States.Timeout], ResultPath: $.result, Next: Remove the stack}
+      - *give_up
+    Next: "Removed?"
+
+  "Removed?":
+    Type: Choice
+    Choices:
+      - {Variable: $.result.status, StringEquals: running, Next: Remove the stack}
+      - *superseded
+    Default: Record the outcome and release the lock
+
+  Record the outcome and release the lock:
+    Comment: One write does both, so whoever sees the outcome can start the next workflow.
+    Type: Task
+    Resource: arn:${Partition}:states:::lambda:invoke
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: finish, state.$: $}
+    OutputPath: $.Payload
+    Retry: [*any_error]
+    Next: "How did it end?"
+
+  "How did it end?":
+    Type: Choice
+    Choices:
+      - {Variable: $.status, StringEquals: succeeded, Next: Succeeded}
+      - {Variable: $.status, StringEquals: superseded, Next: Continued in another execution}
+      - {Variable: $.status, StringEquals: cancelled, Next: Cancelled}
+    Default: Failed
+
+  Succeeded:
+    Type: Succeed
+
+  Continued in another execution:
+    Type: Succeed
+
+  Failed:
+    Type: Fail
+    Error: Stackstep.WorkflowFailed
+    CausePath: $.summary
+
+  Cancelled:
+    Type: Fail
+    Error: Stackstep.Cancelled
+    CausePath: $.summary
+
+  Refused:
+    Type: Fail
+    Error: Stackstep.Refused
+    CausePath: $.cause

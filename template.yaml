@@ -1,0 +1,466 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: Stackstep, a serverless orchestrator for Heat templates and Cloudify blueprints.
+
+Parameters:
+  OpenStackDoor:
+    Type: String
+    AllowedValues: ["off", "on"]
+    Default: "off"
+    Description: Whether OpenStack clients may use the API, with a token that is generated in Secrets Manager.
+  ImageParameters:
+    Type: String
+    Default: images/*
+    AllowedPattern: "[A-Za-z0-9_.*-][A-Za-z0-9_./*-]*"
+    Description: >-
+      Your own parameters that a resolve:ssm image name may use, without the leading slash.
+      AWS's public ones are always allowed.
+  WatchdogSeconds:
+    Type: Number
+    MinValue: 3
+    MaxValue: 120
+    Default: 30
+    Description: How often a running workflow looks for lost work. Each look costs one state transition.
+  LogRetentionDays:
+    Type: Number
+    AllowedValues: [1, 3, 7, 14, 30, 60, 90, 180, 365]
+    Default: 30
+    Description: How long the functions' logs are kept.
+
+Conditions:
+  OpenStackDoorIsOn: !Equals [!Ref OpenStackDoor, "on"]
+
+Globals:
+  Function:
+    Runtime: python3.13
+    MemorySize: 1024
+    Timeout: 29
+    Environment:
+      Variables:
+        POWERTOOLS_SERVICE_NAME: stackstep
+        STACKSTEP_DEPLOYMENT: !Ref AWS::StackName
+        STACKSTEP_TABLE: !Ref Table
+        STACKSTEP_BUCKET: !Ref Bucket
+        STACKSTEP_WATCHDOG_SECONDS: !Ref WatchdogSeconds
+        # The machines refer to the engine, so it knows them by name.
+        STACKSTEP_WORKFLOW_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-workflow
+        STACKSTEP_INSTANCE_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-instance
+  Api:
+    OpenApiVersion: 3.0.1 # stops SAM from adding a second stage named Stage
+
+Resources:
+  # Data
+
+  Table:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      StreamSpecification:
+        StreamViewType: NEW_AND_OLD_IMAGES
+      PointInTimeRecoverySpecification:
+        PointInTimeRecoveryEnabled: true
+      TimeToLiveSpecification:
+        AttributeName: expires
+        Enabled: true
+
+  Bucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      OwnershipControls:
+        Rules: [{ObjectOwnership: BucketOwnerEnforced}]
+      LifecycleConfiguration:
+        Rules:
+          - {Id: AbandonedUploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}}
+
+  BucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: RequireTls
+            Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition:
+              Bool: {aws:SecureTransport: "false"}
+
+  # The API
+
+  Api:
+    Type: AWS::Serverless::Api
+    Properties:
+      StageName: api
+      EndpointConfiguration: {Type: REGIONAL}
+      BinaryMediaTypes: ["*~1*"]
+      Auth:
+        DefaultAuthorizer: AWS_IAM
+        InvokeRole: NONE
+        Authorizers:
+          OpenStackToken:
+            FunctionArn: !GetAtt AuthorizerFunction.Arn
+            Identity: {Header: X-Auth-Token, ReauthorizeEvery: 300}
+
+  ApiUrlParameter:
+    Type: AWS::SSM::Parameter
+    Properties:
+      Name: !Sub /stackstep/${AWS::StackName}/api-url
+      Description: Where signed URLs point. The functions read it here, because the API refers to them.
+      Type: String
+      Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/api
+
+  OpenStackToken:
+    Type: AWS::SecretsManager::Secret
+    Condition: OpenStackDoorIsOn
+    Properties:
+      Description: The X-Auth-Token of Stackstep's OpenStack door.
+      GenerateSecretString: {PasswordLength: 48, ExcludePunctuation: true}
+
+  # Functions
+
+  CoreLayer:
+    Type: AWS::Serverless::LayerVersion
+    Metadata:
+      BuildMethod: python3.13
+    Properties:
+      Description: The stackstep package and its libraries.
+      ContentUri: layers/core
+      CompatibleRuntimes: [python3.13]
+      RetentionPolicy: Delete
+
+  ApiFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Serves the IAM and OpenStack doors.
+      CodeUri: functions/api
+      Handler: api_handler.handle
+      Layers: [!Ref CoreLayer]
+      Role: !GetAtt ApiRole.Arn
+      LoggingConfig: {LogGroup: !Ref ApiLogs}
+      Events:
+        IamDoor:
+          Type: Api
+          Properties: {RestApiId: !Ref Api, Path: "/v1/{proxy+}", Method: any}
+        OpenStackDoor:
+          Type: Api
+          Properties:
+            RestApiId: !Ref Api
+            Path: /openstack/v1/{proxy+}
+            Method: any
+            Auth: {Authorizer: OpenStackToken}
+
+  ApiLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
+  ApiRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      Policies:
+        - PolicyName: api
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ApiLogs.Arn
+              - Effect: Allow
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:BatchGetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:UpdateItem
+                  - dynamodb:DeleteItem
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+                Resource: !Sub ${Bucket.Arn}/stacks/*
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: states:StartExecution
+                Resource: !Ref WorkflowMachine
+              - Effect: Allow
+                Action: states:DescribeExecution
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-workflow:*
+              - Effect: Allow
+                Action: states:SendTaskSuccess # takes no resource: the token is the grant
+                Resource: "*"
+              - Effect: Allow
+                Action: [ssm:GetParameter, ssm:GetParametersByPath, ssm:PutParameter, ssm:DeleteParameter]
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/catalog/*
+
+  SignalsFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Serves signed URLs.
+      CodeUri: functions/signals
+      Handler: signals_handler.handle
+      Layers: [!Ref CoreLayer]
+      Role: !GetAtt SignalsRole.Arn
+      LoggingConfig: {LogGroup: !Ref SignalsLogs}
+      Events:
+        SignedDoor:
+          Type: Api
+          Properties:
+            RestApiId: !Ref Api
+            Path: /signals/{proxy+}
+            Method: any
+            Auth: {Authorizer: NONE}
+
+  SignalsLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
+  SignalsRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      Policies:
+        - PolicyName: signals
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt SignalsLogs.Arn
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:UpdateItem]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource: !Sub ${Bucket.Arn}/stacks/*/signals/*
+              - Effect: Allow
+                Action: states:SendTaskSuccess
+                Resource: "*"
+
+  AuthorizerFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Checks the token of the OpenStack door.
+      CodeUri: functions/authorizer
+      Handler: authorizer_handler.handle
+      Layers: [!Ref CoreLayer]
+      MemorySize: 512
+      Role: !GetAtt AuthorizerRole.Arn
+      LoggingConfig: {LogGroup: !Ref AuthorizerLogs}
+      Environment:
+        Variables:
+          STACKSTEP_TOKEN_SECRET: !If [OpenStackDoorIsOn, !Ref OpenStackToken, ""]
+
+  AuthorizerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
+  AuthorizerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      Policies:
+        - PolicyName: authorizer
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt AuthorizerLogs.Arn
+              - !If
+                - OpenStackDoorIsOn
+                - Effect: Allow
+                  Action: secretsmanager:GetSecretValue
+                  Resource: !Ref OpenStackToken
+                - !Ref AWS::NoValue
+
+  EngineFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Does the work of both state machines.
+      CodeUri: functions/engine
+      Handler: engine_handler.handle
+      Layers: [!Ref CoreLayer]
+      Timeout: 300
+      Role: !GetAtt EngineRole.Arn
+      LoggingConfig: {LogGroup: !Ref EngineLogs}
+      Events:
+        ExecutionCutShort:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.states]
+              detail-type: [Step Functions Execution Status Change]
+              detail:
+                status: [ABORTED, FAILED, TIMED_OUT]
+                stateMachineArn: [!Ref WorkflowMachine, !Ref InstanceMachine]
+
+  EngineLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
+  EngineRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      Policies:
+        - PolicyName: engine
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt EngineLogs.Arn
+              - Effect: Allow
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:BatchGetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:UpdateItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:BatchWriteItem
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+                Resource: !Sub ${Bucket.Arn}/stacks/*
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub ${Bucket.Arn}/uploads/*
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: states:StartExecution
+                Resource:
+                  - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-workflow
+                  - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-instance
+              - Effect: Allow
+                Action: states:DescribeExecution
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-workflow:*
+              - Effect: Allow
+                Action: [states:DescribeExecution, states:StopExecution]
+                Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-instance:*
+              - Effect: Allow
+                Action: states:SendTaskSuccess
+                Resource: "*"
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/api-url
+              - Effect: Allow
+                Action: [ssm:GetParameter, ssm:GetParametersByPath]
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/catalog/*
+        - PolicyName: servers
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ssm:GetParameters # EC2 reads a resolve:ssm image name as the caller
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/${ImageParameters}
+              - Effect: Allow
+                Action: [ec2:DescribeInstances, ec2:DescribeSubnets, ec2:DescribeVpcs, ec2:DescribeSecurityGroups]
+                Resource: "*"
+              - Effect: Allow
+                Action: ec2:RunInstances
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                Condition:
+                  StringEquals:
+                    aws:RequestTag/stackstep:deployment: !Ref AWS::StackName
+                    ec2:MetadataHttpTokens: required
+              - Effect: Allow
+                Action: ec2:RunInstances
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:image/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:snapshot/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:key-pair/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:network-interface/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:volume/*
+              - Effect: Allow
+                Action: ec2:CreateTags
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:*/*
+                Condition:
+                  StringEquals: {ec2:CreateAction: RunInstances}
+              - Effect: Allow
+                Action: [ec2:StartInstances, ec2:StopInstances, ec2:TerminateInstances]
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                Condition:
+                  StringEquals:
+                    aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+
+  # State machines
+
+  WorkflowMachine:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Sub ${AWS::StackName}-workflow
+      DefinitionUri: statemachines/workflow.asl.yaml
+      DefinitionSubstitutions:
+        Partition: !Ref AWS::Partition
+        EngineFunction: !GetAtt EngineFunction.Arn
+      Policies:
+        - LambdaInvokePolicy: {FunctionName: !Ref EngineFunction}
+
+  InstanceMachine:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Sub ${AWS::StackName}-instance
+      DefinitionUri: statemachines/instance.asl.yaml
+      DefinitionSubstitutions:
+        Partition: !Ref AWS::Partition
+        EngineFunction: !GetAtt EngineFunction.Arn
+      Policies:
+        - LambdaInvokePolicy: {FunctionName: !Ref EngineFunction}
+
+Outputs:
+  ApiUrl:
+    Description: The API, for stackstep --url.
+    Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/api
+  OpenStackUrl:
+    Condition: OpenStackDoorIsOn
+    Description: The endpoint for OpenStack clients.
+    Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/api/openstack/v1
+  OpenStackTokenSecretArn:
+    Condition: OpenStackDoorIsOn
+    Description: The secret that holds the token for OpenStack clients.
+    Value: !Ref OpenStackToken
+  WorkflowStateMachineArn:
+    Description: The state machine that runs workflows.
+    Value: !Ref WorkflowMachine
+  BucketName:
+    Description: Templates for the state machine go under uploads/ in this bucket.
+    Value: !Ref Bucket
+  TableName:
+    Description: The table. Like the bucket, it is kept when this application is deleted.
+    Value: !Ref Table
