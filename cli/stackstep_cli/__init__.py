@@ -1,0 +1,1 @@
+"""The stackstep command: a client of the API."""

@@ -1,0 +1,3 @@
+from stackstep_cli.main import main
+
+main()

@@ -1,0 +1,93 @@
+"""Signed requests to the API."""
+
+import json
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from http.client import HTTPException
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+from stackstep_cli.errors import CommandError, Exit
+
+_RETRY_PAUSES = (0.2, 0.5, 1, 2)
+_TRANSIENT = (429, 500, 502, 503, 504)
+
+
+@dataclass(frozen=True)
+class Client:
+    url: str
+    region: str
+    credentials: Any
+    label: str
+    """Names the target for the user."""
+    flags: str = ""
+    """The options that select the same target again."""
+    local: Mapping[str, Any] = field(default_factory=dict)
+    """The status of the local runtime, if that is the target."""
+
+    def get(self, *path: str, **query: object) -> Any:
+        return self.request("GET", *path, query=query)
+
+    def request(self, method: str, *path: str, body: Any = None, query: Mapping[str, object] | None = None) -> Any:
+        given = {name: value for name, value in (query or {}).items() if value not in (None, "")}
+        url = f"{self.url.rstrip('/')}/v1/{'/'.join(quote(part, safe='') for part in path)}"
+        url += f"?{urlencode(given, quote_via=quote)}" if given else ""
+        data = None if body is None else json.dumps(body).encode()
+        for pause in _RETRY_PAUSES:
+            try:
+                return self._send(method, url, data)
+            except CommandError as error:
+                # A write that may have arrived is not repeated. A throttled one has not.
+                is_lost = error.http_status is None or error.http_status in _TRANSIENT
+                if error.http_status != 429 and not (method == "GET" and is_lost):
+                    raise
+            time.sleep(pause)
+        return self._send(method, url, data)
+
+    def instances(self, stack: str) -> Iterator[dict[str, Any]]:
+        page: dict[str, Any] = {"next_marker": ""}
+        while page["next_marker"] is not None:
+            page = self.get("stacks", stack, "instances", marker=page["next_marker"])
+            yield from page["instances"]
+
+    def hint(self, command: str, stack: str) -> str:
+        """A command line that the user can paste."""
+        return f"stackstep {command} -s {stack}{self.flags}"
+
+    def _send(self, method: str, url: str, data: bytes | None) -> Any:
+        from botocore.auth import SigV4Auth
+        from botocore.awsrequest import AWSRequest
+
+        signed = AWSRequest(method, url, {"Content-Type": "application/json"}, data)
+        SigV4Auth(self.credentials.get_frozen_credentials(), "execute-api", self.region).add_auth(signed)
+        reply = send(urllib.request.Request(url, data, dict(signed.headers), method=method), self.label)
+        return json.loads(reply) if reply else None
+
+
+def send(request: urllib.request.Request, label: str) -> bytes:
+    is_loopback = urlsplit(request.full_url).hostname in ("127.0.0.1", "localhost", "::1")
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if is_loopback else None))
+    try:
+        with opener.open(request, timeout=120) as reply:
+            return bytes(reply.read())
+    except urllib.error.HTTPError as error:
+        status = Exit.BAD_INPUT if error.code in (400, 404, 413) else Exit.REFUSED
+        raise CommandError(_explain(error, label), status, error.code) from None
+    except (OSError, HTTPException) as error:
+        raise CommandError(f"Cannot reach {label}: {getattr(error, 'reason', error)}.", Exit.REFUSED) from None
+
+
+def _explain(error: urllib.error.HTTPError, label: str) -> str:
+    with error:
+        text = error.read().decode(errors="replace")
+    try:
+        document = json.loads(text)
+        if "error" in document:
+            return str(document["error"]["message"])
+        text = document.get("message") or document["Message"]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        text = text[:300]
+    return f"HTTP {error.code} from {label}: {text}"

@@ -1,0 +1,95 @@
+"""Commands that change nothing."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from typer import Option
+
+from stackstep_cli import following, output, watching
+from stackstep_cli.options import Common, StackName
+
+
+def stacks(common: Common) -> None:
+    """List the stacks."""
+    found = [
+        {
+            "name": stack["stack_name"],
+            "id": stack["id"],
+            "format": stack["format"],
+            "status": stack["stack_status"],
+            "reason": stack["stack_status_reason"],
+            "created_at": stack["creation_time"],
+            "tags": stack["tags"],
+        }
+        for stack in common.connect().get("stacks")["stacks"]
+    ]
+    if common.as_json:
+        output.show_json(found)
+        return
+    rows = ((s["name"], s["status"], s["format"], s["created_at"], ",".join(s["tags"])) for s in found)
+    output.show_table(("NAME", "STATUS", "FORMAT", "CREATED", "TAGS"), rows)
+
+
+def instances(stack: StackName, common: Common) -> None:
+    """List a stack's instances and their states."""
+    found = list(common.connect().instances(stack))
+    if common.as_json:
+        output.show_json(found)
+        return
+    rows = ((i["id"], i["type"], i["state"], i["status"], i["host"], ",".join(i["tags"])) for i in found)
+    output.show_table(("ID", "TYPE", "STATE", "STATUS", "HOST", "TAGS"), rows)
+
+
+def outputs(stack: StackName, common: Common) -> None:
+    """Print a stack's outputs."""
+    (output.show_json if common.as_json else output.show_values)(watching.outputs_of(common.connect(), stack))
+
+
+def events(
+    stack: StackName,
+    common: Common,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until no workflow is running.")] = False,
+) -> None:
+    """Print a stack's events, oldest first."""
+    client = common.connect()
+    stack_id = client.get("stacks", stack, resolve_outputs=False)["stack"]["id"]
+    found = (following.follow if follow else following.read_log)(client, stack_id)
+    if common.as_json:
+        output.show_json(list(found))
+        return
+    for event in found:
+        if event["type"] != "state":
+            output.show(output.event_line(event))
+
+
+def executions(stack: StackName, common: Common) -> None:
+    """List the workflows that have run on a stack."""
+    found = common.connect().get("stacks", stack, "executions")["executions"]
+    if common.as_json:
+        output.show_json(found)
+        return
+    rows = ((e["id"], e["workflow"], e["status"], e["started_at"], e["ended_at"], e["reason"]) for e in found)
+    output.show_table(("ID", "WORKFLOW", "STATUS", "STARTED", "ENDED", "REASON"), rows)
+
+
+def signals(stack: StackName, common: Common) -> None:
+    """Show who is waiting, what has come, the time left, and how to signal by hand."""
+    handles = common.connect().get("stacks", stack, "signals")["handles"]
+    if common.as_json:
+        output.show_json(handles)
+    else:
+        output.show("\n\n".join(map(_describe_handle, handles)) or f"{stack} has no handle with a URL.")
+
+
+def _describe_handle(handle: Mapping[str, Any]) -> str:
+    lines = [handle["handle"]]
+    for waiter in handle["waiters"]:
+        state = f"is waiting, {waiter['seconds_left']} s left" if waiter["waiting"] else f"is {waiter['status']}"
+        lines.append(f"  {waiter['instance']} {state}: {waiter['received']} of {waiter['count']} received")
+    for signal in handle["signals"]:
+        data = "" if signal["data"] is None else f"  data: {json.dumps(signal['data'], ensure_ascii=False)}"
+        lines.append(f"  {signal['time']}  id {signal['id']}  {signal['status']}  {signal['reason']}{data}")
+    if handle["refused"]:
+        lines.append(f"  {handle['refused']} refused, the last because: {handle['last_refusal']}")
+    return "\n".join([*lines, "  To signal by hand:", f"    {handle['command']}"])

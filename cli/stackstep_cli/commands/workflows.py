@@ -1,0 +1,144 @@
+"""Commands that start or stop a workflow."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from stackstep_cli import output, watching
+from stackstep_cli.client import Client
+from stackstep_cli.errors import CommandError, Exit
+from stackstep_cli.options import Common, RunOptions, StackName
+
+File = Annotated[Path, Argument(metavar="FILE", help="A Heat template.", show_default=False)]
+Inputs = Annotated[list[str] | None, Option("--input", "-i", metavar="KEY=VALUE|FILE", help="A parameter's value.")]
+Environments = Annotated[list[Path] | None, Option("--environment", "-e", metavar="FILE", help="A Heat environment.")]
+
+
+def validate(file: File, common: Common, inputs: Inputs = None, environments: Environments = None) -> None:
+    """Check a file. Needs no runtime and no parameter values."""
+    from stackstep_cli.files import Project
+
+    definition = Project(file, inputs or (), environments or ()).definition
+    for warning in definition.warnings:
+        output.say(f"Warning: {warning}")
+    counts = {
+        "nodes": len(definition.nodes),
+        "instances": len(definition.instances),
+        "outputs": len(definition.outputs),
+    }
+    if common.as_json:
+        output.show_json({"valid": True, "format": definition.format, **counts, "warnings": definition.warnings})
+    else:
+        output.show(f"{file} is valid ({', '.join(f'{name}: {count}' for name, count in counts.items())}).")
+
+
+def up(
+    file: File,
+    stack: StackName,
+    common: Common,
+    options: RunOptions,
+    inputs: Inputs = None,
+    environments: Environments = None,
+    tags: Annotated[list[str] | None, Option("--tag", metavar="TAG", help="A tag for the stack.")] = None,
+    no_install: Annotated[bool, Option("--no-install", help="Only store the stack.")] = False,
+) -> None:
+    """Create a stack, install it and print its outputs."""
+    from stackstep_cli.files import Project
+
+    project = Project(file, inputs or (), environments or ())
+    client = common.connect()
+    output.say(f"Creating {stack} on {client.label}.")
+    body = project.request_body() | options.body() | {"stack_name": stack, "tags": tags, "install": not no_install}
+    try:
+        execution = client.request("POST", "stacks", body=body)["execution"]
+    except CommandError as error:
+        if error.http_status != 409:
+            raise
+        again, remove = client.hint("run install", stack), client.hint("down", stack)
+        raise CommandError(f"{error}\n  Continue its install: {again}\n  Remove it: {remove}", Exit.REFUSED) from None
+    has_servers = any(node.builtin == "OS::Nova::Server" for node in project.definition.nodes.values())
+    if has_servers and client.local.get("servers") == "idle":
+        output.say(
+            "Servers are idle here: their user data does not run, so they send no signal."
+            f" For the command that signals by hand: {client.hint('signals', stack)}"
+        )
+    see_through(client, stack, execution, common, options, with_outputs=not no_install)
+
+
+def run(
+    workflow: Annotated[str, Argument(metavar="WORKFLOW", help="Such as install or uninstall.", show_default=False)],
+    stack: StackName,
+    common: Common,
+    options: RunOptions,
+    parameters: Annotated[
+        list[str] | None, Option("--parameter", "-p", metavar="KEY=VALUE|FILE", help="A parameter, as YAML.")
+    ] = None,
+) -> None:
+    """Run a workflow on a stack."""
+    from stackstep_cli.files import read_values
+
+    body = {"workflow": workflow, "parameters": read_values(parameters or (), as_yaml=True)}
+    client = common.connect()
+    output.say(f"Running {workflow} on {stack} on {client.label}.")
+    execution = client.request("POST", "stacks", stack, "executions", body=body | options.body())["execution"]
+    see_through(client, stack, execution, common, options, with_outputs=workflow == "install")
+
+
+def down(
+    stack: StackName,
+    common: Common,
+    options: RunOptions,
+    ignore_failure: Annotated[bool, Option("--ignore-failure", help="Go on when an operation fails.")] = False,
+) -> None:
+    """Uninstall a stack and remove it. A running workflow is cancelled first."""
+    client = common.connect()
+    output.say(f"Removing {stack} from {client.label}.")
+    body = {"workflow": "uninstall", "remove": True, "parameters": {"ignore_failure": ignore_failure}}
+    execution = client.request("POST", "stacks", stack, "executions", body=body | options.body())["execution"]
+    see_through(client, stack, execution, common, options)
+
+
+def cancel(
+    stack: StackName,
+    common: Common,
+    force: Annotated[bool, Option("--force", help="Do not wait for running operations.")] = False,
+    no_wait: Annotated[bool, Option("--no-wait", help="Return once the workflow has been told.")] = False,
+) -> None:
+    """Stop the running workflow. Nothing is undone."""
+    client = common.connect()
+    running = [item for item in client.get("stacks", stack, "executions")["executions"] if not item["ended_at"]]
+    if not running:
+        raise CommandError(f"No workflow is running on {stack}.", Exit.REFUSED)
+    output.say(f"Cancelling {running[-1]['workflow']} on {stack} on {client.label}.")
+    for execution in reversed(running):  # a queued one first, or it would start
+        path = ("stacks", execution["stack_id"], "executions", execution["id"], "actions")
+        client.request("POST", *path, body={"action": "force-cancel" if force else "cancel"})
+    execution = running[-1] if no_wait else watching.wait(client, running[-1])
+    output.say(f"The workflow is {'being cancelled' if no_wait else execution['status']}.")
+    if common.as_json:
+        output.show_json({"stack": stack, "execution": execution})
+
+
+def see_through(
+    client: Client,
+    stack: str,
+    execution: Mapping[str, Any],
+    common: Common,
+    options: RunOptions,
+    *,
+    with_outputs: bool = False,
+) -> None:
+    if options.no_wait:
+        output.say(f"Started the execution {execution['id']}.\n{watching.how_to_go_on(client, stack)}")
+    else:
+        execution = watching.watch(client, stack, execution)
+    has_succeeded = execution["status"] == "succeeded"
+    outputs = watching.outputs_of(client, execution["stack_id"]) if with_outputs and has_succeeded else {}
+    if common.as_json:
+        output.show_json({"stack": stack, "status": execution["status"], "execution": execution, "outputs": outputs})
+    else:
+        output.show_values(outputs)
+    if not (has_succeeded or options.no_wait):
+        raise watching.failure(client, stack, execution)

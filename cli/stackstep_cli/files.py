@@ -1,0 +1,79 @@
+"""Reads the user's files, and values given as KEY=VALUE."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from stackstep.formats import document
+from stackstep.formats.compiler import compile_stack
+from stackstep.formats.sources import Sources
+from stackstep.model import text
+from stackstep.model.definition import Definition
+from stackstep.resources.registry import CATALOG
+from stackstep_cli import output
+from stackstep_cli.errors import CommandError
+
+
+def read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise CommandError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_values(given: Sequence[str], *, as_yaml: bool) -> dict[str, Any]:
+    """Merge KEY=VALUE pairs and files of values, the later winning."""
+    values: dict[str, Any] = {}
+    warnings: list[str] = []
+    for item in given:
+        key, equals, value = item.partition("=")
+        if equals and not os.path.isfile(item):
+            values[key] = document.load(f"the value of {key}", value, warnings).value if as_yaml and value else value
+        elif os.path.exists(item):
+            entries = document.load(item, read(Path(item)), warnings).entries()
+            values |= {name: place.value for name, place in entries.items()}
+        else:
+            raise CommandError(f"'{item}' is neither KEY=VALUE nor a file.")
+    for warning in warnings:
+        output.say(f"Warning: {warning}")
+    return values
+
+
+class Project:
+    """A template with its inputs, compiled here so that mistakes show before anything is sent."""
+
+    def __init__(self, path: Path, inputs: Sequence[str], environments: Sequence[Path]) -> None:
+        self._folder = path.parent
+        self._used: dict[str, bytes] = {}
+        self._sources = Sources(
+            str(path),
+            read(path),
+            self._read_beside,
+            read_values(inputs, as_yaml=False),
+            tuple((str(environment), read(environment)) for environment in environments),
+        )
+        self.definition: Definition = compile_stack(self._sources, CATALOG)
+
+    def request_body(self) -> dict[str, Any]:
+        sources = self._sources
+        files = {name: _text(content) for name, content in (*self._used.items(), *sources.environments)}
+        return {
+            "template": _text(sources.content),
+            "template_name": sources.name[-500:],
+            "parameters": sources.inputs,
+            "environment_files": [name for name, _ in sources.environments],
+            "files": files,
+        }
+
+    def _read_beside(self, name: str) -> bytes | None:
+        path = self._folder / name.removeprefix("file://")
+        try:
+            self._used[name] = path.read_bytes()
+        except (OSError, ValueError):
+            return None
+        return self._used[name]
+
+
+def _text(content: bytes | str) -> str:
+    return content if isinstance(content, str) else text.decode(content)

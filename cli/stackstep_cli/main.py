@@ -1,0 +1,100 @@
+"""The command tree, and the one place where errors become a message and an exit status."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Annotated
+
+import typer
+
+from stackstep.model.errors import StackstepError
+from stackstep_cli import options, output
+from stackstep_cli.commands import catalog, local, reading, workflows
+from stackstep_cli.errors import CommandError, Exit
+from stackstep_local.home import LocalError
+
+
+def _group(summary: str, commands: Mapping[str, Callable[..., None]]) -> typer.Typer:
+    group = typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    for name, command in commands.items():
+        group.command(name)(options.with_groups(command))
+    return group
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        output.show(f"stackstep {version('stackstep')}")
+        raise typer.Exit
+
+
+def _before_command(
+    common: options.Common,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    options.leading[0] = common
+
+
+app = _group(
+    "Brings up and takes down multi-machine applications on AWS, with no manager to run.",
+    {
+        "up": workflows.up,
+        "run": workflows.run,
+        "down": workflows.down,
+        "cancel": workflows.cancel,
+        "validate": workflows.validate,
+        "stacks": reading.stacks,
+        "instances": reading.instances,
+        "outputs": reading.outputs,
+        "events": reading.events,
+        "executions": reading.executions,
+        "signals": reading.signals,
+    },
+)
+app.callback()(options.with_groups(_before_command))
+app.add_typer(
+    _group(
+        "Say which EC2 image, instance type or subnet a template's name means.",
+        {"list": catalog.list_entries, "set": catalog.set_entry, "remove": catalog.remove_entry},
+    ),
+    name="catalog",
+)
+app.add_typer(
+    _group(
+        "Run Stackstep on this machine, with no AWS account.",
+        {"start": local.start, "stop": local.stop, "status": local.status},
+    ),
+    name="local",
+)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="stackstep")
+    except CommandError as error:
+        _fail(str(error), error.status)
+    except StackstepError as error:
+        _fail(str(error), Exit.BAD_INPUT)
+    except LocalError as error:
+        _fail(str(error), Exit.REFUSED)
+    except Exception as error:
+        if os.environ.get("STACKSTEP_DEBUG"):
+            raise
+        _fail(f"{type(error).__name__}: {error}. Set STACKSTEP_DEBUG=1 for the traceback.", Exit.REFUSED)
+
+
+def _fail(message: str, status: Exit) -> None:
+    output.say(f"Error: {message}" if status in (Exit.BAD_INPUT, Exit.REFUSED) else message)
+    sys.exit(status)

@@ -1,0 +1,91 @@
+"""Options that many commands share."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import BadParameter, Option
+
+from stackstep_cli.client import Client
+from stackstep_cli.targets import Target
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+def _seconds(text: str) -> int:
+    found = re.fullmatch(r"([1-9][0-9]*)([smh]?)", text)
+    if not found:
+        raise BadParameter("Give seconds, or a number with s, m or h, such as 90m.")
+    return int(found[1]) * _UNITS[found[2]]
+
+
+StackName = Annotated[str, Option("--stack", "-s", metavar="NAME", help="The stack's name.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before destroying anything.")]
+
+
+@dataclass(frozen=True)
+class Common:
+    """Taken before a command's name as well as after it."""
+
+    json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False
+    aws_stack: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The SAM stack of a deployment on AWS (STACKSTEP_AWS_STACK)."),
+    ] = None
+    url: Annotated[str | None, Option("--url", metavar="URL", help="A deployment's ApiUrl (STACKSTEP_URL).")] = None
+    local: Annotated[bool, Option("--local", help="The local runtime.")] = False
+
+    @property
+    def as_json(self) -> bool:
+        return self.json or leading[0].json
+
+    def connect(self) -> Client:
+        return (self._target | leading[0]._target).connect()
+
+    @property
+    def _target(self) -> Target:
+        return Target(self.aws_stack, self.url, self.local)
+
+
+leading = [Common()]
+"""The options that came before the command's name."""
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    no_wait: Annotated[bool, Option("--no-wait", help="Return once the workflow has started.")] = False
+    yes: Yes = False
+    timeout: Annotated[
+        int | None,
+        Option(parser=_seconds, metavar="TIME", help="Fail the workflow after this long: 600, 10m, 2h."),
+    ] = None
+    task_retries: Annotated[
+        int | None, Option(min=-1, help="Retries of a failed script; -1 for no limit. Default 60.")
+    ] = None
+    task_retry_interval: Annotated[float | None, Option(min=0, help="Seconds between them. Default 15.")] = None
+
+    def body(self) -> dict[str, Any]:
+        names = ("timeout", "task_retries", "task_retry_interval")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a dataclass of options as one parameter, which typer cannot by itself."""
+    parameters = inspect.signature(command).parameters
+    groups = {name: p.annotation for name, p in parameters.items() if p.annotation in (Common, RunOptions)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [p for name, p in parameters.items() if name not in groups] + [
+        p for m in members.values() for p in m.values()
+    ]
+
+    @functools.wraps(command)
+    def call(**given: Any) -> None:
+        grouped = {name: group(**{key: given.pop(key) for key in members[name]}) for name, group in groups.items()}
+        command(**given, **grouped)
+
+    call.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return call

@@ -1,0 +1,51 @@
+"""Printing. Results go to standard output, and all else to standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: object) -> str:
+    """Text with its control characters spelt out, so that what a server sent cannot drive the terminal."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", str(text))
+
+
+def say(message: str) -> None:
+    print(plain(message), file=sys.stderr, flush=True)
+
+
+def show(message: str) -> None:
+    print(plain(message), flush=True)
+
+
+def show_json(document: Any) -> None:
+    print(json.dumps(document, indent=2), flush=True)
+
+
+def show_values(values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        show(f"{name} = {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}")
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns that are never wrapped or cut, so that a line can be searched and copied."""
+    cells = [[plain("" if cell is None else cell).replace("\n", " ") for cell in row] for row in (headings, *rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(headings))]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def event_line(event: Mapping[str, Any]) -> str:
+    clock = datetime.fromisoformat(event["time"]).astimezone().strftime("%H:%M:%S")
+    subject = ".".join(filter(None, [event["instance"], (event["operation"] or "").rpartition(".")[2]]))
+    message = event["message"]
+    if event["type"] == "resource":
+        subject, message = event["instance"], event["status"] + ("" if message == "state changed" else f": {message}")
+    elif event["type"] == "warning":
+        message = f"Warning: {message}"
+    return plain(f"{clock}  {f'[{subject}] ' if subject else ''}{message}").replace("\n", "\n" + " " * 10)

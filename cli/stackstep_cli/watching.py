@@ -1,0 +1,58 @@
+"""Seeing a workflow through, and saying how it ended."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep_cli import following, output, progress
+from stackstep_cli.client import Client
+from stackstep_cli.errors import CommandError, Exit
+
+
+def watch(client: Client, stack: str, execution: Mapping[str, Any]) -> dict[str, Any]:
+    """Show an execution's events until it ends, and return it as it ended."""
+    stack_id = execution["stack_id"]
+    try:
+        with progress.display() as show:
+            for event in following.follow(client, stack_id, execution["log_marker"], execution["id"]):
+                show(event)
+    except KeyboardInterrupt:
+        raise CommandError(f"\nDetached. The workflow goes on.\n{how_to_go_on(client, stack)}", Exit.DETACHED) from None
+    return _as_it_is(client, execution)
+
+
+def wait(client: Client, execution: Mapping[str, Any]) -> dict[str, Any]:
+    """Like `watch`, in silence."""
+    for _ in following.follow(client, execution["stack_id"], execution["log_marker"], execution["id"]):
+        pass
+    return _as_it_is(client, execution)
+
+
+def _as_it_is(client: Client, execution: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return dict(client.get("stacks", execution["stack_id"], "executions", execution["id"])["execution"])
+    except CommandError as error:
+        if error.http_status != 404:
+            raise
+        return {**execution, "status": "cancelled", "reason": "The stack was removed."}
+
+
+def how_to_go_on(client: Client, stack: str) -> str:
+    return f"  Follow it: {client.hint('events --follow', stack)}\n  Cancel it: {client.hint('cancel', stack)}"
+
+
+def outputs_of(client: Client, stack: str) -> dict[str, Any]:
+    found = client.get("stacks", stack, "outputs")["outputs"]
+    for item in found:
+        if "output_error" in item:
+            output.say(f"Warning: the output {item['output_key']} has no value: {item['output_error']}")
+    return {item["output_key"]: item["output_value"] for item in found}
+
+
+def failure(client: Client, stack: str, execution: Mapping[str, Any]) -> CommandError:
+    ending = "was cancelled" if execution["status"] == "cancelled" else f"failed: {execution['reason']}"
+    lines = [
+        f"The workflow {execution['workflow']} on {stack} {ending}",
+        f"  Run it again:     {client.hint('run ' + execution['workflow'], stack)}",
+        f"  Remove the stack: {client.hint('down', stack)}",
+    ]
+    return CommandError("\n".join(lines), Exit.WORKFLOW_FAILED)

@@ -1,0 +1,67 @@
+"""The port that AWS SDKs call: it checks who is asking, then hands the request to its service."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping
+from urllib.parse import unquote
+from xml.sax.saxutils import escape
+
+from stackstep_local.functions import MAX_ASYNC_PAYLOAD, FunctionError, Functions
+from stackstep_local.permissions import Roles
+from stackstep_local.sigv4 import Verifier
+from stackstep_local.web import Request, Response
+
+MAX_BODY = 128 * 1024 * 1024
+Service = Callable[[Request], Response]
+
+logger = logging.getLogger(__name__)
+
+
+class AwsEndpoint:
+    def __init__(self, verifier: Verifier, services: Mapping[str, Service], roles: Roles | None) -> None:
+        self._verifier = verifier
+        self._services = services
+        self._roles = roles
+
+    def __call__(self, request: Request) -> Response:
+        caller = self._verifier.caller(request)
+        if caller is None:
+            advice = "Use the credentials that 'stackstep local status --json' prints."
+            return aws_error(request, 403, "InvalidSignatureException", f"The signature is not valid. {advice}")
+        if caller.service not in self._services:
+            return aws_error(request, 400, "UnknownService", f"The local runtime has no {caller.service}.")
+        if self._roles and (denial := self._roles.denial(caller.identity, caller.service, request)):
+            logger.error("AccessDenied: %s", denial)
+            return aws_error(request, 403, "AccessDenied", denial)
+        return self._services[caller.service](request)
+
+
+def aws_error(request: Request, status: int, code: str, message: str, **more: object) -> Response:
+    """An error in the protocol that the request speaks."""
+    if "x-amz-target" in request.headers or request.path.startswith("/2015-03-31/"):
+        return Response.json(status, {"__type": code, "message": message, **more}, **{"x-amzn-ErrorType": code})
+    error = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>"
+    is_query = request.body.startswith(b"Action=")
+    return Response(status, (f"<Response><Errors>{error}</Errors></Response>" if is_query else error).encode())
+
+
+def lambda_service(functions: Functions) -> Service:
+    def invoke(request: Request) -> Response:
+        try:
+            function = functions[unquote(request.path.split("/")[3])]
+        except LookupError:
+            return aws_error(
+                request, 404, "ResourceNotFoundException", "The local runtime only invokes its own functions."
+            )
+        event = json.loads(request.body or b"{}")
+        if request.headers.get("x-amz-invocation-type") != "Event":
+            try:
+                return Response.json(200, function.invoke(event))
+            except FunctionError as error:
+                return Response.json(200, error.payload, **{"X-Amz-Function-Error": "Unhandled"})
+        if len(request.body) > MAX_ASYNC_PAYLOAD:
+            return aws_error(request, 413, "RequestEntityTooLargeException", "The event is too large.")
+        function.invoke_later(event)
+        return Response(202)
+
+    return invoke

@@ -1,0 +1,53 @@
+"""A Lambda worker: a warm process that takes one event at a time, a line of JSON each way."""
+
+import importlib
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+import traceback
+import uuid
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+
+@dataclass
+class Context:
+    deadline: float
+    aws_request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    function_name: str = field(default_factory=lambda: os.environ["AWS_LAMBDA_FUNCTION_NAME"])
+
+    def get_remaining_time_in_millis(self) -> int:
+        return int((self.deadline - time.time()) * 1000)
+
+
+def _read_events(pipe: BinaryIO, events: "queue.SimpleQueue[bytes]") -> None:
+    for line in pipe:
+        events.put(line)
+    os.killpg(0, signal.SIGKILL)  # the runtime is gone, so this worker's own process group goes too
+
+
+def main(handler: str, timeout: float) -> None:
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # what a function prints is its log
+    events: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_read_events, args=(requests, events), daemon=True).start()
+    module, _, name = handler.rpartition(".")
+    handle = getattr(importlib.import_module(module), name)
+    while True:
+        event = json.loads(events.get())
+        try:
+            reply = json.dumps({"result": handle(event, Context(time.time() + timeout))})
+        except Exception as error:
+            traceback.print_exc()
+            reply = json.dumps({"error": {"errorType": type(error).__name__, "errorMessage": str(error)}})
+        sys.stdout.flush()
+        print(reply, file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], float(sys.argv[2]))

@@ -1,0 +1,167 @@
+"""Lambda: each function is a pool of warm worker processes with its own environment, credentials and timeout."""
+
+import contextlib
+import json
+import logging
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stackstep_local import processes
+from stackstep_local.home import Home, Settings
+from stackstep_local.template import Template
+
+MAX_PAYLOAD = 6 * 1024 * 1024
+MAX_ASYNC_PAYLOAD = 1024 * 1024
+_WORKERS = max(3, min(8, os.cpu_count() or 1))
+"""For calls that are waited on. More would only compete for the same cores, so callers queue instead."""
+_ASYNC_WORKERS = 64
+_ASYNC_RETRY_SECONDS = (1, 5)
+_COLD_START_PATIENCE = 0.1
+
+logger = logging.getLogger(__name__)
+
+
+class FunctionError(Exception):
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(f"{kind}: {message}")
+        self.payload = {"errorType": kind, "errorMessage": message}
+
+
+@dataclass(frozen=True)
+class Configuration:
+    name: str
+    role: str
+    handler: str
+    timeout: int
+    environment: Mapping[str, str]
+
+
+class Function:
+    def __init__(self, configuration: Configuration, home: Home) -> None:
+        self.configuration = configuration
+        self._log = home.logs / f"{configuration.name}.log"
+        self._idle: list[subprocess.Popen[bytes]] = []
+        self._workers = 0
+        self._changed = threading.Condition()
+
+    def warm(self) -> None:
+        with self._changed:
+            self._workers += 1
+            self._idle.append(self._spawn())
+
+    def invoke(self, event: Any, limit: int = _WORKERS) -> Any:
+        payload = json.dumps(event).encode()
+        if len(payload) > MAX_PAYLOAD:
+            raise FunctionError("RequestEntityTooLargeException", f"The event is over {MAX_PAYLOAD} bytes")
+        worker = self._acquire(limit)
+        try:
+            reply = self._exchange(worker, payload)
+        except FunctionError:
+            self._discard(worker)
+            raise
+        with self._changed:
+            self._idle.append(worker)
+            self._changed.notify()
+        if len(reply) > MAX_PAYLOAD:
+            raise FunctionError("Function.ResponseSizeTooLarge", f"The response is over {MAX_PAYLOAD} bytes")
+        answer = json.loads(reply)
+        if "error" in answer:
+            raise FunctionError(answer["error"]["errorType"], answer["error"]["errorMessage"])
+        return answer["result"]
+
+    def invoke_later(self, event: Any) -> None:
+        """An asynchronous invocation, tried three times as Lambda does."""
+
+        def deliver() -> None:
+            for pause in (*_ASYNC_RETRY_SECONDS, None):
+                try:
+                    self.invoke(event, _ASYNC_WORKERS)
+                    return
+                except FunctionError as error:
+                    logger.warning("%s failed: %s", self.configuration.name, error)
+                    time.sleep(pause or 0)
+
+        threading.Thread(target=deliver, daemon=True).start()
+
+    def _acquire(self, limit: int) -> "subprocess.Popen[bytes]":
+        with self._changed:
+            if self._workers:  # a busy worker is usually free sooner than a new one is ready
+                self._changed.wait_for(lambda: self._idle, _COLD_START_PATIENCE)
+            self._changed.wait_for(lambda: self._idle or self._workers < limit)
+            while self._idle:
+                if (worker := self._idle.pop()).poll() is None:
+                    return worker
+                self._workers -= 1
+            self._workers += 1
+        return self._spawn()
+
+    def _spawn(self) -> "subprocess.Popen[bytes]":
+        function = self.configuration
+        with self._log.open("ab") as log:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", "stackstep_local.bootstrap", function.handler, str(function.timeout)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=function.environment,
+                start_new_session=True,
+            )
+
+    def _exchange(self, worker: "subprocess.Popen[bytes]", payload: bytes) -> bytes:
+        assert worker.stdin and worker.stdout
+        with contextlib.suppress(BrokenPipeError):
+            worker.stdin.write(payload + b"\n")
+            worker.stdin.flush()
+        replies = select.poll()
+        replies.register(worker.stdout, select.POLLIN)
+        if not replies.poll(self.configuration.timeout * 1000):
+            raise FunctionError("Sandbox.Timedout", f"Task timed out after {self.configuration.timeout} seconds")
+        reply: bytes = worker.stdout.readline()
+        if not reply.endswith(b"\n"):
+            raise FunctionError("Runtime.ExitError", f"The worker exited. See {self._log}")
+        return reply
+
+    def _discard(self, worker: "subprocess.Popen[bytes]") -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(worker.pid, signal.SIGKILL)
+        worker.wait()
+        with self._changed:
+            self._workers -= 1
+            self._changed.notify()
+
+
+class Functions:
+    def __init__(self, template: Template, home: Home, settings: Settings) -> None:
+        layers = template.resources("AWS::Lambda::LayerVersion")
+        self.by_name: dict[str, Function] = {}
+        for logical_id, function in template.resources("AWS::Lambda::Function").items():
+            name = template.name(logical_id)
+            folders = [template.folder / function["Code"]["S3Key"]]
+            for layer in filter(None, function.get("Layers", ())):
+                # A layer that the template does not define is given as a folder.
+                folders.append(template.folder / (layers[layer]["Content"]["S3Key"] if layer in layers else layer))
+            environment = {
+                **{key: os.environ[key] for key in ("PATH", "HOME", "TMPDIR") if key in os.environ},
+                **function.get("Environment", {}).get("Variables", {}),
+                **settings.aws_environment(function["Role"]),
+                **processes.mark(home, "functions"),
+                "AWS_CONFIG_FILE": os.devnull,
+                "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+                "AWS_LAMBDA_FUNCTION_NAME": name,
+                "LANG": "C.UTF-8",
+                "TZ": "UTC",
+                "PYTHONPATH": os.pathsep.join([*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")])]),
+            }
+            configuration = Configuration(name, function["Role"], function["Handler"], function["Timeout"], environment)
+            self.by_name[name] = Function(configuration, home)
+
+    def __getitem__(self, name_or_arn: str) -> Function:
+        return self.by_name[name_or_arn.rpartition(":function:")[2].removesuffix("/invocations")]

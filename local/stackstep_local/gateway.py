@@ -1,0 +1,120 @@
+"""API Gateway: serves the REST API that SAM wrote into the translated template."""
+
+import base64
+import fnmatch
+import time
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qs
+
+from stackstep_local.functions import FunctionError, Functions
+from stackstep_local.home import ACCOUNT, OPERATOR, REGION
+from stackstep_local.sigv4 import Caller, Verifier
+from stackstep_local.template import API_ID, Template
+from stackstep_local.web import Request, Response
+
+MAX_BODY = 10 * 1024 * 1024
+_GREEDY = "{proxy+}"
+
+
+@dataclass(frozen=True)
+class _Route:
+    resource: str
+    function: str
+    security: Mapping[str, Any] | None
+
+
+class Gateway:
+    def __init__(self, template: Template, functions: Functions, verifier: Verifier, host: str) -> None:
+        [api] = template.resources("AWS::ApiGateway::RestApi").values()
+        [stage] = template.resources("AWS::ApiGateway::Stage").values()
+        self._stage = stage["StageName"]
+        self._functions = functions
+        self._verifier = verifier
+        self._host = host
+        self._policies: dict[str, tuple[float, Any]] = {}
+        schemes = api["Body"]["components"]["securitySchemes"]
+        self._routes = []
+        for resource, methods in api["Body"]["paths"].items():
+            method = methods["x-amazon-apigateway-any-method"]
+            names = [name for requirement in method.get("security", ()) for name in requirement if name != "NONE"]
+            function = method["x-amazon-apigateway-integration"]["uri"]
+            self._routes.append(_Route(resource, function, schemes[names[0]] if names else None))
+
+    def __call__(self, request: Request) -> Response:
+        stage, _, rest = request.path.removeprefix("/").partition("/")
+        path = f"/{rest}"
+        route = next((route for route in self._routes if path.startswith(route.resource.removesuffix(_GREEDY))), None)
+        if stage != self._stage or route is None:
+            return Response.json(403, {"message": "Missing Authentication Token"})
+        try:
+            if refusal := self._refusal(route, request, path):
+                return refusal
+            reply = self._functions[route.function].invoke(self._event(route, request, path))
+        except FunctionError as error:
+            if error.payload["errorType"] == "RequestEntityTooLargeException":
+                return Response.json(413, {"message": "Request Too Long"})
+            return Response.json(502, {"message": "Internal server error"})
+        body = reply.get("body") or ""
+        headers = {name: ", ".join(values) for name, values in reply.get("multiValueHeaders", {}).items()}
+        content = base64.b64decode(body) if reply.get("isBase64Encoded") else body.encode()
+        return Response(reply["statusCode"], content, headers | reply.get("headers", {}))
+
+    def _refusal(self, route: _Route, request: Request, path: str) -> Response | None:
+        if route.security is None:
+            return None
+        authorizer = route.security.get("x-amazon-apigateway-authorizer")
+        if authorizer is None:
+            if self._verifier.caller(request) == Caller(OPERATOR, "execute-api"):
+                return None
+            is_signed = "authorization" in request.headers
+            return Response.json(
+                403, {"message": "The signature is not valid" if is_signed else "Missing Authentication Token"}
+            )
+        arn = f"arn:aws:execute-api:{REGION}:{ACCOUNT}:{API_ID}/{self._stage}/{request.method}{path}"
+        policy = self._policy(authorizer, request.headers.get(route.security["name"].lower(), ""), arn)
+        if policy is None:
+            return Response.json(401, {"message": "Unauthorized"})
+        if any(s["Effect"] == "Allow" and fnmatch.fnmatchcase(arn, s["Resource"]) for s in policy["Statement"]):
+            return None
+        return Response.json(403, {"message": "User is not authorized to access this resource"})
+
+    def _policy(self, authorizer: Mapping[str, Any], token: str, arn: str) -> Any:
+        expires, policy = self._policies.get(token, (0, None))
+        if expires > time.time() or not token:
+            return policy
+        try:
+            answer = self._functions[authorizer["authorizerUri"]].invoke(
+                {"type": "TOKEN", "authorizationToken": token, "methodArn": arn}
+            )
+        except FunctionError as error:
+            if error.payload["errorMessage"] == "Unauthorized":
+                return None
+            raise
+        self._policies[token] = (time.time() + authorizer["authorizerResultTtlInSeconds"], answer["policyDocument"])
+        return answer["policyDocument"]
+
+    def _event(self, route: _Route, request: Request, path: str) -> dict[str, Any]:
+        query = parse_qs(request.query, keep_blank_values=True)
+        headers = request.headers | {"x-forwarded-proto": "http"}
+        return {
+            "resource": route.resource,
+            "path": path,
+            "httpMethod": request.method,
+            "headers": headers,
+            "multiValueHeaders": {name: [value] for name, value in headers.items()},
+            "queryStringParameters": {name: values[-1] for name, values in query.items()} or None,
+            "multiValueQueryStringParameters": query or None,
+            "pathParameters": {"proxy": path.removeprefix(route.resource.removesuffix(_GREEDY))},
+            "requestContext": {
+                "requestId": str(uuid.uuid4()),
+                "stage": self._stage,
+                "path": request.path,
+                "domainName": self._host,
+                "identity": {"sourceIp": "127.0.0.1"},
+            },
+            "body": base64.b64encode(request.body).decode() or None,
+            "isBase64Encoded": bool(request.body),
+        }

@@ -1,0 +1,52 @@
+"""Calls moto's web application for one service, in this process."""
+
+import contextlib
+import io
+import sys
+import threading
+from typing import Any
+from urllib.parse import unquote
+
+from moto.core.common_models import BaseModel
+from moto.moto_server.werkzeug_app import create_backend_app
+from werkzeug.test import run_wsgi_app
+
+from stackstep_local.web import Request, Response
+
+
+def stop_tracking_models() -> None:
+    """moto keeps every model object that it ever made, for its dashboard."""
+    BaseModel.__new__ = lambda cls, *args, **kwargs: object.__new__(cls)  # type: ignore[method-assign]
+
+
+class MotoApp:
+    def __init__(self, service: Any, *, serial: bool = True) -> None:
+        self._service = service
+        self._application: Any = None
+        self._creating = threading.Lock()
+        # moto's backends check and then write, which is not atomic under threads.
+        self.lock: contextlib.AbstractContextManager[Any] = threading.RLock() if serial else contextlib.nullcontext()
+
+    def __call__(self, request: Request) -> Response:
+        with self._creating:
+            self._application = self._application or create_backend_app(self._service)
+        host, _, port = request.headers.get("host", "127.0.0.1:80").partition(":")
+        environ = {
+            **{f"HTTP_{name.upper().replace('-', '_')}": value for name, value in request.headers.items()},
+            "REQUEST_METHOD": request.method,
+            "SCRIPT_NAME": "",
+            "PATH_INFO": unquote(request.path, "latin-1"),
+            "QUERY_STRING": request.query,
+            "RAW_URI": request.path + (f"?{request.query}" if request.query else ""),
+            "CONTENT_TYPE": request.headers.get("content-type", ""),
+            "CONTENT_LENGTH": str(len(request.body)),
+            "SERVER_NAME": host,
+            "SERVER_PORT": port,
+            "SERVER_PROTOCOL": "HTTP/1.1",
+            "wsgi.input": io.BytesIO(request.body),
+            "wsgi.errors": sys.stderr,
+            "wsgi.url_scheme": "http",
+        }
+        with self.lock:
+            body, status, headers = run_wsgi_app(self._application, environ, buffered=True)
+        return Response(int(status[:3]), b"".join(body), dict(headers))

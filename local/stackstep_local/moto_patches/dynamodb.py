@@ -1,0 +1,171 @@
+"""moto's DynamoDB, made atomic, durable, and as cheap for a large table as for a small one."""
+
+import copy
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from moto.core.exceptions import ServiceException
+from moto.dynamodb.models import dynamodb_backends
+from moto.dynamodb.models.dynamo_type import DynamoType
+from moto.dynamodb.models.table import StreamShard, Table
+from moto.dynamodb.models.utilities import dynamo_json_dump
+from moto.dynamodb.responses import DynamoHandler
+
+from stackstep_local.aws_endpoint import aws_error
+from stackstep_local.disk import Disk, Statement
+from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.moto_patches.apps import MotoApp
+from stackstep_local.web import Request, Response
+
+# moto's generic parser and serialiser cost several times what these actions do, and their JSON needs neither.
+_DIRECT: dict[str, Any] = {
+    "GetItem": DynamoHandler.get_item,
+    "PutItem": DynamoHandler.put_item,
+    "UpdateItem": DynamoHandler.update_item,
+    "Query": DynamoHandler.query,
+    "BatchWriteItem": DynamoHandler.batch_write_item,
+    "TransactWriteItems": DynamoHandler.transact_write_items,
+}
+_TRANSACTION_SECONDS = 0.005
+_query = Table.query
+
+Address = tuple[str, str]
+"""A table's name, and an item's key as JSON."""
+
+
+def install() -> None:
+    # A transaction copies whole tables to undo itself. `DynamoDb` undoes only the items that it touched.
+    Table.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
+    # moto's stream keeps every record in memory, doubles some, and leaks those of cancelled transactions.
+    StreamShard.add = lambda self, old, new: None  # type: ignore[method-assign]
+    Table.query = _query_one_partition  # type: ignore[method-assign,assignment]
+
+
+def _query_one_partition(
+    table: Any,
+    hash_key: Any,
+    comparison: Any,
+    values: Any,
+    limit: Any,
+    start: Any,
+    forward: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """moto looks through the whole table, so it is shown only the items that can be on this page."""
+    index = kwargs.get("index_name", args[1] if len(args) > 1 else None)
+    if not index and table.range_key_type == "S" and forward is not False and comparison in (None, "BEGINS_WITH"):
+        prefix = values[0].value if comparison else ""
+        after = start[table.range_key_attr]["S"] if start else ""
+        found = {key.value: item for key, item in table.items.get(hash_key, {}).items()}
+        keys = sorted(key for key in found if key > after and key.startswith(prefix))[: limit + 1 if limit else None]
+        table, start = copy.copy(table), None
+        table.all_items = lambda: [found[key] for key in keys]
+    return _query(table, hash_key, comparison, values, limit, start, forward, *args, **kwargs)
+
+
+class DynamoDb:
+    def __init__(self, disk: Disk, *, strict: bool) -> None:
+        self._disk = disk
+        self._strict = strict
+        self._app = MotoApp("dynamodb")
+        self._backend: Any = dynamodb_backends[ACCOUNT][REGION]
+        self._in_transaction: set[Address] = set()
+
+    def restore(self, table_name: str) -> None:
+        table, now = self._backend.get_table(table_name), time.time()
+        expired: list[Statement] = []
+        for key, stored in self._disk.read("SELECT key, item FROM items WHERE table_name = ?", [table_name]):
+            item = json.loads(stored)
+            if float(item.get(table.ttl.get("AttributeName"), {}).get("N", "inf")) < now:
+                expired.append(_statement((table_name, key), None))
+            else:
+                table.put_item(item, overwrite=True)
+        self._disk.write(expired)
+
+    def __call__(self, request: Request) -> Response:
+        action, parameters = request.headers.get("x-amz-target", "").rpartition(".")[2], json.loads(request.body)
+        addresses = list(self._written_by(action, parameters))
+        is_transaction = action == "TransactWriteItems"
+        with self._app.lock:
+            if not self._in_transaction.isdisjoint(addresses):
+                return self._conflict(request, addresses, is_transaction)
+            if not (self._strict and is_transaction):
+                return self._apply(request, action, parameters, addresses)
+            self._in_transaction.update(addresses)
+        time.sleep(_TRANSACTION_SECONDS)  # on AWS a transaction holds its items for a while
+        with self._app.lock:
+            self._in_transaction.difference_update(addresses)
+            return self._apply(request, action, parameters, addresses)
+
+    def _conflict(self, request: Request, addresses: list[Address], is_transaction: bool) -> Response:
+        if not is_transaction:
+            return aws_error(request, 400, "TransactionConflictException", "Transaction is ongoing for the item")
+        reasons = [
+            {"Code": "TransactionConflict" if address in self._in_transaction else "None"} for address in addresses
+        ]
+        return aws_error(
+            request, 400, "TransactionCanceledException", "Transaction cancelled", CancellationReasons=reasons
+        )
+
+    def _apply(self, request: Request, action: str, parameters: Any, addresses: list[Address]) -> Response:
+        before = {address: self._read(address) for address in addresses}
+        try:
+            response = self._call(request, action, parameters, before)
+            if response.status == 200:
+                after = {address: self._read(address) for address in addresses}
+                changes = [_statement(address, item) for address, item in after.items() if item != before[address]]
+                if changes:
+                    self._disk.write(changes)
+                return response
+        except Exception:
+            self._undo(before)
+            raise
+        self._undo(before)
+        return response
+
+    def _call(self, request: Request, action: str, parameters: Any, before: dict[Address, str | None]) -> Response:
+        if action in _DIRECT and b'{"B' not in request.body.replace(b'{"BOOL', b""):
+            handler: Any = DynamoHandler()
+            handler.body = handler.params = parameters
+            handler.current_account, handler.region = ACCOUNT, REGION
+            try:
+                result = {key: value for key, value in _DIRECT[action](handler).result.items() if value is not None}
+                return Response(200, dynamo_json_dump(result).encode(), {"Content-Type": "application/x-amz-json-1.0"})
+            except ServiceException:
+                self._undo(before)  # and moto words the error
+        return self._app(request)
+
+    def _written_by(self, action: str, parameters: Any) -> Iterator[Address]:
+        writes = []
+        if action in ("PutItem", "UpdateItem", "DeleteItem"):
+            writes = [parameters]
+        elif action == "TransactWriteItems":
+            writes = [write for entry in parameters["TransactItems"] for write in entry.values()]
+        elif action == "BatchWriteItem":
+            batches = parameters["RequestItems"].items()
+            writes = [w | {"TableName": name} for name, batch in batches for entry in batch for w in entry.values()]
+        for write in writes:
+            if table := self._backend.tables.get(write["TableName"]):
+                attributes = write.get("Key") or write["Item"]
+                yield table.name, json.dumps([attributes.get(name) for name in table.table_key_attrs])
+
+    def _read(self, address: Address) -> str | None:
+        item = self._backend.tables[address[0]].get_item(*map(DynamoType, json.loads(address[1])))
+        return None if item is None else dynamo_json_dump(item.to_json()["Attributes"])
+
+    def _undo(self, before: dict[Address, str | None]) -> None:
+        for address, item in before.items():
+            table = self._backend.tables[address[0]]
+            if item is None:
+                table.delete_item(*map(DynamoType, json.loads(address[1])))
+            elif item != self._read(address):
+                table.put_item(json.loads(item), overwrite=True)
+
+
+def _statement(address: Address, item: str | None) -> Statement:
+    if item is None:
+        return "DELETE FROM items WHERE table_name = ? AND key = ?", address
+    return "REPLACE INTO items VALUES (?, ?, ?)", (*address, item)

@@ -1,0 +1,97 @@
+"""moto's EC2, with client tokens, the limit on user data, durability, and servers that run."""
+
+import base64
+import collections
+import hashlib
+import random
+import re
+import secrets
+from typing import Any
+from urllib.parse import parse_qsl
+
+from stackstep_local.aws_endpoint import aws_error
+from stackstep_local.disk import Disk
+from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.moto_patches import journal
+from stackstep_local.moto_patches.apps import MotoApp
+from stackstep_local.servers import Servers
+from stackstep_local.web import Request, Response
+
+MAX_USER_DATA = 16384
+
+
+class Ec2:
+    """moto's EC2 takes seconds to load, so that waits for the first call or the first restored one."""
+
+    def __init__(self, disk: Disk, servers: Servers, seed: str) -> None:
+        self._disk = disk
+        self._servers = servers
+        self._seed = seed
+        self._app = MotoApp("ec2")
+        self._backend: Any = None
+        self._launches: dict[str, tuple[dict[str, str], Response]] = {}
+
+    def restore(self) -> None:
+        with self._app.lock:
+            self._load()
+
+    def __call__(self, request: Request) -> Response:
+        parameters = dict(parse_qsl(request.body.decode()))
+        with self._app.lock:
+            self._load()
+            if parameters.get("Action", "").startswith(("Describe", "Get")):
+                return self._app(request)
+            if len(base64.b64decode(parameters.get("UserData", ""))) > MAX_USER_DATA:
+                return aws_error(
+                    request, 400, "InvalidParameterValue", f"User data is limited to {MAX_USER_DATA} bytes"
+                )
+            if earlier := self._launches.get(parameters.get("ClientToken", "")):
+                mismatch = aws_error(
+                    request, 400, "IdempotentParameterMismatch", "The token was used with other parameters"
+                )
+                return earlier[1] if earlier[0] == parameters else mismatch
+            seed = secrets.token_hex(8)
+            response = self._change(request, seed)
+            if response.status == 200:
+                self._disk.write([journal.keep("ec2", request, seed=seed)])
+                for instance_id in set(re.findall(r"<instanceId>(i-\w+)<", response.body.decode())):
+                    self._follow(self._backend.get_instance(instance_id))
+            return response
+
+    def _load(self) -> None:
+        if self._backend:
+            return
+        from moto.ec2.models import ec2_backends
+
+        _make_ids_repeatable(self._seed)
+        self._backend = ec2_backends[ACCOUNT][REGION]
+        for request, seed in journal.kept(self._disk, "ec2"):
+            self._change(request, seed)
+        for instance in self._backend.all_instances():
+            self._follow(instance)
+
+    def _change(self, request: Request, seed: str) -> Response:
+        _make_ids_repeatable(seed)
+        response = self._app(request)
+        parameters = dict(parse_qsl(request.body.decode()))
+        if response.status == 200 and parameters["Action"] == "RunInstances" and "ClientToken" in parameters:
+            self._launches[parameters["ClientToken"]] = (parameters, response)
+        return response
+
+    def _follow(self, instance: Any) -> None:
+        user_data = base64.b64decode(str(instance.user_data or ""))
+        self._servers.follow(instance.id, instance.state, user_data)
+
+
+def _make_ids_repeatable(seed: str) -> None:
+    """A request that is made again with its seed must make the same ids and addresses."""
+    from moto.ec2 import utils
+
+    made: collections.Counter[str] = collections.Counter()
+
+    def random_id(prefix: str = "", size: int = 17) -> str:
+        made[prefix] += 1
+        return f"{prefix}-{hashlib.sha256(f'{seed} {prefix} {made[prefix]}'.encode()).hexdigest()[:size]}"
+
+    utils.random_id = random_id
+    utils.random = random.Random(seed)  # type: ignore[attr-defined,assignment]

@@ -1,0 +1,27 @@
+"""EventBridge's default bus: the template's rules, fed with Step Functions' status events, which moto lacks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep_local.functions import Functions
+from stackstep_local.template import Template
+
+
+class Rules:
+    def __init__(self, template: Template, functions: Functions) -> None:
+        self._rules = list(template.resources("AWS::Events::Rule").values())
+        self._functions = functions
+
+    def on_execution_end(self, detail: dict[str, Any]) -> None:
+        event = {"source": "aws.states", "detail-type": "Step Functions Execution Status Change", "detail": detail}
+        for rule in self._rules:
+            for target in rule["Targets"] if matches(rule["EventPattern"], event) else ():
+                self._functions[target["Arn"]].invoke_later(event)
+
+
+def matches(pattern: Mapping[str, Any], event: Any) -> bool:
+    """Whether an event has one of the listed values at every path of a pattern."""
+    return isinstance(event, dict) and all(
+        matches(wanted, event.get(key)) if isinstance(wanted, dict) else event.get(key) in wanted
+        for key, wanted in pattern.items()
+    )

@@ -1,0 +1,81 @@
+"""Puts the runtime together."""
+
+import os
+import threading
+from typing import Any
+
+from stackstep_local import aws_endpoint, gateway, servers
+from stackstep_local.disk import Disk
+from stackstep_local.functions import Functions
+from stackstep_local.home import OPERATOR, Home, Settings
+from stackstep_local.moto_patches import apps, dynamodb, ec2, journal, s3, stepfunctions
+from stackstep_local.permissions import Roles
+from stackstep_local.provisioning import Provisioner
+from stackstep_local.rules import Rules
+from stackstep_local.sigv4 import Verifier
+from stackstep_local.template import Template, bundle_folder
+from stackstep_local.web import Server
+
+_LOCAL_PARAMETERS = {"OpenStackDoor": "on"}
+
+
+def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
+    """Bring everything up as it was left, and return the runtime's status."""
+    host = f"127.0.0.1:{settings.api_port}"
+    mode = servers.choose_mode(settings.servers, home)
+    template = Template(bundle_folder(), _LOCAL_PARAMETERS | settings.parameters, f"http://{host}")
+    api_server, aws_server = (
+        Server(settings.api_port, gateway.MAX_BODY),
+        Server(settings.aws_port, aws_endpoint.MAX_BODY),
+    )
+    home.save(settings)  # only now, so that a mistyped setting is not remembered
+
+    functions = Functions(template, home, settings)
+    for function in functions.by_name.values():
+        function.warm()
+    apps.stop_tracking_models()
+    dynamodb.install()
+    s3.install(disk)
+    stepfunctions.install(functions, disk, Rules(template, functions).on_execution_end)
+
+    tables = dynamodb.DynamoDb(disk, strict=settings.strict)
+    parameters = journal.ParameterStore(disk)
+    machines = ec2.Ec2(disk, servers.Servers(home, mode), settings.derive("ec2"))
+    services: dict[str, aws_endpoint.Service] = {
+        "dynamodb": tables,
+        "ec2": machines,
+        "lambda": aws_endpoint.lambda_service(functions),
+        "s3": apps.MotoApp("s3"),
+        "secretsmanager": apps.MotoApp("secretsmanager"),
+        "ssm": parameters,
+        "states": apps.MotoApp("stepfunctions", serial=False),
+    }
+    roles = Roles(template)
+    verifier = Verifier(settings, [OPERATOR, *roles.names])
+    aws_server.serve(aws_endpoint.AwsEndpoint(verifier, services, roles if settings.strict else None))
+
+    provisioner = Provisioner(template, settings)
+    for table in provisioner.tables():
+        tables.restore(table)
+    for bucket in provisioner.buckets():
+        s3.restore(disk, bucket)
+    parameters.restore()
+    provisioner.parameters(is_new_home=not journal.kept(disk, "ssm"))
+    secrets = provisioner.secrets()
+    provisioner.state_machines()
+    stepfunctions.restore(disk)
+    api_server.serve(gateway.Gateway(template, functions, verifier, host))
+    threading.Thread(target=machines.restore, daemon=True).start()
+
+    outputs = template.outputs()
+    return {
+        "pid": os.getpid(),
+        "home": str(home.path),
+        "servers": mode,
+        "url": outputs["ApiUrl"],
+        "openstack_url": outputs.get("OpenStackUrl"),
+        "token": secrets.get("OpenStackToken"),
+        "aws_environment": settings.aws_environment(OPERATOR),
+        "parameters": template.parameters,
+        "outputs": outputs,
+    }

@@ -1,0 +1,55 @@
+"""The runtime's process. It reads its settings from standard input and answers with one line: ready, or why not."""
+
+import fcntl
+import json
+import logging
+import os
+import resource
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from stackstep_local import control, processes
+from stackstep_local.disk import Disk
+from stackstep_local.home import OPERATOR, Home, LocalError, Settings, write_private
+
+
+def main(home: Home, settings: Settings) -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s %(message)s")
+    logging.getLogger("samtranslator").setLevel(logging.ERROR)
+    logging.getLogger("moto").setLevel(logging.CRITICAL)  # it logs every caught timeout as an error
+    _isolate(settings)
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    with home.lock.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            disk = Disk(home.database)
+            from stackstep_local.runtime import launch  # moto reads the environment as it is imported
+
+            write_private(home.status, launch(home, settings, disk))
+        except LocalError as error:
+            print(error, flush=True)
+            return
+        print(control.READY, flush=True)
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        stopping.wait()
+        disk.freeze()
+        processes.end_marked(home)
+        os._exit(0)  # moto's executions are threads that would never end
+
+
+def _isolate(settings: Settings) -> None:
+    """Nothing in this process may find the user's real AWS account."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "MOTO_"))]:
+        del os.environ[name]
+    os.environ.update(
+        settings.aws_environment(OPERATOR), AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
+    )
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if hard == resource.RLIM_INFINITY else min(hard, 8192), hard))
+
+
+if __name__ == "__main__":
+    main(Home(Path(sys.argv[1])), Settings(**json.loads(sys.stdin.readline())))

@@ -1,0 +1,119 @@
+"""A threaded HTTP/1.1 server on loopback. Unlike moto's own, it keeps connections open and paths encoded."""
+
+import json
+import logging
+import socket
+import socketserver
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from stackstep_local.home import LocalError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: str
+    headers: dict[str, str]
+    """With names in lower case."""
+    body: bytes
+
+
+@dataclass
+class Response:
+    status: int
+    body: bytes = b""
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def json(cls, status: int, document: Any, **headers: str) -> "Response":
+        return cls(status, json.dumps(document).encode(), {"Content-Type": "application/json", **headers})
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(self, port: int, max_body: int) -> None:
+        self.max_body = max_body
+        self.application: Callable[[Request], Response]
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise LocalError(
+                f"The local runtime cannot listen on port {port}: {error.strerror}."
+                " Signal URLs name its ports, so it must have the same ones as before."
+            ) from None
+
+    def serve(self, application: Callable[[Request], Response]) -> None:
+        self.application = application
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        logger.debug("A connection broke", exc_info=True)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    server: Server
+
+    def setup(self) -> None:
+        super().setup()
+        self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def respond(self) -> None:
+        response = self._response()
+        headers = {name.title(): value for name, value in response.headers.items()}
+        if self.command != "HEAD" or "Content-Length" not in headers:
+            headers["Content-Length"] = str(len(response.body))
+        lines = [f"HTTP/1.1 {response.status} {self.responses.get(response.status, ('',))[0]}"]
+        lines += [f"{name}: {value}" for name, value in headers.items()]
+        body = b"" if self.command == "HEAD" else response.body
+        self.wfile.write("\r\n".join([*lines, "", ""]).encode("latin-1") + body)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_PATCH = do_DELETE = do_OPTIONS = respond  # noqa: N815
+
+    def _response(self) -> Response:
+        try:
+            body = self._read_body()
+        except ValueError:
+            self.close_connection = True
+            return Response.json(400, {"message": "The body's length is malformed"})
+        if body is None:
+            return Response.json(413, {"message": "Request Too Long"})
+        path, _, query = self.path.partition("?")
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        try:
+            return self.server.application(Request(self.command, path, query, headers, body))
+        except Exception:
+            logger.exception("The request failed")
+            return Response.json(500, {"message": "Internal server error"})
+
+    def _read_body(self) -> bytes | None:
+        """None if it is too long. It is read to its end either way, or the sender would miss the answer."""
+        body, length = bytearray(), 0
+        is_chunked = "chunked" in self.headers.get("Transfer-Encoding", "")
+        while (
+            size := int(self.rfile.readline(100).split(b";")[0], 16)
+            if is_chunked
+            else int(self.headers.get("Content-Length", 0))
+        ):
+            while size > 0 and (piece := self.rfile.read(min(size, 1 << 20))):
+                size, length = size - len(piece), length + len(piece)
+                body += piece if length <= self.server.max_body else b""
+            if not is_chunked:
+                break
+            self.rfile.readline(100)
+        while is_chunked and self.rfile.readline(1000).strip():
+            pass  # trailers
+        return bytes(body) if length <= self.server.max_body else None
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Paths hold signatures, so they are not logged."""
