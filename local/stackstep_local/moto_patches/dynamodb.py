@@ -12,6 +12,7 @@ from moto.dynamodb.models.dynamo_type import DynamoType
 from moto.dynamodb.models.table import StreamShard, Table
 from moto.dynamodb.models.utilities import dynamo_json_dump
 from moto.dynamodb.responses import DynamoHandler
+from werkzeug.exceptions import HTTPException
 
 from stackstep_local.aws_endpoint import aws_error
 from stackstep_local.disk import Disk, Statement
@@ -134,7 +135,7 @@ class DynamoDb:
             try:
                 result = {key: value for key, value in _DIRECT[action](handler).result.items() if value is not None}
                 return Response(200, dynamo_json_dump(result).encode(), {"Content-Type": "application/x-amz-json-1.0"})
-            except ServiceException:
+            except (ServiceException, HTTPException):
                 self._undo(before)  # and moto words the error
         return self._app(request)
 

@@ -47,6 +47,7 @@ def install(functions: Functions, disk: Disk, on_end: Callable[[dict[str, Any]],
     _parse_once()
     _invoke_through(functions)
     _close_spent_tokens()
+    _let_a_state_catch_to_itself()
     _enforce_limits()
     _start_and_stop_cleanly()
     _keep_running_executions(disk, on_end)
@@ -118,6 +119,20 @@ def _close_spent_tokens() -> None:
         if endpoint is None:
             raise StepFunctionsException("TaskTimedOut", "Task Timed Out")
         endpoint.notify(CallbackOutcomeSuccess(token, output))
+
+
+def _let_a_state_catch_to_itself() -> None:
+    """moto takes an unchanged next state to mean that nothing was caught, and goes on as after a success."""
+
+    @_wrap(ExecutionState, "_handle_catch")
+    def catch(original: Any, state: Any, env: Any, failure_event: Any) -> None:
+        original(state, env=env, failure_event=failure_event)
+        env.heap["caught"] = True  # the heap is cleared after each state
+
+    @_wrap(CommonStateField, "_set_next")
+    def set_next(original: Any, state: Any, env: Any) -> None:
+        if "caught" not in env.heap:
+            original(state, env)
 
 
 def _enforce_limits() -> None:

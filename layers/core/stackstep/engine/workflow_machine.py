@@ -36,8 +36,9 @@ def begin(cloud: Cloud, given: Any, execution: str, started: str) -> dict[str, A
     """Take the lock, unless the API has taken it for this execution, and say where the run stands."""
     try:
         if isinstance(given, dict) and "run" in given:
-            stack = cloud.stacks.require(str(given.get("stack")))
-            if cloud.stacks.run(stack, str(given["run"])) is None or not _is_named_for(given, execution):
+            stack = cloud.stacks.find(str(given.get("stack")))
+            # The console offers one execution's input for the next, but a run belongs to the executions named for it.
+            if not (stack and cloud.stacks.run(stack, str(given["run"])) and given["run"] in execution):
                 raise StackstepError(f'Leave out "run", which the API sets. Type an input such as {console.EXAMPLE}')
             return _position(cloud, stack, Caller(stack.id, given["run"], execution))
         run_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{cloud.workflow_machine.execution_arn(execution)}/{started}"))
@@ -49,11 +50,6 @@ def begin(cloud: Cloud, given: Any, execution: str, started: str) -> dict[str, A
         return _position(cloud, stack, Caller(stack.id, run_id, execution))
     except StackstepError as error:
         return {"phase": "refused", "cause": text.shorten(str(error), 30_000)}
-
-
-def _is_named_for(given: dict[str, Any], execution: str) -> bool:
-    # The console offers an execution's input for the next one, and that run is over.
-    return str(given["run"]) in execution
 
 
 def resume(cloud: Cloud, caller: Caller) -> dict[str, Any]:

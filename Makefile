@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+SETUP := pyproject.toml constraints.txt
+
+export AWS_EC2_METADATA_DISABLED := true
+export SAM_CLI_TELEMETRY := 0
+
+.PHONY: demo test lint install constraints
+
+demo: install
+	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
+
+test: $(VENV)/.test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# asl-validator needs Node.js; nothing else here does.
+lint: $(VENV)/.lint node_modules/.package-lock.json
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+	$(BIN)/cfn-lint template.yaml
+	for machine in statemachines/*.asl.yaml; do node_modules/.bin/asl-validator --yaml-path $$machine || exit 1; done
+
+install: $(VENV)/.installed
+
+# Resolves every dependency afresh, and pins the result.
+constraints:
+	rm -rf $(VENV)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	sed -i.old '2,$$d' constraints.txt && rm constraints.txt.old
+	$(BIN)/python -m pip freeze --exclude-editable >> constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Stackstep needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: $(SETUP) | $(BIN)/python
+	$(PIP) --editable .
+	@touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(SETUP) | $(BIN)/python
+	$(PIP) --editable '.[$*]'
+	@touch $@ $(VENV)/.installed
+
+node_modules/.package-lock.json: package.json package-lock.json
+	npm ci --silent --no-audit --no-fund

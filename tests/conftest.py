@@ -1,0 +1,53 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# No test may find a real account, a real deployment or the user's own runtime.
+for name in [name for name in os.environ if name.startswith(("AWS_", "STACKSTEP_"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_ACCESS_KEY_ID="dummy",
+    AWS_SECRET_ACCESS_KEY="dummy",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    SAM_CLI_TELEMETRY="0",
+    no_proxy="127.0.0.1",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.runtime import Runtime  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def shared_runtime(tmp_path_factory):
+    with Runtime(tmp_path_factory.mktemp("home")) as runtime:
+        runtime.start()
+        yield runtime
+
+
+@pytest.fixture
+def runtime(shared_runtime):
+    """The session's runtime, which checks every call against the caller's role."""
+    yield shared_runtime
+    assert shared_runtime.new_faults() == []
+
+
+@pytest.fixture
+def own_runtime(tmp_path):
+    """A runtime that is not started yet, for tests that configure, stop or kill it."""
+    with Runtime(tmp_path / "home") as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def name(request):
+    """A stack name that no other test uses."""
+    return "s" + "".join(c if c.isalnum() else "-" for c in request.node.name[4:40]) + os.urandom(3).hex()

@@ -1,0 +1,86 @@
+import os
+import pty
+import signal
+import subprocess
+
+import yaml
+
+from tests.support.runtime import http
+from tests.support.templates import hot, value, waiting_stack
+
+
+def write(tmp_path, template, name="t.yaml"):
+    (path := tmp_path / name).write_text(yaml.safe_dump(template))
+    return path
+
+
+def test_inputs_files_and_the_json_shapes(runtime, name, tmp_path):
+    parameters = {key: {"type": "string"} for key in "abc"}
+    template = hot(
+        {"v": value([{"get_param": key} for key in "abc"])}, {"v": {"get_attr": ["v", "value"]}}, parameters=parameters
+    )
+    given = [
+        "-i",
+        "a=007",
+        "-i",
+        write(tmp_path, {"b": "file"}, "i.yaml"),
+        "-e",
+        write(tmp_path, {"parameters": {"c": "env"}}, "e.yaml"),
+    ]
+    done = runtime.cli("up", write(tmp_path, template), "-s", name, "--tag", "blue", *given)
+    assert done.stderr.startswith(f"Creating {name} on the local runtime")
+    assert "\x1b" not in done.stderr
+    assert runtime.json("outputs", "-s", name) == {"v": ["007", "file", "env"]}
+    assert runtime.cli("--json", "outputs", "-s", name).stdout.startswith("{")
+    [instance] = runtime.json("instances", "-s", name)
+    assert {"id", "uuid", "node", "index", "type", "host", "state", "runtime_properties", "tags"} <= set(instance)
+    for event in runtime.json("events", "-s", name):
+        assert {"time", "execution", "instance", "type", "operation", "message"} <= set(event)
+    assert any(line.startswith(name) and line.endswith("blue") for line in runtime.cli("stacks").stdout.splitlines())
+
+
+def test_url_talks_to_a_deployment_with_the_callers_aws_credentials(runtime):
+    environment = os.environ | runtime.status["aws_environment"] | {"CI": "true"}
+    assert runtime.cli("stacks", "--url", runtime.status["url"], env=environment).stdout.startswith("NAME")
+    wrong = environment | {"AWS_SECRET_ACCESS_KEY": "wrong", "STACKSTEP_URL": runtime.status["url"]}
+    assert "HTTP 403" in runtime.cli("stacks", env=wrong, expect=3).stderr
+
+
+def test_ctrl_c_on_a_terminal_detaches(runtime, name, tmp_path):
+    terminal, program_side = pty.openpty()
+    command = runtime.command("up", write(tmp_path, waiting_stack()), "-s", name)
+    up = subprocess.Popen(
+        command,
+        env=runtime.environment | {"TERM": "xterm"},
+        stdout=program_side,
+        stderr=program_side,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    screen = b""
+    while b"1 done, 1 in progress" not in screen:
+        screen += os.read(terminal, 4096)
+    up.send_signal(signal.SIGINT)
+    while f"stackstep cancel -s {name}".encode() not in screen:
+        screen += os.read(terminal, 4096)
+    assert up.wait() == 130
+    assert f"stackstep events --follow -s {name}".encode() in screen
+    os.close(terminal), os.close(program_side)
+    http("PUT", runtime.outputs(name)["url"])
+    assert "Stack CREATE completed successfully" in runtime.cli("events", "--follow", "-s", name).stdout
+
+
+def test_mistakes_give_one_message_and_start_no_runtime(own_runtime, tmp_path):
+    bad = write(tmp_path, hot({"a": {"type": "OS::Heat::Valeu"}}))
+    for words, message in [
+        (["validate", bad], f"{bad}:5: resources.a.type: Unknown resource type"),
+        (["up", bad, "-s", "a"], "Did you mean 'OS::Heat::Value'?"),
+        (["up", tmp_path / "none.yaml", "-s", "a"], "Cannot read"),
+        (["run", "install", "-s", "a", "-p", "oops"], "neither KEY=VALUE nor a file"),
+    ]:
+        errors = own_runtime.cli(*words, expect=2).stderr
+        assert message in errors
+        assert errors.count("\n") == 1
+    assert "not running" in own_runtime.cli("local", "status", expect=3).stderr
+    in_ci = os.environ | {"CI": "true", "XDG_STATE_HOME": str(tmp_path)}
+    assert "name the target" in own_runtime.cli("stacks", env=in_ci, expect=2).stderr
+    assert "Cannot reach" in own_runtime.cli("down", "-s", "a", "--url", "http://127.0.0.1:1", expect=3).stderr

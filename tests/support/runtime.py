@@ -1,0 +1,146 @@
+"""Drives a real local runtime through the CLI, the API and the AWS endpoint."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import boto3
+import yaml
+from botocore.credentials import Credentials
+
+from stackstep_cli.client import Client
+from stackstep_local import control
+from stackstep_local.home import Home
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared"
+
+
+def until(probe, what="the condition", patience=120):
+    deadline = time.monotonic() + patience
+    while not (found := probe()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return found
+
+
+def http(method, url, body=b"", **headers):
+    class NoRedirects(urllib.request.HTTPRedirectHandler):
+        def redirect_request(self, *args):
+            return None
+
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    request = urllib.request.Request(url, data, {k.replace("_", "-"): v for k, v in headers.items()}, method=method)
+    try:
+        reply = urllib.request.build_opener(NoRedirects).open(request, timeout=120)
+    except urllib.error.HTTPError as error:
+        reply = error
+    with reply:
+        reply.text = reply.read().decode()
+    return reply
+
+
+class Runtime:
+    def __init__(self, path):
+        self.home = Home(path)
+        self.environment = {**os.environ, "STACKSTEP_HOME": str(path)}
+        self._seen = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        control.stop(self.home)
+
+    def start(self, servers="process", **parameters):
+        self.status = control.start(self.home, servers, parameters, strict=True)
+        keys = self.status["aws_environment"]
+        credentials = Credentials(keys["AWS_ACCESS_KEY_ID"], keys["AWS_SECRET_ACCESS_KEY"])
+        self.api = Client(self.status["url"], keys["AWS_REGION"], credentials, "the test runtime", local=self.status)
+        self._session = boto3.Session(credentials.access_key, credentials.secret_key, region_name=keys["AWS_REGION"])
+
+    def kill(self):
+        os.kill(self.status["pid"], signal.SIGKILL)
+        until(lambda: control.status(self.home) is None, "the runtime to die")
+
+    def aws(self, service):
+        return self._session.client(service, endpoint_url=self.status["aws_environment"]["AWS_ENDPOINT_URL"])
+
+    def command(self, *words):
+        return [sys.executable, "-m", "stackstep_cli", *map(str, words)]
+
+    def cli(self, *words, expect=0, **options):
+        options = {"env": self.environment, "stdin": None if "input" in options else subprocess.DEVNULL} | options
+        done = subprocess.run(self.command(*words), capture_output=True, text=True, check=False, **options)
+        assert done.returncode == expect, done.stderr
+        assert "Traceback" not in done.stderr or expect == 1, done.stderr
+        return done
+
+    def json(self, *words, **options):
+        return json.loads(self.cli(*words, "--json", **options).stdout)
+
+    def create(self, name, template, **body):
+        """Create a stack through the API, and return its first execution."""
+        text = template if isinstance(template, str) else yaml.safe_dump(template, sort_keys=False)
+        return self.api.request("POST", "stacks", body={"stack_name": name, "template": text, **body})["execution"]
+
+    def start_workflow(self, name, workflow, **body):
+        return self.api.request("POST", "stacks", name, "executions", body={"workflow": workflow, **body})["execution"]
+
+    def run(self, name, workflow, **body):
+        return self.finish(self.start_workflow(name, workflow, **body))
+
+    def finish(self, execution):
+        def ended():
+            found = self.api.get("stacks", execution["stack_id"], "executions", execution["id"])["execution"]
+            return found["ended_at"] and found
+
+        return until(ended, f"the workflow {execution['workflow']} to end", patience=240)
+
+    def instances(self, name):
+        return {instance["id"]: instance for instance in self.api.instances(name)}
+
+    def statuses(self, name):
+        return {id_: instance["status"] for id_, instance in self.instances(name).items()}
+
+    def reach(self, name, **statuses):
+        until(lambda: statuses.items() <= self.statuses(name).items(), str(statuses))
+
+    def outputs(self, name):
+        return {o["output_key"]: o["output_value"] for o in self.api.get("stacks", name, "outputs")["outputs"]}
+
+    def events(self, name):
+        from stackstep_cli.following import read_log
+
+        return list(read_log(self.api, name))
+
+    def machines(self, name):
+        filters = [{"Name": "tag:stackstep:stack", "Values": [name]}]
+        reservations = self.aws("ec2").describe_instances(Filters=filters)["Reservations"]
+        return [machine for reservation in reservations for machine in reservation["Instances"]]
+
+    def console(self, document):
+        """Start the workflow machine as its console would, and return the execution's ARN."""
+        machine = self.status["outputs"]["WorkflowStateMachineArn"]
+        return self.aws("stepfunctions").start_execution(stateMachineArn=machine, input=json.dumps(document))[
+            "executionArn"
+        ]
+
+    def console_result(self, arn):
+        client = self.aws("stepfunctions")
+        return until(lambda: (found := client.describe_execution(executionArn=arn))["status"] != "RUNNING" and found)
+
+    def new_faults(self):
+        """Denied calls and crashes that were logged since the last look, even if a retry hid them."""
+        lines = []
+        for log in self.home.logs.iterdir():
+            content = log.read_text()
+            lines += content[self._seen.get(log, 0) :].splitlines()
+            self._seen[log] = len(content)
+        return [line for line in lines if any(sign in line for sign in ("AccessDenied", '"ERROR"', "request failed"))]

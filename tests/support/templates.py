@@ -1,0 +1,43 @@
+"""Small HOT templates for tests."""
+
+import yaml
+
+from stackstep.formats.compiler import compile_stack
+from stackstep.formats.sources import Sources, Target
+from stackstep.resources.registry import CATALOG
+
+TARGET = Target("5f0c3a52-7d2e-4a44-9d0e-0a1b2c3d4e5f", "shop")
+HANDLE = {"type": "OS::Heat::SwiftSignalHandle"}
+
+
+def hot(resources=None, outputs=None, **sections):
+    outputs = {name: {"value": value} for name, value in (outputs or {}).items()}
+    return {"heat_template_version": "wallaby", "resources": resources or {}, "outputs": outputs, **sections}
+
+
+def value(content, **keys):
+    return {"type": "OS::Heat::Value", "properties": {"value": content}, **keys}
+
+
+def waiter(handle="handle", kind="SwiftSignal", depends_on=(), **properties):
+    properties = {"handle": {"get_resource": handle}, "timeout": 300, **properties}
+    return {"type": f"OS::Heat::{kind}", "properties": properties, "depends_on": list(depends_on)}
+
+
+def server(script=None, depends_on=(), **properties):
+    """SIGNAL in the script stands for the curl command of the resource named handle."""
+    if script:
+        params = {"SIGNAL": {"get_attr": ["handle", "curl_cli"]}}
+        properties["user_data"] = {"str_replace": {"template": f"#!/bin/sh\n{script}\n", "params": params}}
+    properties = {"image": "ami-0123456789abcdef0", "flavor": "t3.small", **properties}
+    return {"type": "OS::Nova::Server", "properties": properties, "depends_on": list(depends_on)}
+
+
+def waiting_stack(**properties):
+    outputs = {"url": {"get_attr": ["handle", "endpoint"]}, "data": {"get_attr": ["waiter", "data"]}}
+    return hot({"handle": HANDLE, "waiter": waiter(**properties)}, outputs)
+
+
+def compiled(template, target=TARGET, files=None, **sources):
+    text = template if isinstance(template, str | bytes) else yaml.safe_dump(template, sort_keys=False)
+    return compile_stack(Sources("t.yaml", text, (files or {}).get, **sources), CATALOG, target)
