@@ -427,7 +427,6 @@ Resources:
       Name: !Sub ${AWS::StackName}-workflow
       DefinitionUri: statemachines/workflow.asl.yaml
       DefinitionSubstitutions:
-        Partition: !Ref AWS::Partition
         EngineFunction: !GetAtt EngineFunction.Arn
       Policies:
         - LambdaInvokePolicy: {FunctionName: !Ref EngineFunction}
@@ -438,7 +437,6 @@ Resources:
       Name: !Sub ${AWS::StackName}-instance
       DefinitionUri: statemachines/instance.asl.yaml
       DefinitionSubstitutions:
-        Partition: !Ref AWS::Partition
         EngineFunction: !GetAtt EngineFunction.Arn
       Policies:
         - LambdaInvokePolicy: {FunctionName: !Ref EngineFunction}

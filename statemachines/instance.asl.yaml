@@ -3,7 +3,7 @@ StartAt: Run steps
 States:
   Run steps:
     Type: Task
-    Resource: arn:${Partition}:states:::lambda:invoke
+    Resource: arn:aws:states:::lambda:invoke
     Parameters:
       FunctionName: ${EngineFunction}
       Payload:
@@ -33,7 +33,7 @@ States:
 
   Wait for a callback:
     Type: Task
-    Resource: arn:${Partition}:states:::lambda:invoke.waitForTaskToken
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
     Parameters:
       FunctionName: ${EngineFunction}
       Payload:

@@ -7,7 +7,7 @@ StartAt: Take the lock
 States:
   Take the lock:
     Type: Task
-    Resource: arn:${Partition}:states:::lambda:invoke
+    Resource: arn:aws:states:::lambda:invoke
     Parameters:
       FunctionName: ${EngineFunction}
       Payload:
@@ -41,7 +41,7 @@ States:
   Prepare the stack:
     Comment: Stores a new stack's instances, in batches that resume.
     Type: Task
-    Resource: arn:${Partition}:states:::lambda:invoke
+    Resource: arn:aws:states:::lambda:invoke
     Parameters:
       FunctionName: ${EngineFunction}
       Payload: {action: resume, caller.$: $.caller}
@@ -54,7 +54,7 @@ States:
   Wait for the lock:
     Comment: A removal waits here for the run that it cancelled.
     Type: Task
-    Resource: arn:${Partition}:states:::lambda:invoke.waitForTaskToken
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
     Parameters:
       FunctionName: ${EngineFunction}
       Payload: {action: supervise, phase: queue, caller.$: $.caller, token.$: $$.Task.Token}
@@ -69,7 +69,7 @@ States:
 
   Install:
     Type: Task
-    Resource: arn:${Partition}:states:::lambda:invoke.waitForTaskToken
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
     Parameters:
       FunctionName: ${EngineFunction}
       Payload: {action: supervise, phase: install, caller.$: $.caller, token.$: $$.Task.Token}
@@ -90,7 +90,7 @@ States:
 
   Uninstall:
     Type: Task
-    Resource: arn:${Partition}:states:::lambda:invoke.waitForTaskToken
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
     Parameters:
       FunctionName: ${EngineFunction}
       Payload: {action: supervise, phase: uninstall, caller.$: $.caller, token.$: $$.Task.Token}
@@ -115,7 +115,7 @@ States:
 
   Remove the stack:
     Type: Task
-    Resource: arn:${Partition}:states:::lambda:invoke.waitForTaskToken
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
     Parameters:
       FunctionName: ${EngineFunction}
       Payload: {action: supervise, phase: remove, caller.$: $.caller, token.$: $$.Task.Token}
@@ -137,7 +137,7 @@ States:
   Record the outcome and release the lock:
     Comment: One write does both, so whoever sees the outcome can start the next workflow.
     Type: Task
-    Resource: arn:${Partition}:states:::lambda:invoke
+    Resource: arn:aws:states:::lambda:invoke
     Parameters:
       FunctionName: ${EngineFunction}
       Payload: {action: finish, state.$: $}

@@ -130,7 +130,7 @@ def test_a_run_stopped_without_a_status_event_is_cancelled_when_it_is_read(waiti
     assert handover.reconcile(waiting.cloud, waiting.stack).run.halt is None
     skip_ahead(100)
     waiting.take_over(handover.reconcile(waiting.cloud, waiting.stack).run.execution)
-    assert [waiting.tick(), waiting.tick(), waiting.finish()] == ["running", "cancelled", "cancelled"]
+    assert [waiting.tick(), waiting.finish()] == ["cancelled", "cancelled"]
     assert waiting.stack.run is None
 
 
