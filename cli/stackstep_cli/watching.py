@@ -17,6 +17,11 @@ def watch(client: Client, stack: str, execution: Mapping[str, Any]) -> dict[str,
                 show(event)
     except KeyboardInterrupt:
         raise CommandError(f"\nDetached. The workflow goes on.\n{how_to_go_on(client, stack)}", Exit.DETACHED) from None
+    except CommandError as error:
+        if error.http_status:
+            raise
+        goes_on = "goes on when the runtime is started again" if client.local else "goes on"
+        raise CommandError(f"{error} The workflow {goes_on}.\n{how_to_go_on(client, stack)}", Exit.REFUSED) from None
     return _as_it_is(client, execution)
 
 
@@ -55,4 +60,16 @@ def failure(client: Client, stack: str, execution: Mapping[str, Any]) -> Command
         f"  Run it again:     {client.hint('run ' + execution['workflow'], stack)}",
         f"  Remove the stack: {client.hint('down', stack)}",
     ]
+    if "Timeout: " in execution["reason"]:
+        lines[1:1] = _silent_servers(client, stack)
     return CommandError("\n".join(lines), Exit.WORKFLOW_FAILED)
+
+
+def _silent_servers(client: Client, stack: str) -> list[str]:
+    """Where to see why servers sent no signal."""
+    servers = [found for found in client.instances(stack) if (found["physical_id"] or "").startswith("i-")]
+    where = "aws ec2 get-console-output --instance-id {}"
+    if client.local:
+        where = f"{client.local['home']}/servers/{{}}/console.log"
+    lines = [f"  The output of {server['id']}: {where.format(server['physical_id'])}" for server in servers[:5]]
+    return [*lines, "  User data runs only once, so a second install waits for a signal by hand."] if lines else []

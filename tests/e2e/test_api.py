@@ -121,3 +121,19 @@ def test_each_function_serves_its_sample_event(runtime, function):
     event = (ROOT / f"events/{function}.json").read_bytes()
     reply = runtime.aws("lambda").invoke(FunctionName=f"stackstep-{function}function", Payload=event)
     assert SAMPLE_ANSWERS[function] in reply["Payload"].read().decode()
+
+
+def test_stacks_are_filtered_by_tags(runtime, name):
+    for suffix, tags in {"a": [name, "x"], "b": [name, "y"], "c": [name, "x", "y"]}.items():
+        runtime.create(f"{name}-{suffix}", hot(), tags=tags, install=False)
+
+    def found(**query):
+        stacks = runtime.api.get("stacks", **{"tags": name} | query)["stacks"]
+        return "".join(stack["stack_name"][-1] for stack in stacks)
+
+    assert [found(tags=f"{name},x"), found(tags_any="x,y"), found(not_tags="x,y"), found(not_tags_any="x")] == [
+        "ac",
+        "abc",
+        "ab",
+        "b",
+    ]

@@ -158,3 +158,15 @@ def test_other_transports_give_the_url_in_the_signal_attribute(runtime, name):
     assert (attributes["token"], attributes["endpoint"], attributes["curl_cli"]) == (None, None, None)
     http("PUT", json.loads(attributes["signal"])["alarm_url"], {"status": "maybe"})
     assert runtime.finish(execution)["reason"].endswith("Unknown status: maybe")
+
+
+def test_a_mistyped_key_is_reported_and_a_late_signal_is_not_counted_as_received(runtime, name):
+    execution = runtime.create(name, waiting_stack())
+    runtime.reach(name, waiter="CREATE_IN_PROGRESS")
+    url = runtime.outputs(name)["url"]
+    http("PUT", url, {"stauts": "FAILURE"})
+    runtime.finish(execution)
+    http("PUT", url)
+    warnings = [event["message"] for event in runtime.events(name) if event["type"] == "warning"]
+    assert warnings == ["The signal's key 'stauts' was ignored. Did you mean 'status'?"]
+    assert "1 of 1 received, and 1 too late" in runtime.cli("signals", "-s", name).stdout

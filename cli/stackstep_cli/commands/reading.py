@@ -86,10 +86,12 @@ def _describe_handle(handle: Mapping[str, Any]) -> str:
     lines = [handle["handle"]]
     for waiter in handle["waiters"]:
         state = f"is waiting, {waiter['seconds_left']} s left" if waiter["waiting"] else f"is {waiter['status']}"
-        lines.append(f"  {waiter['instance']} {state}: {waiter['received']} of {waiter['count']} received")
+        late = f", and {waiter['late']} too late" if waiter["late"] else ""
+        lines.append(f"  {waiter['instance']} {state}: {waiter['received']} of {waiter['count']} received{late}")
     for signal in handle["signals"]:
         data = "" if signal["data"] is None else f"  data: {json.dumps(signal['data'], ensure_ascii=False)}"
-        lines.append(f"  {signal['time']}  id {signal['id']}  {signal['status']}  {signal['reason']}{data}")
+        line = f"  {signal['time']}  id {signal['id']}  {signal['status']}  {signal['reason']}{data}"
+        lines.append(line.replace("\n", "\n    "))
     if handle["refused"]:
         lines.append(f"  {handle['refused']} refused, the last because: {handle['last_refusal']}")
     return "\n".join([*lines, "  To signal by hand:", f"    {handle['command']}"])

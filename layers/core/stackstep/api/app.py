@@ -46,6 +46,8 @@ def _malformed(error: RequestValidationError) -> Response[Any]:
 
 
 def _cause(problem: dict[str, Any]) -> str:
+    if problem["type"] == "json_invalid":
+        return "The body is not JSON from this position on."
     return re.sub(r"^Value error, ", "", problem.get("msg") or problem["type"])
 
 

@@ -44,7 +44,8 @@ def admit(cloud: Cloud, event: Mapping[str, Any]) -> tuple[Visit, dict[str, Any]
     segments = [unquote(segment) for segment in route.rstrip("/").split("/")]
     base_url = _origin(event) + event["requestContext"]["path"].partition(door + "/")[0] + door
     visit = Visit(cloud, base_url)
-    if segments[0] == "stacks" and len(segments) > 1:
+    is_preview = segments == ["stacks", "preview"] and event["httpMethod"] == "POST"
+    if segments[0] == "stacks" and len(segments) > 1 and not is_preview:
         is_canonical = len(segments) > 2 and bool(ID_PATTERN.fullmatch(segments[2]))
         stack = cloud.stacks.find(segments[2 if is_canonical else 1])
         if stack is None or (is_canonical and segments[1] not in (stack.name, stack.id)):

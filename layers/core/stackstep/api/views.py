@@ -8,7 +8,7 @@ from stackstep.aws.cloud import Cloud
 from stackstep.engine import runs
 from stackstep.engine.scope import Scope
 from stackstep.model.records import Callback, Event, Instance, Run, Stack, Status
-from stackstep.model.signals import SUCCESS, tally
+from stackstep.model.signals import SUCCESS, Signal, tally
 from stackstep.resources import handles, waiters
 
 
@@ -79,14 +79,11 @@ def handle(scope: Scope, record: Instance, waiting: list[Instance]) -> dict[str,
     if channel is None:
         return None
     counted = tally(cloud.channels.signals(stack.id, channel.id), channel.dialect)
-    successes = sum(signal.status == SUCCESS for signal in counted)
     method, url = record.memo["method"], record.memo["url"]
     return {
         "handle": record.id,
         "command": f"""curl -X {method} '{url}' --data-binary '{{"status": "SUCCESS"}}'""",
-        "waiters": [
-            _waiter(stack, waiter, successes) for waiter in waiting if waiter.memo.get("channel") == channel.id
-        ],
+        "waiters": [_waiter(stack, waiter, counted) for waiter in waiting if waiter.memo.get("channel") == channel.id],
         "signals": [
             {
                 "id": signal.id,
@@ -102,16 +99,20 @@ def handle(scope: Scope, record: Instance, waiting: list[Instance]) -> dict[str,
     }
 
 
-def _waiter(stack: Stack, record: Instance, successes: int) -> dict[str, Any]:
+def _waiter(stack: Stack, record: Instance, counted: list[Signal]) -> dict[str, Any]:
     waiting, seconds_left = record.progress.waiting, None
     if isinstance(waiting, Callback) and stack.run:
         seconds_left = max(0, round(min(waiting.until, stack.run.deadline or waiting.until) - time.time()))
+    successes = [signal for signal in counted if signal.status == SUCCESS]
+    ended_at = record.updated_at if record.status in ("CREATE_COMPLETE", "CREATE_FAILED") else None
+    late = sum(signal.time > ended_at for signal in successes) if ended_at else 0
     return {
         "instance": record.id,
         "status": record.status,
         "waiting": seconds_left is not None,
         "count": record.memo["count"],
-        "received": successes,
+        "received": len(successes) - late,
+        "late": late,
         "seconds_left": seconds_left,
     }
 

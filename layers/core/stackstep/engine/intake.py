@@ -6,7 +6,7 @@ from stackstep.aws import machines
 from stackstep.aws.channels import Channel
 from stackstep.aws.cloud import Cloud
 from stackstep.model import signals
-from stackstep.model.errors import InvalidInput, TooLarge
+from stackstep.model.errors import InvalidInput, TooLarge, near_miss
 from stackstep.model.records import Event, Stack
 
 
@@ -19,12 +19,12 @@ def receive(cloud: Cloud, stack: Stack, channel: Channel, body: bytes) -> None:
         _log(cloud, stack, channel, "warning", "SIGNAL_FAILED", f"Signal refused: {error}")
         raise
     signal = cloud.channels.add(stack.id, channel.id, signal, body)
-    reason = (
-        f"Signal {signal.position if signal.id is None else signal.id} received"
-        if signal.reason is None
-        else signal.reason
-    )
+    # A default id depends on the other signals, which a burst of senders must not each have to read.
+    reason = "none given" if signal.reason is None else signal.reason
     _log(cloud, stack, channel, "signal", "SIGNAL_COMPLETE", f"Signal: status:{signal.status} reason:{reason}")
+    for key in signal.ignored_keys:
+        hint = near_miss(key, ("status", "id", "reason", "data"))
+        _log(cloud, stack, channel, "warning", None, f"The signal's key '{key}' was ignored.{hint}")
     # Read again now that the signal is stored: a waiter that is not listed yet will find it by itself.
     latest = cloud.channels.get(stack.id, channel.id)
     for listener in latest.listeners if latest else ():
@@ -32,7 +32,7 @@ def receive(cloud: Cloud, stack: Stack, channel: Channel, body: bytes) -> None:
             machines.wake(waiter.progress.token)
 
 
-def _log(cloud: Cloud, stack: Stack, channel: Channel, kind: str, status: str, message: str) -> None:
+def _log(cloud: Cloud, stack: Stack, channel: Channel, kind: str, status: str | None, message: str) -> None:
     event = Event(
         time=time.time(),
         type=kind,

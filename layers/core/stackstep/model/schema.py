@@ -136,7 +136,8 @@ def convert(kind: str, value: Any, path: tuple[str | int, ...] = ()) -> Any:
     try:
         return conversion(value)
     except (ValueError, RecursionError):
-        raise SchemaError(path, f"Expected {wanted}, but got {kind_of(value)} that is not.") from None
+        hint = " Write even one item in brackets, as in [item]." if kind == "list" and isinstance(value, str) else ""
+        raise SchemaError(path, f"Expected {wanted}, but got {kind_of(value)}.{hint}") from None
 
 
 def conform(

@@ -18,6 +18,7 @@ MAX_ID_LENGTH = 255
 MAX_NESTING = 64
 SUCCESS = "SUCCESS"
 FAILURE = "FAILURE"
+_KEYS = ("status", "id", "uniqueid", "reason", "data")
 EXAMPLE = '{"status": "SUCCESS", "id": "web-1", "reason": "ready", "data": "anything"}'
 
 
@@ -31,6 +32,7 @@ class Signal(Struct, frozen=True, omit_defaults=True):
     id: str | int | float | None = None
     reason: str | None = None
     data: Any = None
+    ignored_keys: tuple[str, ...] = ()
     time: float = 0
     position: int = 0
     """Its place among the arrivals on its channel."""
@@ -63,6 +65,7 @@ def parse(body: bytes) -> Signal:
         id=None if signal_id == "" else signal_id,
         reason=reason if isinstance(reason, str | None) else json.dumps(reason),
         data=fields.get("data"),
+        ignored_keys=tuple(text.shorten(key, 40) for key in fields if key not in _KEYS)[:5],
     )
 
 
@@ -73,7 +76,9 @@ def parse_object(body: bytes, example: str) -> dict[str, Any]:
         parsed = json.loads(source, parse_constant=_refuse_constant) if source else {}
         # Overflowing numbers and lone surrogates parse, but cannot be written out again.
         json.dumps(parsed, allow_nan=False, ensure_ascii=False).encode()
-    except UnicodeError:
+    except UnicodeEncodeError:
+        raise InvalidInput("The body has a \\u escape for half a character.") from None
+    except UnicodeDecodeError:
         raise InvalidInput("The body is not UTF-8 or UTF-16 text.") from None
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"The body is not JSON ({error}). Send nothing, or an object such as {example}.") from None

@@ -1,6 +1,6 @@
 """Tags, by Nova's rules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from stackstep.model.errors import InvalidInput
 from stackstep.model.text import shorten
@@ -21,3 +21,25 @@ def check_all(tags: Sequence[str]) -> list[str]:
     if len(tags) > MAX_TAGS:
         raise InvalidInput(f"There can be at most {MAX_TAGS} tags, not {len(tags)}.")
     return sorted({check(tag) for tag in tags})
+
+
+_FILTERS: dict[str, Callable[[set[str], Collection[str]], bool]] = {
+    "tags": lambda listed, held: listed.issubset(held),
+    "tags-any": lambda listed, held: not listed.isdisjoint(held),
+    "not-tags": lambda listed, held: not listed.issubset(held),
+    "not-tags-any": lambda listed, held: listed.isdisjoint(held),
+}
+
+
+class Search:
+    """The four filters of a query, in Nova's spelling or Heat's. Each lists tags with commas, and all must hold."""
+
+    def __init__(self, query: Mapping[str, Sequence[str]]) -> None:
+        self.listed: dict[str, set[str]] = {}
+        for key, values in query.items():
+            tags = {tag for value in values for tag in value.split(",") if tag}
+            if (name := key.replace("_", "-")) in _FILTERS and tags:
+                self.listed.setdefault(name, set()).update(tags)
+
+    def keeps(self, held: Collection[str]) -> bool:
+        return all(_FILTERS[name](tags, held) for name, tags in self.listed.items())

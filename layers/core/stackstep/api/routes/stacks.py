@@ -14,6 +14,7 @@ from stackstep.api.shapes import NewStack
 from stackstep.engine import creation, handover, runs
 from stackstep.engine.scope import Scope
 from stackstep.formats import document
+from stackstep.model import tags
 from stackstep.model.errors import InvalidInput, NotFound, near_miss
 from stackstep.model.records import Request, Stack
 
@@ -41,7 +42,8 @@ def list_stacks(limit: Annotated[int | None, Query(ge=1)] = None, marker: str = 
 def _passes(stack: Stack, query: dict[str, list[str]]) -> bool:
     action, _, status = stack.status.partition("_")
     fields = {"id": {stack.id}, "name": {stack.name}, "action": {action}, "status": {status, stack.status}}
-    return all(not values.isdisjoint(query[key]) for key, values in fields.items() if key in query)
+    is_match = all(not values.isdisjoint(query[key]) for key, values in fields.items() if key in query)
+    return is_match and tags.Search(query).keeps(stack.tags)
 
 
 @router.get(STACK)
