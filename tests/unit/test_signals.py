@@ -15,7 +15,7 @@ def test_bodies_in_any_common_encoding(encoding):
     assert parse('{"status": "failure", "reason": "né"}\r\n'.encode(encoding)) == Signal("FAILURE", reason="né")
 
 
-@pytest.mark.parametrize("body", [b"", b" \n", b"{}", b'{"extra": 1}'])
+@pytest.mark.parametrize("body", [b"", b" \n", b"{}"])
 def test_everything_is_optional(body):
     assert parse(body) == Signal("SUCCESS")
 
@@ -110,3 +110,7 @@ def test_changing_any_character_is_refused():
     for index, character in enumerate(path):
         with pytest.raises(Forbidden):
             check("PUT", path[:index] + ("2" if character == "1" else "1") + path[index + 1 :])
+
+
+def test_an_unknown_key_is_ignored_and_named():
+    assert parse(b'{"extra": 1}') == Signal("SUCCESS", ignored_keys=("extra",))
