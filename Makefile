@@ -7,7 +7,7 @@ SETUP := pyproject.toml constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test lint install constraints
+.PHONY: demo test lint bench install constraints
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
@@ -23,6 +23,9 @@ lint: $(VENV)/.lint node_modules/.package-lock.json
 	$(BIN)/lint-imports
 	$(BIN)/cfn-lint template.yaml
 	for machine in statemachines/*.asl.yaml; do node_modules/.bin/asl-validator --yaml-path $$machine || exit 1; done
+
+bench: $(VENV)/.test
+	$(BIN)/python -m bench.coordinator
 
 install: $(VENV)/.installed
 

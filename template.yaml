@@ -15,6 +15,14 @@ Parameters:
     Description: >-
       Your own parameters that a resolve:ssm image name may use, without the leading slash.
       AWS's public ones are always allowed.
+  RunnerPolicies:
+    Type: String
+    Default: ""
+    Description: ARNs of managed policies, separated by commas, that say what users' scripts may do in this account.
+  RunnerLayers:
+    Type: String
+    Default: ""
+    Description: ARNs of up to four layer versions, separated by commas, with libraries and programs for users' scripts.
   WatchdogSeconds:
     Type: Number
     MinValue: 3
@@ -29,6 +37,8 @@ Parameters:
 
 Conditions:
   OpenStackDoorIsOn: !Equals [!Ref OpenStackDoor, "on"]
+  RunnerHasPolicies: !Not [!Equals [!Ref RunnerPolicies, ""]]
+  RunnerHasLayers: !Not [!Equals [!Ref RunnerLayers, ""]]
 
 Globals:
   Function:
@@ -89,6 +99,7 @@ Resources:
       LifecycleConfiguration:
         Rules:
           - {Id: AbandonedUploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}}
+          - {Id: UnusedFolders, Status: Enabled, Prefix: incoming/, ExpirationInDays: 1}
 
   BucketPolicy:
     Type: AWS::S3::BucketPolicy
@@ -148,6 +159,16 @@ Resources:
       CompatibleRuntimes: [python3.13]
       RetentionPolicy: Delete
 
+  ScriptingLayer:
+    Type: AWS::Serverless::LayerVersion
+    Metadata:
+      BuildMethod: python3.13
+    Properties:
+      Description: What runs users' scripts.
+      ContentUri: layers/scripting
+      CompatibleRuntimes: [python3.13]
+      RetentionPolicy: Delete
+
   ApiFunction:
     Type: AWS::Serverless::Function
     Properties:
@@ -198,7 +219,7 @@ Resources:
                 Resource: !GetAtt Table.Arn
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
-                Resource: !Sub ${Bucket.Arn}/stacks/*
+                Resource: [!Sub "${Bucket.Arn}/stacks/*", !Sub "${Bucket.Arn}/incoming/*"]
               - Effect: Allow
                 Action: s3:ListBucket
                 Resource: !GetAtt Bucket.Arn
@@ -213,17 +234,23 @@ Resources:
                 Resource: "*"
               - Effect: Allow
                 Action: [ssm:GetParameter, ssm:GetParametersByPath, ssm:PutParameter, ssm:DeleteParameter]
-                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/catalog/*
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/catalog/*
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/secrets
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/secrets/*
 
   SignalsFunction:
     Type: AWS::Serverless::Function
     Properties:
-      Description: Serves signed URLs.
+      Description: Serves signed URLs, to senders of signals and to runners.
       CodeUri: functions/signals
       Handler: signals_handler.handle
       Layers: [!Ref CoreLayer]
       Role: !GetAtt SignalsRole.Arn
       LoggingConfig: {LogGroup: !Ref SignalsLogs}
+      Environment:
+        Variables:
+          STACKSTEP_RUNNER: !Ref RunnerFunction
       Events:
         SignedDoor:
           Type: Api
@@ -252,11 +279,32 @@ Resources:
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt SignalsLogs.Arn
               - Effect: Allow
-                Action: [dynamodb:GetItem, dynamodb:PutItem, dynamodb:UpdateItem]
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:BatchGetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:UpdateItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:BatchWriteItem
                 Resource: !GetAtt Table.Arn
               - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub ${Bucket.Arn}/stacks/*
+              - Effect: Allow
                 Action: s3:PutObject
-                Resource: !Sub ${Bucket.Arn}/stacks/*/signals/*
+                Resource: [!Sub "${Bucket.Arn}/stacks/*/signals/*", !Sub "${Bucket.Arn}/stacks/*/values/*"]
+              - Effect: Allow
+                Action: s3:ListBucket # without it, S3 answers 403 for a missing object
+                Resource: !GetAtt Bucket.Arn
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/api-url
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/secrets/*
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !GetAtt RunnerFunction.Arn
               - Effect: Allow
                 Action: states:SendTaskSuccess
                 Resource: "*"
@@ -310,6 +358,9 @@ Resources:
       Timeout: 300
       Role: !GetAtt EngineRole.Arn
       LoggingConfig: {LogGroup: !Ref EngineLogs}
+      Environment:
+        Variables:
+          STACKSTEP_RUNNER: !Ref RunnerFunction
       Events:
         ExecutionCutShort:
           Type: EventBridgeRule
@@ -374,7 +425,12 @@ Resources:
                 Resource: "*"
               - Effect: Allow
                 Action: ssm:GetParameter
-                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/api-url
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/api-url
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/secrets/*
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !GetAtt RunnerFunction.Arn
               - Effect: Allow
                 Action: [ssm:GetParameter, ssm:GetParametersByPath]
                 Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/catalog/*
@@ -418,6 +474,46 @@ Resources:
                 Condition:
                   StringEquals:
                     aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+
+  RunnerFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Runs users' scripts. It reaches Stackstep only through the signed URL in its event.
+      CodeUri: functions/runner
+      Handler: runner_handler.handle
+      Layers: !If
+        - RunnerHasLayers
+        - !Split [",", !Sub "${RunnerLayers},${ScriptingLayer}"]
+        - [!Ref ScriptingLayer]
+      Timeout: 900
+      Role: !GetAtt RunnerRole.Arn
+      LoggingConfig: {LogGroup: !Ref RunnerLogs}
+      Environment:
+        Variables:
+          STACKSTEP_SCRATCH: /tmp
+      EventInvokeConfig: # its lease decides when a job runs again
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 180
+
+  RunnerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
+  RunnerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns: !If [RunnerHasPolicies, !Split [",", !Ref RunnerPolicies], !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: runner
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt RunnerLogs.Arn
 
   # State machines
 

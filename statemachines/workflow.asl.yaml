@@ -34,6 +34,9 @@ States:
       - {Variable: $.phase, StringEquals: queue, Next: Wait for the lock}
       - {Variable: $.phase, StringEquals: create, Next: Prepare the stack}
       - {Variable: $.phase, StringEquals: install, Next: Install}
+      - {Variable: $.phase, StringEquals: rollback, Next: Roll back}
+      - {Variable: $.phase, StringEquals: stop, Next: Stop for the restart}
+      - {Variable: $.phase, StringEquals: operate, Next: Run the operation}
       - {Variable: $.phase, StringEquals: uninstall, Next: Uninstall}
       - {Variable: $.phase, StringEquals: remove, Next: Remove the stack}
     Default: Record the outcome and release the lock
@@ -86,6 +89,36 @@ States:
     Choices:
       - {Variable: $.result.status, StringEquals: running, Next: Install}
       - &superseded {Variable: $.result.status, StringEquals: superseded, Next: Continued in another execution}
+      - And:
+          - {Variable: $.result.status, StringEquals: failed}
+          - {Variable: $.rollback, BooleanEquals: true}
+        Next: Roll back
+    Default: Record the outcome and release the lock
+
+  Roll back:
+    Comment: Undoes the operations that unresolved instances are stuck in, ignoring failures.
+    Type: Task
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: supervise, phase: rollback, caller.$: $.caller, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.tick
+    ResultPath: $.result
+    Retry: *any_error_but_timeouts
+    Catch:
+      - {ErrorEquals: [States.Timeout], ResultPath: $.result, Next: Roll back}
+      - *give_up
+    Next: "Rolled back?"
+
+  "Rolled back?":
+    Type: Choice
+    Choices:
+      - {Variable: $.result.status, StringEquals: running, Next: Roll back}
+      - *superseded
+      - And:
+          - {Variable: $.result.status, StringEquals: succeeded}
+          - {Variable: $.full_rollback, BooleanEquals: true}
+        Next: Uninstall
     Default: Record the outcome and release the lock
 
   Uninstall:
@@ -131,6 +164,50 @@ States:
     Type: Choice
     Choices:
       - {Variable: $.result.status, StringEquals: running, Next: Remove the stack}
+      - *superseded
+    Default: Record the outcome and release the lock
+
+  Stop for the restart:
+    Type: Task
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: supervise, phase: stop, caller.$: $.caller, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.tick
+    ResultPath: $.result
+    Retry: *any_error_but_timeouts
+    Catch:
+      - {ErrorEquals: [States.Timeout], ResultPath: $.result, Next: Stop for the restart}
+      - *give_up
+    Next: "Stopped?"
+
+  "Stopped?":
+    Type: Choice
+    Choices:
+      - {Variable: $.result.status, StringEquals: running, Next: Stop for the restart}
+      - *superseded
+      - {Variable: $.result.status, StringEquals: succeeded, Next: Run the operation}
+    Default: Record the outcome and release the lock
+
+  Run the operation:
+    Comment: Serves execute_operation, start, stop, the wrappers, and the second half of restart.
+    Type: Task
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: supervise, phase: operate, caller.$: $.caller, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.tick
+    ResultPath: $.result
+    Retry: *any_error_but_timeouts
+    Catch:
+      - {ErrorEquals: [States.Timeout], ResultPath: $.result, Next: Run the operation}
+      - *give_up
+    Next: "Has it run?"
+
+  "Has it run?":
+    Type: Choice
+    Choices:
+      - {Variable: $.result.status, StringEquals: running, Next: Run the operation}
       - *superseded
     Default: Record the outcome and release the lock
 

@@ -53,6 +53,12 @@ class Client:
             page = self.get("stacks", stack, "instances", marker=page["next_marker"])
             yield from page["instances"]
 
+    def upload(self, content: bytes) -> str:
+        place = self.request("POST", "uploads", body={"size": len(content)})
+        headers = {"Content-Type": "application/zip"}
+        send(urllib.request.Request(place["url"], content, headers, method="PUT"), "the deployment's bucket")
+        return str(place["upload"])
+
     def hint(self, command: str, stack: str) -> str:
         """A command line that the user can paste."""
         return f"stackstep {command} -s {stack}{self.flags}"

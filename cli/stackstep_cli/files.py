@@ -11,7 +11,8 @@ from stackstep.formats.sources import Sources
 from stackstep.model import text
 from stackstep.model.definition import Definition
 from stackstep.resources.registry import CATALOG
-from stackstep_cli import output
+from stackstep_cli import folder, output
+from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError
 
 
@@ -54,17 +55,26 @@ class Project:
             tuple((str(environment), read(environment)) for environment in environments),
         )
         self.definition: Definition = compile_stack(self._sources, CATALOG)
+        if self.definition.format == "blueprint":
+            self._check_that_files_are_inside()
 
-    def request_body(self) -> dict[str, Any]:
+    def request_body(self, client: Client) -> dict[str, Any]:
+        """The fields that describe it to the API. A blueprint's folder is uploaded."""
         sources = self._sources
-        files = {name: _text(content) for name, content in (*self._used.items(), *sources.environments)}
-        return {
+        body = {
             "template": _text(sources.content),
             "template_name": sources.name[-500:],
             "parameters": sources.inputs,
             "environment_files": [name for name, _ in sources.environments],
-            "files": files,
         }
+        if self.definition.has_scripts:
+            return body | {"upload": client.upload(folder.pack(self._folder, set(self._used)))}
+        return body | {"files": {name: _text(data) for name, data in (*self._used.items(), *sources.environments)}}
+
+    def _check_that_files_are_inside(self) -> None:
+        for name in self._used:
+            if not (self._folder / name).resolve().is_relative_to(self._folder.resolve()):
+                raise CommandError(f"{self._folder / name} is a link that leads out of the blueprint's folder.")
 
     def _read_beside(self, name: str) -> bytes | None:
         path = self._folder / name.removeprefix("file://")

@@ -9,7 +9,7 @@ import typer
 
 from stackstep.model.errors import StackstepError
 from stackstep_cli import options, output
-from stackstep_cli.commands import catalog, local, reading, workflows
+from stackstep_cli.commands import catalog, local, reading, secrets, workflows
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_local.home import LocalError
 
@@ -52,10 +52,12 @@ app = _group(
         "run": workflows.run,
         "down": workflows.down,
         "cancel": workflows.cancel,
+        "retry": workflows.retry,
         "validate": workflows.validate,
         "stacks": reading.stacks,
         "instances": reading.instances,
         "outputs": reading.outputs,
+        "capabilities": reading.capabilities,
         "events": reading.events,
         "executions": reading.executions,
         "signals": reading.signals,
@@ -68,6 +70,13 @@ app.add_typer(
         {"list": catalog.list_entries, "set": catalog.set_entry, "remove": catalog.remove_entry},
     ),
     name="catalog",
+)
+app.add_typer(
+    _group(
+        "Keep the secrets that blueprints read with get_secret.",
+        {"list": secrets.list_secrets, "set": secrets.set_secret, "remove": secrets.remove_secret},
+    ),
+    name="secrets",
 )
 app.add_typer(
     _group(

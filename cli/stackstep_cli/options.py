@@ -24,6 +24,8 @@ def _seconds(text: str) -> int:
 
 StackName = Annotated[str, Option("--stack", "-s", metavar="NAME", help="The stack's name.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before destroying anything.")]
+Force = Annotated[bool, Option("--force", help="Take the stack down though other stacks use it.")]
+Rollback = Annotated[bool, Option("--rollback", help="Follow a failed install with a full rollback.")]
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,10 @@ class RunOptions:
         int | None, Option(min=-1, help="Retries of a failed script; -1 for no limit. Default 60.")
     ] = None
     task_retry_interval: Annotated[float | None, Option(min=0, help="Seconds between them. Default 15.")] = None
+    max_concurrency: Annotated[int | None, Option(min=1, help="Scripts that run at once in Lambda. Default 5.")] = None
 
     def body(self) -> dict[str, Any]:
-        names = ("timeout", "task_retries", "task_retry_interval")
+        names = ("timeout", "task_retries", "task_retry_interval", "max_concurrency")
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 

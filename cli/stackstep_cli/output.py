@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from stackstep_cli.errors import CommandError
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -43,9 +45,22 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 def event_line(event: Mapping[str, Any]) -> str:
     clock = datetime.fromisoformat(event["time"]).astimezone().strftime("%H:%M:%S")
     subject = ".".join(filter(None, [event["instance"], (event["operation"] or "").rpartition(".")[2]]))
+    subject += f" -> {event['target']}" if event.get("target") else ""
     message = event["message"]
     if event["type"] == "resource":
         subject, message = event["instance"], event["status"] + ("" if message == "state changed" else f": {message}")
     elif event["type"] == "warning":
         message = f"Warning: {message}"
+    elif event["type"] == "log" and event["level"] not in ("stdout", "stderr", "info", "event"):
+        message = f"{event['level'].upper()}: {message}"
     return plain(f"{clock}  {f'[{subject}] ' if subject else ''}{message}").replace("\n", "\n" + " " * 10)
+
+
+def confirm(question: str, *, assumed: bool) -> None:
+    if assumed:
+        return
+    if not sys.stdin.isatty():
+        raise CommandError(f"{question} To go on, add --yes.")
+    print(f"{plain(question)} Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise CommandError("Nothing was changed.")

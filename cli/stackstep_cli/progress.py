@@ -10,12 +10,13 @@ from stackstep_cli import output
 
 Show = Callable[[Mapping[str, Any]], None]
 _LISTED = 8
+_UNPRINTED = ("state", "sending_task")
 
 
 @contextlib.contextmanager
 def display() -> Iterator[Show]:
     if not sys.stderr.isatty():
-        yield lambda event: output.say(output.event_line(event)) if event["type"] != "state" else None
+        yield lambda event: output.say(output.event_line(event)) if event["type"] not in _UNPRINTED else None
         return
 
     from rich.console import Console, Group
@@ -42,10 +43,10 @@ def display() -> Iterator[Show]:
             busy.pop(instance, None)
         elif event["type"] == "resource":
             busy[instance] = (time.monotonic(), event["status"])
-        if event["type"] != "state":
+        if event["type"] not in _UNPRINTED:
             style = "yellow" if event["type"] == "warning" else {"FAILED": "red", "COMPLETE": "green"}.get(outcome, "")
             live.console.print(Text(output.event_line(event), style), soft_wrap=True)
-        elif instance in busy:
+        elif instance in busy and event["type"] == "state":
             busy[instance] = (busy[instance][0], event["message"])
 
     with Live(console=Console(stderr=True), get_renderable=summary, transient=True, redirect_stdout=False) as live:

@@ -1,4 +1,4 @@
-"""Seeing a workflow through, and saying how it ended."""
+"""Seeing a workflow through."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,13 +8,14 @@ from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
 
 
-def watch(client: Client, stack: str, execution: Mapping[str, Any]) -> dict[str, Any]:
+def watch(client: Client, stack: str, execution: Mapping[str, Any], note: progress.Show) -> dict[str, Any]:
     """Show an execution's events until it ends, and return it as it ended."""
     stack_id = execution["stack_id"]
     try:
         with progress.display() as show:
             for event in following.follow(client, stack_id, execution["log_marker"], execution["id"]):
                 show(event)
+                note(event)
     except KeyboardInterrupt:
         raise CommandError(f"\nDetached. The workflow goes on.\n{how_to_go_on(client, stack)}", Exit.DETACHED) from None
     except CommandError as error:
@@ -45,31 +46,9 @@ def how_to_go_on(client: Client, stack: str) -> str:
     return f"  Follow it: {client.hint('events --follow', stack)}\n  Cancel it: {client.hint('cancel', stack)}"
 
 
-def outputs_of(client: Client, stack: str) -> dict[str, Any]:
-    found = client.get("stacks", stack, "outputs")["outputs"]
+def outputs_of(client: Client, stack: str, section: str = "outputs") -> dict[str, Any]:
+    found = client.get("stacks", stack, section)[section]
     for item in found:
         if "output_error" in item:
             output.say(f"Warning: the output {item['output_key']} has no value: {item['output_error']}")
     return {item["output_key"]: item["output_value"] for item in found}
-
-
-def failure(client: Client, stack: str, execution: Mapping[str, Any]) -> CommandError:
-    ending = "was cancelled" if execution["status"] == "cancelled" else f"failed: {execution['reason']}"
-    lines = [
-        f"The workflow {execution['workflow']} on {stack} {ending}",
-        f"  Run it again:     {client.hint('run ' + execution['workflow'], stack)}",
-        f"  Remove the stack: {client.hint('down', stack)}",
-    ]
-    if "Timeout: " in execution["reason"]:
-        lines[1:1] = _silent_servers(client, stack)
-    return CommandError("\n".join(lines), Exit.WORKFLOW_FAILED)
-
-
-def _silent_servers(client: Client, stack: str) -> list[str]:
-    """Where to see why servers sent no signal."""
-    servers = [found for found in client.instances(stack) if (found["physical_id"] or "").startswith("i-")]
-    where = "aws ec2 get-console-output --instance-id {}"
-    if client.local:
-        where = f"{client.local['home']}/servers/{{}}/console.log"
-    lines = [f"  The output of {server['id']}: {where.format(server['physical_id'])}" for server in servers[:5]]
-    return [*lines, "  User data runs only once, so a second install waits for a signal by hand."] if lines else []

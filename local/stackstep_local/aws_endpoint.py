@@ -7,7 +7,8 @@ from urllib.parse import unquote
 from xml.sax.saxutils import escape
 
 from stackstep_local.functions import MAX_ASYNC_PAYLOAD, FunctionError, Functions
-from stackstep_local.permissions import Roles
+from stackstep_local.meter import Meter
+from stackstep_local.permissions import Roles, action_of
 from stackstep_local.sigv4 import Verifier
 from stackstep_local.web import Request, Response
 
@@ -18,7 +19,8 @@ logger = logging.getLogger(__name__)
 
 
 class AwsEndpoint:
-    def __init__(self, verifier: Verifier, services: Mapping[str, Service], roles: Roles | None) -> None:
+    def __init__(self, verifier: Verifier, services: Mapping[str, Service], roles: Roles | None, meter: Meter) -> None:
+        self._meter = meter
         self._verifier = verifier
         self._services = services
         self._roles = roles
@@ -33,6 +35,7 @@ class AwsEndpoint:
         if self._roles and (denial := self._roles.denial(caller.identity, caller.service, request)):
             logger.error("AccessDenied: %s", denial)
             return aws_error(request, 403, "AccessDenied", denial)
+        self._meter.count_call(caller.identity, caller.service, action_of(caller.service, request), request)
         return self._services[caller.service](request)
 
 

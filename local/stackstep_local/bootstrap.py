@@ -27,7 +27,10 @@ class Context:
 def _read_events(pipe: BinaryIO, events: "queue.SimpleQueue[bytes]") -> None:
     for line in pipe:
         events.put(line)
-    os.killpg(0, signal.SIGKILL)  # the runtime is gone, so this worker's own process group goes too
+    from stackstep_local.processes import end_descendants
+
+    end_descendants(os.getpid())  # the runtime is gone, so this worker and all that it started go too
+    os.killpg(0, signal.SIGKILL)
 
 
 def main(handler: str, timeout: float) -> None:

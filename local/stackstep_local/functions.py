@@ -5,9 +5,11 @@ import json
 import logging
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Mapping
@@ -48,6 +50,7 @@ class Function:
     def __init__(self, configuration: Configuration, home: Home) -> None:
         self.configuration = configuration
         self._log = home.logs / f"{configuration.name}.log"
+        self._scratch = home.scratch
         self._idle: list[subprocess.Popen[bytes]] = []
         self._workers = 0
         self._changed = threading.Condition()
@@ -105,13 +108,16 @@ class Function:
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         function = self.configuration
+        environment = dict(function.environment)
+        if "STACKSTEP_SCRATCH" in environment:  # on Lambda, each worker has a /tmp of its own
+            environment["STACKSTEP_SCRATCH"] = tempfile.mkdtemp(dir=self._scratch)
         with self._log.open("ab") as log:
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", "stackstep_local.bootstrap", function.handler, str(function.timeout)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=function.environment,
+                env=environment,
                 start_new_session=True,
             )
 
@@ -130,6 +136,7 @@ class Function:
         return reply
 
     def _discard(self, worker: "subprocess.Popen[bytes]") -> None:
+        processes.end_descendants(worker.pid)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(worker.pid, signal.SIGKILL)
         worker.wait()
@@ -141,21 +148,27 @@ class Function:
 class Functions:
     def __init__(self, template: Template, home: Home, settings: Settings) -> None:
         layers = template.resources("AWS::Lambda::LayerVersion")
+        shutil.rmtree(home.scratch, ignore_errors=True)
+        home.scratch.mkdir(mode=0o700, exist_ok=True)
         self.by_name: dict[str, Function] = {}
         for logical_id, function in template.resources("AWS::Lambda::Function").items():
             name = template.name(logical_id)
             folders = [template.folder / function["Code"]["S3Key"]]
+            programs = [os.environ.get("PATH", os.defpath)]
             for layer in filter(None, function.get("Layers", ())):
                 # A layer that the template does not define is given as a folder.
-                folders.append(template.folder / (layers[layer]["Content"]["S3Key"] if layer in layers else layer))
+                folder = template.folder / (layers[layer]["Content"]["S3Key"] if layer in layers else layer)
+                folders.append(folder / "python" if (folder / "python").is_dir() else folder)
+                programs += [str(folder / "bin")] if (folder / "bin").is_dir() else []
             environment = {
-                **{key: os.environ[key] for key in ("PATH", "HOME", "TMPDIR") if key in os.environ},
+                **{key: os.environ[key] for key in ("HOME", "TMPDIR") if key in os.environ},
                 **function.get("Environment", {}).get("Variables", {}),
                 **settings.aws_environment(function["Role"]),
                 **processes.mark(home, "functions"),
                 "AWS_CONFIG_FILE": os.devnull,
                 "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
                 "AWS_LAMBDA_FUNCTION_NAME": name,
+                "PATH": os.pathsep.join(programs),
                 "LANG": "C.UTF-8",
                 "TZ": "UTC",
                 "PYTHONPATH": os.pathsep.join([*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")])]),

@@ -59,6 +59,7 @@ class Home:
         self.database = self.path / "state.sqlite"
         self.logs = self.path / "logs"
         self.servers = self.path / "servers"
+        self.scratch = self.path / "scratch"
         self._settings = self.path / "settings.json"
 
     @classmethod

@@ -39,5 +39,13 @@ def end_marked(home: Home, owner: str | None = None) -> None:
                 process.kill()
 
 
+def end_descendants(pid: int) -> None:
+    """A script runs in a session of its own, so ending its worker's process group would miss it."""
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
 def _home_mark(home: Home) -> str:
     return home.settings().derive(f"processes of {home.path.resolve()}")[:24]

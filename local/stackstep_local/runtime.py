@@ -8,6 +8,7 @@ from stackstep_local import aws_endpoint, gateway, servers
 from stackstep_local.disk import Disk
 from stackstep_local.functions import Functions
 from stackstep_local.home import OPERATOR, Home, Settings
+from stackstep_local.meter import Meter
 from stackstep_local.moto_patches import apps, dynamodb, ec2, journal, s3, stepfunctions
 from stackstep_local.permissions import Roles
 from stackstep_local.provisioning import Provisioner
@@ -30,6 +31,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     )
     home.save(settings)  # only now, so that a mistyped setting is not remembered
 
+    meter = Meter()
     functions = Functions(template, home, settings)
     for function in functions.by_name.values():
         function.warm()
@@ -45,6 +47,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
         "dynamodb": tables,
         "ec2": machines,
         "lambda": aws_endpoint.lambda_service(functions),
+        "meter": meter,
         "s3": apps.MotoApp("s3"),
         "secretsmanager": apps.MotoApp("secretsmanager"),
         "ssm": parameters,
@@ -52,7 +55,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     }
     roles = Roles(template)
     verifier = Verifier(settings, [OPERATOR, *roles.names])
-    aws_server.serve(aws_endpoint.AwsEndpoint(verifier, services, roles if settings.strict else None))
+    aws_server.serve(aws_endpoint.AwsEndpoint(verifier, services, roles if settings.strict else None, meter))
 
     provisioner = Provisioner(template, settings)
     for table in provisioner.tables():

@@ -113,12 +113,13 @@ SAMPLE_ANSWERS = {
     "signals": '"statusCode": 403',
     "authorizer": '"errorMessage": "Unauthorized"',
     "engine": '"phase": "refused"',
+    "runner": '"jobs": 0',
 }
 
 
 @pytest.mark.parametrize("function", sorted(path.name for path in (ROOT / "functions").iterdir()))
 def test_each_function_serves_its_sample_event(runtime, function):
-    event = (ROOT / f"events/{function}.json").read_bytes()
+    event = (ROOT / f"events/{function}.json").read_text().replace("API_URL", runtime.status["url"])
     reply = runtime.aws("lambda").invoke(FunctionName=f"stackstep-{function}function", Payload=event)
     assert SAMPLE_ANSWERS[function] in reply["Payload"].read().decode()
 

@@ -8,10 +8,13 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from collections import Counter
 from pathlib import Path
 
 import boto3
 import yaml
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from stackstep_cli.client import Client
@@ -96,15 +99,42 @@ class Runtime:
     def run(self, name, workflow, **body):
         return self.finish(self.start_workflow(name, workflow, **body))
 
-    def finish(self, execution):
+    def finish(self, execution, patience=240):
         def ended():
             found = self.api.get("stacks", execution["stack_id"], "executions", execution["id"])["execution"]
             return found["ended_at"] and found
 
-        return until(ended, f"the workflow {execution['workflow']} to end", patience=240)
+        return until(ended, f"the workflow {execution['workflow']} to end", patience)
 
     def instances(self, name):
         return {instance["id"]: instance for instance in self.api.instances(name)}
+
+    def nodes(self, name, field="state"):
+        """A field of each node's last instance."""
+        return {instance["node"]: instance[field] for instance in self.api.instances(name)}
+
+    def messages(self, name, kind):
+        return [event["message"] for event in self.events(name) if event["type"] == kind]
+
+    def usage(self):
+        keys = self.status["aws_environment"]
+        request = AWSRequest("GET", keys["AWS_ENDPOINT_URL"] + "/")
+        SigV4Auth(self.api.credentials, "meter", keys["AWS_REGION"]).add_auth(request)
+        return Counter(json.loads(http("GET", request.url, **request.headers).text))
+
+    @staticmethod
+    def total(usage, kind):
+        """Of the work itself: following it through the API is left out."""
+        return sum(n for key, n in usage.items() if key.split()[:2] in ([kind, "engine"], [kind, "signals"]))
+
+    def longest_history(self):
+        client, workflow = self.aws("stepfunctions"), self.status["outputs"]["WorkflowStateMachineArn"]
+        arns = [
+            found["executionArn"]
+            for machine in (workflow, workflow.replace("-workflow", "-instance"))
+            for found in client.list_executions(stateMachineArn=machine, maxResults=5)["executions"]
+        ]
+        return max(len(client.get_execution_history(executionArn=arn)["events"]) for arn in arns)
 
     def statuses(self, name):
         return {id_: instance["status"] for id_, instance in self.instances(name).items()}

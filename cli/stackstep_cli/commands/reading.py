@@ -46,6 +46,12 @@ def outputs(stack: StackName, common: Common) -> None:
     (output.show_json if common.as_json else output.show_values)(watching.outputs_of(common.connect(), stack))
 
 
+def capabilities(stack: StackName, common: Common) -> None:
+    """Print what other stacks can read from a stack."""
+    found = watching.outputs_of(common.connect(), stack, "capabilities")
+    (output.show_json if common.as_json else output.show_values)(found)
+
+
 def events(
     stack: StackName,
     common: Common,

@@ -9,11 +9,15 @@ from typer import Argument, Option
 from stackstep_cli import output, watching
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
-from stackstep_cli.options import Common, RunOptions, StackName
+from stackstep_cli.options import Common, Force, Rollback, RunOptions, StackName
+from stackstep_cli.postmortem import Postmortem
 
-File = Annotated[Path, Argument(metavar="FILE", help="A Heat template.", show_default=False)]
-Inputs = Annotated[list[str] | None, Option("--input", "-i", metavar="KEY=VALUE|FILE", help="A parameter's value.")]
+File = Annotated[Path, Argument(metavar="FILE", help="A Heat template or a Cloudify blueprint.", show_default=False)]
+Inputs = Annotated[
+    list[str] | None, Option("--input", "-i", metavar="KEY=VALUE|FILE", help="The value of a parameter or an input.")
+]
 Environments = Annotated[list[Path] | None, Option("--environment", "-e", metavar="FILE", help="A Heat environment.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only print the operations, in order.")]
 
 
 def validate(file: File, common: Common, inputs: Inputs = None, environments: Environments = None) -> None:
@@ -43,6 +47,7 @@ def up(
     environments: Environments = None,
     tags: Annotated[list[str] | None, Option("--tag", metavar="TAG", help="A tag for the stack.")] = None,
     no_install: Annotated[bool, Option("--no-install", help="Only store the stack.")] = False,
+    rollback: Rollback = False,
 ) -> None:
     """Create a stack, install it and print its outputs."""
     from stackstep_cli.files import Project
@@ -50,7 +55,8 @@ def up(
     project = Project(file, inputs or (), environments or ())
     client = common.connect()
     output.say(f"Creating {stack} on {client.label}.")
-    body = project.request_body() | options.body() | {"stack_name": stack, "tags": tags, "install": not no_install}
+    body = project.request_body(client) | options.body()
+    body |= {"stack_name": stack, "tags": tags, "install": not no_install, "disable_rollback": not rollback}
     try:
         execution = client.request("POST", "stacks", body=body)["execution"]
     except CommandError as error:
@@ -75,15 +81,48 @@ def run(
     parameters: Annotated[
         list[str] | None, Option("--parameter", "-p", metavar="KEY=VALUE|FILE", help="A parameter, as YAML.")
     ] = None,
+    dry_run: DryRun = False,
+    rollback: Rollback = False,
+    force: Force = False,
 ) -> None:
     """Run a workflow on a stack."""
+    from stackstep.model.schema import TRUE_WORDS
+    from stackstep.workflows.selection import FILTERS
     from stackstep_cli.files import read_values
 
-    body = {"workflow": workflow, "parameters": read_values(parameters or (), as_yaml=True)}
+    values = read_values(parameters or (), as_yaml=True)
+    body = {"workflow": workflow, "parameters": values, "rollback": rollback, "force": force} | options.body()
     client = common.connect()
+    if dry_run:
+        _show_rehearsal(client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True}), common)
+        return
+    is_full_rollback = rollback or str(values.get("full_rollback")).lower() in TRUE_WORDS
+    if is_full_rollback and any(values.get(name) for name in FILTERS):
+        output.confirm(f"A full rollback uninstalls all of {stack}, whatever the filters say.", assumed=options.yes)
     output.say(f"Running {workflow} on {stack} on {client.label}.")
-    execution = client.request("POST", "stacks", stack, "executions", body=body | options.body())["execution"]
-    see_through(client, stack, execution, common, options, with_outputs=workflow == "install")
+    execution = client.request("POST", "stacks", stack, "executions", body=body)["execution"]
+    see_through(client, stack, execution, common, options, with_outputs=execution["workflow"] == "install")
+
+
+def retry(stack: StackName, common: Common, options: RunOptions, dry_run: DryRun = False, force: Force = False) -> None:
+    """Continue the last workflow, which failed or was cancelled, without repeating what it finished."""
+    run("retry", stack, common, options, dry_run=dry_run, force=force)
+
+
+def _show_rehearsal(rehearsal: Mapping[str, Any], common: Common) -> None:
+    operations = rehearsal["operations"]
+    if common.as_json:
+        output.show_json(operations)
+    elif operations:
+        rows = (
+            (o["phase"], o["instance"], o["operation"], o["target"], o["script"], "ignored" * o["ignore_failure"])
+            for o in operations
+        )
+        output.show_table(("PHASE", "INSTANCE", "OPERATION", "TARGET", "SCRIPT", "FAILURE"), rows)
+    else:
+        output.say("It would run no operation.")
+    if rehearsal["more"]:
+        output.say(f"Only the first {len(operations):,} operations are shown. Use a filter to see others.")
 
 
 def down(
@@ -91,11 +130,12 @@ def down(
     common: Common,
     options: RunOptions,
     ignore_failure: Annotated[bool, Option("--ignore-failure", help="Go on when an operation fails.")] = False,
+    force: Force = False,
 ) -> None:
     """Uninstall a stack and remove it. A running workflow is cancelled first."""
     client = common.connect()
     output.say(f"Removing {stack} from {client.label}.")
-    body = {"workflow": "uninstall", "remove": True, "parameters": {"ignore_failure": ignore_failure}}
+    body = {"workflow": "uninstall", "remove": True, "force": force, "parameters": {"ignore_failure": ignore_failure}}
     execution = client.request("POST", "stacks", stack, "executions", body=body | options.body())["execution"]
     see_through(client, stack, execution, common, options)
 
@@ -130,10 +170,11 @@ def see_through(
     *,
     with_outputs: bool = False,
 ) -> None:
+    postmortem = Postmortem(client, stack)
     if options.no_wait:
         output.say(f"Started the execution {execution['id']}.\n{watching.how_to_go_on(client, stack)}")
     else:
-        execution = watching.watch(client, stack, execution)
+        execution = watching.watch(client, stack, execution, postmortem.note)
     has_succeeded = execution["status"] == "succeeded"
     outputs = watching.outputs_of(client, execution["stack_id"]) if with_outputs and has_succeeded else {}
     if common.as_json:
@@ -141,4 +182,4 @@ def see_through(
     else:
         output.show_values(outputs)
     if not (has_succeeded or options.no_wait):
-        raise watching.failure(client, stack, execution)
+        raise postmortem.error(execution)

@@ -23,6 +23,7 @@ from stackstep_local.web import Request, Response
 # moto's generic parser and serialiser cost several times what these actions do, and their JSON needs neither.
 _DIRECT: dict[str, Any] = {
     "GetItem": DynamoHandler.get_item,
+    "BatchGetItem": DynamoHandler.batch_get_item,
     "PutItem": DynamoHandler.put_item,
     "UpdateItem": DynamoHandler.update_item,
     "Query": DynamoHandler.query,

@@ -1,12 +1,13 @@
 """Stacks, resources and events in Heat's shapes."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from stackstep.api.doors import Visit
 from stackstep.engine.scope import Scope
 from stackstep.formats.hot.parameters import PROJECT
-from stackstep.model.definition import Definition
+from stackstep.model.definition import Definition, Output
 from stackstep.model.errors import StackstepError
 from stackstep.model.records import Event, Instance, Stack
 
@@ -39,14 +40,15 @@ def stack_detail(visit: Visit, stack: Stack, definition: Definition) -> dict[str
         "template_description": definition.description,
         "parameters": definition.parameters,
         "timeout_mins": stack.timeout and -(-stack.timeout // 60),
-        "disable_rollback": True,
+        "disable_rollback": not stack.rolls_back,
+        "used_by": sorted(set(stack.users.values())),
         "capabilities": [],
         "notification_topics": [],
     }
 
 
-def output(scope: Scope, key: str) -> dict[str, Any]:
-    declared = scope.definition.outputs[key]
+def output(scope: Scope, key: str, among: Mapping[str, Output]) -> dict[str, Any]:
+    declared = among[key]
     view = {"output_key": key, "description": declared.description or "No description given"}
     try:
         return view | {"output_value": scope.evaluate(declared.value)}

@@ -1,14 +1,17 @@
 """The bodies of requests."""
 
+import dataclasses
 import json
 import uuid
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from stackstep.formats.sources import Sources, Target
+from stackstep.aws.bucket import INCOMING, Bucket, MissingObject
+from stackstep.formats import archive
+from stackstep.formats.sources import Sources, Target, inside
 from stackstep.model.errors import InvalidInput
-from stackstep.model.records import MAX_TIMEOUT, Request
+from stackstep.model.records import MAX_CONCURRENCY, MAX_TIMEOUT, Request
 
 Seconds = Annotated[int, Field(ge=1, le=MAX_TIMEOUT)]
 
@@ -17,6 +20,7 @@ class RunSettings(BaseModel):
     timeout: Seconds | None = None
     task_retries: Annotated[int, Field(ge=-1, le=1_000_000)] | None = None
     task_retry_interval: Annotated[float, Field(ge=0, le=MAX_TIMEOUT)] | None = None
+    max_concurrency: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)] | None = None
 
     def settings(self) -> dict[str, Any]:
         return self.model_dump(include=set(RunSettings.model_fields))
@@ -32,8 +36,10 @@ class Template(BaseModel):
     environment: str | dict[str, Any] | None = None
     environment_files: list[str] | None = None
     files: dict[str, str | dict[str, Any]] | None = None
+    upload: uuid.UUID | None = None
+    """From POST /uploads: a zip archive of the template's folder."""
 
-    def sources(self) -> Sources:
+    def sources(self, bucket: Bucket) -> Sources:
         if self.template is None:
             raise InvalidInput("Send the template in 'template'. Stackstep fetches no URL.")
         files = {name: _text(content) for name, content in (self.files or {}).items()}
@@ -41,13 +47,22 @@ class Template(BaseModel):
             raise InvalidInput(f"The environment file '{min(missing)}' is not in 'files'.")
         environments = [("environment", _text(self.environment))] if self.environment else []
         environments += [(name, files[name]) for name in self.environment_files or ()]
-        return Sources(
-            self.template_name,
-            _text(self.template),
-            lambda name: files[name].encode(errors="replace") if name in files else None,
-            self.parameters or {},
-            tuple(environments),
+        given = Sources(
+            self.template_name, _text(self.template), inputs=self.parameters or {}, environments=tuple(environments)
         )
+        if self.upload:
+            try:
+                folder = archive.Archive(bucket.get(f"{INCOMING}{self.upload}", archive.MAX_PACKED_BYTES))
+            except MissingObject:
+                raise InvalidInput(
+                    f"Nothing was put to the URL of the upload {self.upload}, or it has expired."
+                ) from None
+            return dataclasses.replace(given, read=folder.read, pack=lambda: folder.packed)
+        encoded = {name: content.encode(errors="replace") for name, content in files.items()}
+        within = [
+            (name, content, content.startswith(b"#!")) for name, content in encoded.items() if inside(name) == name
+        ]
+        return dataclasses.replace(given, read=encoded.get, pack=lambda: archive.pack(within))
 
 
 class NewStack(Template, RunSettings):
@@ -61,9 +76,9 @@ class NewStack(Template, RunSettings):
         return Target(str(uuid.uuid4()), self.stack_name, self.timeout or (self.timeout_mins or 0) * 60 or None)
 
     def request(self) -> Request:
-        if self.disable_rollback is False:
-            raise InvalidInput("Stackstep does not roll back a failed stack. Leave out disable_rollback.")
-        return Request("install" if self.install else "create", **self.settings())
+        if not self.install:
+            return Request("create", **self.settings())
+        return Request("install", rollback=self.disable_rollback is False, **self.settings())
 
     def tag_list(self) -> list[str]:
         return self.tags.split(",") if isinstance(self.tags, str) and self.tags else list(self.tags or ())
@@ -75,15 +90,23 @@ class NewExecution(RunSettings):
     workflow: str
     parameters: dict[str, Any] = {}
     remove: bool = False
+    rollback: bool = False
+    force: bool = False
+    dry_run: bool = False
 
     def request(self) -> Request:
-        return Request(self.workflow, self.parameters, remove=self.remove, **self.settings())
+        flags = self.model_dump(include={"remove", "rollback", "force"})
+        return Request(self.workflow, self.parameters, **flags, **self.settings())
 
 
 class ExecutionAction(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     action: Literal["cancel", "force-cancel"]
+
+
+class NewUpload(BaseModel):
+    size: Annotated[int, Field(ge=1, le=archive.MAX_PACKED_BYTES)]
 
 
 class NewValue(BaseModel):

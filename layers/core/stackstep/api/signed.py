@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
+import msgspec
+
 from stackstep.api.replies import body_of, describe_error, reply
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import intake
 from stackstep.model import signing
-from stackstep.model.errors import Forbidden, StackstepError
+from stackstep.model.errors import Forbidden, InvalidInput, StackstepError
 from stackstep.model.records import Stack
 from stackstep.model.signals import Dialect
 
@@ -34,4 +36,15 @@ def _signal(cloud: Cloud, stack: Stack, channel_id: str, body: bytes) -> dict[st
     return reply(HTTPStatus.CREATED if channel.dialect is Dialect.SWIFT else HTTPStatus.OK)
 
 
-_SERVERS = {"handle": _signal}
+def _runner(cloud: Cloud, stack: Stack, subject: str, body: bytes) -> dict[str, Any]:
+    from stackstep.engine import desk  # it brings in every type, which a signal does not need
+
+    number, _, lease = subject.partition(".")
+    try:
+        message = msgspec.json.decode(body, type=desk.Message)
+    except msgspec.DecodeError as error:
+        raise InvalidInput(f"This is not a request of the job protocol: {error}") from None
+    return reply(HTTPStatus.OK, desk.serve_runner(cloud, stack, int(number), lease, message))
+
+
+_SERVERS = {"handle": _signal, "slot": _runner}

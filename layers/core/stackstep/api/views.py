@@ -1,6 +1,7 @@
 """Executions, instances, events and signals in Stackstep's own shapes."""
 
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,6 +11,7 @@ from stackstep.engine.scope import Scope
 from stackstep.model.records import Callback, Event, Instance, Run, Stack, Status
 from stackstep.model.signals import SUCCESS, Signal, tally
 from stackstep.resources import handles, waiters
+from stackstep.workflows.rehearsal import Rehearsed
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -24,7 +26,7 @@ def execution(cloud: Cloud, stack: Stack, run: Run) -> dict[str, Any]:
         status = "cancelling"
     elif stack.successor and stack.successor.id == run.id:
         status = "queued"
-    failure = run.failure
+    failure = run.cause or run.failure
     return {
         "id": run.id,
         "stack_id": stack.id,
@@ -33,6 +35,7 @@ def execution(cloud: Cloud, stack: Stack, run: Run) -> dict[str, Any]:
         "phase": run.phase,
         "reason": "" if run.status is Status.RUNNING else runs.reason_of(run),
         "failure": failure and {"instance": failure.instance, "operation": failure.operation, "reason": failure.reason},
+        "rolled_back": bool(run.cause and run.ended_at and run.outcome is Status.SUCCEEDED),
         "started_at": timestamp(run.started_at),
         "ended_at": timestamp(run.ended_at),
         "deadline": timestamp(run.deadline),
@@ -41,8 +44,20 @@ def execution(cloud: Cloud, stack: Stack, run: Run) -> dict[str, Any]:
     }
 
 
-def instance(scope: Scope, record: Instance) -> dict[str, Any]:
+def rehearsed(planned: Rehearsed) -> dict[str, Any]:
+    phase, step, call = planned
+    view = {
+        "phase": phase,
+        "instance": call.instance,
+        "operation": step.operation,
+        "ignore_failure": step.ignore_failure,
+    }
+    return view | {"target": call.target, "runs_at": call.runs_at, "script": call.operation.script or None}
+
+
+def instance(scope: Scope, record: Instance, written: Mapping[str, Any]) -> dict[str, Any]:
     placement = scope.definition.instances[record.id]
+    links = zip(scope.definition.node_of(record.id).relationships, placement.targets, strict=True)
     return {
         "id": record.id,
         "uuid": record.uuid,
@@ -50,11 +65,12 @@ def instance(scope: Scope, record: Instance) -> dict[str, Any]:
         "index": placement.index,
         "type": scope.definition.nodes[placement.node].type,
         "host": placement.host,
+        "relationships": [{"type": link.type, "target": target} for link, targets in links for target in targets],
         "state": record.state,
         "status": record.status,
         "reason": record.reason,
         "physical_id": record.physical_id or None,
-        "runtime_properties": scope.cloud.instances.attributes(record),
+        "runtime_properties": scope.cloud.instances.attributes(record) | dict(written),
         "tags": record.tags,
     }
 
@@ -67,6 +83,8 @@ def event(logged: Event) -> dict[str, Any]:
         "instance": logged.instance,
         "type": logged.type,
         "operation": logged.operation,
+        "target": logged.target,
+        "level": logged.level,
         "status": logged.status,
         "message": logged.message,
     }

@@ -1,6 +1,8 @@
 """The S3 bucket."""
 
 import functools
+import hashlib
+from collections.abc import Iterator
 from typing import TypeVar
 
 import msgspec
@@ -10,6 +12,10 @@ from stackstep.aws.clients import client, code_of
 from stackstep.model.errors import TooLarge
 
 UPLOADS = "uploads/"
+INCOMING = "incoming/"
+"""Where the CLI puts a blueprint's folder. What is there expires."""
+_INLINE_BYTES = 2048
+_URL_SECONDS = 900
 T = TypeVar("T")
 
 
@@ -53,6 +59,27 @@ class Bucket:
         """What `put_once` stored. It never changes, so a warm function keeps it: do not modify it."""
         value: T = self._decoded(key, kind)  # type: ignore[arg-type]
         return value
+
+    def set_aside(self, stack_id: str, value: object) -> str:
+        """Store a value that is too large to keep an item small, and return its key for `load`. Else nothing."""
+        encoded = msgspec.json.encode(value)
+        if len(encoded) <= _INLINE_BYTES:
+            return ""
+        key = f"{stack_prefix(stack_id)}values/{hashlib.sha256(encoded).hexdigest()}"
+        self.put(key, encoded)
+        return key
+
+    def url(self, action: str, key: str, **signed: object) -> str:
+        """A URL for one request soon. It dies with the credentials of this function."""
+        request = {"Bucket": self.name, "Key": key, **signed}
+        return str(client("s3").generate_presigned_url(action, request, ExpiresIn=_URL_SECONDS))
+
+    def sizes(self, prefix: str) -> Iterator[tuple[str, int]]:
+        for page in client("s3").get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=prefix):
+            yield from ((found["Key"], found["Size"]) for found in page.get("Contents", ()))
+
+    def delete(self, key: str) -> None:
+        client("s3").delete_object(Bucket=self.name, Key=key)
 
     def delete_page(self, prefix: str) -> bool:
         """Delete some of the objects under a prefix, and say whether any may remain."""

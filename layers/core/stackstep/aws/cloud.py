@@ -10,8 +10,10 @@ from stackstep.aws.ec2 import Ec2
 from stackstep.aws.event_log import EventLog
 from stackstep.aws.gates import Gates
 from stackstep.aws.instances import InstanceStore
+from stackstep.aws.jobs import JobStore
 from stackstep.aws.machines import Machine
 from stackstep.aws.parameters import ParameterFolder
+from stackstep.aws.properties import PropertyStore
 from stackstep.aws.stacks import StackStore
 from stackstep.aws.table import Table
 from stackstep.model.records import Stack
@@ -25,6 +27,8 @@ class Cloud:
         self.stacks = StackStore(table, self.bucket)
         self.instances = InstanceStore(table, self.bucket)
         self.channels = ChannelStore(table, self.bucket)
+        self.properties = PropertyStore(table, self.bucket)
+        self.jobs = JobStore(table)
         self.events = EventLog(table)
         self.gates = Gates(table)
         self.workflow_machine = Machine(settings["STACKSTEP_WORKFLOW_MACHINE"])
@@ -32,6 +36,8 @@ class Cloud:
         self.ec2 = Ec2(settings["STACKSTEP_DEPLOYMENT"])
         self.watchdog_seconds = int(settings["STACKSTEP_WATCHDOG_SECONDS"])
         self._parameter_root = f"/stackstep/{settings['STACKSTEP_DEPLOYMENT']}"
+        self.secrets = ParameterFolder(f"{self._parameter_root}/secrets")
+        self.runner_function = settings.get("STACKSTEP_RUNNER", "")
 
     def catalog(self, kind: str) -> ParameterFolder:
         return ParameterFolder(f"{self._parameter_root}/catalog/{kind}")

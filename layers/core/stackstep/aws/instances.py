@@ -1,16 +1,11 @@
 """Instances' records."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
-
-from stackstep.aws.bucket import Bucket, stack_prefix
-from stackstep.aws.table import Key, Table
+from stackstep.aws.bucket import Bucket
+from stackstep.aws.table import Key, Table, Write
 from stackstep.model.records import Instance
-
-_INLINE_BYTES = 2048
 
 
 class InstanceStore:
@@ -21,12 +16,16 @@ class InstanceStore:
     def get(self, stack_id: str, instance_id: str) -> Instance | None:
         return self._table.get(Key(_partition(stack_id), instance_id), Instance)
 
+    def get_many(self, stack_id: str, instance_ids: Sequence[str]) -> dict[str, Instance]:
+        found = self._table.get_many([Key(_partition(stack_id), name) for name in instance_ids], Instance)
+        return {instance.id: instance for instance in found.values()}
+
     def all(self, stack_id: str) -> dict[str, Instance]:
         return dict(self._table.query(_partition(stack_id), Instance))
 
     def add(self, stack_id: str, instances: Sequence[Instance]) -> None:
         """Store a batch whole. If it is there already, it is left as it is."""
-        self._table.save_together([(Key(_partition(stack_id), instance.id), instance) for instance in instances])
+        self._table.transact([Write(Key(_partition(stack_id), instance.id), instance, "") for instance in instances])
 
     def mutate(self, stack_id: str, instance: Instance, change: Callable[[Instance], bool]) -> Instance | None:
         return self._table.mutate(Key(_partition(stack_id), instance.id), Instance, change, known=instance)
@@ -37,12 +36,7 @@ class InstanceStore:
 
     def pack(self, stack_id: str, attributes: dict[str, Any]) -> dict[str, Any] | str:
         """Attributes in the form that a record holds them: large ones go to S3, so that the item stays small."""
-        encoded = msgspec.json.encode(attributes)
-        if len(encoded) <= _INLINE_BYTES:
-            return attributes
-        key = f"{stack_prefix(stack_id)}values/{hashlib.sha256(encoded).hexdigest()}"
-        self._bucket.put(key, encoded)
-        return key
+        return self._bucket.set_aside(stack_id, attributes) or attributes
 
     def purge_page(self, stack_id: str) -> bool:
         return self._table.delete_page(_partition(stack_id))

@@ -54,10 +54,12 @@ class StackStore:
             found = self._table.get_many(keys, Stack)
             yield from (found[key] for key in keys if key in found and not found[key].removed_at)
 
-    def add(self, stack: Stack, definition: Definition, original: Original) -> None:
+    def add(self, stack: Stack, definition: Definition, original: Original, folder: bytes | None) -> None:
         """Store a stack. Its name is claimed last, so that a name always leads to a whole stack."""
         self._bucket.put_once(_definition_key(stack), definition)
         self._bucket.put_once(_original_key(stack), original)
+        if folder:
+            self._bucket.put(folder_key(stack), folder)
         self._table.save(_key(stack.id), stack)
         key = Key(_NAMES, stack.name)
         while not self._table.save(key, _Name(stack.id)):
@@ -122,6 +124,10 @@ class StackStore:
 
 def name_taken(name: str) -> Conflict:
     return Conflict(f"The Stack ({name}) already exists.")
+
+
+def folder_key(stack: Stack) -> str:
+    return f"{stack_prefix(stack.id)}revisions/{stack.revision}/folder.zip"
 
 
 def _key(stack_id: str) -> Key:

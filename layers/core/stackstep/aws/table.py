@@ -34,6 +34,16 @@ class Key(NamedTuple):
     sort: str
 
 
+class Write(NamedTuple):
+    """A put or, without a record, a delete."""
+
+    key: Key
+    record: Record | None
+    version: str | None = None
+    """The version that the item must have: empty for no item, None for any."""
+    expiring: bool = False
+
+
 class NewerFormat(StackstepError):
     """A later release wrote this data."""
 
@@ -81,21 +91,21 @@ class Table:
             raise
         return True
 
-    def save_together(self, records: Sequence[tuple[Key, Record]]) -> bool:
-        """`save` all of up to TRANSACTION_SIZE records, or none."""
-        actions = [{"Put": {"TableName": self._name, **_conditional_put(key, record)}} for key, record in records]
+    def transact(self, writes: Sequence[Write]) -> list[Key]:
+        """Make all of up to TRANSACTION_SIZE writes, or none. Returns the keys whose version stood in the way."""
+        actions = [self._action(write) for write in writes]
         for _ in _attempts():
             try:
                 client("dynamodb").transact_write_items(TransactItems=actions)
             except ClientError as error:
-                reasons = {reason.get("Code") for reason in error.response.get("CancellationReasons", ())}
+                reasons = [reason.get("Code") for reason in error.response.get("CancellationReasons", ())]
                 if "ConditionalCheckFailed" in reasons:
-                    return False
-                if not reasons & _CONTENTION and code_of(error) != "TransactionInProgressException":
+                    return [w.key for w, why in zip(writes, reasons, strict=True) if why == "ConditionalCheckFailed"]
+                if _CONTENTION.isdisjoint(reasons) and code_of(error) != "TransactionInProgressException":
                     raise
             else:
                 break
-        return True
+        return []
 
     def mutate(self, key: Key, kind: type[R], change: Callable[[R], bool], known: R | None = None) -> R | None:
         """Apply `change` to the latest record and save it. None if there is no record, or `change` declines.
@@ -145,6 +155,17 @@ class Table:
     def add_members(self, key: Key, members: Iterable[int]) -> int:
         """Add to a set that expires, and return its size."""
         return len(self._add(key, {"NS": [str(member) for member in members]}, expiring=True)["NS"])
+
+    def _action(self, write: Write) -> Item:
+        # Unlike a plain write, a transaction that the SDK sends twice is known by its token, and succeeds.
+        action: Item = {"TableName": self._name}
+        if write.version:
+            action |= {"ConditionExpression": "version = :v", "ExpressionAttributeValues": {":v": {"S": write.version}}}
+        elif write.version is not None:
+            action |= {"ConditionExpression": "attribute_not_exists(pk)"}
+        if write.record is None:
+            return {"Delete": action | {"Key": _key(write.key)}}
+        return {"Put": action | {"Item": _item(write.key, write.record, write.expiring)}}
 
     def _add(self, key: Key, value: Item, *, expiring: bool = False) -> Any:
         return self._call(

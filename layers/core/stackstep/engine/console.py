@@ -3,6 +3,7 @@
 import json
 import posixpath
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Annotated, Any
 
@@ -11,10 +12,10 @@ import msgspec
 from stackstep.aws.bucket import UPLOADS, MissingObject
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import creation
-from stackstep.formats import document
+from stackstep.formats import archive, document
 from stackstep.formats.sources import Sources, Target, inside
 from stackstep.model.errors import InvalidInput, NotFound, near_miss, unknown
-from stackstep.model.records import MAX_TIMEOUT, Request, Stack
+from stackstep.model.records import MAX_CONCURRENCY, MAX_TIMEOUT, Request, Stack
 from stackstep.workflows.registry import WORKFLOWS
 
 _INSTALL = WORKFLOWS["install"]
@@ -28,7 +29,10 @@ class ConsoleInput(msgspec.Struct, frozen=True):
     timeout: Annotated[int, msgspec.Meta(ge=1, le=MAX_TIMEOUT)] | None = None
     task_retries: Annotated[int, msgspec.Meta(ge=-1, le=1_000_000)] | None = None
     task_retry_interval: Annotated[float, msgspec.Meta(ge=0, le=MAX_TIMEOUT)] | None = None
+    max_concurrency: Annotated[int, msgspec.Meta(ge=1, le=MAX_CONCURRENCY)] | None = None
     remove: bool = False
+    rollback: bool = False
+    force: bool = False
     template: str = ""
     inputs: dict[str, Any] = {}
     tags: list[str] = []
@@ -81,8 +85,21 @@ def _sources(cloud: Cloud, parsed: ConsoleInput) -> Sources:
         except MissingObject:
             return None
 
+    def pack() -> bytes:
+        prefix = posixpath.join(UPLOADS, posixpath.dirname(path), "")
+        sizes = dict(islice(cloud.bucket.sizes(prefix), archive.MAX_FILES + 1))
+        archive.check_size(len(sizes), sum(sizes.values()))
+        names = [key.removeprefix(prefix) for key in sizes if not key.endswith("/")]
+        with ThreadPoolExecutor(8) as pool:
+            contents = pool.map(cloud.bucket.get, [prefix + name for name in names])
+            files = zip(names, contents, strict=True)
+            # S3 keeps no file modes.
+            return archive.pack(
+                (name, data, data.startswith((b"#!", b"\x7fELF"))) for name, data in files if inside(name) == name
+            )
+
     name = posixpath.basename(path)
     content = read_beside(name)
     if content is None:
         raise InvalidInput(f"{parsed.template} does not exist. Upload it with: aws s3 cp FILE {parsed.template}")
-    return Sources(name, content, read_beside, parsed.inputs)
+    return Sources(name, content, read_beside, parsed.inputs, pack=pack)

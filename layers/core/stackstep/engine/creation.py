@@ -1,7 +1,9 @@
 """Making a stack from its files."""
 
+import contextlib
 import re
 import secrets
+import shlex
 import time
 from collections.abc import Sequence
 from itertools import islice
@@ -9,15 +11,18 @@ from itertools import islice
 from stackstep.aws.cloud import Cloud
 from stackstep.aws.stacks import Original, name_taken
 from stackstep.aws.table import TRANSACTION_SIZE
+from stackstep.engine import planning
 from stackstep.engine.stage import work_deadline
 from stackstep.formats.compiler import compile_stack
 from stackstep.formats.sources import Sources, Target
 from stackstep.model import tags as tag_rules
 from stackstep.model import text
+from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput
+from stackstep.model.functions import EvaluationError
 from stackstep.model.records import ID_PATTERN, Instance, Request, Stack
+from stackstep.resources import sharing
 from stackstep.resources.registry import catalog_for
-from stackstep.workflows import registry
 
 
 def create(cloud: Cloud, sources: Sources, target: Target, request: Request, tags: Sequence[str] = ()) -> Stack:
@@ -32,7 +37,6 @@ def create(cloud: Cloud, sources: Sources, target: Target, request: Request, tag
             return existing
         raise name_taken(target.name)
     definition = compile_stack(sources, catalog_for(cloud), target)
-    registry.check(request, definition)
     stack = Stack(
         id=target.id,
         name=target.name,
@@ -43,12 +47,27 @@ def create(cloud: Cloud, sources: Sources, target: Target, request: Request, tag
         size=len(definition.instances),
         tags=tag_rules.check_all(tags),
         timeout=target.timeout,
+        max_concurrency=request.max_concurrency,
+        rolls_back=request.rollback,
     )
+    planning.check_new(stack, definition, request)
+    providers = _check_named(cloud, definition) if request.workflow == "install" else []
+    folder = sources.pack() if sources.pack and definition.has_scripts else None
     content = sources.content
-    cloud.stacks.add(
-        stack, definition, Original(sources.name, content if isinstance(content, str) else text.decode(content))
-    )
+    original = Original(sources.name, content if isinstance(content, str) else text.decode(content))
+    cloud.stacks.add(stack, definition, original, folder)
+    for provider in providers:
+        with contextlib.suppress(EvaluationError):  # its removal began just now, which the first reader will say
+            sharing.note_use(cloud, stack, provider)
     return cloud.stacks.require(stack.id)
+
+
+def _check_named(cloud: Cloud, definition: Definition) -> list[Stack]:
+    """Refuse secrets and stacks that do not exist, before anything runs. Returns the stacks that it reads."""
+    if missing := [name for name in sorted(definition.named["get_secret"]) if cloud.secrets.get(name) is None]:
+        commands = "; ".join(f"stackstep secrets set {shlex.quote(name)}" for name in missing)
+        raise InvalidInput(f"The blueprint reads secrets that are not set. Set them: {commands}")
+    return [sharing.find_provider(cloud, name) for name in sorted(definition.named["get_capability"])]
 
 
 def store_instances(cloud: Cloud, stack: Stack) -> Stack:

@@ -9,11 +9,12 @@ from msgspec import to_builtins
 from stackstep.aws import machines
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import halting, tickets
+from stackstep.engine.rounds import Round
 from stackstep.engine.scheduler import Scheduler
 from stackstep.engine.stage import Stage, lease
 from stackstep.engine.stepper import Stepper, Superseded
 from stackstep.engine.tickets import Ticket
-from stackstep.model.records import Callback, Halt, Instance, Pause, Status
+from stackstep.model.records import Callback, Halt, Instance, Pause, Scripts, Status
 
 MAX_TURNS = 1000
 """A turn adds some 15 events to a history that AWS ends at 25,000."""
@@ -75,7 +76,7 @@ def park(cloud: Cloud, ticket: Ticket, token: str) -> None:
 
     def keep_token(instance: Instance) -> bool:
         instance.progress.token = token
-        return ticket.is_valid_for(instance) and isinstance(instance.progress.waiting, Callback)
+        return ticket.is_valid_for(instance) and isinstance(instance.progress.waiting, Callback | Scripts)
 
     record = cloud.instances.get(ticket.stack, ticket.instance)
     record = record and cloud.instances.mutate(ticket.stack, record, keep_token)
@@ -86,6 +87,8 @@ def park(cloud: Cloud, ticket: Ticket, token: str) -> None:
 
 def _has_news(stage: Stage, record: Instance) -> bool:
     waiting, channels = record.progress.waiting, stage.cloud.channels
+    if isinstance(waiting, Scripts):
+        return Round(stage, record).attend()
     if not isinstance(waiting, Callback):
         return True
     channels.listen(stage.stack.id, waiting.channel, record.id)

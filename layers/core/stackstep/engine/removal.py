@@ -5,12 +5,14 @@ import time
 from stackstep.aws.cloud import Cloud
 from stackstep.engine.stage import work_deadline
 from stackstep.model.records import Stack
+from stackstep.resources import sharing
 
 
 def purge(cloud: Cloud, stack: Stack) -> bool:
     """Delete for as long as there is time, and say whether all is gone but the record of the removal."""
     deadline = work_deadline(cloud)
-    stores = (cloud.channels, cloud.instances, cloud.gates, cloud.stacks)
+    sharing.end_use(cloud, stack)
+    stores = (cloud.channels, cloud.jobs, cloud.properties, cloud.instances, cloud.gates, cloud.stacks)
     while any(store.purge_page(stack.id) for store in stores) or cloud.events.purge_page(stack):
         if time.time() > deadline:
             return False

@@ -3,14 +3,18 @@
 import time
 import uuid
 
+from msgspec.structs import replace
+
 from stackstep.aws import machines
 from stackstep.aws.cloud import Cloud
-from stackstep.engine import halting, handover
+from stackstep.engine import halting, handover, planning, runners
 from stackstep.engine.stage import lease
 from stackstep.model.errors import Conflict, NotFound
 from stackstep.model.plan import Phase
-from stackstep.model.records import Event, Halt, Request, Run, Stack, Status
+from stackstep.model.records import Event, Failure, Halt, Request, Run, Stack, Status
 from stackstep.workflows import registry
+
+ROLLBACK = "ROLLBACK"
 
 
 def start(cloud: Cloud, stack: Stack, request: Request) -> Run:
@@ -24,18 +28,23 @@ def start(cloud: Cloud, stack: Stack, request: Request) -> Run:
 
 def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, execution: str) -> tuple[Stack, Run]:
     """Make a run the lock's holder or, where it may wait for the holder, its successor."""
-    _check_not_removed(stack, request)
-    definition = cloud.stacks.definition(stack)
-    registry.check(request, definition)
+    asked = request
     if stack.run:
         stack = handover.reconcile(cloud, stack, suspect=True)
+    if asked.workflow == registry.RETRY and stack.run:
+        raise _busy(stack, stack.successor or stack.run)
+    _check_not_removed(stack, request)
+    intent, last = planning.interpret(cloud, stack, asked), stack.last
+    request, definition = intent.request, cloud.stacks.definition(stack)
     if removal := _check_available(stack, request):
         return stack, removal
     now = time.time()
     run = Run(
         id=run_id,
         request=request,
-        action=registry.WORKFLOWS[request.workflow].action,
+        action=ROLLBACK if intent.cause else registry.WORKFLOWS[request.workflow].action,
+        resumes=intent.resumes,
+        cause=intent.cause,
         execution=execution,
         started_at=now,
         due=now + lease(cloud),
@@ -45,6 +54,8 @@ def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, executi
 
     def claim(latest: Stack) -> bool:
         if latest.find_run(run_id) or _check_available(latest, request):
+            return False
+        if asked.workflow == registry.RETRY and (latest.run or latest.last != last):
             return False
         if latest.run:
             halting.apply(latest, latest.run, Halt.CANCEL)
@@ -59,7 +70,7 @@ def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, executi
     is_first = stack.last is None and stack.run is None
     stack = cloud.stacks.mutate(stack, claim) or cloud.stacks.require(stack.id)
     if stack.find_run(run_id) is None:
-        return take_lock(cloud, stack, request, run_id, execution)
+        return take_lock(cloud, stack, asked, run_id, execution)
     started = f"Stack {run.action} started" if run.action else f"Workflow {request.workflow} started"
     warnings = [Event(time=now, type="warning", message=w, execution=run.id) for w in definition.warnings if is_first]
     cloud.events.fill(stack.id, run.first_entry, [_event(run, "workflow_started", started, "IN_PROGRESS"), *warnings])
@@ -71,13 +82,16 @@ def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, executi
 def _check_not_removed(stack: Stack, request: Request) -> None:
     if stack.removed_at:
         raise NotFound(f"The Stack ({stack.name}) could not be found.")
-    if stack.dismantled and not request.remove:
+    if stack.dismantled and not request.remove and request.workflow != registry.RETRY:
         raise Conflict(f"Stack {stack.name} is partly removed. Finish that with: stackstep down -s {stack.name}")
 
 
 def _check_available(stack: Stack, request: Request) -> Run | None:
     """Raise Conflict if the stack is busy. A removal that is under way already is returned, to be joined."""
     _check_not_removed(stack, request)
+    if stack.users and not (request.force or stack.dismantled) and registry.takes_everything_down(request):
+        users = ", ".join(sorted(set(stack.users.values())))
+        raise Conflict(f"Stack {stack.name} is in use by {users}. Remove that first, or add --force.")
     last_in_line = stack.successor or stack.run
     if last_in_line is None:
         return None
@@ -86,10 +100,31 @@ def _check_available(stack: Stack, request: Request) -> Run | None:
     is_ending = last_in_line.halt is Halt.FORCE
     if stack.successor is None and (request.remove or is_ending):
         return None
-    raise Conflict(
-        f"Stack {stack.name} is busy with the workflow {last_in_line.request.workflow} (execution {last_in_line.id})."
+    raise _busy(stack, last_in_line)
+
+
+def _busy(stack: Stack, run: Run) -> Conflict:
+    return Conflict(
+        f"Stack {stack.name} is busy with the workflow {run.request.workflow} (execution {run.id})."
         f" Wait for it, or stop it with: stackstep cancel -s {stack.name}"
     )
+
+
+def turn_back(stack: Stack, run: Run) -> None:
+    """Make a run whose install has failed into a rollback, with a clean slate and the whole timeout again."""
+    run.cause = replace(run.failure or Failure(""), reason=_reason(run, Status.FAILED))
+    run.action, run.failure, run.deadline = ROLLBACK, None, None
+    run.halt = None if run.halt is Halt.TIMEOUT else run.halt
+    if stack.successor is None:
+        stack.status, stack.reason = f"{ROLLBACK}_IN_PROGRESS", run.cause.reason
+
+
+def announce_turn(cloud: Cloud, stack: Stack, run: Run) -> None:
+    assert run.cause
+    failed = Event(
+        time=time.time(), type="progress", message=run.cause.reason, execution=run.id, status="CREATE_FAILED"
+    )
+    cloud.events.append(stack.id, [failed, _event(run, "progress", f"Stack {ROLLBACK} started", "IN_PROGRESS")])
 
 
 def cancel(cloud: Cloud, stack: Stack, run: Run, *, force: bool) -> Run:
@@ -104,13 +139,16 @@ def cancel(cloud: Cloud, stack: Stack, run: Run, *, force: bool) -> Run:
 
 def end(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
     """Record a run's outcome and pass the lock on, in one write."""
+    if stack.run and stack.run.halt and cloud.stacks.definition(stack).has_scripts:
+        runners.revoke(cloud, stack.id)
     last_entry = cloud.events.reserve(stack.id)
 
     def close(latest: Stack) -> bool:
         run = latest.run
         if run is None or run.id != run_id:
             return False
-        run.status, run.ended_at, run.token, run.last_entry = run.outcome, time.time(), "", last_entry
+        run.status = Status.FAILED if run.cause and run.outcome is Status.SUCCEEDED else run.outcome
+        run.ended_at, run.token, run.last_entry = time.time(), "", last_entry
         latest.run, latest.successor, latest.last = latest.successor, None, run
         if run.action and not (latest.run and latest.run.action):
             latest.status, latest.reason = f"{run.action}_{_heat_outcome(run)}", reason_of(run)
@@ -137,10 +175,18 @@ def publish(cloud: Cloud, stack: Stack, run: Run) -> None:
 
 def reason_of(run: Run) -> str:
     """Why an ended run has its status, in Heat's words where Heat has them."""
+    if run.cause is None:
+        return _reason(run, run.status)
+    if run.outcome is Status.FAILED:
+        return f"{run.cause.reason}\nThe rollback failed too: {_reason(run, run.outcome)}"
+    return f"{run.cause.reason}\n{_reason(run, run.outcome)}"
+
+
+def _reason(run: Run, status: Status) -> str:
     subject = f"Stack {run.action}" if run.action else f"Workflow {run.request.workflow}"
-    if run.status is Status.SUCCEEDED:
+    if status is Status.SUCCEEDED:
         return f"{subject} completed successfully"
-    if run.status is Status.CANCELLED:
+    if status is Status.CANCELLED:
         return f"{subject} cancelled"
     if run.failure is None:
         return "Timed out"
@@ -152,7 +198,7 @@ def reason_of(run: Run) -> str:
 
 
 def _heat_outcome(run: Run) -> str:
-    return "COMPLETE" if run.status is Status.SUCCEEDED else "FAILED"
+    return "COMPLETE" if run.outcome is Status.SUCCEEDED else "FAILED"
 
 
 def _past_tense(status: Status) -> str:

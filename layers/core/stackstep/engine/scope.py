@@ -1,15 +1,21 @@
 """Evaluates expressions against a stack as it stands."""
 
-from collections.abc import Mapping
+import functools
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stackstep.aws.cloud import Cloud
+from stackstep.engine.attributes import Attributes, Bound
 from stackstep.model import expressions
 from stackstep.model.errors import unknown
-from stackstep.model.functions import EvaluationError
+from stackstep.model.functions import EvaluationError, pick
 from stackstep.model.records import Instance, Stack
+from stackstep.resources import sharing
 from stackstep.resources.base import Context
 from stackstep.resources.registry import TYPES
+
+_MAX_CHAIN = 10
 
 
 class Scope:
@@ -19,8 +25,13 @@ class Scope:
         self.cloud = cloud
         self.stack = stack
         self.definition = cloud.stacks.definition(stack)
+        self.secrets: dict[str, str] = {}
+        """Those that were read so far, by name."""
         self._known = known if known is not None else {}
         self._read: dict[str, Instance] = {}
+        self._runtime = Attributes(self)
+        self._readers: tuple[str, ...] = ()
+        """The stacks whose expressions led here."""
 
     def instance(self, instance_id: str) -> Instance:
         record = self._known.get(instance_id) or self._read.get(instance_id)
@@ -29,24 +40,44 @@ class Scope:
             self._read[instance_id] = record
         return record
 
-    def evaluate(self, expression: Any) -> Any:
-        return expressions.evaluate(expression, self._look_up)
+    def read_ahead(self, instance_ids: Sequence[str]) -> None:
+        unread = [name for name in instance_ids if name not in self._known and name not in self._read]
+        self._read |= self.cloud.instances.get_many(self.stack.id, unread)
+
+    def evaluate(self, expression: Any, bound: Bound = ()) -> Any:
+        return expressions.evaluate(expression, functools.partial(self._look_up, bound))
 
     def context(self, instance: Instance) -> Context:
         node = self.definition.node_of(instance.id)
-        return Context(self.cloud, self.stack, node, instance, TYPES[node.builtin].schema, self.evaluate)
+        evaluate = functools.partial(self.evaluate, bound=(instance.id,))
+        return Context(self.cloud, self.stack, node, instance, TYPES[node.builtin].schema, evaluate)
 
     def attributes(self, instance_id: str) -> dict[str, Any]:
-        context = self.context(self.instance(instance_id))
-        return TYPES[context.node.builtin].attributes(context)
+        """Those of its built-in type."""
+        builtin = self.definition.node_of(instance_id).builtin
+        return TYPES[builtin].attributes(self.context(self.instance(instance_id))) if builtin else {}
 
-    def _look_up(self, name: str, args: list[Any]) -> Any:
-        if name == "get_resource":
-            context = self.context(self.instance(args[0]))
-            return TYPES[context.node.builtin].reference(context)
-        if name == "get_attr":
-            return self._attribute(*args)
-        raise EvaluationError(f"There is no function {name}.")
+    def _look_up(self, bound: Bound, function: str, args: list[Any]) -> Any:
+        match function, args:
+            case "get_resource", [instance_id]:
+                context = self.context(self.instance(instance_id))
+                return TYPES[context.node.builtin].reference(context)
+            case "get_attr", _:
+                return self._attribute(*args)
+            case "get_secret", [name]:
+                return self._secret(str(name))
+            case "get_capability", [stack, name, *path]:
+                return self._capability(sharing.find_provider(self.cloud, str(stack)), str(name), path)
+            case "get_capabilities", [stack]:
+                provider = self._provider(sharing.find_provider(self.cloud, stack))
+                return {name: provider.evaluate(shared.value) for name, shared in provider.definition.shared.items()}
+            case "get_group_capability", [tag, name, *path]:
+                members = (stack for stack in self.cloud.stacks.by_name() if tag in stack.tags and not stack.dismantled)
+                return [self._capability(stack, str(name), path) for stack in members if stack.id != self.stack.id]
+            case "get_consumers", [what]:
+                names = sorted(set(self.stack.users.values()))
+                return len(names) if what == "count" else names
+        return self._runtime.look_up(bound, function, args)
 
     def _attribute(self, instance_id: str, *name: Any) -> Any:
         attributes = self.attributes(instance_id)
@@ -60,3 +91,26 @@ class Scope:
         if str(name[0]) not in schema.attributes:
             raise EvaluationError(unknown(f"attribute of {instance_id}", name[0], schema.attributes))
         return attributes[name[0]]
+
+    def _secret(self, name: str) -> str:
+        if name not in self.secrets:
+            value = self.cloud.secrets.get(name)
+            if value is None:
+                raise EvaluationError(f"There is no secret '{name}'. Set it: stackstep secrets set {shlex.quote(name)}")
+            self.secrets[name] = value
+        return self.secrets[name]
+
+    def _capability(self, stack: Stack, name: str, path: list[Any]) -> Any:
+        provider = self._provider(stack)
+        if name not in provider.definition.shared:
+            raise EvaluationError(unknown(f"capability of {stack.name}", name, provider.definition.shared))
+        sharing.note_use(self.cloud, self.stack, stack)
+        value = provider.evaluate(provider.definition.shared[name].value)
+        return pick(value, path, f"The capability {name} of {stack.name}")
+
+    def _provider(self, stack: Stack) -> "Scope":
+        provider = Scope(self.cloud, stack)
+        provider.secrets, provider._readers = self.secrets, (*self._readers, self.stack.name)
+        if len(provider._readers) > _MAX_CHAIN:
+            raise EvaluationError(f"Capabilities refer to each other without end: {' -> '.join(provider._readers)}.")
+        return provider

@@ -27,6 +27,10 @@ class Stage:
         plan = cloud.stacks.plan(stack.id, epoch)
         return cls(cloud, stack, stack.run, plan) if plan else None
 
+    @classmethod
+    def current(cls, cloud: Cloud, stack: Stack | None) -> "Stage | None":
+        return cls.of(cloud, stack, stack.run.epoch) if stack and stack.run else None
+
     @functools.cached_property
     def definition(self) -> Definition:
         return self.cloud.stacks.definition(self.stack)

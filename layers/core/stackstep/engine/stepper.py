@@ -3,13 +3,17 @@
 import time
 from dataclasses import replace
 
+from stackstep.engine import secrecy
+from stackstep.engine.rounds import Round
 from stackstep.engine.scope import Scope
 from stackstep.engine.stage import Stage
 from stackstep.model import text
 from stackstep.model.errors import StackstepError
+from stackstep.model.jobs import TASK_NAME
 from stackstep.model.lifecycle import State
 from stackstep.model.plan import Step
-from stackstep.model.records import Callback, Event, Failure, Halt, Instance, Pause, Progress, Status
+from stackstep.model.records import Callback, Event, Failure, Halt, Instance, Pause, Progress, Scripts, Status, Waiting
+from stackstep.model.signing import FAR_FUTURE
 from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.resources.registry import TYPES
 
@@ -54,15 +58,14 @@ class Stepper:
         for step in self._task.steps[self.progress.step :]:
             if not self._take(step):
                 return
-            self.progress.step += 1
-            self.progress.step_started_at = self.progress.waiting = None
+            self.progress.next_step()
         self._end(Status.SUCCEEDED, "state changed")
 
     def must_stop(self) -> bool:
         """Whether what the instance is waiting for is no longer worth the wait."""
         run, waiting = self._stage.run, self.progress.waiting
         if run.halt:
-            return run.halt.is_abrupt or waiting is not None
+            return run.halt.is_abrupt or isinstance(waiting, Pause | Callback)
         return run.failure is not None and isinstance(waiting, Callback)
 
     def interrupt(self) -> None:
@@ -102,41 +105,73 @@ class Stepper:
                 self.interrupt()
                 return False
             self.progress.step_started_at = time.time()
+            self.progress.state_before = self.instance.state if step.enter and step.operation else None
             self._enter(step.enter)
-            self._narrate(step.opening)
+            self._narrate(step, step.opening)
         outcome = self._perform(step) if step.operation else Done()
-        if isinstance(outcome, Pause | Callback):
+        if isinstance(outcome, Waiting):
             self.progress.waiting = outcome
             if self.must_stop():
                 self.interrupt()
             return False
         if isinstance(outcome, Failed):
             reason = f"{outcome.label}: resources.{self.instance.id}: {outcome.reason}"
+            if self._node.narrated:
+                reason = f"{self.instance.id}.{step.operation.rpartition('.')[2]}: {outcome.reason}"
             if not step.ignore_failure:
                 self.fail(reason, step.operation)
                 return False
             self._emit("warning", f"Ignoring failure: {reason}", step.operation)
-        self._narrate(step.closing)
+        self._narrate(step, step.closing)
         self._enter(step.leave)
         return True
 
-    def _perform(self, step: Step) -> Outcome:
-        waiting = self.progress.waiting
-        if isinstance(waiting, Pause) and (time.time() < waiting.until or self._stage.run.halt):
+    def _perform(self, step: Step) -> Outcome | Scripts:
+        waiting, stage = self.progress.waiting, self._stage
+        if isinstance(waiting, Pause) and (time.time() < waiting.until or stage.run.halt):
             return waiting
-        stage = self._stage
+        if step.pairs or not self._node.operations[step.operation].is_builtin:
+            return self._run_scripts(step)
+        scope = Scope(stage.cloud, stage.stack, stage.finished)
         context = replace(
-            Scope(stage.cloud, stage.stack, stage.finished).context(self.instance),
+            scope.context(self.instance),
             action=self._task.action,
-            warn=lambda message: self._warn(message, step.operation),
+            warn=lambda message: self._warn(secrecy.mask(stage, message, scope.secrets.values()), step.operation),
             save=self.save,
         )
         try:
             outcome = TYPES[self._node.builtin].perform(step.operation, context)
         except StackstepError as error:
-            return Failed(str(error))
+            outcome = Failed(str(error))
+        if isinstance(outcome, Failed):
+            return replace(outcome, reason=secrecy.mask(stage, outcome.reason, scope.secrets.values()))
         if isinstance(outcome, Done) and outcome.attributes is not None:
             self.instance.attributes = stage.cloud.instances.pack(stage.stack.id, outcome.attributes)
+        return outcome
+
+    def _run_scripts(self, step: Step) -> Outcome | Scripts:
+        progress, round_ = self.progress, Round(self._stage, self.instance)
+        if not isinstance(progress.waiting, Scripts):
+            if refusals := [call.operation.refusal for call in round_.calls.values() if call.operation.refusal]:
+                return Failed(refusals[0])
+            for call in round_.calls.values():
+                sending = call.announcement("Sending task", progress.retry, self._stage.run.request)
+                self._emit("sending_task", sending, step.operation).target = call.target
+            return Scripts(FAR_FUTURE, time.time())
+        started = round_.look()
+        if not round_.is_over(started):
+            return progress.waiting
+        if not started and not progress.retry:  # it was cancelled in the queue
+            self._enter(progress.state_before)
+            progress.step_started_at = None
+        outcome, ignored = round_.judge(started)
+        for index in ignored:
+            self._emit("progress", f"Ignoring task {TASK_NAME} failure", step.operation).target = round_.calls[
+                index
+            ].target
+        if isinstance(outcome, Pause) and outcome.until <= time.time() and not self._stage.run.halt:
+            progress.waiting = None
+            return self._run_scripts(step)
         return outcome
 
     def _end(self, status: Status, reason: str) -> None:
@@ -162,8 +197,8 @@ class Stepper:
             if self._node.narrated:
                 self._emit("state", state)
 
-    def _narrate(self, message: str) -> None:
-        if message and self._node.narrated:
+    def _narrate(self, step: Step, message: str) -> None:
+        if message and (self._node.narrated or (step.operation and not self._task.action)):
             self._emit("progress", message)
 
     def _warn(self, message: str, operation: str) -> None:

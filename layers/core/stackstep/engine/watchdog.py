@@ -3,11 +3,11 @@
 import time
 
 from stackstep.aws import machines
-from stackstep.engine import tickets
+from stackstep.engine import runners, tickets
 from stackstep.engine.scheduler import Scheduler
 from stackstep.engine.stage import Stage, lease, work_deadline
 from stackstep.engine.stepper import Stepper
-from stackstep.model.records import Instance, Status
+from stackstep.model.records import Instance, Pause, Scripts, Status
 
 DESCRIBED_PER_TICK = 5
 MAX_LOSSES = 5
@@ -33,6 +33,8 @@ def inspect(stage: Stage, records: dict[str, Instance]) -> None:
         return
     for instance_id in ready:
         scheduler.start(instance_id)
+    if stage.definition.has_scripts:
+        runners.reclaim(stage)
     must_look_again = _stop_waits(stage, scheduler, running)
     overdue = sorted((r for r in running if r.progress.due < time.time()), key=lambda record: record.progress.due)
     for record in [] if must_look_again else overdue[:DESCRIBED_PER_TICK]:
@@ -49,15 +51,20 @@ def _stop_waits(stage: Stage, scheduler: Scheduler, running: list[Instance]) -> 
     deadline, found = work_deadline(stage.cloud), False
     for record in running:
         stepper = Stepper(stage, record)
-        if not stepper.must_stop() or time.time() > deadline:
+        if time.time() > deadline:
+            return True
+        if stage.run.halt and isinstance(record.progress.waiting, Scripts):
+            stepper.proceed()  # it records what has finished, and waits on only for scripts that are running
+        elif stepper.must_stop():
+            stepper.interrupt()
+        if stepper.progress.status is Status.RUNNING:
             continue
         found = True
-        stepper.interrupt()
         if not scheduler.commit(stepper):
             continue
         if record.progress.token:
             machines.wake(record.progress.token)
-        elif record.progress.waiting:
+        elif isinstance(record.progress.waiting, Pause):
             stage.cloud.instance_machine.stop(tickets.execution_name(record), "The workflow ended this wait.")
     return found
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from stackstep.aws import machines
 from stackstep.aws.cloud import Cloud
-from stackstep.engine import console, creation, halting, handover, removal, runs, watchdog
+from stackstep.engine import console, creation, halting, handover, planning, removal, runs, watchdog
 from stackstep.engine.stage import Stage, lease
 from stackstep.model import text
 from stackstep.model.errors import StackstepError
@@ -74,12 +74,14 @@ def _position(cloud: Cloud, stack: Stack, caller: Caller) -> dict[str, Any]:
     elif stack.stored < stack.size and run.halt is not Halt.ERROR:
         phase = Phase.CREATE
     else:
-        phase = run.phase or registry.WORKFLOWS[run.request.workflow].phase or "finish"
+        phase = run.phase or planning.Intent(run.request, run.resumes).first_phase or "finish"
     return {
         "caller": {"stack": caller.stack, "run": caller.run, "execution": caller.execution},
         "phase": "finish" if run and run.halt is Halt.ERROR and run is stack.run else phase,
         "tick": cloud.watchdog_seconds,
         "remove": bool(run and run.request.remove),
+        "rollback": bool(run and run.request.rollback),
+        "full_rollback": bool(run and registry.is_full_rollback(run.request)),
     }
 
 
@@ -102,11 +104,10 @@ def supervise(cloud: Cloud, caller: Caller, phase: Phase, token: str) -> None:
         is_over = not entered.dismantled or removal.purge(cloud, entered)
         machines.wake(token, {"status": run.outcome if is_over else Status.RUNNING})
     else:
+        if run.cause and stack.run and not stack.run.cause:
+            runs.announce_turn(cloud, entered, run)
         records = cloud.instances.all(entered.id)
-        plan = cloud.stacks.plan(entered.id, run.epoch) or cloud.stacks.fix_plan(
-            entered.id, run.epoch, registry.plan(phase, run.request, cloud.stacks.definition(entered), records)
-        )
-        watchdog.inspect(Stage(cloud, entered, run, plan), records)
+        watchdog.inspect(Stage(cloud, entered, run, planning.plan_for(cloud, entered, run, records)), records)
 
 
 def _enter(cloud: Cloud, stack: Stack, caller: Caller, phase: Phase, token: str) -> bool:
@@ -116,6 +117,8 @@ def _enter(cloud: Cloud, stack: Stack, caller: Caller, phase: Phase, token: str)
         return False
     run.token, run.due, run.ticks = token, now + cloud.watchdog_seconds + lease(cloud), run.ticks + 1
     if phase is not Phase.QUEUE and phase is not run.phase:
+        if (run.phase, phase) == (Phase.INSTALL, Phase.ROLLBACK):
+            runs.turn_back(stack, run)
         run.phases.append(phase)
         run.epoch = stack.epoch = stack.epoch + 1
         if run.timeout and run.deadline is None:
@@ -139,7 +142,8 @@ def finish(cloud: Cloud, caller: Caller, error: str | None) -> dict[str, Any]:
     if run is None or run.status is Status.RUNNING:
         return {"status": SUPERSEDED}
     runs.publish(cloud, stack, run)
-    where = f" at {run.failure.instance}" if run.failure and run.failure.instance else ""
+    failure = run.cause or run.failure
+    where = f" at {failure.instance}" if failure and failure.instance else ""
     summary = f"Workflow {run.request.workflow} {run.status}{where}. For details: stackstep events -s {stack.name}"
     return {"stack": stack.name, "run": run.id, "status": run.status, "summary": summary}
 

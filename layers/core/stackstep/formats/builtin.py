@@ -40,7 +40,8 @@ def check_references(schema: TypeSchema, node: Node, nodes: Mapping[str, Node], 
             continue
         wanted = f"Must refer to a resource of this stack whose type is {' or '.join(rule.refers_to)}"
         if expressions.is_constant(value):
-            raise place[name].error(f"{wanted}, as in {{get_resource: NAME}}.")
+            example = "{get_attribute: [NAME, endpoint]}" if node.narrated else "{get_resource: NAME}"
+            raise place[name].error(f"{wanted}, as in {example}.")
         if expressions.is_call(value) and value[expressions.CALL] == "get_resource":
             target = nodes[value["args"][0]]
             if target.builtin not in rule.refers_to:

@@ -3,13 +3,14 @@
 from msgspec.structs import replace
 
 from stackstep.formats import document
+from stackstep.formats.blueprint.blueprint import compile_blueprint
 from stackstep.formats.hot.template import compile_template
 from stackstep.formats.sources import Sources, Target
 from stackstep.model.definition import Definition
 from stackstep.model.errors import near_miss
 from stackstep.model.schema import Catalog
 
-COMPILERS = {"heat_template_version": compile_template}
+COMPILERS = {"heat_template_version": compile_template, "tosca_definitions_version": compile_blueprint}
 
 
 def compile_stack(sources: Sources, catalog: Catalog, target: Target | None = None) -> Definition:

@@ -22,6 +22,8 @@ class Sources:
     inputs: Mapping[str, Any] = field(default_factory=dict)
     environments: tuple[tuple[str, bytes | str], ...] = ()
     """Heat environments as (name, content). Later ones win."""
+    pack: Callable[[], bytes] | None = None
+    """Gives the main file's whole folder as an archive, for scripts to run in."""
 
 
 @dataclass(frozen=True)

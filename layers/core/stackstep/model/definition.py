@@ -1,9 +1,12 @@
 """A compiled stack: what should exist. It is stored once and never changed."""
 
+import functools
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from stackstep.model import expressions
 from stackstep.model.errors import NotFound, near_miss
 
 MAX_INSTANCES = 20_000
@@ -13,13 +16,32 @@ Side = Literal["source", "target"]
 
 
 class Operation(Struct, frozen=True, omit_defaults=True):
+    """A script, or else one of the operations of the node's built-in type."""
+
     immediate: bool = False
     """It always ends at once, so it can run inside the engine with no execution."""
+    script: str = ""
+    """A path in the blueprint's folder."""
+    source: str = ""
+    """An inline script."""
+    inputs: dict[str, Any] = {}
+    on_host: bool = False
+    max_retries: int | None = None
+    retry_interval: float | None = None
+    timeout: float | None = None
+    timeout_recoverable: bool = True
+    refusal: str = ""
+    """Why it cannot run. A workflow that would reach it is refused."""
+
+    @property
+    def is_builtin(self) -> bool:
+        return not (self.script or self.source or self.refusal)
 
 
 class Relationship(Struct, frozen=True, omit_defaults=True):
     target: str
     type: str = "cloudify.relationships.depends_on"
+    type_hierarchy: tuple[str, ...] = ("cloudify.relationships.depends_on",)
     source_operations: dict[str, Operation] = {}
     target_operations: dict[str, Operation] = {}
 
@@ -32,7 +54,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
     type: str
     type_hierarchy: tuple[str, ...]
     builtin: str = ""
-    """The built-in type that runs its operations."""
+    """The built-in type that it is or derives from, if any."""
     properties: dict[str, Any] = {}
     metadata: Any = None
     operations: dict[str, Operation] = {}
@@ -50,6 +72,8 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     host: str | None = None
     targets: tuple[tuple[str, ...], ...] = ()
     """For each relationship of the node, the instances at its other end."""
+    copies: dict[str, int] = {}
+    """Which copy of each scaling group it belongs to."""
 
     @property
     def prerequisites(self) -> list[str]:
@@ -61,7 +85,7 @@ class Output(Struct, frozen=True, omit_defaults=True):
     description: str = ""
 
 
-class Definition(Struct, frozen=True, omit_defaults=True):
+class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     format: str
     nodes: dict[str, Node]
     instances: dict[str, Placement]
@@ -72,6 +96,49 @@ class Definition(Struct, frozen=True, omit_defaults=True):
     timeout: int | None = None
     """Seconds that a workflow may take unless it is given another limit."""
     warnings: tuple[str, ...] = ()
+    capabilities: dict[str, Output] | None = None
+    """What other stacks may read. Without any declared, that is the outputs."""
+    hidden: tuple[str, ...] = ()
+    """The values of hidden inputs, which are masked wherever they would be shown."""
+    refused_workflows: dict[str, str] = {}
+    """Those that the file declares and Stackstep cannot run, with the reason."""
+
+    @property
+    def shared(self) -> dict[str, Output]:
+        return self.outputs if self.capabilities is None else self.capabilities
+
+    @functools.cached_property
+    def has_scripts(self) -> bool:
+        return any(operation.script or operation.source for operation in self.operations())
+
+    @functools.cached_property
+    def instances_by_node(self) -> dict[str, list[Placement]]:
+        """In the order of their indexes."""
+        found: dict[str, list[Placement]] = {name: [] for name in self.nodes}
+        for placement in sorted(self.instances.values(), key=lambda placement: placement.index):
+            found[placement.node].append(placement)
+        return found
+
+    @functools.cached_property
+    def named(self) -> dict[str, set[str]]:
+        """The secrets and the other stacks that its expressions name outright, by function."""
+        found: dict[str, set[str]] = {"get_secret": set(), "get_capability": set()}
+        everything = [
+            [node.properties for node in self.nodes.values()],
+            [operation.inputs for operation in self.operations()],
+            [output.value for output in (*self.outputs.values(), *(self.capabilities or {}).values())],
+        ]
+        for name, args in expressions.calls(everything):
+            if name in found and isinstance(args[0], str):
+                found[name].add(args[0])
+        return found
+
+    def operations(self) -> Iterator[Operation]:
+        for node in self.nodes.values():
+            yield from node.operations.values()
+            for relationship in node.relationships:
+                yield from relationship.source_operations.values()
+                yield from relationship.target_operations.values()
 
     def node_of(self, instance: str) -> Node:
         return self.nodes[self.instances[instance].node]

@@ -82,8 +82,70 @@ def list_join(separator: Any, *lists: Any) -> str:
     return _join("list_join", separator, [_as_text(item) for item in items])
 
 
-PURE_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "select": select,
-    "str_replace": str_replace,
-    "list_join": list_join,
-}
+def pick(value: Any, path: list[Any], subject: str) -> Any:
+    """Like `select`, but a path that leads nowhere is an error."""
+    try:
+        return descend(value, path)
+    except LookupError:
+        raise EvaluationError(f"{subject} has nothing at {json.dumps(path)}.") from None
+
+
+def from_json(text: str, subject: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise EvaluationError(f"{subject} is not JSON, so no path leads into it.") from None
+
+
+def concat(*items: Any) -> str:
+    return _join("concat", "", [str(item) for item in items])
+
+
+def merge(*maps: Any) -> dict[str, Any]:
+    if wrong := [kind_of(item) for item in maps if not isinstance(item, dict)]:
+        raise EvaluationError(f"merge takes maps, not {wrong[0]}.")
+    return {key: value for item in maps for key, value in item.items()}
+
+
+def _expect(function: str, strings: Iterable[Any], number: Any = 0) -> None:
+    if wrong := [kind_of(item) for item in strings if not isinstance(item, str)]:
+        raise EvaluationError(f"{function} takes strings, not {wrong[0]}.")
+    if not isinstance(number, int):
+        raise EvaluationError(f"The last argument of {function} must be a whole number, not {kind_of(number)}.")
+
+
+def string_find(text: str, wanted: str) -> int:
+    _expect("string_find", (text, wanted))
+    return text.find(wanted)
+
+
+def string_replace(text: str, old: str, new: str, limit: int = -1) -> str:
+    _expect("string_replace", (text, old, new), limit)
+    if not old:
+        raise EvaluationError("string_replace cannot replace an empty string.")
+    return _join("string_replace", new, text.split(old, limit))
+
+
+def string_split(text: str, separator: str, index: int | None = None) -> Any:
+    _expect("string_split", (text, separator), index or 0)
+    if not separator:
+        raise EvaluationError("string_split cannot split at an empty string.")
+    pieces = text.split(separator)
+    return pieces if index is None else pick(pieces, [index], "The result of string_split")
+
+
+def string_lower(text: str) -> str:
+    _expect("string_lower", (text,))
+    return text.lower()
+
+
+def string_upper(text: str) -> str:
+    _expect("string_upper", (text,))
+    return text.upper()
+
+
+_ALL: tuple[Callable[..., Any], ...] = (
+    *(select, pick, from_json, str_replace, list_join, concat, merge),
+    *(string_find, string_replace, string_split, string_lower, string_upper),
+)
+PURE_FUNCTIONS = {function.__name__: function for function in _ALL}

@@ -2,6 +2,7 @@
 
 import functools
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
 
@@ -16,7 +17,11 @@ class Phase(StrEnum):
     QUEUE = "queue"
     CREATE = "create"
     INSTALL = "install"
+    ROLLBACK = "rollback"
     UNINSTALL = "uninstall"
+    STOP = "stop"
+    """The first half of a restart."""
+    OPERATE = "operate"
     REMOVE = "remove"
 
 
@@ -73,6 +78,8 @@ class Routes:
 class Plan(Struct, frozen=True, omit_defaults=True, dict=True):
     tasks: dict[str, Task]
     """By instance, each after all that it waits for."""
+    inputs: dict[str, Any] = {}
+    """Given to every script, over its own."""
 
     @functools.cached_property
     def routes(self) -> Routes:

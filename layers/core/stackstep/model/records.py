@@ -8,8 +8,9 @@ from uuid import UUID, uuid5
 from msgspec import Struct, field, json
 
 from stackstep.model.lifecycle import State
-from stackstep.model.plan import Phase
+from stackstep.model.plan import Phase, Step
 
+MAX_CONCURRENCY = 200
 MAX_TIMEOUT = 365 * 24 * 3600
 ID_PATTERN = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 UNCONFIRMED = "unconfirmed"
@@ -65,6 +66,19 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """Remove the stack once it is uninstalled."""
     task_retries: int | None = None
     task_retry_interval: float | None = None
+    max_concurrency: int | None = None
+    rollback: bool = False
+    """Follow a failed install with a full rollback."""
+    force: bool = False
+    """Take the stack down though other stacks use it."""
+
+
+class Resumption(Struct, frozen=True, omit_defaults=True):
+    """Where a retry picks up."""
+
+    phase: Phase
+    epoch: int | None = None
+    """That of the plan which it continues, if one was made."""
 
 
 class Run(Record, kw_only=True, omit_defaults=True):
@@ -88,6 +102,10 @@ class Run(Record, kw_only=True, omit_defaults=True):
     epoch: int = 0
     halt: Halt | None = None
     failure: Failure | None = None
+    """The present phase's."""
+    cause: Failure | None = None
+    """The failure of the install that it rolls back."""
+    resumes: Resumption | None = None
     token: str = ""
     ticks: int = 0
     """Entries into a phase by the present execution, which measure the length of its history."""
@@ -124,6 +142,13 @@ class Stack(Record, kw_only=True, omit_defaults=True):
     updated_at: float | None = None
     tags: list[str] = []
     timeout: int | None = None
+    max_concurrency: int | None = None
+    rolls_back: bool = False
+    """Whether it was created with automatic rollback."""
+    users: dict[str, str] = {}
+    """The names of the stacks that read its capabilities, by `<their id>/<the instance that does, if one does>`."""
+    uses: list[str] = []
+    """The ids of the stacks that may list it among their users."""
     status: str = "INIT_COMPLETE"
     reason: str = ""
     epoch: int = 0
@@ -157,6 +182,12 @@ class Callback(Waiting, frozen=True):
     seen: int
 
 
+class Scripts(Waiting, frozen=True):
+    """The step goes on when each of its pending calls has run once more."""
+
+    since: float
+
+
 class Progress(Struct, kw_only=True, omit_defaults=True):
     """How far an instance is through its task. `epoch`, `attempt` and `turn` are the fence."""
 
@@ -169,7 +200,12 @@ class Progress(Struct, kw_only=True, omit_defaults=True):
     begun: bool = False
     step: int = 0
     step_started_at: float | None = None
-    waiting: Pause | Callback | None = None
+    state_before: State | None = None
+    """The state to go back to if the step is cancelled before any of its scripts starts."""
+    retry: int = 0
+    pending: str = ""
+    """The step's calls that have yet to succeed, as bits in hexadecimal. Empty stands for all."""
+    waiting: Pause | Callback | Scripts | None = None
     token: str = ""
     due: float = 0
     losses: int = 0
@@ -178,6 +214,14 @@ class Progress(Struct, kw_only=True, omit_defaults=True):
     @property
     def fence(self) -> tuple[int, int, int]:
         return self.epoch, self.attempt, self.turn
+
+    def pending_calls(self, step: Step) -> list[int]:
+        bits = int(self.pending or "-1", 16)
+        return [call for call in range(len(step.pairs) or 1) if bits >> call & 1]
+
+    def next_step(self) -> None:
+        self.step, self.retry, self.pending = self.step + 1, 0, ""
+        self.step_started_at = self.state_before = self.waiting = None
 
 
 class Instance(Record, kw_only=True, omit_defaults=True):
@@ -225,6 +269,10 @@ class Event(Struct, kw_only=True, omit_defaults=True):
     execution: str | None = None
     instance: str | None = None
     operation: str | None = None
+    target: str | None = None
+    """The other end of a relationship's operation."""
+    level: str | None = None
+    """Of a script's line: a logging level, or the stream that it was printed to."""
     status: str | None = None
     """Set on the events that Heat would have."""
     physical_id: str | None = None

@@ -59,6 +59,8 @@ class TypeSchema:
     """By full name: whether the operation always ends at once, and so needs no execution."""
     review: Callable[[Mapping[str, Any], int | None], list[str]] = _no_warnings
     """Given the properties known before anything runs and the stack's timeout, warns or raises SchemaError."""
+    is_host: bool = False
+    """In a blueprint it is a Compute, whose agent runs the scripts of the nodes that it contains."""
 
 
 Catalog = Mapping[str, TypeSchema]

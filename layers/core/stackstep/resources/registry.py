@@ -6,7 +6,7 @@ from typing import Any
 
 from stackstep.aws.cloud import Cloud
 from stackstep.model.schema import Catalog, TypeSchema
-from stackstep.resources import handles, server, values, waiters
+from stackstep.resources import coordinator, handles, server, sharing, values, waiters
 from stackstep.resources.base import ResourceType
 
 TYPES = {
@@ -19,6 +19,8 @@ TYPES = {
         waiters.SWIFT_SIGNAL,
         waiters.WAIT_CONDITION,
         server.SERVER,
+        coordinator.COORDINATOR,
+        sharing.SHARED_RESOURCE,
     )
 }
 CATALOG: Catalog = {name: resource_type.schema for name, resource_type in TYPES.items()}

@@ -1,10 +1,10 @@
-"""Plans for install and uninstall."""
+"""Plans for install, uninstall and rollback."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from stackstep.model.definition import Definition
-from stackstep.model.lifecycle import State
+from stackstep.model.lifecycle import UNRESOLVED, State
 from stackstep.model.plan import Plan, Task
 from stackstep.model.records import Instance
 from stackstep.workflows import sequences
@@ -43,5 +43,18 @@ def plan_uninstall(definition: Definition, instances: Instances, parameters: Par
         else:
             steps = [] if record.state in _NEVER_LINKED else sequences.links(node, placement, "unlink", leaving)
         return Task(tuple(sequences.ignoring_failure(steps, ignore)), action="DELETE" if instance in selected else "")
+
+    return arrange(sources_first(definition), task_of)
+
+
+def plan_rollback(definition: Definition, instances: Instances, parameters: Parameters) -> Plan:
+    stuck = {instance for instance in select(definition, parameters) if instances[instance].state in UNRESOLVED}
+
+    def task_of(instance: str) -> Task:
+        node, placement, state = definition.node_of(instance), definition.instances[instance], instances[instance].state
+        if instance in stuck:
+            return Task(tuple(sequences.rollback(node, placement, state)), action="ROLLBACK")
+        steps = [] if state in _NEVER_LINKED else sequences.links(node, placement, "unlink", stuck)
+        return Task(tuple(sequences.ignoring_failure(steps)))
 
     return arrange(sources_first(definition), task_of)

@@ -1,59 +1,138 @@
-"""The workflows that can be run, and the planner of each phase."""
+"""The workflows that can be run, their parameters and phases, and the plan of each phase."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput, unknown
+from stackstep.model.lifecycle import LIFECYCLE, START, STOP
 from stackstep.model.plan import Phase, Plan
 from stackstep.model.records import Request
 from stackstep.model.schema import Property, SchemaError, conform
-from stackstep.workflows.lifecycle import Instances, Parameters, plan_install, plan_uninstall
+from stackstep.workflows.lifecycle import Instances, plan_install, plan_rollback, plan_uninstall
+from stackstep.workflows.operations import check_named_operation, plan_operation
 from stackstep.workflows.selection import FILTERS, select
 
 MAX_PARAMETER_BYTES = 64 * 1024  # they are kept in the stack's item
+RETRY = "retry"
 
 
 @dataclass(frozen=True)
 class Workflow:
-    description: str
     parameters: Mapping[str, Property]
     phase: Phase | None
     """Where the workflow machine begins it."""
     action: str = ""
     """Heat's name for it, if it changes the stack's status."""
+    operation: str = ""
+    """The one operation that it runs, unless a parameter names that."""
+    inputs: str = ""
+    """The parameter that holds inputs for that operation."""
 
 
-IGNORE_FAILURE = {"ignore_failure": Property("boolean", "Go on when an operation fails.", default=False)}
+_IGNORE_FAILURE = {"ignore_failure": Property("boolean", default=False)}
+_INPUTS = Property("map", default={})
+
+
+def _operating(*, in_order: bool, **more: Property) -> dict[str, Property]:
+    order = {
+        "run_by_dependency_order": Property("boolean", default=in_order),
+        "reverse_order": Property("boolean", default=False),
+    }
+    return more | order | FILTERS | _IGNORE_FAILURE
+
+
+def _wrapper(name: str) -> Workflow:
+    parameters = _operating(in_order=True, operation_parms=_INPUTS)
+    return Workflow(parameters, Phase.OPERATE, operation=LIFECYCLE + name, inputs="operation_parms")
+
+
+_ROLLBACK = Workflow(FILTERS | {"full_rollback": Property("boolean", default=False)}, Phase.ROLLBACK, "ROLLBACK")
+_WRAPPED = ("precreate", "create", "configure", "start", "poststart", "prestop", "stop", "delete", "postdelete")
 
 WORKFLOWS = {
-    "create": Workflow("Stores the stack's instances and installs nothing.", {}, None),
-    "install": Workflow("Brings up every instance, targets first.", FILTERS, Phase.INSTALL, "CREATE"),
-    "uninstall": Workflow(
-        "Takes down every instance, sources first.", FILTERS | IGNORE_FAILURE, Phase.UNINSTALL, "DELETE"
+    "create": Workflow({}, None),
+    "install": Workflow(FILTERS, Phase.INSTALL, "CREATE"),
+    "uninstall": Workflow(FILTERS | _IGNORE_FAILURE, Phase.UNINSTALL, "DELETE"),
+    "rollback": _ROLLBACK,
+    "rollback_deprecated": _ROLLBACK,
+    RETRY: Workflow({}, None),
+    "execute_operation": Workflow(
+        _operating(
+            in_order=False,
+            operation=Property("string", required=True),
+            operation_kwargs=_INPUTS,
+            allow_kwargs_override=Property("boolean", default=False),
+        ),
+        Phase.OPERATE,
+        inputs="operation_kwargs",
     ),
-}
-
-_PLANNERS: dict[Phase, Callable[[Definition, Instances, Parameters], Plan]] = {
-    Phase.INSTALL: plan_install,
-    Phase.UNINSTALL: plan_uninstall,
+    "start": _wrapper("start"),
+    "stop": _wrapper("stop"),
+    "restart": Workflow(
+        _operating(in_order=True, stop_parms=_INPUTS, start_parms=_INPUTS),
+        Phase.STOP,
+        operation=START,
+        inputs="start_parms",
+    ),
+    **{f"alt_{name}": _wrapper(name) for name in _WRAPPED},
 }
 
 
 def check(request: Request, definition: Definition) -> None:
     """Refuse a request that cannot be planned, before it takes the lock."""
+    if refusal := definition.refused_workflows.get(request.workflow):
+        raise InvalidInput(refusal)
     if len(json.dumps(request.parameters)) > MAX_PARAMETER_BYTES:
         raise InvalidInput(f"A workflow's parameters can have at most {MAX_PARAMETER_BYTES:,} bytes as JSON.")
     parameters = _parameters(request)
     select(definition, parameters)
+    if "operation" in parameters:
+        check_named_operation(definition, parameters)
     if request.remove and (request.workflow != "uninstall" or any(parameters[name] for name in FILTERS)):
         raise InvalidInput("A stack is removed only after the workflow uninstall, with no filters.")
+    if request.rollback and request.workflow != "install":
+        raise InvalidInput("Only the workflow install can be followed by an automatic rollback.")
+
+
+def is_full_rollback(request: Request) -> bool:
+    """Whether a rollback, if there is one, goes on to uninstall everything."""
+    return request.rollback or bool(_parameters(request).get("full_rollback"))
+
+
+def takes_everything_down(request: Request) -> bool:
+    parameters = _parameters(request)
+    is_whole_uninstall = request.workflow == "uninstall" and not any(parameters[name] for name in FILTERS)
+    return is_whole_uninstall or bool(parameters.get("full_rollback"))
+
+
+def phases_from(phase: Phase | None, request: Request) -> list[Phase]:
+    """The phases that have a plan, as the workflow machine goes through them when each succeeds."""
+    if phase is Phase.ROLLBACK and is_full_rollback(request):
+        return [phase, Phase.UNINSTALL]
+    if phase is Phase.STOP:
+        return [phase, Phase.OPERATE]
+    return [phase] if phase and phase is not Phase.REMOVE else []
 
 
 def plan(phase: Phase, request: Request, definition: Definition, instances: Instances) -> Plan:
-    return _PLANNERS[phase](definition, instances, _parameters(request))
+    workflow, parameters = WORKFLOWS[request.workflow], _parameters(request)
+    if phase is Phase.STOP:
+        return plan_operation(definition, parameters, STOP, parameters["stop_parms"])
+    if phase is Phase.OPERATE:
+        # Whatever order a restart stops in, it starts what others need first.
+        order = (
+            {"reverse_order": False, "run_by_dependency_order": True}
+            if workflow.phase is Phase.STOP and parameters["reverse_order"]
+            else {}
+        )
+        operation = workflow.operation or parameters["operation"]
+        return plan_operation(definition, parameters | order, operation, parameters[workflow.inputs])
+    planner = {Phase.INSTALL: plan_install, Phase.ROLLBACK: plan_rollback, Phase.UNINSTALL: plan_uninstall}[phase]
+    # What follows the phase that was asked for takes in the whole stack.
+    return planner(definition, instances, parameters if phase is workflow.phase else {})
 
 
 def _parameters(request: Request) -> dict[str, Any]:

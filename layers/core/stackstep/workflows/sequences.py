@@ -95,6 +95,27 @@ def uninstall(node: Node, placement: Placement, instance: Instance) -> list[Step
     return [*stop, Step(State.STOPPED), *delete, Step(closing="Deleted node instance", leave=State.DELETED)]
 
 
+def rollback(node: Node, placement: Placement, state: State) -> list[Step]:
+    """The half of an uninstall that undoes the operation which an unresolved instance is stuck in."""
+    if state is State.STARTING:
+        steps = [*_stop(node), Step(opening=f"Rollback Delete{NOTHING}, instance state is {state}")]
+    else:
+        skipped = Step(opening=f"Rollback Stop{NOTHING}, instance state is {state}")
+        steps = [_NO_VALIDATION, skipped, *_delete(node, placement)]
+    resolved = State.CONFIGURED if state is State.STARTING else State.UNINITIALIZED
+    return [*ignoring_failure(steps), Step(closing="Rollbacked node instance", leave=resolved)]
+
+
+def clean_up_after(node: Node, operation: str) -> list[Step]:
+    """What undoes a half-done create or start before it is repeated."""
+    steps = []
+    if operation == CREATE:
+        steps = [replace(_DELETE, enter=None), _POSTDELETE]
+    elif operation == START and not node.operations[START].is_builtin:  # a built-in start only waits again
+        steps = [_PRESTOP, _STOP]
+    return ignoring_failure([step for step in steps if step.operation in node.operations])
+
+
 def links(node: Node, placement: Placement, name: str, towards: Container[str] | None = None) -> list[Step]:
     """A relationship operation: a step for each target node, in which all of its pairs run at once."""
     operation = RELATIONSHIP_LIFECYCLE + name

@@ -5,10 +5,10 @@ from typing import Any
 
 from aws_lambda_powertools.event_handler import Response
 
-from stackstep.api import views
+from stackstep.api import paging, views
 from stackstep.api.routing import STACK, respond, router, visit
 from stackstep.api.shapes import ExecutionAction, NewExecution
-from stackstep.engine import handover, runs
+from stackstep.engine import handover, planning, runs
 from stackstep.model.errors import NotFound
 from stackstep.model.records import Run, Stack
 
@@ -16,6 +16,10 @@ from stackstep.model.records import Run, Stack
 @router.post(STACK + "/executions")
 def start_execution(stack: str, body: NewExecution) -> Response[Any]:
     cloud = visit().cloud
+    if body.dry_run:
+        calls = planning.rehearse(cloud, visit().stack, planning.interpret(cloud, visit().stack, body.request()))
+        operations, more = paging.fill_page(map(views.rehearsed, calls), limit=1_000_000)
+        return respond(HTTPStatus.OK, {"operations": operations, "more": more})
     run = runs.start(cloud, visit().stack, body.request())
     view = views.execution(cloud, visit().stack, run)
     return respond(

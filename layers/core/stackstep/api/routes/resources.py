@@ -63,7 +63,8 @@ def signal_resource(stack: str, name: str) -> Response[Any]:
 def list_instances(stack: str, marker: str = "") -> dict[str, Any]:
     scope, instances = _everything()
     start = [instance.id for instance in instances].index(scope.definition.placement(marker).id) + 1 if marker else 0
-    found, more = paging.fill_page(views.instance(scope, instance) for instance in instances[start:])
+    written = scope.cloud.properties.all(scope.stack.id) if scope.definition.has_scripts else {}
+    found, more = paging.fill_page(views.instance(scope, i, written.get(i.id, {})) for i in instances[start:])
     return {"instances": found, "next_marker": found[-1]["id"] if more else None}
 
 

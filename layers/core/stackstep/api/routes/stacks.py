@@ -1,5 +1,6 @@
 """Stacks and their outputs."""
 
+import uuid
 from http import HTTPStatus
 from itertools import islice
 from typing import Annotated, Any
@@ -10,7 +11,8 @@ from aws_lambda_powertools.event_handler.openapi.params import Query
 
 from stackstep.api import heat_views, views
 from stackstep.api.routing import STACK, respond, router, visit
-from stackstep.api.shapes import NewStack
+from stackstep.api.shapes import NewStack, NewUpload
+from stackstep.aws.bucket import INCOMING
 from stackstep.engine import creation, handover, runs
 from stackstep.engine.scope import Scope
 from stackstep.formats import document
@@ -22,13 +24,22 @@ from stackstep.model.records import Request, Stack
 @router.post("/stacks")
 def create_stack(body: NewStack) -> Response[Any]:
     cloud, request = visit().cloud, body.request()
-    stack = creation.create(cloud, body.sources(), body.target(), request, body.tag_list())
+    stack = creation.create(cloud, body.sources(cloud.bucket), body.target(), request, body.tag_list())
     run = runs.start(cloud, stack, request)
+    if body.upload:
+        cloud.bucket.delete(f"{INCOMING}{body.upload}")
     url = visit().url_of(stack)
     created = {"id": stack.id, "links": [{"href": url, "rel": "self"}]}
     return respond(
         HTTPStatus.CREATED, {"stack": created, "execution": views.execution(cloud, stack, run)}, Location=url
     )
+
+
+@router.post("/uploads")
+def begin_upload(body: NewUpload) -> Response[Any]:
+    upload = str(uuid.uuid4())
+    url = visit().cloud.bucket.url("put_object", INCOMING + upload, ContentLength=body.size)
+    return respond(HTTPStatus.CREATED, {"upload": upload, "url": url})
 
 
 @router.get("/stacks")
@@ -51,7 +62,7 @@ def show_stack(stack: str, resolve_outputs: bool = True) -> dict[str, Any]:
     scope = Scope(visit().cloud, handover.reconcile(visit().cloud, visit().stack))
     view = heat_views.stack_detail(visit(), scope.stack, scope.definition)
     if resolve_outputs:
-        view["outputs"] = [heat_views.output(scope, key) for key in scope.definition.outputs]
+        view["outputs"] = [heat_views.output(scope, key, scope.definition.outputs) for key in scope.definition.outputs]
     return {"stack": view}
 
 
@@ -75,7 +86,13 @@ def show_template(stack: str) -> dict[str, Any]:
 @router.get(STACK + "/outputs")
 def list_outputs(stack: str) -> dict[str, Any]:
     scope = Scope(visit().cloud, visit().stack)
-    return {"outputs": [heat_views.output(scope, key) for key in scope.definition.outputs]}
+    return {"outputs": [heat_views.output(scope, key, scope.definition.outputs) for key in scope.definition.outputs]}
+
+
+@router.get(STACK + "/capabilities")
+def list_capabilities(stack: str) -> dict[str, Any]:
+    scope = Scope(visit().cloud, visit().stack)
+    return {"capabilities": [heat_views.output(scope, key, scope.definition.shared) for key in scope.definition.shared]}
 
 
 @router.get(STACK + "/outputs/<key>")
@@ -83,4 +100,4 @@ def show_output(stack: str, key: str) -> dict[str, Any]:
     scope, key = Scope(visit().cloud, visit().stack), unquote(key)
     if key not in scope.definition.outputs:
         raise NotFound(f"Specified output key {key} not found.{near_miss(key, scope.definition.outputs)}")
-    return {"output": heat_views.output(scope, key)}
+    return {"output": heat_views.output(scope, key, scope.definition.outputs)}

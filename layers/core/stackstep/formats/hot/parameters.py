@@ -11,9 +11,9 @@ from stackstep.formats.document import Place
 from stackstep.formats.sources import Sources, Target
 from stackstep.model import expressions
 from stackstep.model.errors import unknown
+from stackstep.model.masking import MASK, texts_in
 from stackstep.model.schema import PARAMETER_TYPES, SchemaError, convert, to_number
 
-MASK = "******"
 PROJECT = "stackstep"
 _KEYS = ("type", "default", "label", "description", "hidden", "immutable", "tags", "constraints")
 _ENVIRONMENT_SECTIONS = ("parameters", "parameter_defaults")
@@ -25,6 +25,7 @@ class Parameters:
     values: dict[str, Any]
     """As expressions, pseudo parameters included."""
     shown: dict[str, str]
+    hidden: tuple[str, ...]
 
 
 def read_parameters(section: Place, sources: Sources, target: Target | None) -> Parameters:
@@ -38,15 +39,17 @@ def read_parameters(section: Place, sources: Sources, target: Target | None) -> 
             )
     values: dict[str, Any] = {}
     shown: dict[str, str] = {}
+    hidden: list[str] = []
     for name, place in declared.items():
         value = _value_of(place, next((v for v in (given.get(name), defaults.get(name)) if v is not None), None))
         if value is None and target:
             raise place.error(f"The parameter '{name}' has no default and was given no value.")
         values[name] = expressions.UNKNOWN if value is None else expressions.literal(value)
         shown[name] = MASK if _is_hidden(place) else _show(place["type"].value, value)
+        hidden += texts_in(value) if _is_hidden(place) else ()
     pseudo = {"OS::stack_id": target and target.id, "OS::stack_name": target and target.name, "OS::project_id": PROJECT}
     values |= {name: value or expressions.UNKNOWN for name, value in pseudo.items()}
-    return Parameters(values, shown | {name: value or "" for name, value in pseudo.items()})
+    return Parameters(values, shown | {name: value or "" for name, value in pseudo.items()}, tuple(hidden))
 
 
 def _read_environments(sources: Sources, warnings: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -42,6 +42,7 @@ def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Ta
         instances={name: Placement(name, name, targets=tuple((t,) for t in targets[name])) for name in nodes},
         outputs={name: _output(place, intrinsics) for name, place in root["outputs"].entries().items()},
         parameters=parameters.shown,
+        hidden=parameters.hidden,
         timeout=timeout,
     )
 

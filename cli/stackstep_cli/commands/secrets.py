@@ -1,0 +1,65 @@
+"""The secrets that blueprints read with get_secret."""
+
+import getpass
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from stackstep.model import text
+from stackstep_cli import output
+from stackstep_cli.errors import CommandError
+from stackstep_cli.options import Common
+
+Name = Annotated[str, Argument(metavar="NAME", show_default=False)]
+
+
+def list_secrets(common: Common) -> None:
+    """List the secrets' names."""
+    found = common.connect().get("secrets")["secrets"]
+    if common.as_json:
+        output.show_json(found)
+    else:
+        output.show_table(("NAME",), ((secret["name"],) for secret in found))
+
+
+def set_secret(
+    name: Name,
+    common: Common,
+    value: Annotated[
+        str | None, Argument(metavar="[VALUE]", help="Without it: asked for, or read from standard input.")
+    ] = None,
+    file: Annotated[Path | None, Option("--file", "-f", metavar="FILE", help="Take the value from a file.")] = None,
+) -> None:
+    """Add or change a secret."""
+    if value is not None and file:
+        raise CommandError("Give a value or --file, not both.")
+    secret = _read_value(name, file) if value is None else value
+    client = common.connect()
+    client.request("PUT", "secrets", name, body={"value": secret})
+    output.say(f"The secret '{name}' is set on {client.label}.")
+    if common.as_json:
+        output.show_json({"name": name})
+
+
+def remove_secret(name: Name, common: Common) -> None:
+    """Remove a secret."""
+    client = common.connect()
+    client.request("DELETE", "secrets", name)
+    output.say(f"Removed the secret '{name}' from {client.label}.")
+    if common.as_json:
+        output.show_json({"name": name})
+
+
+def _read_value(name: str, file: Path | None) -> str:
+    from stackstep_cli.files import read
+
+    try:
+        if file:
+            return text.decode(read(file))
+        if sys.stdin.isatty():
+            return getpass.getpass(f"The value of {name}: ")
+        return text.decode(sys.stdin.buffer.read()).removesuffix("\n").removesuffix("\r")
+    except UnicodeError:
+        raise CommandError("A secret is text. Encode other data, as with base64.") from None

@@ -1,0 +1,2 @@
+#!/bin/sh
+echo "$(ctx node id): $(ctx operation name) works"

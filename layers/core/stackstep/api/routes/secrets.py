@@ -1,0 +1,29 @@
+"""The secrets that get_secret reads. No route gives a value back."""
+
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import unquote
+
+from aws_lambda_powertools.event_handler import Response
+
+from stackstep.api.routing import respond, router, visit
+from stackstep.api.shapes import NewValue
+from stackstep.model.errors import NotFound
+
+
+@router.get("/secrets")
+def list_secrets() -> dict[str, Any]:
+    return {"secrets": [{"name": name} for name in visit().cloud.secrets.entries()]}
+
+
+@router.put("/secrets/<name>")
+def set_secret(name: str, body: NewValue) -> Response[Any]:
+    visit().cloud.secrets.put(unquote(name), body.value, secret=True)
+    return respond(HTTPStatus.NO_CONTENT)
+
+
+@router.delete("/secrets/<name>")
+def remove_secret(name: str) -> Response[Any]:
+    if not visit().cloud.secrets.delete(unquote(name)):
+        raise NotFound(f"There is no secret '{unquote(name)}'.")
+    return respond(HTTPStatus.NO_CONTENT)

@@ -1,0 +1,92 @@
+"""Joins the pure planners to what is stored: the records, and the plan that a retry continues."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from stackstep.aws.cloud import Cloud
+from stackstep.model.definition import Definition
+from stackstep.model.errors import Conflict
+from stackstep.model.plan import Phase, Plan
+from stackstep.model.records import Failure, Instance, Request, Resumption, Run, Stack, Status
+from stackstep.workflows import registry, rehearsal, resumption
+
+_SETTINGS = ("timeout", "task_retries", "task_retry_interval", "max_concurrency")
+
+
+@dataclass(frozen=True)
+class Intent:
+    """What a request comes to: for a retry, the earlier request and where to pick it up."""
+
+    request: Request
+    resumes: Resumption | None = None
+    cause: Failure | None = None
+
+    @property
+    def first_phase(self) -> Phase | None:
+        return self.resumes.phase if self.resumes else registry.WORKFLOWS[self.request.workflow].phase
+
+
+def interpret(cloud: Cloud, stack: Stack, request: Request) -> Intent:
+    """Raises for a request that cannot run, so that nothing has run when it is refused."""
+    definition = cloud.stacks.definition(stack)
+    registry.check(request, definition)
+    intent = _retry(cloud, stack, request) if request.workflow == registry.RETRY else Intent(request)
+    if any(operation.refusal for operation in definition.operations()):
+        rehearsal.refuse_the_impossible(definition, rehearse(cloud, stack, intent))
+    return intent
+
+
+def check_new(stack: Stack, definition: Definition, request: Request) -> None:
+    """The same for a stack that is not stored yet."""
+    registry.check(request, definition)
+    if request.workflow == registry.RETRY:
+        raise Conflict("A new stack has no workflow to retry.")
+    if any(operation.refusal for operation in definition.operations()):
+        records = {name: Instance.new(stack, name) for name in definition.instances}
+        calls = rehearsal.rehearse(request, definition, records, Intent(request).first_phase)
+        rehearsal.refuse_the_impossible(definition, calls)
+
+
+def rehearse(cloud: Cloud, stack: Stack, intent: Intent) -> Iterator[rehearsal.Rehearsed]:
+    definition, stored = cloud.stacks.definition(stack), cloud.instances.all(stack.id)
+    records = {name: stored.get(name) or Instance.new(stack, name) for name in definition.instances}
+    remainder = _remainder(cloud, stack, intent.resumes, records)
+    return rehearsal.rehearse(intent.request, definition, records, intent.first_phase, remainder)
+
+
+def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instance]) -> Plan:
+    """The plan of the run's present phase, which is made once."""
+    assert run.phase
+    if plan := cloud.stacks.plan(stack.id, run.epoch):
+        return plan
+    plan = _remainder(cloud, stack, run.resumes, records) if len(run.phases) == 1 else None
+    plan = plan or registry.plan(run.phase, run.request, cloud.stacks.definition(stack), records)
+    return cloud.stacks.fix_plan(stack.id, run.epoch, plan)
+
+
+def _remainder(cloud: Cloud, stack: Stack, resumes: Resumption | None, records: Mapping[str, Instance]) -> Plan | None:
+    if resumes is None or resumes.epoch is None or not (plan := cloud.stacks.plan(stack.id, resumes.epoch)):
+        return None
+    return resumption.remainder(plan, resumes.epoch, cloud.stacks.definition(stack), records)
+
+
+def _retry(cloud: Cloud, stack: Stack, asked: Request) -> Intent:
+    last = stack.last
+    if last is None or last.status is Status.SUCCEEDED:
+        why = f"its last workflow, {last.request.workflow}, succeeded" if last else "no workflow has ended on it"
+        raise Conflict(
+            f"Stack {stack.name} has nothing to retry: {why}."
+            f" An install goes on from where it stands with: stackstep run install -s {stack.name}"
+        )
+    settings = {name: getattr(asked, name) for name in _SETTINGS if getattr(asked, name) is not None}
+    request = replace(last.request, force=asked.force or last.request.force, **settings)
+    if last.cause and last.phase is Phase.UNINSTALL and last.outcome is Status.SUCCEEDED:
+        return Intent(request)  # its install was rolled back, so that begins again
+    resumes = last.resumes
+    if last.phase and cloud.stacks.plan(stack.id, last.epoch):
+        resumes = Resumption(last.phase, last.epoch)
+    elif last.phase and (resumes is None or len(last.phases) > 1):
+        resumes = Resumption(last.phase)
+    return Intent(request, resumes, last.cause)

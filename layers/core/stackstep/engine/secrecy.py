@@ -1,0 +1,31 @@
+"""Masks a stack's secrets and hidden inputs in what its scripts and resources say."""
+
+import contextlib
+from collections.abc import Iterable
+
+from stackstep.engine.stage import Stage
+from stackstep.model import functions, masking
+from stackstep.model.errors import StackstepError
+
+_KEPT_STACKS = 32
+_patterns: dict[tuple[str, int], list[str]] = {}
+"""By stack and epoch, since Parameter Store answers only 40 requests a second."""
+
+
+def mask(stage: Stage, text: str, also: Iterable[str] = ()) -> str:
+    """A script may print a secret that it found in a runtime property, so all that the stack names are masked."""
+    key = (stage.stack.id, stage.epoch)
+    if key not in _patterns:
+        if len(_patterns) >= _KEPT_STACKS:
+            _patterns.clear()
+        values = filter(None, map(stage.cloud.secrets.get, stage.definition.named["get_secret"]))
+        _patterns[key] = patterns_for([*values, *stage.definition.hidden])
+    return masking.mask(text, patterns_for(also) + _patterns[key])
+
+
+def patterns_for(secrets: Iterable[str]) -> list[str]:
+    texts = list(secrets)
+    for secret in [secret for secret in texts if secret.startswith(("{", "["))]:
+        with contextlib.suppress(StackstepError):  # get_secret can pick a part out of JSON
+            texts += masking.texts_in(functions.from_json(secret, ""))
+    return masking.spellings(texts)

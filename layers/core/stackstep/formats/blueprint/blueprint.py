@@ -1,0 +1,68 @@
+"""Compiles a blueprint."""
+
+import functools
+
+from stackstep.formats.blueprint import hierarchy
+from stackstep.formats.blueprint.instances import place_instances
+from stackstep.formats.blueprint.library import Library
+from stackstep.formats.blueprint.nodes import Nodes
+from stackstep.formats.blueprint.resolver import Resolver
+from stackstep.formats.blueprint.scaling import read_tree
+from stackstep.formats.document import Place
+from stackstep.formats.sources import Sources, Target
+from stackstep.model.definition import Definition, Output
+from stackstep.model.schema import Catalog
+
+_STANDARD_WORKFLOWS = ("default_workflows.cloudify.plugins.workflows.", "cloudify_rollback_workflow.")
+
+
+def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: Target | None) -> Definition:
+    if sources.environments:
+        raise root.error("A blueprint takes no Heat environment. Give its inputs with -i.")
+    library = Library(root, functools.cache(sources.read), catalog)
+    for section in hierarchy.KINDS:
+        for name, place in library.sections[section].items():
+            if not library.missing_plugins:  # a type that nothing uses may derive from a plugin's
+                hierarchy.lineage(library, section, name)
+            place.entries(hierarchy.KINDS[section][1])
+    resolver = Resolver(library, sources, catalog, target)
+    shown, hidden = resolver.shown_inputs(root)
+    nodes = Nodes(resolver, target.timeout if target else None)
+    tree = read_tree(library, nodes.containers, resolver.functions.compile)
+    if schedules := library.sections["deployment_settings"].get("default_schedules"):
+        schedules.warn("Ignored: Stackstep runs no schedules. EventBridge Scheduler can start its state machine.")
+    if tags := library.sections["resource_tags"]:
+        next(iter(tags.values())).warn("Ignored: resource_tags are for plugins. Give a server metadata.")
+    return Definition(
+        format="blueprint",
+        description=str(root["description"].value or ""),
+        nodes=nodes.compile(),
+        instances=place_instances(nodes, tree, target.id if target else "", root["node_templates"]),
+        outputs=_outputs(resolver, "outputs"),
+        capabilities=_outputs(resolver, "capabilities"),
+        parameters=shown,
+        hidden=hidden,
+        refused_workflows=_refused_workflows(library),
+    )
+
+
+def _outputs(resolver: Resolver, section: str) -> dict[str, Output]:
+    outputs = {}
+    for name, place in resolver.library.sections[section].items():
+        if "value" not in place.entries(("value", "description")):
+            raise place.error("This needs a value.")
+        outputs[name] = Output(resolver.functions.compile(place["value"]), str(place["description"].value or ""))
+    return outputs
+
+
+def _refused_workflows(library: Library) -> dict[str, str]:
+    refused = {}
+    for name, place in library.sections["workflows"].items():
+        mapping = (place if isinstance(place.value, str) else place["mapping"]).string()
+        if any(prefix in mapping for prefix in _STANDARD_WORKFLOWS) and mapping.endswith(f".{name}"):
+            continue  # a copy of the standard declaration
+        refused[name] = f"The workflow {name} is mapped to {mapping}. Stackstep runs only its own workflows."
+        if name in ("install", "uninstall"):
+            raise place.error(refused[name])
+        place.warn(refused[name])
+    return refused

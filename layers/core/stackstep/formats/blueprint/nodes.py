@@ -1,0 +1,172 @@
+"""Node templates."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stackstep.formats import builtin
+from stackstep.formats.blueprint import operations, standard_types
+from stackstep.formats.blueprint.hierarchy import lineage, property_rules
+from stackstep.formats.blueprint.resolver import Resolver
+from stackstep.formats.blueprint.standard_types import COMPUTE, CONTAINED_IN, DEPENDS_ON_OPERATION, INSTALL_METHODS
+from stackstep.formats.blueprint.values import Layer, Values
+from stackstep.formats.document import Place
+from stackstep.model import expressions, graph
+from stackstep.model.definition import MAX_NAME_LENGTH, Node, Operation, Relationship
+from stackstep.model.schema import SchemaError, TypeSchema, convert
+
+_KEYS = ("type", "description", "properties", "interfaces", "relationships", "instances", "capabilities")
+_LINK_KEYS = ("type", "target", "properties", "source_interfaces", "target_interfaces")
+_CONNECTION_TYPES = ("all_to_all", "all_to_one")
+_NO_AGENTS = (
+    "It would run on a host's agent, which Stackstep does not have. Give the host install_agent: false, or the"
+    " operation executor: central_deployment_agent."
+)
+
+
+@dataclass(frozen=True)
+class Link:
+    """A relationship, before its operations are compiled."""
+
+    place: Place
+    target: str
+    types: dict[str, Place]
+    to_one: bool = False
+
+
+class Nodes:
+    def __init__(self, resolver: Resolver, timeout: int | None) -> None:
+        self._resolver = resolver
+        self._library = resolver.library
+        self._timeout = timeout
+        self.places = self._library.sections["node_templates"]
+        for name, place in self.places.items():
+            if not 0 < len(name) <= MAX_NAME_LENGTH or "/" in name:
+                raise place.error(f"A node's name has 1 to {MAX_NAME_LENGTH} characters, and no '/'.")
+            place.entries(_KEYS)
+        self._properties = {name: resolver.properties(name) for name in self.places}
+        self.links = {name: self._links(name) for name in self.places}
+        targets = {name: [link.target for link in links] for name, links in self.links.items()}
+        if cycle := graph.find_cycle(targets):
+            raise self.places[cycle[0]].error(f"Nodes depend on each other in a cycle: {' -> '.join(cycle)}.")
+        self.containers = {name: self._container(name) for name in self.places}
+        self.hosts: dict[str, str | None] = {}
+        for name in graph.in_order(targets):
+            is_host = COMPUTE in resolver.types_of(name)
+            self.hosts[name] = name if is_host else self.hosts.get(self.containers[name] or "")
+
+    def compile(self) -> dict[str, Node]:
+        nodes = {name: self._node(name) for name in self.places}
+        for name, node in nodes.items():
+            if schema := self._resolver.builtin_of(name):
+                builtin.check_references(schema, node, nodes, self.places[name]["properties"])
+        return nodes
+
+    def _node(self, name: str) -> Node:
+        place, types, schema = self.places[name], self._resolver.types_of(name), self._resolver.builtin_of(name)
+        if schema:
+            builtin.check_properties(schema, self._of_builtin(name, schema), place["properties"], self._timeout)
+        self._has_agent(name)
+        mappings = operations.merge_interfaces([each["interfaces"] for each in types.values()], place["interfaces"])
+        own = builtin.operations_of(schema) if schema else {}
+        for replaced in [operation for operation in own if operation in mappings]:
+            mappings[replaced].place.warn(f"This takes the place of what {schema and schema.name} does by itself.")
+            del own[replaced]
+        return Node(
+            name=name,
+            type=list(types)[-1],
+            type_hierarchy=tuple(types),
+            builtin=schema.name if schema else "",
+            properties=self._properties[name],
+            operations=own | self._operations(mappings, {"SELF": name}, name),
+            relationships=tuple(self._relationship(name, link) for link in self.links[name]),
+            narrated=True,
+        )
+
+    def _of_builtin(self, name: str, schema: TypeSchema) -> dict[str, Any]:
+        return {key: value for key, value in self._properties[name].items() if key in (schema.properties or ())}
+
+    def _links(self, name: str) -> list[Link]:
+        links = [self._link(name, place) for place in self.places[name]["relationships"].items()]
+        if schema := self._resolver.builtin_of(name):
+            # As in HOT, a built-in type waits for the nodes whose attributes it is given.
+            calls = expressions.calls(self._of_builtin(name, schema))
+            read = [args[0] for function, args in calls if function.startswith("get_attribute")]
+            linked = {name, *(link.target for link in links)}
+            types = lineage(self._library, "relationships", standard_types.DEPENDS_ON)
+            unlinked = dict.fromkeys(node for node in read if isinstance(node, str) and node not in linked)
+            links += [Link(self.places[name]["relationships"], node, types) for node in unlinked]
+        return links
+
+    def _link(self, source: str, place: Place) -> Link:
+        place.entries(_LINK_KEYS)
+        target = self._library.resolve("node_templates", place["target"], "node")
+        kind = self._library.resolve("relationships", place["type"], "relationship type")
+        types = lineage(self._library, "relationships", kind)
+        compile_here = functools.partial(self._resolver.functions.compile, roles={"SOURCE": source, "TARGET": target})
+        properties = Values(self._library, compile_here).build_all(
+            property_rules(types), [Layer(place["properties"])], place
+        )
+        connection = properties.get("connection_type", "all_to_all")
+        if connection not in (*_CONNECTION_TYPES, expressions.UNKNOWN):
+            raise place["properties"]["connection_type"].error(f"Must be {' or '.join(_CONNECTION_TYPES)}.")
+        if DEPENDS_ON_OPERATION in types:
+            place.warn(f"{source} waits for the whole install of {target}, not only for the operation that is named.")
+        return Link(place, target, types, to_one=connection == "all_to_one" and CONTAINED_IN not in types)
+
+    def _container(self, name: str) -> str | None:
+        containers = [link for link in self.links[name] if CONTAINED_IN in link.types]
+        if len(containers) > 1:
+            raise containers[1].place.error(f"{name} is contained in {containers[0].target} already.")
+        return containers[0].target if containers else None
+
+    def _relationship(self, source: str, link: Link) -> Relationship:
+        def of_side(key: str, runs_at: str) -> dict[str, Operation]:
+            mappings = operations.merge_interfaces([each[key] for each in link.types.values()], link.place[key])
+            found = self._operations(mappings, {"SOURCE": source, "TARGET": link.target}, runs_at)
+            for name in standard_types.SHARED_RESOURCE_OPERATIONS:
+                asks_for_a_workflow = name in mappings and "workflow_id" in mappings[name].given_inputs
+                if asks_for_a_workflow and not standard_types.SHARED_RESOURCE_LINKS.isdisjoint(link.types):
+                    refusal = f"{list(link.types)[-1]} runs a workflow on another stack, which Stackstep does not do."
+                    found.setdefault(name, Operation(refusal=refusal))
+            return found
+
+        return Relationship(
+            link.target,
+            list(link.types)[-1],
+            tuple(link.types),
+            of_side("source_interfaces", source),
+            of_side("target_interfaces", link.target),
+        )
+
+    def _operations(
+        self, mappings: Mapping[str, operations.Mapping], roles: Mapping[str, str], runs_at: str
+    ) -> dict[str, Operation]:
+        compile_here = functools.partial(self._resolver.functions.compile, roles=roles)
+        found = {}
+        for name, mapping in mappings.items():
+            if mapping.implementation:
+                operation = operations.compile_operation(mapping, self._library, compile_here, self._has_agent(runs_at))
+                found[name] = Operation(refusal=_NO_AGENTS) if operation.on_host else operation
+                if found[name].refusal:
+                    mapping.place.warn(f"A workflow that would run this is refused. {found[name].refusal}")
+        return found
+
+    def _has_agent(self, name: str) -> bool | None:
+        host = self.hosts[name]
+        if host is None:
+            return None
+        properties, place = self._properties[host], self.places[host]["properties"]
+        switch, config = properties.get("install_agent"), properties.get("agent_config") or {}
+        method = config if expressions.is_call(config) else config.get("install_method", "remote")
+        if expressions.UNKNOWN in (switch, method):
+            return True
+        if switch not in ("", None):
+            try:
+                return bool(convert("boolean", switch))
+            except SchemaError as error:
+                raise place["install_agent"].error(error.cause) from None
+        if method not in INSTALL_METHODS:
+            raise place["agent_config"]["install_method"].error(f"Must be one of {', '.join(INSTALL_METHODS)}.")
+        return bool(method != "none")

@@ -1,0 +1,153 @@
+"""Interfaces: how types and templates merge their operations, and what each one runs."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from stackstep.formats.blueprint.library import Library
+from stackstep.formats.blueprint.values import ABSENT, Layer, Values
+from stackstep.formats.document import Place
+from stackstep.model import expressions
+from stackstep.model.definition import Operation
+from stackstep.model.errors import near_miss
+from stackstep.model.lifecycle import LIFECYCLE, RELATIONSHIP_LIFECYCLE
+from stackstep.model.schema import SchemaError, convert
+
+LAMBDA_SECONDS = 900
+SCRIPT_RUNNER = "script.script_runner.tasks.run"
+_EXECUTORS = ("central_deployment_agent", "host_agent")
+_SETTINGS = {
+    "max_retries": ("integer", -1),
+    "retry_interval": ("number", 0),
+    "timeout": ("number", 0),
+    "timeout_recoverable": ("boolean", 0),
+}
+_LIFECYCLE_NAMES = (
+    "precreate create configure start poststart prestop stop delete postdelete suspend resume preheal heal"
+    " postheal preupdate update postupdate update_config update_apply update_postapply check_drift pull"
+)
+_STANDARD_NAMES = {
+    LIFECYCLE: _LIFECYCLE_NAMES.split(),
+    RELATIONSHIP_LIFECYCLE: ["preconfigure", "postconfigure", "establish", "unlink"],
+}
+_PLUGIN_TASK = re.compile(r"([\w-]+)(\.\w+){2,}")
+_SCRIPT_SUFFIX = re.compile(r"\.(py|sh|bash|ps1|bat|rb|pl|js)$")
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """An operation as declared, after inheritance."""
+
+    place: Place
+    fields: dict[str, Place] = field(default_factory=dict)
+    declared_inputs: dict[str, Place] = field(default_factory=dict)
+    given_inputs: dict[str, Place] = field(default_factory=dict)
+
+    @property
+    def implementation(self) -> str:
+        return self.fields["implementation"].string("") if "implementation" in self.fields else ""
+
+
+def merge_interfaces(of_types: Iterable[Place], of_template: Place) -> dict[str, Mapping]:
+    """Each operation by its full name. One that has no implementation is switched off."""
+    merged: dict[str, Mapping] = {}
+    for interfaces in of_types:
+        for name, place in _declared(interfaces).items():
+            merged[name] = Mapping(place, _fields(place), declared_inputs=_inputs(place))
+    for name, place in _declared(of_template).items():
+        own, inherited = Mapping(place, _fields(place), given_inputs=_inputs(place)), merged.get(name)
+        if inherited and place.value and own.implementation in ("", inherited.implementation):
+            fields = inherited.fields | {
+                key: value for key, value in own.fields.items() if value.value not in (None, "")
+            }
+            own = Mapping(place, fields, inherited.declared_inputs, own.given_inputs)
+        merged[name] = own
+    return merged
+
+
+def _declared(interfaces: Place) -> dict[str, Place]:
+    found = {}
+    for interface, operations in interfaces.entries().items():
+        if hint := near_miss(interface, [name[:-1] for name in _STANDARD_NAMES if name[:-1] != interface], cutoff=0.93):
+            operations.warn(f"No workflow runs the interface '{interface}' by itself.{hint}")
+        standard = _STANDARD_NAMES.get(f"{interface}.", ())
+        for name, place in operations.entries().items():
+            if name not in standard and (hint := near_miss(name, standard, cutoff=0.8)):
+                place.warn(f"No workflow runs '{name}' by itself.{hint}")
+            found[f"{interface}.{name}"] = place
+    return found
+
+
+def _fields(place: Place) -> dict[str, Place]:
+    if isinstance(place.value, str):
+        return {"implementation": place}
+    return place.entries(("implementation", "inputs", "executor", *_SETTINGS))
+
+
+def _inputs(place: Place) -> dict[str, Place]:
+    return {} if isinstance(place.value, str) else place["inputs"].entries()
+
+
+def compile_operation(
+    mapping: Mapping, library: Library, compile_value: Callable[[Place], Any], has_agent: bool | None
+) -> Operation:
+    """`has_agent` is about the host that it could run on, and None where there is no host."""
+    inputs = {name: compile_value(place) for name, place in mapping.given_inputs.items()}
+    for name, rule in mapping.declared_inputs.items():
+        if not isinstance(rule.value, dict | None):
+            raise rule.error("A type declares an operation's inputs, as in {default: VALUE}. Only a node gives values.")
+        given = [Layer(mapping.given_inputs[name])] if name in mapping.given_inputs else []
+        value = Values(library, compile_value).build([rule], given, mapping.place, name)
+        inputs |= {} if value is ABSENT else {name: value}
+    settings = {name: _setting(name, mapping.fields.get(name), compile_value) for name in _SETTINGS}
+    on_host = _is_on_host(mapping.fields.get("executor"), has_agent)
+    if not on_host and (settings["timeout"] or 0) > LAMBDA_SECONDS:
+        raise mapping.fields["timeout"].error(
+            f"This operation runs in Lambda, which allows {LAMBDA_SECONDS} seconds. Run it on a host's agent."
+        )
+    runs = _implementation(mapping, library, inputs)
+    return Operation(inputs=inputs, on_host=on_host, **runs, **{k: v for k, v in settings.items() if v is not None})
+
+
+def _setting(name: str, place: Place | None, compile_value: Callable[[Place], Any]) -> Any:
+    value = compile_value(place) if place else None
+    if place is None or value is None or value == expressions.UNKNOWN:
+        return None
+    kind, lowest = _SETTINGS[name]
+    try:
+        value = convert(kind, value)
+    except SchemaError as error:
+        raise place.error(error.cause) from None
+    if value < lowest:
+        raise place.error(f"Must be at least {lowest}.")
+    return value
+
+
+def _is_on_host(executor: Place | None, has_agent: bool | None) -> bool:
+    name = executor.string("") if executor else ""
+    if executor and name not in ("", "auto", *_EXECUTORS):
+        raise executor.error(f"An executor is {' or '.join(_EXECUTORS)}.")
+    if executor and name == "host_agent" and has_agent is None:
+        raise executor.error("The node has no host. Contain it in a Compute node, or use central_deployment_agent.")
+    return bool(has_agent) and name != "central_deployment_agent"
+
+
+def _implementation(mapping: Mapping, library: Library, inputs: dict[str, Any]) -> dict[str, Any]:
+    name, place = mapping.implementation, mapping.fields["implementation"]
+    if name == SCRIPT_RUNNER:
+        name = inputs.pop("script_path", None)
+        if name == expressions.UNKNOWN:
+            return {"source": "\n"}
+        if not isinstance(name, str):
+            raise place.error(f"{SCRIPT_RUNNER} needs the input script_path, known before the stack runs.")
+    if "\n" in name:
+        return {"source": name}
+    if "://" in name:
+        return {"refusal": f"Stackstep does not fetch the script {name}. Copy it into the blueprint's folder."}
+    if path := library.locate(name, place):
+        return {"script": path}
+    if (task := _PLUGIN_TASK.fullmatch(name)) and not _SCRIPT_SUFFIX.search(name):
+        return {"refusal": f"It is mapped to {name}, and Stackstep does not have the plugin '{task[1]}'."}
+    hint = " An inline script has more than one line: write it after a |." if " " in name else ""
+    raise place.error(f"The script '{name}' was not found in the blueprint's folder.{hint}")

@@ -1,0 +1,69 @@
+"""The types that Cloudify's types.yaml names. Every blueprint has them, with no network."""
+
+from typing import Any
+
+from stackstep.model.lifecycle import RELATIONSHIP_LIFECYCLE
+from stackstep.model.schema import Catalog
+
+ROOT = "cloudify.nodes.Root"
+COMPUTE = "cloudify.nodes.Compute"
+DEPENDS_ON = "cloudify.relationships.depends_on"
+CONNECTED_TO = "cloudify.relationships.connected_to"
+CONTAINED_IN = "cloudify.relationships.contained_in"
+DEPENDS_ON_OPERATION = "cloudify.relationships.depends_on_lifecycle_operation"
+SCALING = "cloudify.policies.scaling"
+INSTALL_METHODS = ("none", "remote", "init_script", "provided", "plugin")
+MANAGER_PLUGIN = "cloudify_manager"
+
+_PLAIN = (
+    "SoftwareComponent Tier Volume ObjectStorage Network Subnet Port Router LoadBalancer VirtualIP SecurityGroup"
+    " Database ApplicationModule"
+)
+_SOFTWARE = "DBMS ApplicationServer MessageBusServer"
+MANAGER_TYPES = frozenset(
+    f"cloudify.nodes.{name}" for name in ("FileSystem", "Component", "ServiceComponent", "Blueprint", "PasswordSecret")
+)
+"""Their operations are code in Cloudify's Manager."""
+SHARED_RESOURCE_LINKS = frozenset(f"{kind}_shared_resource" for kind in (DEPENDS_ON, CONNECTED_TO))
+SHARED_RESOURCE_OPERATIONS = (RELATIONSHIP_LIFECYCLE + "establish", RELATIONSHIP_LIFECYCLE + "unlink")
+
+
+def _derived(parent: str, **defaults: Any) -> dict[str, Any]:
+    return {"derived_from": parent, "properties": {name: {"default": value} for name, value in defaults.items()}}
+
+
+def standard_types(catalog: Catalog) -> dict[str, Any]:
+    """In the shape of a blueprint's sections."""
+    agent = {"install_method": "remote", "port": 22, "network": "default"}
+    compute = _derived(ROOT, ip="", os_family="linux", install_agent="", cloudify_agent={})
+    compute["properties"]["agent_config"] = {"type": "cloudify.datatypes.AgentConfig", "default": {}}
+    node_types = {
+        ROOT: {"properties": {"use_external_resource": {"default": False}, "resource_id": {"required": False}}},
+        COMPUTE: compute,
+        "cloudify.nodes.Container": _derived(COMPUTE),
+        **{f"cloudify.nodes.{name}": _derived(ROOT) for name in _PLAIN.split()},
+        **{f"cloudify.nodes.{name}": _derived("cloudify.nodes.SoftwareComponent") for name in _SOFTWARE.split()},
+        "cloudify.nodes.WebServer": _derived("cloudify.nodes.SoftwareComponent", port=80),
+        **{name: _derived(ROOT) for name in MANAGER_TYPES},
+        **{name: _derived(COMPUTE if schema.is_host else ROOT) for name, schema in catalog.items()},
+    }
+    relationships = {
+        DEPENDS_ON: {"properties": {"connection_type": {"default": "all_to_all"}}},
+        CONNECTED_TO: _derived(DEPENDS_ON),
+        CONTAINED_IN: _derived(DEPENDS_ON),
+        DEPENDS_ON_OPERATION: {"derived_from": DEPENDS_ON, "properties": {"operation": {"type": "string"}}},
+        **{name: _derived(name.removesuffix("_shared_resource")) for name in SHARED_RESOURCE_LINKS},
+    }
+    # How a Manager would reach a host to install its agent. Here the agent calls in, so they have no effect.
+    access = (
+        "user key password min_workers max_workers disable_requiretty process_management env extra service_name"
+        " heartbeat transport fabric_env log_level log_max_bytes log_max_history executable_temp_path"
+        " install_with_sudo basedir name system_python"
+    )
+    agent_config = {name: {"default": value} for name, value in agent.items()}
+    agent_config |= {name: {"required": False} for name in access.split()}
+    return {
+        "node_types": node_types,
+        "relationships": relationships,
+        "data_types": {"cloudify.datatypes.AgentConfig": {"properties": agent_config}},
+    }

@@ -1,0 +1,127 @@
+"""Builds the value of a property or an input from what was given, its declared type and the defaults."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
+
+from stackstep.formats.blueprint import constraints
+from stackstep.formats.blueprint.functions import is_function
+from stackstep.formats.blueprint.hierarchy import Rules, lineage, property_rules
+from stackstep.formats.blueprint.library import Library
+from stackstep.formats.document import Place
+from stackstep.model import expressions
+from stackstep.model.functions import kind_of
+
+ABSENT: Any = object()
+_RULE_KEYS = ("type", "item_type", "default", "required", "description", "constraints", "display_label", "display")
+_REFERENCES = (
+    "node_id node_type node_instance node_template deployment_id blueprint_id capability_value scaling_group"
+    " secret_key operation_name"
+)
+SIMPLE_TYPES: dict[str, tuple[type, ...]] = {
+    "integer": (int,),
+    "float": (int, float),
+    "boolean": (bool,),
+    "list": (list,),
+    "dict": (dict,),
+    "regex": (str,),
+    **dict.fromkeys(["string", "textarea", *_REFERENCES.split()], (object,)),
+}
+_MAX_NESTING = 30
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One source of a value. Data types merge their layers field by field."""
+
+    place: Place
+    is_compiled: bool = False
+
+    def __getitem__(self, key: str | int) -> "Layer":
+        return Layer(self.place[key], self.is_compiled)
+
+
+@dataclass(frozen=True)
+class Values:
+    library: Library
+    compile: Callable[[Place], Any]
+    waive_required: bool = False
+    is_hidden: bool = False
+    depth: int = 0
+
+    def build(self, rules: Sequence[Place], given: Sequence[Layer], owner: Place, name: str) -> Any:
+        """An expression, or ABSENT for an optional value that nobody gave. `owner` is blamed for a missing one."""
+        rule = rules[0]
+        rule.entries((*_RULE_KEYS, "hidden"))
+        demands = constraints.read_constraints(rule)
+        kind = self._kind(rule["type"])
+        layers = [*given, *(Layer(other["default"]) for other in rules if "default" in other)]
+        if not layers and rule["required"].value is not False and not self.waive_required:
+            if kind in SIMPLE_TYPES or kind is None:
+                raise owner.error(f"'{name}' is required, and has no default.")
+            layers = [Layer(replace(owner, value={}))]
+        if not layers:
+            return ABSENT
+        value = self._typed(kind, self._kind(rule["item_type"]), layers)
+        if demands and value is not None and expressions.is_constant(value):
+            known = expressions.constant(value)
+            if demand := constraints.unmet(demands, known):
+                subject = "The value" if self.is_hidden else f"The value {json.dumps(known, ensure_ascii=False)}"
+                raise layers[0].place.error(f"{subject} is not allowed: {demand}.")
+        return value
+
+    def build_all(self, rules: Rules, layers: Sequence[Layer], owner: Place) -> dict[str, Any]:
+        for layer in layers:
+            layer.place.entries(rules, "property")
+        built = {
+            name: self.build(declared, [layer[name] for layer in layers if name in layer.place], owner, name)
+            for name, declared in rules.items()
+        }
+        return {name: value for name, value in built.items() if value is not ABSENT}
+
+    def _kind(self, place: Place) -> str | None:
+        if place.value is None or place.string() in SIMPLE_TYPES:
+            return place.string("") or None
+        return self.library.resolve("data_types", place, "type")
+
+    def _typed(self, kind: str | None, item_kind: str | None, layers: Sequence[Layer]) -> Any:
+        top = self._opened(layers[0])
+        value = top.place.value
+        if value is None or (top.is_compiled and expressions.is_call(value)):
+            return value
+        if kind is not None and kind not in SIMPLE_TYPES:
+            return self._record(kind, [top, *map(self._opened, layers[1:])])
+        if kind:
+            self._check_simple(kind, top.place)
+        if item_kind and isinstance(value, list):
+            return [self._typed(item_kind, None, [top[index]]) for index in range(len(value))]
+        return value if top.is_compiled else self.compile(top.place)
+
+    def _opened(self, layer: Layer) -> Layer:
+        """The layer with a function at its top replaced by what that gives."""
+        if layer.is_compiled or not is_function(layer.place.value):
+            return layer
+        return Layer(replace(layer.place, value=self.compile(layer.place)), is_compiled=True)
+
+    def _record(self, kind: str, layers: list[Layer]) -> dict[str, Any]:
+        top = layers[0].place
+        if not isinstance(top.value, dict):
+            raise top.error(f"Expected a map of the type {kind}, but got {kind_of(top.value)}.")
+        if self.depth > _MAX_NESTING:
+            raise top.error(f"The data type {kind} requires a value of its own type.")
+        maps = takewhile(lambda each: isinstance(each.place.value, dict) and expressions.CALL not in each.place, layers)
+        rules = property_rules(lineage(self.library, "data_types", kind))
+        return replace(self, depth=self.depth + 1).build_all(rules, list(maps), top)
+
+    def _check_simple(self, kind: str, place: Place) -> None:
+        is_number = kind in ("integer", "float")
+        if not isinstance(place.value, SIMPLE_TYPES[kind]) or (is_number and isinstance(place.value, bool)):
+            raise place.error(f"Expected the type {kind}, but got {kind_of(place.value)}.")
+        if kind == "regex":
+            try:
+                re.compile(place.string())
+            except re.error as error:
+                raise place.error(f"Not a regular expression: {error.msg}.") from None

@@ -1,0 +1,125 @@
+"""A job is one run of one script. A slot is the right to run one job at a time."""
+
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from msgspec import UNSET, Struct
+
+from stackstep.model.definition import Definition, Operation
+from stackstep.model.plan import Step
+from stackstep.model.records import Record, Request
+
+CENTRAL = "central"
+"""The lane of the jobs that run in Lambda. Each host has a lane of its own."""
+TASK_NAME = "script_runner.tasks.run"
+DEFAULT_RETRIES = 60
+DEFAULT_RETRY_INTERVAL = 15
+DEFAULT_CONCURRENCY = 5
+
+
+class Call(NamedTuple):
+    """One of the scripts that a step runs."""
+
+    operation: Operation
+    instance: str
+    target: str | None
+    runs_at: str
+
+    @property
+    def instances(self) -> tuple[str, ...]:
+        return (self.instance, self.target) if self.target else (self.instance,)
+
+    def max_retries(self, request: Request) -> int:
+        return next(n for n in (self.operation.max_retries, request.task_retries, DEFAULT_RETRIES) if n is not None)
+
+    def retry_interval(self, request: Request) -> float:
+        choices = (self.operation.retry_interval, request.task_retry_interval, DEFAULT_RETRY_INTERVAL)
+        return next(seconds for seconds in choices if seconds is not None)
+
+    def announcement(self, verb: str, retry: int, request: Request, detail: str = "") -> str:
+        limit = self.max_retries(request)
+        count = f" [retry {retry}{f'/{limit}' if limit >= 0 else ''}]" if retry else ""
+        return f"{verb} '{TASK_NAME}'{f' -> {detail}' if detail else ''}{count}"
+
+
+def call_of(definition: Definition, instance: str, step: Step, index: int = 0) -> Call:
+    node = definition.node_of(instance)
+    if not step.pairs:
+        return Call(node.operations[step.operation], instance, None, instance)
+    pair = step.pairs[index]
+    operation = node.relationships[pair.relationship].operations(pair.side)[step.operation]
+    return Call(operation, instance, pair.target, instance if pair.side == "source" else pair.target)
+
+
+def calls_of(definition: Definition, instance: str, step: Step) -> list[Call]:
+    return [call_of(definition, instance, step, index) for index in range(len(step.pairs) or bool(step.operation))]
+
+
+class Ending(StrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    RETRY = "retry"
+    """The script asked to be run again."""
+    ABORT = "abort"
+    """It failed for good."""
+    CONFLICT = "conflict"
+    """Another script changed a key first, so it runs again at once, and that counts as no retry."""
+
+
+class Result(Struct, frozen=True, omit_defaults=True):
+    ending: Ending
+    message: str = ""
+    retry_after: float | None = None
+
+
+class Job(Record, kw_only=True, omit_defaults=True):
+    epoch: int
+    instance: str
+    step: int
+    retry: int
+    call: int
+    round: str
+    """Names the calls of one step that were sent together."""
+    position: int = 0
+    round_size: int = 1
+    since: float
+    lane: str = CENTRAL
+    reruns: int = 0
+    losses: int = 0
+    started_at: float | None = None
+    applied: int = 0
+    """Counts the writes of runtime properties that are made, so that a repeated request repeats none."""
+    result: Result | None = None
+    entry: int = 0
+    """The place in the event log that is reserved for its last lines."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.round}.{self.call}.{self.reruns}"
+
+    @property
+    def is_running(self) -> bool:
+        return self.started_at is not None and self.result is None
+
+
+class Slot(Record, kw_only=True, omit_defaults=True):
+    """Whatever its runner writes is written together with it, so taking it away fences the runner."""
+
+    lane: str
+    number: int
+    lease: str = ""
+    """Empty while it is free."""
+    runner: str = ""
+    """The invocation that took up the lease. Lambda may deliver one twice."""
+    due: float = 0
+    job: Job | None = None
+
+
+class Change(Struct, frozen=True):
+    """A script's write to a runtime property. Without a value, the key is removed."""
+
+    instance: str
+    key: str
+    version: str | None = None
+    """What the script read, empty if the key was absent. None if it wrote without reading."""
+    value: Any = UNSET

@@ -1,0 +1,37 @@
+"""Keeps secret values out of text that is shown."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+MASK = "******"
+_SHORT = 4
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """The strings and numbers in a secret value."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def spellings(secrets: Iterable[str]) -> list[str]:
+    """Patterns for the ways in which secrets show in output, which comes line by line. The longest is first."""
+    forms = {
+        form.strip()
+        for secret in secrets
+        for form in (*secret.splitlines(), json.dumps(secret)[1:-1], repr(secret)[1:-1])
+        if re.search(r"\w", form) or form == secret
+    }
+    # A short one is masked only as a word of its own, or it would garble everything.
+    return [
+        re.escape(form) if len(form) >= _SHORT else rf"(?<!\w){re.escape(form)}(?!\w)"
+        for form in sorted(forms - {""}, key=len, reverse=True)
+    ]
+
+
+def mask(text: str, patterns: list[str]) -> str:
+    return re.sub("|".join(patterns), MASK, text) if patterns else text

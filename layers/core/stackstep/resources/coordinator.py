@@ -1,0 +1,61 @@
+"""A node without a machine that gathers attributes from the instances that it relates to."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep.model.errors import InvalidInput
+from stackstep.model.expressions import call
+from stackstep.model.lifecycle import CREATE, DELETE
+from stackstep.model.schema import Property, SchemaError, TypeSchema
+from stackstep.resources.base import Context, Done, ResourceType
+
+
+def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
+    for section in ("lists", "maps"):
+        for name, attribute in properties.get(section, {}).items():
+            path = attribute if isinstance(attribute, list) else [attribute]
+            if not path or not all(isinstance(key, str | int) for key in path):
+                raise SchemaError((section, name), "Name an attribute of the targets, or give [attribute, path...].")
+            if section == "maps" and name in properties.get("lists", {}):
+                raise SchemaError((section, name), "This name is in lists too.")
+    return []
+
+
+def _gather(context: Context) -> Done:
+    _review(context.properties, None)
+    lists = {name: list(_collect(context, wanted).values()) for name, wanted in context.properties["lists"].items()}
+    return Done(lists | {name: _collect(context, wanted) for name, wanted in context.properties["maps"].items()})
+
+
+def _collect(context: Context, attribute: Any) -> dict[str, Any]:
+    """By instance, in the order of the relationships and then of the indexes."""
+    path = attribute if isinstance(attribute, list) else [attribute]
+    shown = ".".join(map(str, path))
+    placement = context.cloud.stacks.definition(context.stack).instances[context.instance.id]
+    found: dict[str, Any] = {}
+    for targets in placement.targets:
+        values = dict(zip(targets, context.evaluate(call("get_attribute_of", list(targets), *path)), strict=True))
+        lacking = [target for target, value in values.items() if value is None]
+        if len(lacking) == len(values):
+            continue  # the coordinator only waits for this node
+        if lacking:
+            raise InvalidInput(f"{', '.join(lacking[:10])} did not set '{shown}', as the node's other instances did.")
+        found |= values
+    if placement.prerequisites and not found:
+        raise InvalidInput(f"No target has the attribute '{shown}'.")
+    return found
+
+
+COORDINATOR = ResourceType(
+    TypeSchema(
+        "stackstep.nodes.Coordinator",
+        "Gathers attributes from all its targets, once they are started.",
+        properties={
+            "lists": Property("map", "For each list to publish, the attribute that fills it.", default={}),
+            "maps": Property("map", "The same, for maps by instance id.", default={}),
+        },
+        attributes=None,
+        review=_review,
+    ),
+    immediate={CREATE: _gather, DELETE: Context.forget},
+)

@@ -1,0 +1,61 @@
+"""The plan that runs one operation on chosen instances. It neither reads nor changes their states."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep.model.definition import Definition, Node
+from stackstep.model.errors import InvalidInput, unknown
+from stackstep.model.lifecycle import INTERFACES, LIFECYCLE
+from stackstep.model.plan import Plan, Step, Task
+from stackstep.workflows.ordering import arrange, sources_first, targets_first
+from stackstep.workflows.selection import select
+
+
+def plan_operation(definition: Definition, parameters: Mapping[str, Any], name: str, inputs: dict[str, Any]) -> Plan:
+    selected = select(definition, parameters)
+
+    def task_of(instance: str) -> Task:
+        if instance not in selected:
+            return Task()
+        operation = _full_name(definition.node_of(instance), name)
+        step = Step(
+            opening=f"Starting operation {operation or name}",
+            operation=operation,
+            closing=f"Finished operation {operation or name}",
+            ignore_failure=parameters["ignore_failure"],
+        )
+        return Task((step,))
+
+    order: dict[str, list[str]] = {instance: [] for instance in definition.instances}
+    if parameters["reverse_order"]:
+        order = sources_first(definition)
+    elif parameters["run_by_dependency_order"]:
+        order = targets_first(definition)
+    return Plan(arrange(order, task_of).tasks, inputs)
+
+
+def check_named_operation(definition: Definition, parameters: Mapping[str, Any]) -> None:
+    """Refuse an operation that no chosen instance has, and inputs that would replace the blueprint's unasked."""
+    name = parameters["operation"]
+    nodes = [definition.nodes[node] for node in {definition.instances[i].node for i in select(definition, parameters)}]
+    having = [(node, operation) for node in nodes if (operation := _full_name(node, name))]
+    if not having:
+        known = {operation.removeprefix(LIFECYCLE) for node in nodes for operation in node.operations}
+        raise InvalidInput(unknown("operation", name, known))
+    for node, operation in [] if parameters["allow_kwargs_override"] else having:
+        if clashes := parameters["operation_kwargs"].keys() & node.operations[operation].inputs.keys():
+            raise InvalidInput(
+                f"The operation {operation} of {node.name} has the input '{min(clashes)}' already."
+                " To replace it, add allow_kwargs_override=true."
+            )
+
+
+def _full_name(node: Node, name: str) -> str:
+    """The operation that a full or shortened name means, or nothing."""
+    for candidate in (name, LIFECYCLE + name, INTERFACES + name):
+        if candidate in node.operations:
+            return candidate
+    matches = [operation for operation in node.operations if operation.endswith(f".{name}")]
+    if len(matches) > 1:
+        raise InvalidInput(f"In {node.name}, '{name}' could be {' or '.join(matches)}. Give the full name.")
+    return matches[0] if matches else ""

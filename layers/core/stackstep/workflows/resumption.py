@@ -1,0 +1,32 @@
+"""What is left of a plan that failed or was cancelled."""
+
+from msgspec.structs import replace
+
+from stackstep.model.definition import Definition
+from stackstep.model.plan import Plan, Task
+from stackstep.model.records import Status
+from stackstep.workflows import sequences
+from stackstep.workflows.lifecycle import Instances
+from stackstep.workflows.ordering import arrange
+
+
+def remainder(plan: Plan, epoch: int, definition: Definition, instances: Instances) -> Plan:
+    """`epoch` is the one that the plan ran in."""
+
+    def task_of(instance: str) -> Task:
+        task, progress = plan.tasks[instance], instances[instance].progress
+        if progress.epoch != epoch:
+            return task
+        if progress.status is Status.SUCCEEDED:
+            return Task()
+        steps = list(task.steps[progress.step :])
+        if steps and progress.step_started_at is not None:
+            step = steps[0]
+            if step.pairs:
+                steps[0] = replace(step, pairs=tuple(step.pairs[call] for call in progress.pending_calls(step)))
+            elif task.action == "CREATE":
+                steps[:0] = sequences.clean_up_after(definition.node_of(instance), step.operation)
+        return replace(task, steps=tuple(steps))
+
+    order = {instance: list(task.after) for instance, task in plan.tasks.items()}
+    return replace(plan, tasks=arrange(order, task_of).tasks)

@@ -1,0 +1,123 @@
+"""The process of one job: it makes `ctx`, runs the script, and reports the result with the changed properties."""
+
+from __future__ import annotations
+
+import builtins
+import json
+import os
+import sys
+import types
+from typing import Any, NoReturn
+
+from stackstep_scripting import context
+from stackstep_scripting.channel import Channel
+from stackstep_scripting.errors import NonRecoverableError, OperationRetry, RecoverableError, WriteConflict
+
+_PROCESS_KEYS = ("env", "cwd", "args", "command_prefix", "eval_python")
+
+
+def main() -> None:
+    root, descriptor = sys.argv[1], int(sys.argv[2])
+    with open(path := os.path.join(root, "job.json")) as file:
+        job = json.load(file)
+    os.unlink(path)
+    channel, pid, exit_at_once = Channel(descriptor, os.path.join(root, "lock")), os.getpid(), os._exit
+    ctx = context.running.ctx = context.Context(job, root, channel.ask)
+
+    def report(error: BaseException | None) -> None:
+        if os.getpid() == pid:  # a fork that runs to the end has no say
+            channel.ask("end", **_ending(ctx, error))
+
+    def report_and_exit(status: int) -> NoReturn:
+        report(SystemExit(status))
+        exit_at_once(status)
+
+    os._exit = report_and_exit
+    try:
+        _run(job, root, ctx)
+    except BaseException as error:
+        if os.getpid() != pid:
+            raise
+        report(error)
+    else:
+        report(None)
+
+
+def _run(job: dict[str, Any], root: str, ctx: context.Context) -> None:
+    inputs, folder = job["inputs"], os.path.join(root, "blueprint")
+    process = inputs.get("process") or {}
+    if not isinstance(process, dict):
+        raise NonRecoverableError(f"The input 'process' must be a map with any of {', '.join(_PROCESS_KEYS)}.")
+    path = os.path.join(folder, job["script"]) if job["script"] else os.path.join(root, "inline-script")
+    if not job["script"]:
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(job["source"])
+    os.environ["PYTHONPATH"] += os.pathsep + folder
+    if process.get("cwd"):
+        os.chdir(os.path.expanduser(process["cwd"]))
+    if not process.get("eval_python", _is_python(job)):
+        from stackstep_scripting import shell
+
+        shell.run(ctx, path, job["script"] or "The script", inputs, process, root)
+        return
+    context.running.parameters.update(inputs, script_path=job["script"] or job["source"])
+    os.environ.update({name: str(value) for name, value in (process.get("env") or {}).items()})
+    # They come last, so that a script named like a standard module hides nothing.
+    sys.path += [os.path.dirname(path), folder]
+    sys.argv = [path, *map(str, process.get("args") or ())]
+    script = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(script).update(__file__=path, __builtins__=builtins)
+    with open(path, "rb") as source:
+        code = compile(source.read(), path, "exec", dont_inherit=True)
+    exec(code, vars(script))
+
+
+def _is_python(job: dict[str, Any]) -> bool:
+    source: str = job["source"]
+    if job["script"] or source.startswith("#!"):
+        return bool(job["script"].endswith(".py") or "python" in source.partition("\n")[0])
+    try:
+        compile(source, "inline", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return "from cloudify import" in source  # then its author wants to hear of the mistake
+    return True
+
+
+def _ending(ctx: context.Context, error: BaseException | None) -> dict[str, Any]:
+    if isinstance(error, SystemExit):
+        status = f"status {error.code}" if isinstance(error.code, int) else str(error.code)
+        error = RecoverableError(f"The script exited with {status}") if error.code else None
+    elif error and not isinstance(error, (RecoverableError, WriteConflict)):
+        _print_traceback(error)
+    if ctx.verdict and not isinstance(error, (NonRecoverableError, WriteConflict)):
+        error = ctx.verdict
+    if error is None and ctx.operation.name.endswith(".host.get_state") and not ctx.returned:
+        error = OperationRetry("The host has not started yet.")
+    try:
+        return {"result": _result(error), "changes": ctx.directory.changes()}
+    except NonRecoverableError as unsaveable:
+        return {"result": _result(unsaveable), "changes": []}
+
+
+def _result(error: BaseException | None) -> dict[str, Any]:
+    if error is None:
+        return {"ending": "done"}
+    message = str(error)[:100_000]
+    if isinstance(error, RecoverableError):
+        kind = "retry" if isinstance(error, OperationRetry) else "failed"
+        return {"ending": kind, "message": message, "retry_after": error.retry_after}
+    if isinstance(error, (NonRecoverableError, WriteConflict)):
+        return {"ending": "conflict" if isinstance(error, WriteConflict) else "abort", "message": message}
+    return {"ending": "failed", "message": f"{type(error).__name__}: {message}" if message else type(error).__name__}
+
+
+def _print_traceback(error: BaseException) -> None:
+    import traceback
+
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("stackstep_scripting"):
+        frames = frames.tb_next
+    if frames or isinstance(error, SyntaxError):
+        shown = "".join(traceback.format_exception(type(error), error, frames))
+        folder = os.path.join(context.running.ctx._root, "blueprint", "")
+        os.write(2, shown.replace(folder, "").encode(errors="backslashreplace"))

@@ -1,0 +1,30 @@
+"""The exceptions by which a script says whether it should be run again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class NonRecoverableError(Exception):
+    """The operation has failed for good."""
+
+    def __init__(self, *args: Any, causes: list[Any] | None = None) -> None:
+        super().__init__(*args)
+        self.causes = causes or []
+
+
+class RecoverableError(Exception):
+    """The operation has failed, and is tried again."""
+
+    def __init__(self, message: Any = "", retry_after: float | None = None, causes: list[Any] | None = None) -> None:
+        super().__init__(message or "")
+        self.retry_after = retry_after
+        self.causes = causes or []
+
+
+class OperationRetry(RecoverableError):
+    """The operation is not finished. It is run again even where failures are ignored."""
+
+
+class WriteConflict(Exception):
+    """Another script changed the runtime property first. Unless this is caught, the script runs again."""

@@ -1,0 +1,5 @@
+"""The names under which Cloudify's scripts expect their context. Only a job's process has this on its path."""
+
+from .state import ctx
+
+__all__ = ["ctx"]

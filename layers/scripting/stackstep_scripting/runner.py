@@ -1,0 +1,47 @@
+"""Takes a slot's jobs, one after another."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from typing import Any
+
+from stackstep_scripting.link import Dismissed, Link, Refused
+from stackstep_scripting.supervisor import Site, run_job
+
+_YOUNG_SECONDS = 20
+"""After this long an invocation hands over to a new one, so that every job has nearly all of Lambda's time."""
+_REPORT_SECONDS = 10
+_INHERITED = (
+    *("PATH", "LANG", "TZ", "LD_LIBRARY_PATH", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL"),
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_EC2_METADATA_DISABLED"),
+    *("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN"),
+)
+
+
+def serve_in_lambda(url: str, seconds_left: float) -> int:
+    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    site = Site(environment, time.monotonic() + seconds_left - _REPORT_SECONDS, os.environ.get("STACKSTEP_SCRATCH"))
+    return serve(Link(url), site, time.monotonic() + _YOUNG_SECONDS)
+
+
+def serve(link: Link, site: Site, last_start: float = math.inf) -> int:
+    """Run jobs until there is none, and return how many that was."""
+    count = 0
+    with contextlib.suppress(Dismissed):
+        job = link.ask("next")["job"]
+        while job:
+            report = run_job(link, job, site)
+            count += 1
+            job = _report(link, report, is_last=time.monotonic() > last_start)
+    return count
+
+
+def _report(link: Link, report: dict[str, Any], *, is_last: bool) -> Any:
+    try:
+        return link.ask("next", **report, last=is_last)["job"]
+    except Refused as refusal:
+        result = {"ending": "abort", "message": f"The script's result was refused: {refusal}"}
+        return link.ask("next", **{**report, "changes": [], "result": result}, last=is_last)["job"]

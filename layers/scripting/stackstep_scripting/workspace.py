@@ -1,0 +1,60 @@
+"""The files of one job: a fresh copy of the blueprint's folder, and places to write."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import shutil
+import stat
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+
+from stackstep_scripting.link import fetch
+
+_archives: dict[str, bytes] = {}
+"""The last folder, kept in memory, where no script can change it."""
+
+
+@contextlib.contextmanager
+def workspace(folder: Mapping[str, str], scratch: str | None) -> Iterator[str]:
+    """A folder that holds `blueprint`, `work` and `tmp`. All that the job adds to `scratch` is removed after it."""
+    before = set(os.listdir(scratch)) if scratch else set()
+    root = tempfile.mkdtemp(prefix="stackstep-job-", dir=scratch)
+    try:
+        for name in ("blueprint", "work", "tmp"):
+            os.mkdir(os.path.join(root, name))
+        _unpack(folder, os.path.join(root, "blueprint"))
+        yield root
+    finally:
+        _remove(root)
+        # A sticky folder is shared with other programs, and what appeared there may be theirs.
+        if scratch and not os.stat(scratch).st_mode & stat.S_ISVTX:
+            for name in set(os.listdir(scratch)) - before:
+                _remove(os.path.join(scratch, name))
+
+
+def _unpack(folder: Mapping[str, str], destination: str) -> None:
+    if folder["id"] not in _archives:
+        _archives.clear()
+        _archives[folder["id"]] = fetch(folder["url"])
+    with zipfile.ZipFile(io.BytesIO(_archives[folder["id"]])) as archive:
+        for entry in archive.infolist():
+            path = archive.extract(entry, destination)
+            if entry.external_attr >> 16 & stat.S_IXUSR:
+                os.chmod(path, 0o755)
+
+
+def _remove(path: str) -> None:
+    if os.path.islink(path) or not os.path.isdir(path):
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if os.path.exists(path):  # the script took away its own permissions
+        with contextlib.suppress(OSError):
+            os.chmod(path, 0o700)
+            for name in os.listdir(path):
+                _remove(os.path.join(path, name))
+            os.rmdir(path)

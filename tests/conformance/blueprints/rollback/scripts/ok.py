@@ -1,0 +1,3 @@
+from cloudify import ctx
+
+ctx.logger.info("TRACE {} {}".format(ctx.instance.id, ctx.operation.name.replace("cloudify.interfaces.", "")))
