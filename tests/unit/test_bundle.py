@@ -43,7 +43,15 @@ def test_each_door_has_its_lock_and_the_api_invokes_with_its_own_permission(temp
     assert api["Body"]["x-amazon-apigateway-binary-media-types"] == ["*/*"]
 
 
-def test_the_layer_pins_the_versions_that_are_tested():
-    layer = {line for line in (ROOT / "layers/core/requirements.txt").read_text().splitlines() if "==" in line}
-    assert layer
-    assert layer <= set((ROOT / "constraints.txt").read_text().splitlines())
+@pytest.mark.parametrize("layer", ["core", "scripting"])
+def test_each_layer_pins_the_versions_that_are_tested(layer):
+    pins = {line for line in (ROOT / f"layers/{layer}/requirements.txt").read_text().splitlines() if "==" in line}
+    assert pins
+    assert pins <= set((ROOT / "constraints.txt").read_text().splitlines())
+
+
+def test_the_runners_role_reaches_only_its_own_log(template):
+    [policy] = template["Resources"]["RunnerRole"]["Properties"]["Policies"]
+    assert [statement["Resource"] for statement in policy["PolicyDocument"]["Statement"]] == [
+        {"Fn::GetAtt": ["RunnerLogs", "Arn"]}
+    ]

@@ -1,0 +1,155 @@
+"""DynamoDB, S3, Parameter Store and EC2 in memory, as far as Stackstep uses them. moto is too slow for many runs."""
+
+import copy
+import io
+import re
+from types import SimpleNamespace
+
+from botocore.exceptions import ClientError
+
+
+def error(code, status=400, **more):
+    return ClientError({"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}, **more}, "call")
+
+
+class FakeDynamoDb:
+    PAGE = 7  # small, so that every reader has to page
+
+    def __init__(self):
+        self.partitions = {}
+
+    def get_item(self, **request):
+        return {"Item": self._find(request["Key"])}
+
+    def batch_get_item(self, **request):
+        [(table, wanted)] = request["RequestItems"].items()
+        return {"Responses": {table: [item for key in wanted["Keys"] if (item := self._find(key))]}}
+
+    def query(self, **request):
+        values = {name: value["S"] for name, value in request["ExpressionAttributeValues"].items()}
+        after = request.get("ExclusiveStartKey", {"sk": {"S": ""}})["sk"]["S"]
+        items = self.partitions.get(values[":pk"], {})
+        found = [items[key] for key in sorted(items) if key > after and key.startswith(values.get(":prefix", ""))]
+        page = found[: min(self.PAGE, request.get("Limit", self.PAGE))]
+        return {"Items": page, "LastEvaluatedKey": page[-1] if len(page) < len(found) else None}
+
+    def put_item(self, **request):
+        if not self._holds(request):
+            raise error("ConditionalCheckFailedException")
+        self._apply(request)
+
+    delete_item = put_item
+
+    def update_item(self, **request):
+        item = copy.deepcopy(self._find(request["Key"]) or request["Key"])
+        [(kind, added)] = request["ExpressionAttributeValues"][":value"].items()
+        before = item.get("tally", {}).get(kind)
+        item["tally"] = {kind: str(int(before or 0) + int(added)) if kind == "N" else list({*(before or ()), *added})}
+        self._apply({"Item": item})
+        return {"Attributes": item}
+
+    def batch_write_item(self, **request):
+        for entry in next(iter(request["RequestItems"].values())):
+            self._apply(*entry.values())
+        return {}
+
+    def transact_write_items(self, **request):
+        writes = [write for entry in request["TransactItems"] for write in entry.values()]
+        assert len(writes) <= 100
+        reasons = [{"Code": "None" if self._holds(write) else "ConditionalCheckFailed"} for write in writes]
+        if any(reason["Code"] != "None" for reason in reasons):
+            raise error("TransactionCanceledException", CancellationReasons=reasons)
+        for write in writes:
+            self._apply(write)
+
+    def _find(self, key):
+        return self.partitions.get(key["pk"]["S"], {}).get(key["sk"]["S"])
+
+    def _holds(self, write):
+        if "ConditionExpression" not in write:
+            return True
+        item, condition = self._find(write.get("Key") or write["Item"]), write["ConditionExpression"]
+        versions = [write["ExpressionAttributeValues"][name] for name in re.findall(r"version = (:\w+)", condition)]
+        return item["version"] in versions if item else "attribute_not_exists" in condition
+
+    def _apply(self, write):
+        key = write.get("Key") or write["Item"]
+        partition = self.partitions.setdefault(key["pk"]["S"], {})
+        partition.pop(key["sk"]["S"], None)
+        if "Item" in write:
+            partition[key["sk"]["S"]] = write["Item"]
+
+
+class FakeS3:
+    def __init__(self):
+        self.objects = {}
+
+    def put_object(self, **request):
+        if request.get("IfNoneMatch") and request["Key"] in self.objects:
+            raise error("PreconditionFailed")
+        self.objects[request["Key"]] = request["Body"]
+
+    def get_object(self, **request):
+        if request["Key"] not in self.objects:
+            raise error("NoSuchKey")
+        return {"Body": io.BytesIO(body := self.objects[request["Key"]]), "ContentLength": len(body)}
+
+    def list_objects_v2(self, **request):
+        return {"Contents": [{"Key": key} for key in self.objects if key.startswith(request["Prefix"])]}
+
+    def delete_objects(self, **request):
+        for entry in request["Delete"]["Objects"]:
+            self.objects.pop(entry["Key"], None)
+        return {}
+
+    def generate_presigned_url(self, action, request, **options):
+        return f"s3://{request['Key']}"
+
+
+class FakeParameterStore:
+    def __init__(self):
+        self.values = {"/stackstep/test/api-url": ""}
+
+    def get_parameter(self, **request):
+        if request["Name"] not in self.values:
+            raise error("ParameterNotFound")
+        return {"Parameter": {"Value": self.values[request["Name"]]}}
+
+
+class FakeEc2:
+    """A machine shows its new state only at the second look."""
+
+    def __init__(self):
+        self.machines = {}
+        self.refuses = lambda tags: False
+
+    @property
+    def alive(self):
+        return [machine for machine in self.machines.values() if machine.states[-1] != "terminated"]
+
+    def run_instances(self, **request):
+        tags = {tag["Key"]: tag["Value"] for tag in request["TagSpecifications"][0]["Tags"]}
+        if self.refuses(tags):
+            raise error("InstanceLimitExceeded")
+        name = f"i-{request['ClientToken']}"
+        self.machines.setdefault(
+            name, SimpleNamespace(states=["pending", "pending", "running"], tags=tags, launch=request)
+        )
+        return {"Instances": [self._describe(name)]}
+
+    def describe_instances(self, **request):
+        names = request.get("InstanceIds") or [f"i-{request['Filters'][0]['Values'][0]}"]
+        return {"Reservations": [{"Instances": [self._describe(name)]} for name in names if name in self.machines]}
+
+    def start_instances(self, **request):
+        self.machines[request["InstanceIds"][0]].states = ["pending", "running"]
+
+    def stop_instances(self, **request):
+        self.machines[request["InstanceIds"][0]].states = ["stopping", "stopped"]
+
+    def terminate_instances(self, **request):
+        self.machines[request["InstanceIds"][0]].states = ["shutting-down", "terminated"]
+
+    def _describe(self, name):
+        states = self.machines[name].states
+        return {"InstanceId": name, "State": {"Name": states.pop(0) if len(states) > 1 else states[0]}}

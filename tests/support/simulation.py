@@ -1,0 +1,231 @@
+"""The real engine and state machine definitions in one thread, on a clock of its own and in a seeded order.
+
+Executions and runners are generators. Each yields what it waits for, and the seed picks who goes next.
+"""
+
+import contextlib
+import functools
+import itertools
+import json
+import random
+import time
+import uuid
+from dataclasses import dataclass
+from types import SimpleNamespace
+from unittest import mock
+
+import yaml
+
+from stackstep.api import signed
+from stackstep.aws import clients
+from stackstep.aws.cloud import Cloud
+from stackstep.engine import creation, runs
+from stackstep.engine.dispatch import dispatch
+from stackstep.formats.sources import Sources, Target
+from stackstep.model.records import Request
+from tests.support.fake_aws import FakeDynamoDb, FakeEc2, FakeParameterStore, FakeS3, error
+from tests.support.rig import SETTINGS
+from tests.support.runtime import ROOT
+
+DONE = {"ending": "done"}
+
+
+@functools.cache
+def machine(name):
+    return yaml.safe_load((ROOT / f"statemachines/{name}.asl.yaml").read_text())
+
+
+@dataclass
+class Wait:
+    until: float = 0
+    token: str | None = None
+
+
+def at(path, document):
+    return functools.reduce(lambda value, key: value[key], path.split(".")[1:], document)
+
+
+def fill(template, document, context):
+    return {
+        key.removesuffix(".$"): at(value, context if value.startswith("$$") else document)
+        if key.endswith(".$")
+        else value
+        for key, value in template.items()
+    }
+
+
+def holds(rule, document):
+    if "And" in rule:
+        return all(holds(part, document) for part in rule["And"])
+    return at(rule["Variable"], document) == rule.get("StringEquals", rule.get("BooleanEquals"))
+
+
+class Simulation:
+    def __init__(self, seed=0):
+        self.random = random.Random(seed)
+        self.now = 1_800_000_000.0
+        self.table, self.bucket, self.parameters, self.ec2 = FakeDynamoDb(), FakeS3(), FakeParameterStore(), FakeEc2()
+        self.cloud = Cloud(SETTINGS | {"STACKSTEP_RUNNER": "runner"})
+        self.script = lambda job: DONE
+        """Gives a job's result, or None for a runner that dies."""
+        self.trace = []
+        """(began or ended, instance, operation, target) for each run of a script."""
+        self.statuses = {}
+        self._actors = {}
+        self._tokens = {}
+        self._numbers = itertools.count()
+
+    def __enter__(self):
+        services = {"dynamodb": self.table, "s3": self.bucket, "ssm": self.parameters, "ec2": self.ec2}
+        self._patches = contextlib.ExitStack()
+        self._patches.callback(clients.client.cache_clear)
+        for owner, name, replacement in (
+            (clients, "boto3", SimpleNamespace(client=lambda service, config: services.get(service, self))),
+            (time, "time", lambda: self.now),
+            (time, "sleep", lambda seconds: None),
+            (uuid, "uuid4", lambda: uuid.UUID(int=self.random.getrandbits(128))),
+            (random, "choice", self.random.choice),
+        ):
+            self._patches.enter_context(mock.patch.object(owner, name, replacement))
+        clients.client.cache_clear()
+        return self
+
+    def __exit__(self, *exception):
+        self._patches.close()
+
+    # What a test does
+
+    def create(self, template, name="shop", **inputs):
+        sources = Sources("t.yaml", json.dumps(template), inputs=inputs, pack=lambda: b"zip")
+        self.stack_id = creation.create(self.cloud, sources, Target(str(uuid.uuid4()), name), Request("install")).id
+
+    def start(self, workflow, parameters=None, **request):
+        return runs.start(self.cloud, self.stack, Request(workflow, parameters or {}, **request))
+
+    def run(self, workflow, parameters=None, **request):
+        self.start(workflow, parameters, **request)
+        return self.settle()
+
+    def cancel(self, force=False):
+        if self.stack.run and not self.stack.dismantled:
+            runs.cancel(self.cloud, self.stack, self.stack.run, force=force)
+
+    def settle(self):
+        """Go on until nothing is left to happen, and return the last run."""
+        self.proceed(200_000)
+        assert not self._actors, "it does not end"
+        assert self.stack.run is None, "the lock is stuck"
+        return self.stack.last
+
+    def proceed(self, turns, until=lambda: False):
+        for _ in range(turns):
+            if not self._actors or until():
+                return
+            due = {name: self._due(wait) for name, (_, wait) in self._actors.items()}
+            self.now = max(self.now + 0.001, min(due.values()))
+            name = self.random.choice([name for name, moment in due.items() if moment <= self.now])
+            actor, _ = self._actors[name]
+            wait = next(actor, None)
+            if wait is None or name not in self._actors:
+                self._actors.pop(name, None)
+            else:
+                self._actors[name] = (actor, wait)
+
+    @property
+    def stack(self):
+        return self.cloud.stacks.get(self.stack_id)
+
+    @property
+    def definition(self):
+        return self.cloud.stacks.definition(self.stack)
+
+    @property
+    def states(self):
+        return {name: record.state for name, record in self.cloud.instances.all(self.stack_id).items()}
+
+    def events(self, kind):
+        return [event for event in self.cloud.events.read(self.stack) if event.type == kind]
+
+    def request(self, url, body, method="POST"):
+        event = {
+            "httpMethod": method,
+            "pathParameters": {"proxy": url.removeprefix("/signals/")},
+            "body": json.dumps(body),
+        }
+        reply = signed.serve(self.cloud, event)
+        return json.loads(reply["body"] or "{}") if reply["statusCode"] < 300 else None
+
+    # Step Functions and Lambda, as the engine calls them
+
+    def start_execution(self, **request):
+        if request["name"] not in self.statuses:
+            self.statuses[request["name"]] = "RUNNING"
+            definition = machine(request["stateMachineArn"].rpartition("-")[2])
+            self._actors[request["name"]] = (
+                self._execute(definition, request["name"], json.loads(request["input"])),
+                Wait(),
+            )
+
+    def describe_execution(self, **request):
+        if (name := request["executionArn"].rpartition(":")[2]) not in self.statuses:
+            raise error("ExecutionDoesNotExist")
+        return {"status": self.statuses[name]}
+
+    def stop_execution(self, **request):
+        if self._actors.pop(name := request["executionArn"].rpartition(":")[2], None):
+            self.statuses[name] = "ABORTED"
+
+    def send_task_success(self, **request):
+        if self._tokens.get(request["taskToken"], "closed") is not None:
+            raise error("TaskTimedOut")
+        self._tokens[request["taskToken"]] = json.loads(request["output"])
+
+    def invoke(self, **request):
+        name = f"runner-{next(self._numbers)}"
+        self._actors[name] = (self._run_jobs(name, json.loads(request["Payload"])["url"]), Wait())
+
+    def _due(self, wait):
+        return 0 if self._tokens.get(wait.token) is not None else wait.until
+
+    def _execute(self, definition, name, document):
+        state = definition["States"][definition["StartAt"]]
+        while state["Type"] not in ("Succeed", "Fail"):
+            following = state.get("Next")
+            if state["Type"] == "Choice":
+                following = next((rule["Next"] for rule in state["Choices"] if holds(rule, document)), state["Default"])
+            elif state["Type"] == "Wait":
+                yield Wait(self.now + (state.get("Seconds") or at(state["SecondsPath"], document)))
+            else:
+                document, following = yield from self._task(state, name, document)
+            state = definition["States"][following]
+        self.statuses[name] = "SUCCEEDED" if state["Type"] == "Succeed" else "FAILED"
+
+    def _task(self, state, name, document):
+        token = f"token-{next(self._numbers)}"
+        context = {"Execution": {"Name": name, "StartTime": "then"}, "Task": {"Token": token}}
+        self._tokens[token] = None
+        yield Wait()
+        result = json.loads(json.dumps(dispatch(self.cloud, fill(state["Parameters"]["Payload"], document, context))))
+        if not state["Resource"].endswith("waitForTaskToken"):
+            return result, state["Next"]
+        yield Wait(self.now + at(state["TimeoutSecondsPath"], document), token)
+        answer = self._tokens.pop(token)
+        if answer is None:
+            state, answer = (
+                next(c for c in state["Catch"] if "States.Timeout" in c["ErrorEquals"]),
+                {"Error": "States.Timeout"},
+            )
+        return document | {state["ResultPath"].removeprefix("$."): answer}, state["Next"]
+
+    def _run_jobs(self, name, url):
+        answer = self.request(url, {"do": "next", "runner": name})
+        while job := answer and answer["job"]:
+            subject, *target = (instance["id"] for instance in job["instances"])
+            call = (subject, job["operation"].rpartition(".")[2], target[0] if target else None)
+            self.trace.append(("began", *call))
+            yield Wait(self.now + self.random.choice([0, 0, 0.1, 2]))
+            if (result := self.script(job)) is None:
+                return
+            self.trace.append(("ended", *call))
+            report = {"do": "next", "runner": name, "job": job["id"], "changes": result.get("changes", [])}
+            answer = self.request(url, report | {"result": result, "last": self.random.random() < 0.2})

@@ -1,0 +1,107 @@
+"""The scripting layer on its own, with real processes and a stand-in for Stackstep."""
+
+import time
+
+import pytest
+
+from stackstep.formats import archive
+from stackstep.model import masking
+from stackstep_scripting import supervisor, workspace
+from stackstep_scripting.supervisor import Site, run_job
+from stackstep_scripting.transcript import Transcript
+
+
+class QuietLink:
+    def ask(self, do, **fields):
+        return {}
+
+
+@pytest.fixture
+def run(monkeypatch):
+    monkeypatch.setattr(workspace, "fetch", lambda url: archive.pack([]))
+
+    def run(source, site=None, operation="create", **fields):
+        view = {
+            "id": "n_1",
+            "index": 1,
+            "host": None,
+            "node": "n",
+            "type_hierarchy": ["T"],
+            "properties": {"a": {"b": [0, 1]}},
+        }
+        job = {
+            **dict.fromkeys(("id", "stack", "execution", "workflow", "script"), ""),
+            "inputs": {},
+            "retry": 0,
+            "max_retries": 0,
+            "timeout": None,
+            "timeout_recoverable": True,
+            "masks": [],
+            "operation": operation,
+            "source": source,
+            "folder": {"id": "empty", "url": ""},
+            "heartbeat": 60,
+            "instances": [view | {"attributes": {}, "entries": [["old", [1], "v1"]], "more": False}],
+        }
+        return run_job(QuietLink(), job | fields, site or Site())
+
+    return run
+
+
+def test_a_script_that_lambdas_limit_cuts_off_fails_for_good_and_hears_of_the_agent(run):
+    result = run("#!/bin/sh\nsleep 600\n", Site(deadline=time.monotonic() + 0.3))["result"]
+    assert result == {"ending": "abort", "message": supervisor.CUT_OFF}
+    assert "agent" in result["message"]
+
+
+@pytest.mark.parametrize(
+    ("source", "fields", "ending"),
+    [
+        ("#!/bin/sh\nsleep 600\n", {"timeout": 0.2, "timeout_recoverable": False}, "abort"),
+        ("#!/bin/sh\nctx retry-operation later @5\n", {}, "retry"),
+        ("#!/bin/sh\nctx abort-operation no || true\n", {}, "abort"),
+        ("#!/bin/sh\ntrue\n", {"inputs": {"x": "a\0b"}}, "abort"),
+        ("#!/bin/sh\ntrue\n", {"inputs": {"x": "a" * 3_000_000}}, "abort"),
+        ("echo no shebang\nexit 0\n", {}, "done"),
+        ("from cloudify import ctx\nif broken\n", {}, "failed"),
+        ("from cloudify.exceptions import *\nraise RecoverableError('x', retry_after=1)\n", {}, "failed"),
+        ("from cloudify.exceptions import *\nraise NonRecoverableError('x')\n", {}, "abort"),
+        ("#!/bin/sh\nctx returns @false\n", {"operation": "cloudify.interfaces.host.get_state"}, "retry"),
+        ("#!/bin/sh\nctx returns @true\n", {"operation": "cloudify.interfaces.host.get_state"}, "done"),
+    ],
+    ids=range(11),
+)
+def test_endings(run, source, fields, ending):
+    assert run(source, **fields)["result"]["ending"] == ending
+
+
+@pytest.mark.parametrize(
+    ("statement", "changes"),
+    [
+        ("kept['old']", []),
+        ("kept['old'] = [1]", [{"key": "old", "version": None, "value": [1]}]),
+        ("kept['old'].append(2)", [{"key": "old", "version": "v1", "value": [1, 2]}]),
+        ("[value.clear() for value in kept.values()]", [{"key": "old", "version": "v1", "value": []}]),
+        ("kept['new'] = kept.get('new')", [{"key": "new", "version": "", "value": None}]),
+        ("kept[f'n{len(kept)}'] = 0", [{"key": "n1", "version": "", "value": 0}]),
+        ("del kept['old']", [{"key": "old", "version": "v1"}]),
+        ("ctx.instance.runtime_properties = {}", [{"key": "old", "version": "v1"}]),
+    ],
+)
+def test_only_a_key_that_was_read_is_saved_on_condition(run, statement, changes):
+    report = run(f"from cloudify import ctx\nkept = ctx.instance.runtime_properties\n{statement}\n")
+    assert report["changes"] == [{"instance": "n_1", **change} for change in changes]
+
+
+def test_a_shared_temporary_folder_is_never_swept(run, tmp_path):
+    tmp_path.chmod(0o1777)
+    run(f"#!/bin/sh\ntouch {tmp_path}/of-another-program\n", Site(scratch=str(tmp_path)))
+    assert [path.name for path in tmp_path.iterdir()] == ["of-another-program"]
+
+
+def test_a_secret_is_masked_though_it_comes_in_pieces_and_a_short_one_only_as_a_word():
+    transcript = Transcript()
+    transcript.mask(masking.spellings(['pass"word', "80"]))
+    for piece in (b'a pass"', b'word, "pass\\"word", 80 and 8080\r\n'):
+        transcript.feed("stdout", piece)
+    assert [text for _, _, text in transcript.close()] == ['a ******, "******", ****** and 8080']
