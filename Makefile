@@ -12,7 +12,7 @@ export SAM_CLI_TELEMETRY := 0
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
 
-test: $(VENV)/.test
+test: $(VENV)/.test $(VENV)/.hooks
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # asl-validator needs Node.js; nothing else here does.
@@ -48,6 +48,11 @@ $(VENV)/.installed: $(SETUP) | $(BIN)/python
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(SETUP) | $(BIN)/python
 	$(PIP) --editable '.[$*]'
 	@touch $@ $(VENV)/.installed
+
+# Only its source distribution has the hooks.
+$(VENV)/.hooks: | $(BIN)/python
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --no-deps --no-binary heat-agents --dest $(VENV)/share heat-agents==13.0.0
+	@touch $@
 
 node_modules/.package-lock.json: package.json package-lock.json
 	npm ci --silent --no-audit --no-fund

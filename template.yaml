@@ -238,14 +238,17 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/catalog/*
                   - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/secrets
                   - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/secrets/*
+              - Effect: Allow
+                Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/api-url
 
   SignalsFunction:
     Type: AWS::Serverless::Function
     Properties:
-      Description: Serves signed URLs, to senders of signals and to runners.
+      Description: Serves signed URLs, to senders of signals, runners and agents.
       CodeUri: functions/signals
       Handler: signals_handler.handle
-      Layers: [!Ref CoreLayer]
+      Layers: [!Ref CoreLayer, !Ref ScriptingLayer] # it hands the second to agents
       Role: !GetAtt SignalsRole.Arn
       LoggingConfig: {LogGroup: !Ref SignalsLogs}
       Environment:
@@ -402,7 +405,7 @@ Resources:
                 Resource: !GetAtt Table.Arn
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
-                Resource: !Sub ${Bucket.Arn}/stacks/*
+                Resource: [!Sub "${Bucket.Arn}/stacks/*", !Sub "${Bucket.Arn}/configs/*"]
               - Effect: Allow
                 Action: s3:GetObject
                 Resource: !Sub ${Bucket.Arn}/uploads/*

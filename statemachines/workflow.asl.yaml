@@ -190,7 +190,7 @@ States:
     Default: Record the outcome and release the lock
 
   Run the operation:
-    Comment: Serves execute_operation, start, stop, the wrappers, and the second half of restart.
+    Comment: Serves execute_operation, start, stop, the wrappers, suspend, resume, and the second half of restart.
     Type: Task
     Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
     Parameters:

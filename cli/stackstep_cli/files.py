@@ -31,6 +31,9 @@ def read_values(given: Sequence[str], *, as_yaml: bool) -> dict[str, Any]:
         key, equals, value = item.partition("=")
         if equals and not os.path.isfile(item):
             values[key] = document.load(f"the value of {key}", value, warnings).value if as_yaml and value else value
+            for inner, content in values[key].items() if isinstance(values[key], dict) else ():
+                if ":" in inner and content is None:
+                    raise CommandError(f"In {key}, YAML needs a space after the colon of '{inner}'.")
         elif os.path.exists(item):
             entries = document.load(item, read(Path(item)), warnings).entries()
             values |= {name: place.value for name, place in entries.items()}

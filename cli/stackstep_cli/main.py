@@ -9,7 +9,7 @@ import typer
 
 from stackstep.model.errors import StackstepError
 from stackstep_cli import options, output
-from stackstep_cli.commands import catalog, local, reading, secrets, workflows
+from stackstep_cli.commands import agents, catalog, local, reading, secrets, workflows
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_local.home import LocalError
 
@@ -61,6 +61,7 @@ app = _group(
         "events": reading.events,
         "executions": reading.executions,
         "signals": reading.signals,
+        "agent-command": agents.agent_command,
     },
 )
 app.callback()(options.with_groups(_before_command))

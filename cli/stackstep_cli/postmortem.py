@@ -10,6 +10,7 @@ from stackstep_cli.errors import CommandError, Exit
 
 _LAST_LINES = 10
 _LISTED = 10
+_EXPLAINED = 4
 
 
 class Postmortem:
@@ -17,7 +18,10 @@ class Postmortem:
         self._client = client
         self._stack = stack
         self._running: dict[tuple[str, str, str | None], collections.deque[str]] = {}
-        self._failed: dict[tuple[str, str], list[str]] = {}
+        self._failed: dict[str, tuple[str, list[str]]] = {}
+        """By instance, its last operation if that failed, and the script's last lines."""
+        self._first_failed: dict[str, tuple[str, list[str]]] = {}
+        """The same for the install, which a rollback would overwrite."""
 
     def note(self, event: Mapping[str, Any]) -> None:
         """Keep the last lines of each operation's last failed attempt."""
@@ -27,7 +31,15 @@ class Postmortem:
         elif event["type"] in ("task_failed", "task_rescheduled", "task_succeeded"):
             lines = self._running.pop(call, ())
             if event["type"] != "task_succeeded":
-                self._failed[call[:2]] = list(lines)
+                self._failed[event["instance"]] = (event["operation"], [*lines] or [event["message"]])
+            elif self._failed.get(event["instance"], ("",))[0] == event["operation"] and not event["target"]:
+                del self._failed[event["instance"]]
+        elif event["type"] == "resource" and event["operation"] and (lines := self._running.pop(call, ())):
+            self._failed[event["instance"]] = (event["operation"], [*lines])  # a deployment has no task events
+        if event["instance"] in self._failed:
+            self._first_failed.setdefault(event["instance"], self._failed[event["instance"]])
+            if event["status"] == "CREATE_FAILED":
+                self._first_failed[event["instance"]] = self._failed[event["instance"]]
 
     def error(self, execution: Mapping[str, Any]) -> CommandError:
         ending = "was cancelled." if execution["status"] == "cancelled" else f"failed: {execution['reason']}"
@@ -39,22 +51,36 @@ class Postmortem:
         if instances:
             stuck = [f"{found['id']} ({found['state']})" for found in instances if found["state"] in UNRESOLVED]
             more = f" and {len(stuck) - _LISTED} more" if len(stuck) > _LISTED else ""
-            lines += self._failure(execution["failure"] or {})
-            lines += self._silent_servers(instances) if "Timeout: " in execution["reason"] else []
+            lines += self._failures(execution, instances)
+            overdue = [f"  {i['id']}: {i['reason']}" for i in instances if i["reason"].startswith("Timed out: ")]
+            lines += overdue[:_LISTED] if execution["reason"] == "Timed out" else []
+            is_silent = "Timeout: " in execution["reason"] or any("polled" in line for line in overdue)
+            lines += self._silent_servers(instances) if is_silent else []
             lines += [f"  Unresolved: {', '.join(stuck[:_LISTED])}{more}"] if stuck else []
             lines += self._ways_on(execution, has_unresolved=bool(stuck))
         return CommandError("\n".join(lines), Exit.WORKFLOW_FAILED)
 
-    def _failure(self, failure: Mapping[str, Any]) -> list[str]:
-        if not failure.get("operation"):
-            return []
-        last = [
-            f"    {line}"
-            for text in self._failed.get((failure["instance"], failure["operation"]), ())
-            for line in text.split("\n")
+    def _failures(self, execution: Mapping[str, Any], instances: list[dict[str, Any]]) -> list[str]:
+        """The failure that ended the workflow comes first. A timeout or a cancel may have come during retries."""
+        failure = execution["failure"] or {}
+        failed = [
+            found["id"] for found in instances if found["status"].endswith("_FAILED") and found["id"] in self._failed
         ]
-        heading = f"  {failure['instance']} failed in {failure['operation']}."
-        return [f"{heading} The script's last lines:", *last[-_LAST_LINES:]] if last else [heading]
+        causes = [(name, *self._failed[name]) for name in failed]
+        if execution["rolling_back"]:
+            causes[:0] = [(name, *cause) for name, cause in self._first_failed.items()]
+        if failure.get("operation"):
+            known = (
+                cause
+                for cause in [*causes, *((n, *c) for n, c in self._failed.items())]
+                if cause[:2] == (failure["instance"], failure["operation"])
+            )
+            causes.insert(0, next(known, (failure["instance"], failure["operation"], [])))
+        lines = []
+        for (name, operation), texts in list({cause[:2]: cause[2] for cause in causes}.items())[:_EXPLAINED]:
+            lines.append(f"  {name} failed in {operation}." + (" The script's last lines:" if texts else ""))
+            lines += [f"    {line}" for text in texts for line in text.split("\n")][-_LAST_LINES:]
+        return lines
 
     def _silent_servers(self, instances: list[dict[str, Any]]) -> list[str]:
         servers = [found for found in instances if (found["physical_id"] or "").startswith("i-")]
@@ -62,10 +88,11 @@ class Postmortem:
         if self._client.local:
             where = f"{self._client.local['home']}/servers/{{}}/console.log"
         lines = [f"  The output of {server['id']}: {where.format(server['physical_id'])}" for server in servers[:5]]
-        return [*lines, "  User data runs only once, so a retry waits for a signal by hand."] if lines else []
+        return [*lines, "  User data runs only once, so a retry does not run it again."] if lines else []
 
     def _ways_on(self, execution: Mapping[str, Any], *, has_unresolved: bool) -> list[str]:
-        ways = {"Install it afresh" if execution["rolled_back"] else "Continue the workflow": "retry"}
+        going_on = "Continue the rollback" if execution["rolling_back"] else "Continue the workflow"
+        ways = {"Install it afresh" if execution["rolled_back"] else going_on: "retry"}
         if has_unresolved:
             ways["Roll back the unresolved"] = "run rollback"
         if execution["phase"] == "uninstall" and execution["status"] == "failed" and not execution["rolled_back"]:

@@ -16,6 +16,8 @@ def watch(client: Client, stack: str, execution: Mapping[str, Any], note: progre
             for event in following.follow(client, stack_id, execution["log_marker"], execution["id"]):
                 show(event)
                 note(event)
+                if event["type"] == "agent_wanted":
+                    _show_agent_command(client, stack_id, event, show)
     except KeyboardInterrupt:
         raise CommandError(f"\nDetached. The workflow goes on.\n{how_to_go_on(client, stack)}", Exit.DETACHED) from None
     except CommandError as error:
@@ -24,6 +26,13 @@ def watch(client: Client, stack: str, execution: Mapping[str, Any], note: progre
         goes_on = "goes on when the runtime is started again" if client.local else "goes on"
         raise CommandError(f"{error} The workflow {goes_on}.\n{how_to_go_on(client, stack)}", Exit.REFUSED) from None
     return _as_it_is(client, execution)
+
+
+def _show_agent_command(client: Client, stack_id: str, event: Mapping[str, Any], show: progress.Show) -> None:
+    """The line holds a signed URL, so it is not in the log."""
+    for agent in client.get("stacks", stack_id, "agents")["agents"]:
+        if agent["instance"] == event["instance"] and agent["last_poll"] is None:
+            show({**event, "message": f"Run this on the machine:\n{agent['command']}"})
 
 
 def wait(client: Client, execution: Mapping[str, Any]) -> dict[str, Any]:

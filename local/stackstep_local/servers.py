@@ -1,17 +1,22 @@
 """Runs the user data of moto's EC2 instances."""
 
+import email
 import gzip
 import os
+import re
 import shutil
 import subprocess
+import sys
 import threading
 from pathlib import Path
+from typing import cast
 
 from stackstep_local import processes
 from stackstep_local.home import Home, LocalError
 
 _SCRATCH = "/tmp"
-_BOOT = './user-data; echo "user data exited with status $?"; : > booted'
+_FIRST_BOOT = 'for part in user-data/*; do "$part"; echo "$part exited with status $?"; done; : > booted'
+_LATER_BOOT = 'for script in per-boot/*; do if [ -x "$script" ]; then "$script"; fi; done'
 
 
 def choose_mode(asked: str | None, home: Home) -> str:
@@ -37,31 +42,46 @@ class Servers:
             processes.end_marked(self._home, instance_id)
             if state in ("shutting-down", "terminated"):
                 shutil.rmtree(folder, ignore_errors=True)
+            elif not os.path.lexists(folder / "booted"):
+                (folder / "booted").touch()
 
     def _boot(self, instance_id: str, folder: Path, user_data: bytes) -> None:
-        """User data runs once. Only if a stop cut it short does it run again."""
-        booted = folder / "booted"
-        if booted.exists() or (folder.exists() and processes.find_marked(self._home, instance_id)):
+        """User data runs once, unless the runtime's own stop cut it short. Later boots run the per-boot scripts."""
+        if folder.exists() and processes.find_marked(self._home, instance_id):
             return
         folder.mkdir(mode=0o700, exist_ok=True)
-        script = gzip.decompress(user_data) if user_data.startswith(b"\x1f\x8b") else user_data
+        is_first = not os.path.lexists(folder / "booted")
         # The server may have left links here, which must not lead our writes out of its folder.
-        for name in ("user-data", "console.log", "booted"):
-            (folder / name).unlink(missing_ok=True)
-        (folder / "user-data").write_bytes(script)
-        (folder / "user-data").chmod(0o700)
+        if (folder / "console.log").is_symlink():
+            (folder / "console.log").unlink()
         with (folder / "console.log").open("ab", buffering=0) as console:
-            if self._mode == "idle" or not script.startswith(b"#!"):
-                why = "servers are idle" if self._mode == "idle" else "it is not a script that starts with #!"
-                console.write(f"User data was not run: {why}.\n".encode())
-                booted.touch()
+            notes = ["User data was not run: servers are idle."]
+            if is_first and self._mode != "idle":
+                notes = _unpack(user_data, folder / "user-data")
+            console.write("".join(f"{note}\n" for note in notes if is_first).encode())
+            if self._mode == "idle" or (is_first and not any((folder / "user-data").iterdir())):
+                if is_first:
+                    (folder / "booted").touch()
                 return
             is_confined = self._mode == "sandbox"
             scratch = _SCRATCH if is_confined else str(folder)
             server = subprocess.Popen(
-                [*(_sandbox(self._home, folder) if is_confined else ()), "/bin/sh", "-c", _BOOT],
+                [
+                    *(_sandbox(self._home, folder) if is_confined else ()),
+                    "/bin/sh",
+                    "-c",
+                    _FIRST_BOOT if is_first else _LATER_BOOT,
+                ],
                 cwd=folder,
-                env={"PATH": os.environ["PATH"], "HOME": scratch, "TMPDIR": scratch, "LANG": "C.UTF-8"}
+                env={
+                    "PATH": f"{os.environ['PATH']}{os.pathsep}{sys.base_prefix}/bin",  # the agent needs a Python
+                    "HOME": scratch,
+                    "TMPDIR": scratch,
+                    "LANG": "C.UTF-8",
+                    "HEAT_CONFIG_HOOKS": f"{scratch}/hooks",
+                    "STACKSTEP_AGENT_HOME": f"{scratch}/agent",
+                    "STACKSTEP_BOOT_SCRIPTS": f"{scratch}/per-boot",
+                }
                 | processes.mark(self._home, instance_id),
                 stdin=subprocess.DEVNULL,
                 stdout=console,
@@ -69,6 +89,35 @@ class Servers:
                 start_new_session=True,
             )
         threading.Thread(target=server.wait, daemon=True).start()
+
+
+def _unpack(user_data: bytes, scripts: Path) -> list[str]:
+    """Write out the parts that are scripts, named so that they run in cloud-init's order, and name the others."""
+    content = gzip.decompress(user_data) if user_data.startswith(b"\x1f\x8b") else user_data
+    parts = {"user-data": content} if content else {}
+    if content.lower().startswith((b"content-type:", b"mime-version:")):
+        leaves = [part for part in email.message_from_bytes(content).walk() if not part.is_multipart()]
+        parts = {
+            f"{re.sub(r'[^A-Za-z0-9_-]', '_', part.get_filename() or 'part')[:100]}-{number:03d}": cast(
+                bytes, part.get_payload(decode=True)
+            )
+            for number, part in enumerate(leaves, 1)
+        }
+    if scripts.is_symlink() or scripts.is_file():
+        scripts.unlink()
+    shutil.rmtree(scripts, ignore_errors=True)
+    scripts.mkdir()
+    notes = []
+    for name, part in parts.items():
+        if part.startswith(b"#!"):
+            (scripts / name).write_bytes(part)
+            (scripts / name).chmod(0o700)
+        elif part.startswith(b"#cloud-config"):
+            keys = ", ".join(key.decode() for key in re.findall(rb"^([a-z_]+):", part, re.MULTILINE))
+            notes.append(f"Skipped the cloud-config in {name} ({keys}): local servers have no cloud-init.")
+        else:
+            notes.append(f"Skipped {name}: it is not a script that starts with #!")
+    return notes
 
 
 def _sandbox(home: Home, folder: Path) -> list[str]:
@@ -84,6 +133,7 @@ def _sandbox(home: Home, folder: Path) -> list[str]:
         *("bwrap", "--unshare-all", "--share-net", "--cap-drop", "ALL"),
         *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", *masks),
         *("--ro-bind-try", resolver, resolver),
+        *(("--ro-bind", sys.base_prefix, sys.base_prefix) if Path(sys.base_prefix).resolve() not in hidden else ()),
         *("--bind", str(folder), _SCRATCH, "--chdir", _SCRATCH),
     ]
 

@@ -107,9 +107,7 @@ def test_heats_rollback_flag_leaves_no_server_after_a_failure_or_a_timeout(runti
         "ROLLBACK_COMPLETE",
         False,
     )
-    assert stack["stack_status_reason"].startswith(
-        "Timed out" if body else "Resource CREATE failed: SwiftSignalFailure"
-    )
+    assert execution["reason"].startswith("Timed out" if body else "Resource CREATE failed: SwiftSignalFailure")
     assert {machine["State"]["Name"] for machine in runtime.machines(name)} <= {"terminated"}
     of_stack = [e["resource_status"] for e in runtime.api.get("stacks", name, "events", resource_name=name)["events"]]
     assert of_stack == ["CREATE_IN_PROGRESS", "CREATE_FAILED", "ROLLBACK_IN_PROGRESS", "ROLLBACK_COMPLETE"]
@@ -223,3 +221,10 @@ def test_what_we_lack_is_refused_by_name_when_it_is_used(runtime, name, tmp_path
     assert "the plugin 'aws'" in runtime.cli("down", "-s", name, expect=2).stderr
     assert runtime.nodes(name) == {"n": "started"}
     runtime.cli("down", "-s", name, "--ignore-failure")
+
+
+def test_a_timeout_during_the_retries_still_shows_the_failing_scripts(runtime, name):
+    said = runtime.cli("up", EXAMPLE / "blueprint.yaml", "-s", name, "--timeout", "10", "--rollback", expect=1).stderr
+    summary = said[said.index("The workflow install") :]
+    assert "failed: Timed out" in summary
+    assert "web: cloudify.interfaces.lifecycle.start is broken" in summary

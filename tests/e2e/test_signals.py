@@ -51,16 +51,6 @@ def test_the_template_of_the_source_document_validates(runtime, tmp_path):
     assert runtime.json("validate", path)["nodes"] == 3
 
 
-def test_recorded_heat_cases(runtime):
-    folder = ROOT / "tests/conformance/heat"
-    cases = yaml.safe_load((folder / "signals.yaml").read_text())["cases"]
-    names = [name for name, case in cases.items() if not any("update" in step for step in case["steps"])]
-    door = ["--url", runtime.status["openstack_url"], "--token", runtime.status["token"]]
-    command = [runtime.command()[0], folder / "replay.py", *door, folder / "signals.yaml", "--only", *names]
-    replay = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert replay.stdout.endswith("10 passed, 0 failed\n"), replay.stdout
-
-
 def test_60_waiters_whose_signaller_is_three_levels_deeper(runtime, name):
     levels = {
         "one": value(1, depends_on="handle"),

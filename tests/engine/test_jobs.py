@@ -3,6 +3,7 @@ import json
 import pytest
 
 from stackstep.engine import runners
+from stackstep.model.errors import InvalidInput
 from stackstep.model.records import Status
 from tests.support.blueprints import blueprint, link, node, python
 from tests.support.simulation import DONE, Simulation
@@ -110,3 +111,16 @@ def test_retry_after_an_automatic_rollback_installs_afresh_and_a_failed_rollback
         "create",
         "start",
     ]
+
+
+def test_a_workflow_that_leaves_things_standing_does_not_say_otherwise_in_the_status(simulation):
+    simulation.create(blueprint({"a": node(), "b": node()}))
+    simulation.run("install")
+    simulation.run("rollback")
+    assert simulation.stack.status == "CREATE_COMPLETE"
+    assert simulation.events("warning")[-1].message.startswith("Nothing to roll back")
+    simulation.run("uninstall", {"node_ids": ["a"]})
+    assert simulation.stack.status == "UPDATE_COMPLETE"
+    simulation.run("uninstall", {"node_ids": ["a", "b"]})
+    with pytest.raises(InvalidInput, match="'shop' is uninstalled"):
+        simulation.create(blueprint({}, {"o": {"get_capability": ["shop", "x"]}}), "reader")

@@ -60,14 +60,15 @@ def check_order(simulation, trace, *, targets_go_first):
 
 def run(simulation, dice, workflow, parameters=None, *, may_cancel=False):
     """Run a workflow, and check the order of its operations."""
-    simulation.trace.clear()
+    simulation.trace, simulation.phases = [], []
     simulation.start(workflow, parameters, task_retries=1, max_concurrency=dice.randint(1, 4))
     if may_cancel and dice.random() < 0.3:
         simulation.proceed(dice.randint(0, 60))
         simulation.cancel(force=dice.random() < 0.3)
     last = simulation.settle()
-    if not (parameters or {}).get("full_rollback"):
-        check_order(simulation, simulation.trace, targets_go_first=workflow in ("install", "alt_stop"))
+    for phase in last.phases:
+        trace = [entry for entry, during in zip(simulation.trace, simulation.phases, strict=True) if during is phase]
+        check_order(simulation, trace, targets_go_first=workflow in ("install", "alt_stop"))
     return last
 
 

@@ -102,6 +102,9 @@ class FakeS3:
             self.objects.pop(entry["Key"], None)
         return {}
 
+    def delete_object(self, **request):
+        self.objects.pop(request["Key"], None)
+
     def generate_presigned_url(self, action, request, **options):
         return f"s3://{request['Key']}"
 

@@ -70,6 +70,8 @@ class Simulation:
         """Gives a job's result, or None for a runner that dies."""
         self.trace = []
         """(began or ended, instance, operation, target) for each run of a script."""
+        self.phases = []
+        """The phase in which each of those runs began."""
         self.statuses = {}
         self._actors = {}
         self._tokens = {}
@@ -223,9 +225,11 @@ class Simulation:
             subject, *target = (instance["id"] for instance in job["instances"])
             call = (subject, job["operation"].rpartition(".")[2], target[0] if target else None)
             self.trace.append(("began", *call))
+            self.phases.append(phase := self.stack.run.phase)
             yield Wait(self.now + self.random.choice([0, 0, 0.1, 2]))
             if (result := self.script(job)) is None:
                 return
             self.trace.append(("ended", *call))
+            self.phases.append(phase)
             report = {"do": "next", "runner": name, "job": job["id"], "changes": result.get("changes", [])}
             answer = self.request(url, report | {"result": result, "last": self.random.random() < 0.2})

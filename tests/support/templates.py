@@ -41,3 +41,15 @@ def waiting_stack(**properties):
 def compiled(template, target=TARGET, files=None, **sources):
     text = template if isinstance(template, str | bytes) else yaml.safe_dump(template, sort_keys=False)
     return compile_stack(Sources("t.yaml", text, (files or {}).get, **sources), CATALOG, target)
+
+
+OWN_SERVER = {"type": "OS::Heat::DeployedServer"}
+
+
+def component(configs, **properties):
+    return {"type": "OS::Heat::SoftwareComponent", "properties": {"configs": configs, **properties}}
+
+
+def deployment(config="config", server="server", **properties):
+    properties = {"config": {"get_resource": config}, "server": {"get_resource": server}, **properties}
+    return {"type": "OS::Heat::SoftwareDeployment", "properties": properties}

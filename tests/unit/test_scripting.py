@@ -1,12 +1,16 @@
 """The scripting layer on its own, with real processes and a stand-in for Stackstep."""
 
+import ast
+import json
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from stackstep.formats import archive
 from stackstep.model import masking
-from stackstep_scripting import supervisor, workspace
+from stackstep_scripting import agent, supervisor, workspace
 from stackstep_scripting.supervisor import Site, run_job
 from stackstep_scripting.transcript import Transcript
 
@@ -68,8 +72,11 @@ def test_a_script_that_lambdas_limit_cuts_off_fails_for_good_and_hears_of_the_ag
         ("from cloudify.exceptions import *\nraise NonRecoverableError('x')\n", {}, "abort"),
         ("#!/bin/sh\nctx returns @false\n", {"operation": "cloudify.interfaces.host.get_state"}, "retry"),
         ("#!/bin/sh\nctx returns @true\n", {"operation": "cloudify.interfaces.host.get_state"}, "done"),
+        ("from cloudify.manager import get_rest_client\n", {}, "abort"),
+        ("ls -la\npwd\n", {}, "abort"),
+        ("from cloudify import decorators, utils\ndecorators.operation(lambda ctx: ctx.node.id)()\n", {}, "done"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_endings(run, source, fields, ending):
     assert run(source, **fields)["result"]["ending"] == ending
@@ -105,3 +112,20 @@ def test_a_secret_is_masked_though_it_comes_in_pieces_and_a_short_one_only_as_a_
     for piece in (b'a pass"', b'word, "pass\\"word", 80 and 8080\r\n'):
         transcript.feed("stdout", piece)
     assert [text for _, _, text in transcript.close()] == ['a ******, "******", ****** and 8080']
+
+
+def test_the_agent_is_one_file_of_the_standard_library_and_the_layer_parses_as_python_3_9():
+    trees = {
+        path.name: ast.parse(path.read_text(), feature_version=(3, 9))
+        for path in Path(agent.__file__).parent.rglob("*.py")
+    }
+    imports = [found for found in ast.walk(trees["agent.py"]) if isinstance(found, ast.Import | ast.ImportFrom)]
+    names = {getattr(found, "module", None) or found.names[0].name for found in imports}
+    assert {name.partition(".")[0] for name in names} <= sys.stdlib_module_names
+
+
+def test_the_agent_keeps_a_reply_whole_up_to_the_limit_and_marks_a_cut():
+    assert agent.fit({"a": "x" * 990_000}) == {"a": "x" * 990_000}
+    cut = agent.fit({"a": "\0" * 900_000, "small": "kept"})
+    assert "characters cut]" in cut["a"] and cut["small"] == "kept"
+    assert len(json.dumps(cut)) <= agent.MAX_REPLY_BYTES

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,6 +11,9 @@ from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_cli.options import Common, Force, Rollback, RunOptions, StackName
 from stackstep_cli.postmortem import Postmortem
+
+if TYPE_CHECKING:
+    from stackstep.model.definition import Definition
 
 File = Annotated[Path, Argument(metavar="FILE", help="A Heat template or a Cloudify blueprint.", show_default=False)]
 Inputs = Annotated[
@@ -64,13 +67,27 @@ def up(
             raise
         again, remove = client.hint("run install", stack), client.hint("down", stack)
         raise CommandError(f"{error}\n  Continue its install: {again}\n  Remove it: {remove}", Exit.REFUSED) from None
-    has_servers = any(node.builtin == "OS::Nova::Server" for node in project.definition.nodes.values())
-    if has_servers and client.local.get("servers") == "idle":
+    if client.local:
+        _say_what_local_servers_skip(client, stack, project.definition)
+    see_through(client, stack, execution, common, options, with_outputs=not no_install)
+
+
+def _say_what_local_servers_skip(client: Client, stack: str, definition: "Definition") -> None:
+    nodes = definition.nodes.values()
+    if not any(node.builtin in ("OS::Nova::Server", "stackstep.nodes.Server") for node in nodes):
+        return
+    skipped = [
+        node.name
+        for node in nodes
+        if node.builtin == "OS::Heat::CloudConfig" or str(node.properties.get("user_data")).startswith("#cloud-config")
+    ]
+    if client.local["servers"] == "idle":
         output.say(
-            "Servers are idle here: their user data does not run, so they send no signal."
+            "Servers are idle here: their user data does not run, so they send no signal and have no agent."
             f" For the command that signals by hand: {client.hint('signals', stack)}"
         )
-    see_through(client, stack, execution, common, options, with_outputs=not no_install)
+    elif skipped:
+        output.say(f"Warning: local servers have no cloud-init, so they skip the cloud-config of {', '.join(skipped)}.")
 
 
 def run(

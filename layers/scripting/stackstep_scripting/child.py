@@ -69,7 +69,16 @@ def _run(job: dict[str, Any], root: str, ctx: context.Context) -> None:
     vars(script).update(__file__=path, __builtins__=builtins)
     with open(path, "rb") as source:
         code = compile(source.read(), path, "exec", dont_inherit=True)
-    exec(code, vars(script))
+    try:
+        exec(code, vars(script))
+    except ImportError as error:
+        if (error.name or "").startswith("cloudify"):  # no retry would bring it
+            raise NonRecoverableError(f"Stackstep has only part of the cloudify package: {error.msg}") from None
+        raise
+    except NameError as error:
+        if job["source"] and "import " not in job["source"]:
+            raise NonRecoverableError(f"It ran as Python ({error}). Begin a shell script with #!/bin/sh.") from None
+        raise
 
 
 def _is_python(job: dict[str, Any]) -> bool:

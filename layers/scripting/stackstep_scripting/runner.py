@@ -27,6 +27,12 @@ def serve_in_lambda(url: str, seconds_left: float) -> int:
     return serve(Link(url), site, time.monotonic() + _YOUNG_SECONDS)
 
 
+def serve_on_host() -> None:
+    """Started by the agent, with the URL in the environment. Scripts get the rest of that, and may leave daemons."""
+    url = os.environ.pop("STACKSTEP_JOBS_URL")
+    serve(Link(url), Site(dict(os.environ), keeps_daemons=True))
+
+
 def serve(link: Link, site: Site, last_start: float = math.inf) -> int:
     """Run jobs until there is none, and return how many that was."""
     count = 0

@@ -10,10 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from stackstep.aws.bucket import INCOMING, Bucket, MissingObject
 from stackstep.formats import archive
 from stackstep.formats.sources import Sources, Target, inside
-from stackstep.model.errors import InvalidInput
+from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.records import MAX_CONCURRENCY, MAX_TIMEOUT, Request
 
 Seconds = Annotated[int, Field(ge=1, le=MAX_TIMEOUT)]
+_ACTIONS = ("suspend", "resume", "cancel_update", "cancel_without_rollback")
 
 
 class RunSettings(BaseModel):
@@ -103,6 +104,18 @@ class ExecutionAction(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     action: Literal["cancel", "force-cancel"]
+
+
+class StackAction(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    def name(self) -> str:
+        given = list(self.model_extra or ())
+        if len(given) != 1:
+            raise InvalidInput(f"The body has exactly one key, the action: {', '.join(_ACTIONS)}.")
+        if given[0] not in _ACTIONS:
+            raise InvalidInput(unknown("action", given[0], _ACTIONS))
+        return given[0]
 
 
 class NewUpload(BaseModel):

@@ -2,49 +2,105 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
 import msgspec
 
 from stackstep.api.replies import body_of, describe_error, reply
+from stackstep.aws.channels import Channel
 from stackstep.aws.cloud import Cloud
-from stackstep.engine import intake
+from stackstep.aws.hosts import Mailbox
+from stackstep.engine import intake, polling
 from stackstep.model import signing
 from stackstep.model.errors import Forbidden, InvalidInput, StackstepError
 from stackstep.model.records import Stack
 from stackstep.model.signals import Dialect
 
+Reply = dict[str, Any]
 
-def serve(cloud: Cloud, event: Mapping[str, Any]) -> dict[str, Any]:
+
+@dataclass(frozen=True)
+class _Call:
+    cloud: Cloud
+    stack: Stack
+    subject: str
+    event: Mapping[str, Any]
+
+    def channel(self) -> Channel:
+        if channel := self.cloud.channels.get(self.stack.id, self.subject.partition(".")[0]):
+            return channel
+        raise Forbidden(signing.REFUSAL)
+
+    def mailbox(self) -> Mailbox:
+        if mailbox := self.cloud.hosts.mailbox(self.subject):
+            return mailbox
+        raise Forbidden(signing.REFUSAL)
+
+
+def serve(cloud: Cloud, event: Mapping[str, Any]) -> Reply:
+    is_head = event["httpMethod"] == "HEAD"
     try:
-        grant, signature = signing.parse(event["httpMethod"], "/signals/" + event["pathParameters"]["proxy"])
+        path = "/signals/" + event["pathParameters"]["proxy"]
+        grant, signature = signing.parse("GET" if is_head else event["httpMethod"], path)
         stack = cloud.stacks.get(grant.stack)
         if stack is None or stack.dismantled:
             raise Forbidden(signing.REFUSAL)
         grant.verify(signature, stack.signing_key, time.time())
-        return _SERVERS[grant.kind](cloud, stack, grant.subject, body_of(event))
+        answer = _SERVERS[grant.kind](_Call(cloud, stack, grant.subject, event))
     except StackstepError as error:
-        return reply(*describe_error(error))
+        answer = reply(*describe_error(error))
+    return answer | {"body": ""} if is_head else answer
 
 
-def _signal(cloud: Cloud, stack: Stack, channel_id: str, body: bytes) -> dict[str, Any]:
-    channel = cloud.channels.get(stack.id, channel_id)
-    if channel is None:
-        raise Forbidden(signing.REFUSAL)
-    intake.receive(cloud, stack, channel, body)
+def _signal(call: _Call) -> Reply:
+    channel = call.channel()
+    intake.receive(call.cloud, call.stack, channel, body_of(call.event))
     return reply(HTTPStatus.CREATED if channel.dialect is Dialect.SWIFT else HTTPStatus.OK)
 
 
-def _runner(cloud: Cloud, stack: Stack, subject: str, body: bytes) -> dict[str, Any]:
+def _deployment_reply(call: _Call) -> Reply:
+    member = int(call.subject.partition(".")[2])
+    is_wanted = intake.receive_reply(call.cloud, call.stack, call.channel(), member, body_of(call.event))
+    return reply(HTTPStatus.OK, {"wanted": is_wanted})
+
+
+def _poll(call: _Call) -> Reply:
+    headers = {name.lower(): value for name, value in (call.event.get("headers") or {}).items()}
+    etag, document = polling.poll(call.cloud, call.stack, call.mailbox(), headers.get("if-none-match", ""))
+    return reply(HTTPStatus.NOT_MODIFIED if document is None else HTTPStatus.OK, document, ETag=etag)
+
+
+def _agent(call: _Call) -> Reply:
+    source = polling.agent_source(call.cloud, call.stack, call.mailbox().host.id)
+    return {"statusCode": 200, "headers": {"Content-Type": "text/x-python; charset=utf-8"}, "body": source}
+
+
+def _toolkit(call: _Call) -> Reply:
+    call.mailbox()
+    return reply(HTTPStatus.OK, polling.toolkit())
+
+
+def _jobs(call: _Call) -> Reply:
     from stackstep.engine import desk  # it brings in every type, which a signal does not need
 
-    number, _, lease = subject.partition(".")
     try:
-        message = msgspec.json.decode(body, type=desk.Message)
+        message = msgspec.json.decode(body_of(call.event), type=desk.Message)
     except msgspec.DecodeError as error:
         raise InvalidInput(f"This is not a request of the job protocol: {error}") from None
-    return reply(HTTPStatus.OK, desk.serve_runner(cloud, stack, int(number), lease, message))
+    number, _, lease = call.subject.partition(".")
+    if lease:
+        return reply(HTTPStatus.OK, desk.serve_runner(call.cloud, call.stack, int(number), lease, message))
+    return reply(HTTPStatus.OK, desk.serve_agent(call.cloud, call.stack, call.mailbox().host.instance, message))
 
 
-_SERVERS = {"handle": _signal, "slot": _runner}
+_SERVERS = {
+    "handle": _signal,
+    "reply": _deployment_reply,
+    "host": _poll,
+    "agent": _agent,
+    "toolkit": _toolkit,
+    "jobs": _jobs,
+    "slot": _jobs,
+}

@@ -1,5 +1,6 @@
 """Executions, instances, events and signals in Stackstep's own shapes."""
 
+import shlex
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ from stackstep.engine import runs
 from stackstep.engine.scope import Scope
 from stackstep.model.records import Callback, Event, Instance, Run, Stack, Status
 from stackstep.model.signals import SUCCESS, Signal, tally
-from stackstep.resources import handles, waiters
+from stackstep.resources import handles, hosts, waiters
 from stackstep.workflows.rehearsal import Rehearsed
 
 
@@ -35,6 +36,7 @@ def execution(cloud: Cloud, stack: Stack, run: Run) -> dict[str, Any]:
         "phase": run.phase,
         "reason": "" if run.status is Status.RUNNING else runs.reason_of(run),
         "failure": failure and {"instance": failure.instance, "operation": failure.operation, "reason": failure.reason},
+        "rolling_back": bool(run.cause),
         "rolled_back": bool(run.cause and run.ended_at and run.outcome is Status.SUCCEEDED),
         "started_at": timestamp(run.started_at),
         "ended_at": timestamp(run.ended_at),
@@ -87,6 +89,18 @@ def event(logged: Event) -> dict[str, Any]:
         "level": logged.level,
         "status": logged.status,
         "message": logged.message,
+    }
+
+
+def agent(scope: Scope, record: Instance) -> dict[str, Any]:
+    mailbox = scope.cloud.hosts.mailbox(record.memo["host"])
+    fetch = f"curl -fsS {shlex.quote(hosts.url(scope.cloud, scope.stack, record.memo['host'], 'agent'))}"
+    return {
+        "instance": record.id,
+        "command": f"{fetch} | python3 -",
+        "service_command": f"{fetch} | sudo python3 - --install",
+        "metadata_url": hosts.url(scope.cloud, scope.stack, record.memo["host"], "host"),
+        "last_poll": timestamp(mailbox.poll.at if mailbox and mailbox.poll else None),
     }
 
 

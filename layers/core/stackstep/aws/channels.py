@@ -83,8 +83,10 @@ class ChannelStore:
     def with_data(self, stack_id: str, channel_id: str, signal: Signal) -> Signal:
         if not signal.data_omitted:
             return signal
-        body = self._bucket.get(f"{_bodies(stack_id, channel_id)}{signal.position}")
-        return replace(signal, data=signals.parse(body).data, data_omitted=False)
+        return replace(signal, data=signals.parse(self.body(stack_id, channel_id, signal)).data, data_omitted=False)
+
+    def body(self, stack_id: str, channel_id: str, signal: Signal) -> bytes:
+        return self._bucket.get(f"{_bodies(stack_id, channel_id)}{signal.position}")
 
     def discard(self, stack_id: str, channel_id: str, positions: Iterable[int]) -> None:
         self._table.delete_many(_signal_key(stack_id, channel_id, position) for position in positions)

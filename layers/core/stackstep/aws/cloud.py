@@ -6,9 +6,11 @@ from collections.abc import Mapping
 
 from stackstep.aws.bucket import Bucket
 from stackstep.aws.channels import ChannelStore
+from stackstep.aws.configs import ConfigStore
 from stackstep.aws.ec2 import Ec2
 from stackstep.aws.event_log import EventLog
 from stackstep.aws.gates import Gates
+from stackstep.aws.hosts import HostStore
 from stackstep.aws.instances import InstanceStore
 from stackstep.aws.jobs import JobStore
 from stackstep.aws.machines import Machine
@@ -29,6 +31,8 @@ class Cloud:
         self.channels = ChannelStore(table, self.bucket)
         self.properties = PropertyStore(table, self.bucket)
         self.jobs = JobStore(table)
+        self.configs = ConfigStore(table, self.bucket)
+        self.hosts = HostStore(table, self.bucket)
         self.events = EventLog(table)
         self.gates = Gates(table)
         self.workflow_machine = Machine(settings["STACKSTEP_WORKFLOW_MACHINE"])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from stackstep.model.definition import Placement
 from stackstep.model.errors import unknown
+from stackstep.model.expressions import call
 from stackstep.model.functions import EvaluationError, select
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ class Attributes:
 
     def _fallback(self, instance_id: str, name: str) -> Any:
         facts = {"node_instance_id": instance_id, "node_instance_index": self._definition.instances[instance_id].index}
+        if name == "resource_id" and self._definition.node_of(instance_id).builtin:
+            return self._scope.evaluate(call("get_resource", instance_id))
         value = self._scope.attributes(instance_id).get(name)
         if value is not None or name in facts:
             return facts.get(name, value)

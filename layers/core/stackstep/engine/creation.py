@@ -67,7 +67,7 @@ def _check_named(cloud: Cloud, definition: Definition) -> list[Stack]:
     if missing := [name for name in sorted(definition.named["get_secret"]) if cloud.secrets.get(name) is None]:
         commands = "; ".join(f"stackstep secrets set {shlex.quote(name)}" for name in missing)
         raise InvalidInput(f"The blueprint reads secrets that are not set. Set them: {commands}")
-    return [sharing.find_provider(cloud, name) for name in sorted(definition.named["get_capability"])]
+    return [sharing.find_installed_provider(cloud, name) for name in sorted(definition.named["get_capability"])]
 
 
 def store_instances(cloud: Cloud, stack: Stack) -> Stack:

@@ -224,3 +224,18 @@ def serve_runner(cloud: Cloud, stack: Stack, number: int, lease: str, message: M
             return Desk(cloud, stack, slot, message).serve()
         except SlotLost:
             continue
+
+
+def serve_agent(cloud: Cloud, stack: Stack, lane: str, message: Message) -> dict[str, Any]:
+    """A host has one slot, which its agent takes for itself."""
+    while True:
+        slot = cloud.jobs.slot(stack.id, lane, 0) or Slot(lane=lane, number=0)
+        try:
+            if slot.runner != message.runner:
+                if message.do != "next" or message.result or (slot.lease and slot.due > time.time()):
+                    raise Dismissed
+                stage = Stage.current(cloud, stack)
+                slot = replace(runners.recover(stage, slot) if stage else slot, lease="agent", job=None)
+            return Desk(cloud, stack, slot, message).serve()
+        except SlotLost:
+            continue

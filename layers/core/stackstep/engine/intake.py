@@ -5,9 +5,10 @@ import time
 from stackstep.aws import machines
 from stackstep.aws.channels import Channel
 from stackstep.aws.cloud import Cloud
-from stackstep.model import signals
+from stackstep.model import signals, software
 from stackstep.model.errors import InvalidInput, TooLarge, near_miss
 from stackstep.model.records import Event, Stack
+from stackstep.model.software import STARTED
 
 
 def receive(cloud: Cloud, stack: Stack, channel: Channel, body: bytes) -> None:
@@ -25,8 +26,34 @@ def receive(cloud: Cloud, stack: Stack, channel: Channel, body: bytes) -> None:
     for key in signal.ignored_keys:
         hint = near_miss(key, ("status", "id", "reason", "data"))
         _log(cloud, stack, channel, "warning", None, f"The signal's key '{key}' was ignored.{hint}")
-    # Read again now that the signal is stored: a waiter that is not listed yet will find it by itself.
-    latest = cloud.channels.get(stack.id, channel.id)
+    wake_listeners(cloud, stack, channel.id)
+
+
+def receive_reply(cloud: Cloud, stack: Stack, channel: Channel, member: int, body: bytes) -> bool:
+    """Keep what an agent says of a deployment, and say whether its script is still wanted."""
+    try:
+        if len(body) > software.MAX_REPLY_BYTES:
+            raise TooLarge(f"The reply has {len(body):,} bytes, and the limit is {software.MAX_REPLY_BYTES:,}.")
+        reply = signals.parse_object(body, '{"deploy_status_code": 0, "deploy_stdout": "..."}')
+    except (InvalidInput, TooLarge) as error:
+        _log(cloud, stack, channel, "warning", "SIGNAL_FAILED", f"Reply refused: {error}")
+        raise
+    earlier = [signal for signal in cloud.channels.signals(stack.id, channel.id) if signal.id == member]
+    is_start = reply.get("deploy_status") == "IN_PROGRESS"
+    is_answered = any(signal.status != STARTED for signal in earlier)
+    if not is_answered and not (is_start and earlier):
+        summary = {name: value for name, value in reply.items() if name not in ("deploy_stdout", "deploy_stderr")}
+        signal = signals.Signal(STARTED if is_start else signals.SUCCESS, member, data=summary)
+        cloud.channels.add(stack.id, channel.id, signal, body)
+        if is_start:
+            _log(cloud, stack, channel, "progress", None, "The server has started the script")
+    wake_listeners(cloud, stack, channel.id)
+    return not is_answered
+
+
+def wake_listeners(cloud: Cloud, stack: Stack, channel_id: str) -> None:
+    # Read now that the signal is stored: a waiter that is not listed yet will find it by itself.
+    latest = cloud.channels.get(stack.id, channel_id)
     for listener in latest.listeners if latest else ():
         if waiter := cloud.instances.get(stack.id, listener):
             machines.wake(waiter.progress.token)

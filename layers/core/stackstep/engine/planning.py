@@ -1,5 +1,6 @@
 """Joins the pure planners to what is stored: the records, and the plan that a retry continues."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from stackstep.aws.cloud import Cloud
 from stackstep.model.definition import Definition
 from stackstep.model.errors import Conflict
+from stackstep.model.lifecycle import UNRESOLVED
 from stackstep.model.plan import Phase, Plan
 from stackstep.model.records import Failure, Instance, Request, Resumption, Run, Stack, Status
 from stackstep.workflows import registry, rehearsal, resumption
@@ -22,6 +24,10 @@ class Intent:
     request: Request
     resumes: Resumption | None = None
     cause: Failure | None = None
+    action: str = ""
+    """Heat's name for it, if it changes the stack's status."""
+    takes_down: bool = False
+    notice: str = ""
 
     @property
     def first_phase(self) -> Phase | None:
@@ -32,10 +38,32 @@ def interpret(cloud: Cloud, stack: Stack, request: Request) -> Intent:
     """Raises for a request that cannot run, so that nothing has run when it is refused."""
     definition = cloud.stacks.definition(stack)
     registry.check(request, definition)
+    if stack.run is None:  # otherwise it is refused as busy
+        registry.check_states(request, definition, lambda: _records(cloud, stack))
+        if request.workflow == "install" and stack.status.startswith("SUSPEND_"):
+            raise Conflict(f"Stack {stack.name} is suspended. First: stackstep run resume -s {stack.name}")
     intent = _retry(cloud, stack, request) if request.workflow == registry.RETRY else Intent(request)
     if any(operation.refusal for operation in definition.operations()):
         rehearsal.refuse_the_impossible(definition, rehearse(cloud, stack, intent))
-    return intent
+    return _with_effects(cloud, stack, intent)
+
+
+def _with_effects(cloud: Cloud, stack: Stack, intent: Intent) -> Intent:
+    request, definition = intent.request, cloud.stacks.definition(stack)
+    workflow, selected = registry.WORKFLOWS[request.workflow], registry.selected(request, definition)
+    action, notice = "ROLLBACK" if intent.cause else workflow.action, ""
+    takes_down = workflow.phase is Phase.UNINSTALL and len(selected) == len(definition.instances)
+    if workflow.phase is Phase.UNINSTALL and not takes_down:
+        action = "UPDATE"  # DELETE_COMPLETE would say that nothing is left
+    elif workflow.phase is Phase.ROLLBACK and registry.is_full_rollback(request):
+        takes_down = True
+    elif workflow.phase is Phase.ROLLBACK and not intent.resumes:
+        records = _records(cloud, stack)
+        if not any(records[name].state in UNRESOLVED for name in selected):
+            action, notice = "", "Nothing to roll back: no chosen instance is creating, configuring or starting."
+    elif workflow.operation and not any(workflow.operation in definition.node_of(n).operations for n in selected):
+        notice = f"No chosen instance has the operation {workflow.operation}."
+    return dataclasses.replace(intent, action=action, takes_down=takes_down, notice=notice)
 
 
 def check_new(stack: Stack, definition: Definition, request: Request) -> None:
@@ -50,8 +78,7 @@ def check_new(stack: Stack, definition: Definition, request: Request) -> None:
 
 
 def rehearse(cloud: Cloud, stack: Stack, intent: Intent) -> Iterator[rehearsal.Rehearsed]:
-    definition, stored = cloud.stacks.definition(stack), cloud.instances.all(stack.id)
-    records = {name: stored.get(name) or Instance.new(stack, name) for name in definition.instances}
+    definition, records = cloud.stacks.definition(stack), _records(cloud, stack)
     remainder = _remainder(cloud, stack, intent.resumes, records)
     return rehearsal.rehearse(intent.request, definition, records, intent.first_phase, remainder)
 
@@ -64,6 +91,11 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
     plan = _remainder(cloud, stack, run.resumes, records) if len(run.phases) == 1 else None
     plan = plan or registry.plan(run.phase, run.request, cloud.stacks.definition(stack), records)
     return cloud.stacks.fix_plan(stack.id, run.epoch, plan)
+
+
+def _records(cloud: Cloud, stack: Stack) -> dict[str, Instance]:
+    stored = cloud.instances.all(stack.id)
+    return {name: stored.get(name) or Instance.new(stack, name) for name in cloud.stacks.definition(stack).instances}
 
 
 def _remainder(cloud: Cloud, stack: Stack, resumes: Resumption | None, records: Mapping[str, Instance]) -> Plan | None:

@@ -2,11 +2,17 @@
 
 import time
 
+from msgspec.structs import replace
+
 from stackstep.engine import runners
 from stackstep.engine.stage import Stage
-from stackstep.model.jobs import CENTRAL, Ending, Job, call_of
+from stackstep.model.jobs import CENTRAL, Ending, Job, Result, call_of
 from stackstep.model.records import Instance, Pause, Scripts
+from stackstep.model.signing import FAR_FUTURE
+from stackstep.resources import hosts
 from stackstep.resources.base import Done, Failed, Outcome
+
+_HOST_PATIENCE_SECONDS = 600
 
 
 class Round:
@@ -19,6 +25,11 @@ class Round:
         self.calls = {
             n: call_of(stage.definition, instance.id, self._step, n) for n in progress.pending_calls(self._step)
         }
+        self.warnings: list[str] = []
+
+    def next_look(self) -> float:
+        """A host can go away without a word. Lambda's runners are the watchdog's business."""
+        return time.time() + 30 if any(call.operation.on_host for call in self.calls.values()) else FAR_FUTURE
 
     def attend(self) -> bool:
         """Queue what has not been started, and say whether the round is over. It is harmless to repeat."""
@@ -35,7 +46,8 @@ class Round:
         """The jobs that were started. Once the run is halted, no other can start after this."""
         if self._stage.run.halt:
             self._stage.cloud.jobs.withdraw(self._stage.stack.id, self._jobs())
-        return self._stage.cloud.jobs.started(self._stage.stack.id, self.id)
+        started = self._stage.cloud.jobs.started(self._stage.stack.id, self.id)
+        return started if self._stage.run.halt else started | self._give_up_on_hosts(started)
 
     def is_over(self, started: dict[int, Job]) -> bool:
         if halt := self._stage.run.halt:
@@ -68,6 +80,29 @@ class Round:
             return Done(), ignored
         progress.retry += 1
         return Pause(time.time() + max(pauses.values())), ignored
+
+    def _give_up_on_hosts(self, started: dict[int, Job]) -> dict[int, Job]:
+        """Results for the jobs whose host will not take them. On the way down that is no failure."""
+        is_leaving = self._stage.plan.tasks[self._instance.id].action in ("DELETE", "ROLLBACK")
+        waiting = [started.get(job.call, job) for job in self._jobs() if job.lane != CENTRAL]
+        waiting = [job for job in waiting if job.started_at is None]
+        excuses = {lane: self._excuse(lane, is_leaving) for lane in {job.lane for job in waiting}}
+        stranded = [job for job in waiting if excuses[job.lane]]
+        self._stage.cloud.jobs.withdraw(self._stage.stack.id, stranded)
+        said = {lane: f"The script cannot run on {lane}: {excuse}." for lane, excuse in excuses.items() if excuse}
+        self.warnings = [f"{message} It is skipped." for message in said.values() if is_leaving]
+        ending = Ending.DONE if is_leaving else Ending.ABORT
+        return {job.call: replace(job, result=Result(ending, said[job.lane])) for job in stranded}
+
+    def _excuse(self, lane: str, is_leaving: bool) -> str | None:
+        cloud = self._stage.cloud
+        record = cloud.instances.get(self._stage.stack.id, lane)
+        mailbox = cloud.hosts.mailbox(record.memo["host"]) if record and "host" in record.memo else None
+        if (obstacle := hosts.obstacle(cloud, mailbox, is_leaving=is_leaving)) or mailbox is None:
+            return obstacle
+        patience = hosts.SILENCE_SECONDS if is_leaving else _HOST_PATIENCE_SECONDS
+        is_silent = hosts.silence(mailbox) > patience or (is_leaving and mailbox.poll is None)
+        return hosts.describe_silence(mailbox) if is_silent else None
 
     def _jobs(self) -> list[Job]:
         progress, placements = self._instance.progress, self._stage.definition.instances

@@ -36,13 +36,13 @@ def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, executi
     _check_not_removed(stack, request)
     intent, last = planning.interpret(cloud, stack, asked), stack.last
     request, definition = intent.request, cloud.stacks.definition(stack)
-    if removal := _check_available(stack, request):
+    if removal := _check_available(stack, intent):
         return stack, removal
     now = time.time()
     run = Run(
         id=run_id,
         request=request,
-        action=ROLLBACK if intent.cause else registry.WORKFLOWS[request.workflow].action,
+        action=intent.action,
         resumes=intent.resumes,
         cause=intent.cause,
         execution=execution,
@@ -53,7 +53,7 @@ def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, executi
     )
 
     def claim(latest: Stack) -> bool:
-        if latest.find_run(run_id) or _check_available(latest, request):
+        if latest.find_run(run_id) or _check_available(latest, intent):
             return False
         if asked.workflow == registry.RETRY and (latest.run or latest.last != last):
             return False
@@ -72,7 +72,8 @@ def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, executi
     if stack.find_run(run_id) is None:
         return take_lock(cloud, stack, asked, run_id, execution)
     started = f"Stack {run.action} started" if run.action else f"Workflow {request.workflow} started"
-    warnings = [Event(time=now, type="warning", message=w, execution=run.id) for w in definition.warnings if is_first]
+    notices = filter(None, [*(definition.warnings if is_first else ()), intent.notice])
+    warnings = [Event(time=now, type="warning", message=notice, execution=run.id) for notice in notices]
     cloud.events.fill(stack.id, run.first_entry, [_event(run, "workflow_started", started, "IN_PROGRESS"), *warnings])
     if stack.run and stack.run.id != run_id:
         machines.wake(stack.run.token, {"status": Status.RUNNING})
@@ -86,10 +87,11 @@ def _check_not_removed(stack: Stack, request: Request) -> None:
         raise Conflict(f"Stack {stack.name} is partly removed. Finish that with: stackstep down -s {stack.name}")
 
 
-def _check_available(stack: Stack, request: Request) -> Run | None:
+def _check_available(stack: Stack, intent: planning.Intent) -> Run | None:
     """Raise Conflict if the stack is busy. A removal that is under way already is returned, to be joined."""
+    request = intent.request
     _check_not_removed(stack, request)
-    if stack.users and not (request.force or stack.dismantled) and registry.takes_everything_down(request):
+    if stack.users and not (request.force or stack.dismantled) and intent.takes_down:
         users = ", ".join(sorted(set(stack.users.values())))
         raise Conflict(f"Stack {stack.name} is in use by {users}. Remove that first, or add --force.")
     last_in_line = stack.successor or stack.run
@@ -151,7 +153,8 @@ def end(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
         run.ended_at, run.token, run.last_entry = time.time(), "", last_entry
         latest.run, latest.successor, latest.last = latest.successor, None, run
         if run.action and not (latest.run and latest.run.action):
-            latest.status, latest.reason = f"{run.action}_{_heat_outcome(run)}", reason_of(run)
+            reason = _reason(run, run.outcome) if run.outcome is Status.SUCCEEDED else reason_of(run)
+            latest.status, latest.reason = f"{run.action}_{_heat_outcome(run)}", reason
         if run.phase is Phase.REMOVE and run.status is Status.SUCCEEDED:
             latest.removed_at = run.ended_at
         return True

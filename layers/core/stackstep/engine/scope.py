@@ -83,13 +83,13 @@ class Scope:
         attributes = self.attributes(instance_id)
         if not name:
             return attributes
-        schema = TYPES[self.definition.node_of(instance_id).builtin].schema
-        if schema.attributes is None:
+        resource_type = TYPES[self.definition.node_of(instance_id).builtin]
+        if resource_type.schema.attributes is None and not (resource_type.has_fixed_attributes and attributes):
             return attributes.get(str(name[0]))
         if name[0] == "show":
             return {"id": self.instance(instance_id).physical_id, **attributes}
-        if str(name[0]) not in schema.attributes:
-            raise EvaluationError(unknown(f"attribute of {instance_id}", name[0], schema.attributes))
+        if str(name[0]) not in attributes:
+            raise EvaluationError(unknown(f"attribute of {instance_id}", name[0], attributes))
         return attributes[name[0]]
 
     def _secret(self, name: str) -> str:

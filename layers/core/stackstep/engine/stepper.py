@@ -13,8 +13,7 @@ from stackstep.model.jobs import TASK_NAME
 from stackstep.model.lifecycle import State
 from stackstep.model.plan import Step
 from stackstep.model.records import Callback, Event, Failure, Halt, Instance, Pause, Progress, Scripts, Status, Waiting
-from stackstep.model.signing import FAR_FUTURE
-from stackstep.resources.base import Done, Failed, Outcome
+from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.registry import TYPES
 
 _REASON_LENGTH = 4000
@@ -64,16 +63,20 @@ class Stepper:
     def must_stop(self) -> bool:
         """Whether what the instance is waiting for is no longer worth the wait."""
         run, waiting = self._stage.run, self.progress.waiting
-        if run.halt:
-            return run.halt.is_abrupt or isinstance(waiting, Pause | Callback)
-        return run.failure is not None and isinstance(waiting, Callback)
+        if run.halt and run.halt.is_abrupt:
+            return True
+        if isinstance(waiting, Callback):
+            return bool(run.halt or run.failure) and not waiting.is_busy
+        return bool(run.halt) and isinstance(waiting, Pause)
 
     def interrupt(self) -> None:
         run = self._stage.run
         failed = run.failure and run.failure.instance
-        self._end(
-            Status.CANCELLED, _HALT_REASONS[run.halt] if run.halt else f"Stopped waiting, because {failed} failed"
-        )
+        reason = _HALT_REASONS[run.halt] if run.halt else f"Stopped waiting, because {failed} failed"
+        give_up = TYPES[self._node.builtin].interrupt if isinstance(self.progress.waiting, Callback) else None
+        if give_up and (detail := give_up(self._context(Scope(self._stage.cloud, self._stage.stack)))):
+            reason = text.shorten(f"{reason}: {detail}", _REASON_LENGTH)
+        self._end(Status.CANCELLED, reason)
 
     def fail(self, reason: str, operation: str | None = None) -> None:
         self.progress.failure = Failure(text.shorten(reason, _REASON_LENGTH), self.instance.id, operation)
@@ -133,21 +136,23 @@ class Stepper:
         if step.pairs or not self._node.operations[step.operation].is_builtin:
             return self._run_scripts(step)
         scope = Scope(stage.cloud, stage.stack, stage.finished)
-        context = replace(
-            scope.context(self.instance),
-            action=self._task.action,
-            warn=lambda message: self._warn(secrecy.mask(stage, message, scope.secrets.values()), step.operation),
-            save=self.save,
-        )
         try:
-            outcome = TYPES[self._node.builtin].perform(step.operation, context)
+            outcome = TYPES[self._node.builtin].perform(step.operation, self._context(scope))
         except StackstepError as error:
             outcome = Failed(str(error))
+        if isinstance(outcome, Done | Failed) and outcome.attributes is not None:
+            self.instance.attributes = stage.cloud.instances.pack(stage.stack.id, outcome.attributes)
         if isinstance(outcome, Failed):
             return replace(outcome, reason=secrecy.mask(stage, outcome.reason, scope.secrets.values()))
-        if isinstance(outcome, Done) and outcome.attributes is not None:
-            self.instance.attributes = stage.cloud.instances.pack(stage.stack.id, outcome.attributes)
         return outcome
+
+    def _context(self, scope: Scope) -> Context:
+        def emit(kind: str, message: str, level: str | None) -> None:
+            if kind != "warning" or not any(said.endswith(message) for said in self._stage.definition.warnings):
+                masked = secrecy.mask(self._stage, message, scope.secrets.values())
+                self._emit(kind, masked, self._task.steps[self.progress.step].operation).level = level
+
+        return replace(scope.context(self.instance), action=self._task.action, emit=emit, save=self.save)
 
     def _run_scripts(self, step: Step) -> Outcome | Scripts:
         progress, round_ = self.progress, Round(self._stage, self.instance)
@@ -157,10 +162,12 @@ class Stepper:
             for call in round_.calls.values():
                 sending = call.announcement("Sending task", progress.retry, self._stage.run.request)
                 self._emit("sending_task", sending, step.operation).target = call.target
-            return Scripts(FAR_FUTURE, time.time())
+            return Scripts(round_.next_look(), time.time())
         started = round_.look()
         if not round_.is_over(started):
-            return progress.waiting
+            return Scripts(round_.next_look(), progress.waiting.since)
+        for warning in round_.warnings:
+            self._emit("warning", warning, step.operation)
         if not started and not progress.retry:  # it was cancelled in the queue
             self._enter(progress.state_before)
             progress.step_started_at = None
@@ -200,10 +207,6 @@ class Stepper:
     def _narrate(self, step: Step, message: str) -> None:
         if message and (self._node.narrated or (step.operation and not self._task.action)):
             self._emit("progress", message)
-
-    def _warn(self, message: str, operation: str) -> None:
-        if not any(warning.endswith(message) for warning in self._stage.definition.warnings):
-            self._emit("warning", message, operation)
 
     def _emit(self, kind: str, message: str, operation: str | None = None) -> Event:
         event = Event(

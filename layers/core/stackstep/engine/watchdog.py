@@ -7,7 +7,7 @@ from stackstep.engine import runners, tickets
 from stackstep.engine.scheduler import Scheduler
 from stackstep.engine.stage import Stage, lease, work_deadline
 from stackstep.engine.stepper import Stepper
-from stackstep.model.records import Instance, Pause, Scripts, Status
+from stackstep.model.records import Callback, Instance, Pause, Scripts, Status
 
 DESCRIBED_PER_TICK = 5
 MAX_LOSSES = 5
@@ -53,8 +53,9 @@ def _stop_waits(stage: Stage, scheduler: Scheduler, running: list[Instance]) -> 
         stepper = Stepper(stage, record)
         if time.time() > deadline:
             return True
-        if stage.run.halt and isinstance(record.progress.waiting, Scripts):
-            stepper.proceed()  # it records what has finished, and waits on only for scripts that are running
+        waiting = record.progress.waiting
+        if (isinstance(waiting, Scripts) and stage.run.halt) or (isinstance(waiting, Callback) and stepper.must_stop()):
+            stepper.proceed()  # it takes in what has come, and waits on only for scripts that are running
         elif stepper.must_stop():
             stepper.interrupt()
         if stepper.progress.status is Status.RUNNING:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from stackstep.formats.document import Place
 from stackstep.model import expressions
 from stackstep.model.definition import Node, Operation
@@ -32,7 +34,22 @@ def known_values(properties: Mapping[str, Any]) -> dict[str, Any]:
     return {name: expressions.constant(value) for name, value in properties.items() if expressions.is_constant(value)}
 
 
-def check_references(schema: TypeSchema, node: Node, nodes: Mapping[str, Node], place: Place) -> None:
+def relate(schema: TypeSchema, node: Node, nodes: Mapping[str, Node], place: Place) -> Node:
+    """Check a node against those that it refers to, and add the operations that they give it."""
+    _check_references(schema, node, nodes, place)
+
+    def referenced(value: Any) -> Node | None:
+        is_reference = expressions.is_call(value) and value[expressions.CALL] in ("get_resource", "get_attribute")
+        return nodes.get(value["args"][0]) if is_reference and isinstance(value["args"][0], str) else None
+
+    try:
+        added = dict.fromkeys(schema.relate(node, referenced) if schema.relate else (), Operation())
+    except SchemaError as error:
+        raise place.at(error.path).error(error.cause) from None
+    return replace(node, operations=added | node.operations) if added else node
+
+
+def _check_references(schema: TypeSchema, node: Node, nodes: Mapping[str, Node], place: Place) -> None:
     """Refuse a property that plainly refers to the wrong type of resource."""
     for name, rule in (schema.properties or {}).items():
         value = node.properties.get(name)

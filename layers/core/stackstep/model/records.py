@@ -180,6 +180,8 @@ class Callback(Waiting, frozen=True):
 
     channel: str
     seen: int
+    is_busy: bool = False
+    """A script is running at the other end, so a cancel or another's failure waits for it."""
 
 
 class Scripts(Waiting, frozen=True):
@@ -255,6 +257,11 @@ class Instance(Record, kw_only=True, omit_defaults=True):
     @classmethod
     def new(cls, stack: Stack, instance_id: str) -> "Instance":
         return cls(id=instance_id, uuid=str(uuid5(UUID(stack.id), instance_id)), created_at=stack.created_at)
+
+    @property
+    def is_suspended(self) -> bool:
+        """Wholly or in part."""
+        return self.status.startswith(("SUSPEND_", "RESUME_")) and self.status != "RESUME_COMPLETE"
 
     @property
     def holds_resource(self) -> bool:

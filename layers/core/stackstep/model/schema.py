@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from stackstep.model.definition import Node
 from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.expressions import is_call
 from stackstep.model.functions import kind_of
@@ -59,6 +60,8 @@ class TypeSchema:
     """By full name: whether the operation always ends at once, and so needs no execution."""
     review: Callable[[Mapping[str, Any], int | None], list[str]] = _no_warnings
     """Given the properties known before anything runs and the stack's timeout, warns or raises SchemaError."""
+    relate: Callable[[Node, Callable[[Any], Node | None]], list[str]] | None = None
+    """Given a node and a way to the node that an expression refers to, names more operations or raises SchemaError."""
     is_host: bool = False
     """In a blueprint it is a Compute, whose agent runs the scripts of the nodes that it contains."""
 

@@ -25,6 +25,8 @@ EXAMPLE = '{"status": "SUCCESS", "id": "web-1", "reason": "ready", "data": "anyt
 class Dialect(StrEnum):
     SWIFT = "SwiftSignal"
     WAIT_CONDITION = "WaitCondition"
+    AGENT = "agent"
+    """What a server's agent sends, which no waiter counts."""
 
 
 class Signal(Struct, frozen=True, omit_defaults=True):

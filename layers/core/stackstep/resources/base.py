@@ -28,6 +28,7 @@ class Failed:
     reason: str
     label: str = "Error"
     """The name of the exception that Heat would report."""
+    attributes: dict[str, Any] | None = None
 
 
 Outcome = Done | Failed | Pause | Callback
@@ -48,9 +49,12 @@ class Context:
     evaluate: Callable[[Any], Any]
     action: str = ""
     """Heat's name for what the instance is going through, if anything."""
-    warn: Callable[[str], None] = lambda message: None
+    emit: Callable[[str, str, str | None], None] = lambda kind, message, level: None
     save: Callable[[], None] = lambda: None
     """Saves the instance now. It does not return if the instance has been taken over."""
+
+    def warn(self, message: str) -> None:
+        self.emit("warning", message, None)
 
     @functools.cached_property
     def properties(self) -> dict[str, Any]:
@@ -100,6 +104,12 @@ class ResourceType:
     """The value of get_resource."""
     preflight: Callable[[Cloud], Callable[[Mapping[str, Any]], None]] | None = None
     """Makes a check, for one template, that raises SchemaError for properties that the deployment cannot serve."""
+    custom: Callable[[str, Context], Outcome] | None = None
+    """Runs the operations that `relate` adds."""
+    interrupt: Callable[[Context], str] | None = None
+    """Called when a wait for a callback is given up. It takes back what was asked, and says how far that got."""
+    has_fixed_attributes: bool = False
+    """Though their names depend on its properties, an unknown one is an error once it is created."""
 
     @functools.cached_property
     def schema(self) -> TypeSchema:
@@ -107,6 +117,8 @@ class ResourceType:
         return dataclasses.replace(self.declaration, operations=operations)
 
     def perform(self, operation: str, context: Context) -> Outcome:
+        if self.custom and operation not in self.schema.operations:
+            return self.custom(operation, context)
         return (self.immediate.get(operation) or self.lasting[operation])(context)
 
     def attributes(self, context: Context) -> dict[str, Any]:

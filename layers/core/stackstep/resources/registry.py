@@ -6,7 +6,7 @@ from typing import Any
 
 from stackstep.aws.cloud import Cloud
 from stackstep.model.schema import Catalog, TypeSchema
-from stackstep.resources import coordinator, handles, server, sharing, values, waiters
+from stackstep.resources import configs, coordinator, deployments, handles, hosts, server, sharing, values, waiters
 from stackstep.resources.base import ResourceType
 
 TYPES = {
@@ -19,6 +19,11 @@ TYPES = {
         waiters.SWIFT_SIGNAL,
         waiters.WAIT_CONDITION,
         server.SERVER,
+        server.HOST_SERVER,
+        hosts.DEPLOYED_SERVER,
+        hosts.OWN_HOST,
+        *configs.TYPES,
+        *deployments.TYPES,
         coordinator.COORDINATOR,
         sharing.SHARED_RESOURCE,
     )

@@ -1,13 +1,14 @@
 """OS::Nova::Server, as an EC2 instance."""
 
+import dataclasses
 import time
 from typing import Any
 
 from stackstep.aws.ec2 import Address, Machine, Refused
-from stackstep.model.lifecycle import CREATE, DELETE, START, STOP
+from stackstep.model.lifecycle import AWAIT_AGENT, CREATE, DELETE, RESUME, START, STOP, SUSPEND
 from stackstep.model.records import UNCONFIRMED, Pause
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.resources import server_launch
+from stackstep.resources import hosts, server_launch
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 
 VISIBLE_WITHIN_SECONDS = 120
@@ -24,21 +25,27 @@ def _create(context: Context) -> Outcome:
         return _later(context)
     if machine is None or machine.is_gone:
         reason = _loss(context, machine)
-        context.forget()
+        hosts.close_host(context)
         return Failed(reason, "ResourceInError")
-    return _later(context) if machine.state == "pending" else Done(_attributes(context, machine))
+    if machine.state == "pending":
+        return _later(context)
+    if server_launch.has_agent(context):
+        hosts.open_host(context, machine.id)
+    return Done(_attributes(context, machine))
 
 
 def _launch(context: Context) -> Machine:
     launch, memo = server_launch.describe_launch(context), context.instance.memo
     first_try = UNCONFIRMED not in memo
     memo |= {UNCONFIRMED: True, "launched_at": time.time()}
+    if server_launch.has_agent(context):
+        hosts.open_host(context)
     context.save()
     try:
         machine = context.cloud.ec2.launch(launch)
     except Refused:
         if first_try:
-            context.forget()
+            hosts.close_host(context)
         raise
     context.instance.physical_id = machine.id
     del context.instance.memo[UNCONFIRMED]
@@ -77,13 +84,28 @@ def _stop_unless_deleting(context: Context) -> Outcome:
     return Done() if context.action == "DELETE" else _stop(context)
 
 
+def _suspend(context: Context) -> Outcome:
+    hosts.mark_suspended(context, True)
+    return _stop(context)
+
+
+def _resume(context: Context) -> Outcome:
+    hosts.mark_suspended(context, False)
+    return _start(context)
+
+
+def _await_agent(context: Context) -> Outcome:
+    started = _start(context)
+    return hosts.await_agent(context) if isinstance(started, Done) else started
+
+
 def _delete(context: Context) -> Outcome:
     machine = _own_machine(context)
     if machine and not machine.is_gone:
         context.cloud.ec2.terminate(machine.id)
         machine = context.cloud.ec2.describe(machine.id) or machine
     gone = machine.state == "terminated" if machine else not _may_be_hidden(context)
-    return context.forget() if gone else _later(context)
+    return hosts.close_host(context) if gone else _later(context)
 
 
 def _own_machine(context: Context) -> Machine | None:
@@ -119,6 +141,7 @@ def _attributes(context: Context, machine: Machine) -> dict[str, Any]:
     addresses: dict[str, list[dict[str, Any]]] = {}
     for index, address in enumerate(machine.addresses):
         addresses.setdefault(labels.get(index) or address.subnet, []).extend(_address_entries(address))
+    host_id = context.instance.memo.get("host")
     first = machine.addresses[0] if machine.addresses else Address("", "", None, (), "", "")
     return {
         "name": server_launch.server_name(context),
@@ -127,6 +150,8 @@ def _attributes(context: Context, machine: Machine) -> dict[str, Any]:
         "accessIPv6": next(iter(first.ipv6), ""),
         "first_address": first.private,
         "addresses": addresses,
+        "os_collect_config": hosts.collector_settings(context.cloud, context.stack, host_id) if host_id else {},
+        **({"ip": first.private} if context.schema.is_host else {}),
         "networks": {label: [entry["addr"] for entry in entries] for label, entries in addresses.items()},
     }
 
@@ -164,9 +189,12 @@ SERVER = ResourceType(
             "flavor": Property("string", "An EC2 instance type, or a name in the catalog.", required=True),
             "name": Property("string", "The Name tag."),
             "key_name": Property("string", "An EC2 key pair."),
-            "user_data": Property("string", "Compressed if it is over EC2's 16 KiB.", default=""),
+            "user_data": Property("string", "Text, or a config's id. Compressed if over EC2's 16 KiB.", default=""),
             "user_data_format": Property(
-                "string", "User data is passed as it is.", default="HEAT_CFNTOOLS", allowed=("HEAT_CFNTOOLS", "RAW")
+                "string",
+                "SOFTWARE_CONFIG adds the agent. Otherwise user data is passed as it is.",
+                default="HEAT_CFNTOOLS",
+                allowed=("HEAT_CFNTOOLS", "RAW", "SOFTWARE_CONFIG"),
             ),
             "metadata": Property("map", "EC2 tags.", default={}),
             "networks": Property("list", "An interface for each.", default=[], items=Property("map", fields=_NETWORK)),
@@ -185,7 +213,7 @@ SERVER = ResourceType(
             "personality": _ignored("EC2 injects no files. Write them from user_data."),
             "reservation_id": _ignored("EC2 assigns reservations itself."),
             "scheduler_hints": _ignored("EC2 takes no scheduler hints."),
-            "software_config_transport": _ignored("software deployments are not supported."),
+            "software_config_transport": hosts.TRANSPORT,
             "tags": _ignored("Nova's tags are not supported. Use metadata."),
         },
         attributes={
@@ -196,9 +224,33 @@ SERVER = ResourceType(
             "first_address": "The private address of the first interface.",
             "addresses": "By network, the details of each address.",
             "networks": "By network, a list of addresses.",
+            **hosts.COLLECTOR_ATTRIBUTE,
         },
         review=server_launch.review,
     ),
-    lasting={CREATE: _create, START: _start, STOP: _stop_unless_deleting, DELETE: _delete},
+    lasting={
+        CREATE: _create,
+        START: _start,
+        STOP: _stop_unless_deleting,
+        SUSPEND: _suspend,
+        RESUME: _resume,
+        DELETE: _delete,
+    },
     preflight=server_launch.preflight,
+)
+
+HOST_SERVER = dataclasses.replace(
+    SERVER,
+    declaration=dataclasses.replace(
+        SERVER.declaration,
+        name="stackstep.nodes.Server",
+        description="A Compute that is an EC2 instance with the agent. It is otherwise an OS::Nova::Server.",
+        properties={
+            name: rule for name, rule in (SERVER.schema.properties or {}).items() if name != "user_data_format"
+        },
+        attributes={**(SERVER.schema.attributes or {}), "ip": "The private address, which ctx.instance.host_ip gives."},
+        is_host=True,
+    ),
+    lasting={**SERVER.lasting, AWAIT_AGENT: _await_agent},
+    interrupt=lambda context: "the server never polled",
 )

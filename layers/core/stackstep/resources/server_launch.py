@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from stackstep.aws.ec2 import Interface, Launch
 from stackstep.model.errors import InvalidInput
 from stackstep.model.schema import SchemaError
-from stackstep.resources import names
+from stackstep.resources import configs, hosts, names
 from stackstep.resources.base import Context
 
 if TYPE_CHECKING:
@@ -23,11 +23,12 @@ MAX_METADATA_ENTRIES = 40  # EC2 takes 50 tags, and some are ours
 
 def describe_launch(context: Context) -> Launch:
     properties = context.properties
+    user_data = configs.text_of(context, properties["user_data"])
     return Launch(
         token=str(context.incarnation),
         image=names.resolve(context.cloud, "image", properties["image"], context.warn),
         instance_type=names.resolve(context.cloud, "flavor", properties["flavor"], context.warn),
-        user_data=pack_user_data(properties["user_data"]),
+        user_data=pack_user_data(hosts.with_agent(context, user_data) if has_agent(context) else user_data),
         tags={
             "Name": server_name(context),
             **metadata_tags(properties["metadata"]),
@@ -39,6 +40,10 @@ def describe_launch(context: Context) -> Launch:
         key_name=properties["key_name"],
         availability_zone=properties["availability_zone"],
     )
+
+
+def has_agent(context: Context) -> bool:
+    return context.schema.is_host or context.properties["user_data_format"] == "SOFTWARE_CONFIG"
 
 
 def server_name(context: Context) -> str:

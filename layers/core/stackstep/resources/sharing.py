@@ -22,6 +22,14 @@ def find_provider(cloud: Cloud, name: str) -> Stack:
     return provider
 
 
+def find_installed_provider(cloud: Cloud, name: str) -> Stack:
+    """For a new user. Runtime properties outlive an uninstall, and would give it addresses that lead nowhere."""
+    provider = find_provider(cloud, name)
+    if provider.status == "DELETE_COMPLETE":
+        raise EvaluationError(f"The stack '{name}' is uninstalled. First: stackstep run install -s {provider.name}")
+    return provider
+
+
 def note_use(cloud: Cloud, user: Stack, provider: Stack, instance: str = "") -> None:
     """The provider's item holds both its users and its lock, so no removal slips past a new user."""
     key = f"{user.id}/{instance}"
@@ -57,7 +65,7 @@ def end_use(cloud: Cloud, user: Stack, instance: str | None = None) -> None:
 
 
 def _create(context: Context) -> Done:
-    provider = find_provider(context.cloud, context.properties["resource_config"]["deployment"]["id"])
+    provider = find_installed_provider(context.cloud, context.properties["resource_config"]["deployment"]["id"])
     note_use(context.cloud, context.stack, provider, context.instance.id)
     capabilities = context.evaluate(call("get_capabilities", provider.id))
     return Done({"deployment": {"id": provider.name}, "capabilities": capabilities})

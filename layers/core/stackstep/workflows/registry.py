@@ -1,7 +1,7 @@
 """The workflows that can be run, their parameters and phases, and the plan of each phase."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,10 @@ from stackstep.model.lifecycle import LIFECYCLE, START, STOP
 from stackstep.model.plan import Phase, Plan
 from stackstep.model.records import Request
 from stackstep.model.schema import Property, SchemaError, conform
-from stackstep.workflows.lifecycle import Instances, plan_install, plan_rollback, plan_uninstall
+from stackstep.workflows.lifecycle import Instances, Parameters, plan_install, plan_rollback, plan_uninstall
 from stackstep.workflows.operations import check_named_operation, plan_operation
 from stackstep.workflows.selection import FILTERS, select
+from stackstep.workflows.suspension import plan_resume, plan_suspend, require_installed
 
 MAX_PARAMETER_BYTES = 64 * 1024  # they are kept in the stack's item
 RETRY = "retry"
@@ -30,6 +31,10 @@ class Workflow:
     """The one operation that it runs, unless a parameter names that."""
     inputs: str = ""
     """The parameter that holds inputs for that operation."""
+    planner: Callable[[Definition, Instances, Parameters], Plan] | None = None
+    """Plans its operations, where that takes more than running one."""
+    guard: Callable[[Definition, Instances, Parameters], None] | None = None
+    """Raises if the instances' states rule it out."""
 
 
 _IGNORE_FAILURE = {"ignore_failure": Property("boolean", default=False)}
@@ -58,6 +63,12 @@ WORKFLOWS = {
     "uninstall": Workflow(FILTERS | _IGNORE_FAILURE, Phase.UNINSTALL, "DELETE"),
     "rollback": _ROLLBACK,
     "rollback_deprecated": _ROLLBACK,
+    "suspend": Workflow(
+        FILTERS | _IGNORE_FAILURE, Phase.OPERATE, "SUSPEND", planner=plan_suspend, guard=require_installed
+    ),
+    "resume": Workflow(
+        FILTERS | _IGNORE_FAILURE, Phase.OPERATE, "RESUME", planner=plan_resume, guard=require_installed
+    ),
     RETRY: Workflow({}, None),
     "execute_operation": Workflow(
         _operating(
@@ -97,15 +108,18 @@ def check(request: Request, definition: Definition) -> None:
         raise InvalidInput("Only the workflow install can be followed by an automatic rollback.")
 
 
+def check_states(request: Request, definition: Definition, instances: Callable[[], Instances]) -> None:
+    if guard := WORKFLOWS[request.workflow].guard:
+        guard(definition, instances(), _parameters(request))
+
+
 def is_full_rollback(request: Request) -> bool:
     """Whether a rollback, if there is one, goes on to uninstall everything."""
     return request.rollback or bool(_parameters(request).get("full_rollback"))
 
 
-def takes_everything_down(request: Request) -> bool:
-    parameters = _parameters(request)
-    is_whole_uninstall = request.workflow == "uninstall" and not any(parameters[name] for name in FILTERS)
-    return is_whole_uninstall or bool(parameters.get("full_rollback"))
+def selected(request: Request, definition: Definition) -> set[str]:
+    return select(definition, _parameters(request))
 
 
 def phases_from(phase: Phase | None, request: Request) -> list[Phase]:
@@ -119,6 +133,8 @@ def phases_from(phase: Phase | None, request: Request) -> list[Phase]:
 
 def plan(phase: Phase, request: Request, definition: Definition, instances: Instances) -> Plan:
     workflow, parameters = WORKFLOWS[request.workflow], _parameters(request)
+    if workflow.planner:
+        return workflow.planner(definition, instances, parameters)
     if phase is Phase.STOP:
         return plan_operation(definition, parameters, STOP, parameters["stop_parms"])
     if phase is Phase.OPERATE:

@@ -5,7 +5,18 @@ from collections.abc import Container
 from msgspec.structs import replace
 
 from stackstep.model.definition import Node, Placement, Side
-from stackstep.model.lifecycle import CREATE, DELETE, INTERFACES, LIFECYCLE, RELATIONSHIP_LIFECYCLE, START, STOP, State
+from stackstep.model.lifecycle import (
+    AWAIT_AGENT,
+    CREATE,
+    DELETE,
+    DISMISS_AGENT,
+    INTERFACES,
+    LIFECYCLE,
+    RELATIONSHIP_LIFECYCLE,
+    START,
+    STOP,
+    State,
+)
 from stackstep.model.plan import Pair, Step
 from stackstep.model.records import Instance
 
@@ -51,6 +62,8 @@ _DELETE = Step(State.DELETING, "Deleting node instance", DELETE)
 _POSTDELETE = Step(
     opening="Postdeleting node instance", operation=LIFECYCLE + "postdelete", closing="Node instance postdeleted"
 )
+_AWAIT_AGENT = Step(opening="Waiting for the agent", operation=AWAIT_AGENT, closing="The agent has called in")
+_DISMISS = DISMISS_AGENT.removeprefix(INTERFACES)
 _LINK_MESSAGES = {
     "preconfigure": ("Pre-configuring relationships", "Relationships pre-configured"),
     "postconfigure": ("Post-configuring relationships", "Relationships post-configured"),
@@ -76,12 +89,27 @@ def install(node: Node, placement: Placement, state: State) -> list[Step]:
             *_mapped(node, "monitoring.start"),
             *_announced_links(node, placement, "establish"),
         ]
+    steps = _with_agent(node, steps)
     first = next((step for step in steps if step.operation), None)
     if first is None:
         return [Step(closing="Node instance started (nothing to do)", leave=State.STARTED)]
     # Failing in `initializing` would make the next install forget what is done, and create it again.
     initializing = [Step(State.INITIALIZING)] if first.enter or state not in _VALIDATED else []
     return [*initializing, *steps, Step(closing="Node instance started", leave=State.STARTED)]
+
+
+def _with_agent(node: Node, steps: list[Step]) -> list[Step]:
+    """A host's agent is awaited once the host has started, or sooner if one of its own scripts needs it."""
+    if AWAIT_AGENT not in node.operations or not steps:
+        return steps
+
+    def needs_it(step: Step) -> bool:
+        ends = [node.relationships[pair.relationship].operations(pair.side) for pair in step.pairs] or [node.operations]
+        is_on_host = bool(step.operation) and any(operations[step.operation].on_host for operations in ends)
+        return is_on_host or step.opening.startswith(_POSTSTART.opening)
+
+    place = next(place for place, step in enumerate(steps) if needs_it(step))
+    return [*steps[:place], _AWAIT_AGENT, *steps[place:]]
 
 
 def uninstall(node: Node, placement: Placement, instance: Instance) -> list[Step]:
@@ -91,7 +119,7 @@ def uninstall(node: Node, placement: Placement, instance: Instance) -> list[Step
     if state not in _ABSENT:
         delete = _delete(node, placement)
     elif instance.holds_resource:
-        delete = [_announced(node, _DELETE)]  # an ignored failure left it behind
+        delete = [_announced(node, _DELETE), *_mapped(node, _DISMISS)]  # an ignored failure left it behind
     return [*stop, Step(State.STOPPED), *delete, Step(closing="Deleted node instance", leave=State.DELETED)]
 
 
@@ -152,6 +180,7 @@ def _delete(node: Node, placement: Placement) -> list[Step]:
         *_announced_links(node, placement, "unlink"),
         _announced(node, _DELETE),
         *([_POSTDELETE] if _POSTDELETE.operation in node.operations else []),
+        *_mapped(node, _DISMISS),
     ]
 
 

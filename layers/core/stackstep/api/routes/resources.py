@@ -32,7 +32,13 @@ def _one(name: str) -> tuple[Scope, Instance]:
 def list_resources(stack: str) -> dict[str, Any]:
     scope, instances = _everything()
     required_by = sources_first(scope.definition)
-    return {"resources": [heat_views.resource(visit(), scope.definition, i, required_by[i.id]) for i in instances]}
+    return {
+        "resources": [
+            heat_views.resource(visit(), scope.definition, i, required_by[i.id])
+            for i in instances
+            if i.status != "DELETE_COMPLETE"
+        ]
+    }
 
 
 @router.get(STACK + "/resources/<name>")
@@ -51,11 +57,16 @@ def show_metadata(stack: str, name: str) -> dict[str, Any]:
 @router.post(STACK + "/resources/<name>/signal")
 def signal_resource(stack: str, name: str) -> Response[Any]:
     scope, instance = _one(name)
-    channel = scope.cloud.channels.get(scope.stack.id, instance.physical_id) if instance.physical_id else None
+    is_deployment = len(instance.memo.get("members", ())) == 1
+    channel_id = instance.memo["channel"] if is_deployment else instance.memo.get("method") and instance.physical_id
+    channel = scope.cloud.channels.get(scope.stack.id, channel_id) if channel_id else None
     if channel is None:
-        raise InvalidInput(f"The resource {instance.id} takes no signals. Only a handle that has been created does.")
-    body = router.current_event.body or ""
-    intake.receive(scope.cloud, scope.stack, channel, b"" if body == "null" else body.encode())
+        raise InvalidInput(f"The resource {instance.id} takes no signals. A handle does, and a deployment that waits.")
+    body = b"" if router.current_event.body in (None, "null") else str(router.current_event.body).encode()
+    if is_deployment:
+        intake.receive_reply(scope.cloud, scope.stack, channel, 0, body)
+    else:
+        intake.receive(scope.cloud, scope.stack, channel, body)
     return respond(HTTPStatus.OK)
 
 
@@ -71,3 +82,9 @@ def list_instances(stack: str, marker: str = "") -> dict[str, Any]:
 @router.get(STACK + "/signals")
 def list_signals(stack: str) -> dict[str, Any]:
     return {"handles": views.signals(*_everything())}
+
+
+@router.get(STACK + "/agents")
+def list_agents(stack: str) -> dict[str, Any]:
+    scope, instances = _everything()
+    return {"agents": [views.agent(scope, instance) for instance in instances if "host" in instance.memo]}

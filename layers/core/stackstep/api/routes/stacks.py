@@ -11,7 +11,7 @@ from aws_lambda_powertools.event_handler.openapi.params import Query
 
 from stackstep.api import heat_views, views
 from stackstep.api.routing import STACK, respond, router, visit
-from stackstep.api.shapes import NewStack, NewUpload
+from stackstep.api.shapes import NewStack, NewUpload, StackAction
 from stackstep.aws.bucket import INCOMING
 from stackstep.engine import creation, handover, runs
 from stackstep.engine.scope import Scope
@@ -75,6 +75,18 @@ def update_stack(stack: str) -> None:
 def delete_stack(stack: str) -> Response[Any]:
     runs.start(visit().cloud, visit().stack, Request("uninstall", remove=True))
     return respond(HTTPStatus.NO_CONTENT)
+
+
+@router.post(STACK + "/actions")
+def act_on_stack(stack: str, body: StackAction) -> Response[Any]:
+    action, current = body.name(), visit().stack
+    if not action.startswith("cancel"):
+        runs.start(visit().cloud, current, Request(action))
+    elif current.run is None:
+        raise InvalidInput(f"Cancelling a stack when it is {current.status} is not supported.")
+    else:
+        runs.cancel(visit().cloud, current, current.run, force=False)
+    return respond(HTTPStatus.OK)
 
 
 @router.get(STACK + "/template")

@@ -14,15 +14,15 @@ from stackstep.formats.blueprint.values import Layer, Values
 from stackstep.formats.document import Place
 from stackstep.model import expressions, graph
 from stackstep.model.definition import MAX_NAME_LENGTH, Node, Operation, Relationship
+from stackstep.model.lifecycle import CREATE, INTERFACES, LIFECYCLE
 from stackstep.model.schema import SchemaError, TypeSchema, convert
 
 _KEYS = ("type", "description", "properties", "interfaces", "relationships", "instances", "capabilities")
 _LINK_KEYS = ("type", "target", "properties", "source_interfaces", "target_interfaces")
 _CONNECTION_TYPES = ("all_to_all", "all_to_one")
-_NO_AGENTS = (
-    "It would run on a host's agent, which Stackstep does not have. Give the host install_agent: false, or the"
-    " operation executor: central_deployment_agent."
-)
+_OWN_HOST = "stackstep.nodes.Host"
+_WITHOUT_A_MACHINE = (INTERFACES + "validation.create", LIFECYCLE + "precreate", LIFECYCLE + "postdelete")
+"""The operations of a server that come before its launch or after its end."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,15 @@ class Nodes:
         nodes = {name: self._node(name) for name in self.places}
         for name, node in nodes.items():
             if schema := self._resolver.builtin_of(name):
-                builtin.check_references(schema, node, nodes, self.places[name]["properties"])
+                nodes[name] = builtin.relate(schema, node, nodes, self.places[name]["properties"])
         return nodes
 
     def _node(self, name: str) -> Node:
         place, types, schema = self.places[name], self._resolver.types_of(name), self._resolver.builtin_of(name)
         if schema:
             builtin.check_properties(schema, self._of_builtin(name, schema), place["properties"], self._timeout)
-        self._has_agent(name)
+        if self._has_agent(name) and self.hosts[name] == name:
+            schema = schema or self._resolver.catalog[_OWN_HOST]
         mappings = operations.merge_interfaces([each["interfaces"] for each in types.values()], place["interfaces"])
         own = builtin.operations_of(schema) if schema else {}
         for replaced in [operation for operation in own if operation in mappings]:
@@ -147,8 +148,16 @@ class Nodes:
         found = {}
         for name, mapping in mappings.items():
             if mapping.implementation:
-                operation = operations.compile_operation(mapping, self._library, compile_here, self._has_agent(runs_at))
-                found[name] = Operation(refusal=_NO_AGENTS) if operation.on_host else operation
+                has_agent = self._has_agent(runs_at)
+                builtin_type = self._resolver.builtin_of(runs_at)
+                if (
+                    name in _WITHOUT_A_MACHINE
+                    and builtin_type
+                    and builtin_type.is_host
+                    and CREATE in builtin_type.operations
+                ):
+                    has_agent = False
+                found[name] = operations.compile_operation(mapping, self._library, compile_here, has_agent)
                 if found[name].refusal:
                     mapping.place.warn(f"A workflow that would run this is refused. {found[name].refusal}")
         return found
@@ -157,6 +166,8 @@ class Nodes:
         host = self.hosts[name]
         if host is None:
             return None
+        if self._resolver.builtin_of(host):
+            return True
         properties, place = self._properties[host], self.places[host]["properties"]
         switch, config = properties.get("install_agent"), properties.get("agent_config") or {}
         method = config if expressions.is_call(config) else config.get("install_method", "remote")

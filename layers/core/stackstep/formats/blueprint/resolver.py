@@ -27,7 +27,7 @@ class Resolver:
         self.library = library
         self.functions = Functions(library, target, self.input_value, self._property_path)
         self._given = sources.inputs
-        self._catalog = catalog
+        self.catalog = catalog
         self._target = target
         self._built: dict[str, Any] = {}
         self._building: list[str] = []
@@ -61,7 +61,7 @@ class Resolver:
         return {name: value for name, value in built.items() if value is not ABSENT}
 
     def builtin_of(self, node: str) -> TypeSchema | None:
-        return next((self._catalog[name] for name in self.types_of(node) if name in self._catalog), None)
+        return next((self.catalog[name] for name in self.types_of(node) if name in self.catalog), None)
 
     def _types_of(self, node: str) -> dict[str, Place]:
         place = self.library.sections["node_templates"][node]["type"]

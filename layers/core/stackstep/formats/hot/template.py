@@ -30,8 +30,9 @@ def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Ta
     intrinsics = Intrinsics(version, parameters.values, schemas, sources.read)
     timeout = (target and target.timeout) or DEFAULT_TIMEOUT
     nodes = {name: _node(name, place, schemas[name], intrinsics, timeout) for name, place in resources.items()}
-    for name, node in nodes.items():
-        builtin.check_references(schemas[name], node, nodes, resources[name]["properties"])
+    nodes = {
+        name: builtin.relate(schemas[name], node, nodes, resources[name]["properties"]) for name, node in nodes.items()
+    }
     targets = {name: [relationship.target for relationship in node.relationships] for name, node in nodes.items()}
     if cycle := graph.find_cycle(targets):
         raise resources[cycle[0]].error(f"Resources depend on each other in a cycle: {' -> '.join(cycle)}.")

@@ -1,0 +1,37 @@
+"""User data in parts, as cloud-init reads it."""
+
+import email
+import hashlib
+from collections.abc import Iterable
+from email.message import Message
+from email.mime.multipart import MIMEMultipart
+from email.mime.text import MIMEText
+
+_SUBTYPES = {
+    "#!": "x-shellscript",
+    "#cloud-config-archive": "cloud-config-archive",
+    "#cloud-config": "cloud-config",
+    "#cloud-boothook": "cloud-boothook",
+    "#include-once": "x-include-once-url",
+    "#include": "x-include-url",
+    "#part-handler": "part-handler",
+    "## template: jinja": "jinja2",
+}
+
+
+def parts_of(content: str, filename: str | None = None, subtype: str | None = None) -> list[Message]:
+    """The parts of text that is multipart already, or else the text as one part."""
+    if content.lstrip().lower().startswith(("content-type: multipart/", "mime-version:")):
+        return [part for part in email.message_from_string(content.lstrip()).walk() if not part.is_multipart()]
+    guessed = next((name for start, name in _SUBTYPES.items() if content.startswith(start)), "plain")
+    part = MIMEText(content, subtype or guessed)
+    if filename:
+        part.add_header("Content-Disposition", "attachment", filename=filename)
+    return [part] if content else []
+
+
+def join(parts: Iterable[Message]) -> str:
+    """The same parts give the same text, or EC2 would refuse a repeated launch."""
+    listed = list(parts)
+    digest = hashlib.sha256("".join(part.as_string() for part in listed).encode()).hexdigest()
+    return MIMEMultipart(boundary=f"=={digest[:24]}==", _subparts=listed).as_string()

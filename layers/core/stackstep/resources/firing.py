@@ -1,0 +1,201 @@
+"""One action of a deployment: posting it to each server, and collecting the replies."""
+
+import time
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from stackstep.aws.channels import Channel
+from stackstep.aws.hosts import Post
+from stackstep.model import signals, software
+from stackstep.model.errors import InvalidInput
+from stackstep.model.records import Callback
+from stackstep.model.signals import Dialect, Signal
+from stackstep.model.signing import Grant
+from stackstep.model.software import STARTED, Config
+from stackstep.resources import hosts
+from stackstep.resources.base import Context, Failed
+
+NO_SIGNAL = "NO_SIGNAL"
+_LOGGED_LINES = 40
+
+
+@dataclass(frozen=True)
+class Member:
+    number: int
+    name: str
+    server: str
+
+
+class Firing:
+    """Each has a channel of its own, so a reply to an earlier action cannot complete a later one."""
+
+    def __init__(self, context: Context, action: str, config: Config, members: list[Member]) -> None:
+        self._context = context
+        self._cloud = context.cloud
+        self._action = action
+        self._config = config
+        self._members = members
+        self._memo = context.instance.memo
+        progress = context.instance.progress
+        self._order = (progress.epoch, progress.step)
+        self._channel = str(uuid.uuid5(context.incarnation, str(self._order)))
+        self.results: dict[str, dict[str, Any]] = {}
+        """By member, what the replies reported."""
+
+    def proceed(self) -> Callback | Failed | None:
+        """None when every server has answered well."""
+        if self._memo.get("channel") != self._channel:
+            self._begin()
+        if self._context.properties["signal_transport"] == NO_SIGNAL:
+            return None
+        arrivals = self._cloud.channels.signals(self._context.stack.id, self._channel)
+        answers = {signal.id: signal for signal in reversed(arrivals) if signal.status != STARTED}
+        failure = self._read_answers(answers)
+        silent = [member for member in self._members if member.number not in answers]
+        is_busy = False
+        for member in [] if failure else silent:
+            if member.name in self._memo["skipped"]:
+                continue
+            has_started = any(signal.id == member.number for signal in arrivals)
+            excuse, is_alive = self._excuse(member)
+            if excuse and self._action != "DELETE":
+                failure = self._failed(member, f"The deployment cannot run: {excuse}.")
+            elif excuse:
+                self._skip(member, excuse)
+            is_busy |= has_started and is_alive and not excuse
+        if failure is None and any(member.name not in self._memo["skipped"] for member in silent):
+            run = self._context.stack.run
+            is_urgent = self._action == "DELETE" or (run and (run.halt or run.failure))
+            return Callback(time.time() + (20 if is_urgent else 300), self._channel, len(arrivals), is_busy)
+        self._read_answers(answers, is_final=True)
+        withdraw(self._context, [member.name for member in silent])
+        return failure
+
+    def _begin(self) -> None:
+        context, stack_id = self._context, self._context.stack.id
+        found = {member: self._cloud.hosts.find(member.server) for member in self._members}
+        for member, host in found.items():
+            if host is None and self._action != "DELETE":
+                raise InvalidInput(
+                    f"The server {member.server} has no agent. It needs user_data_format: SOFTWARE_CONFIG,"
+                    " or the type OS::Heat::DeployedServer."
+                )
+        was_posted = "channel" in self._memo
+        if was_posted:
+            self._cloud.channels.close(stack_id, self._memo["channel"])
+        self._cloud.channels.open(stack_id, Channel(self._channel, context.instance.id, Dialect.AGENT))
+        posted = self._memo.get("hosts", {}) | {member.name: host.id for member, host in found.items() if host}
+        self._memo |= {"channel": self._channel, "hosts": posted, "skipped": [], "posted_at": time.time()}
+        self._memo["members"] = [member.name for member in self._members]
+        for member, host in found.items():
+            mailbox = self._cloud.hosts.mailbox(host.id) if host and self._action == "DELETE" else None
+            if self._action == "DELETE" and (mailbox is None or (was_posted and mailbox.poll is None)):
+                self._skip(member, hosts.describe_silence(mailbox) if mailbox else "the server is gone")
+            elif host:
+                document = self._derive(member)
+                packed = self._cloud.bucket.set_aside(stack_id, document) or document
+                post = Post(document["id"], document["name"], self._order, packed)
+                self._cloud.hosts.post(host.id, _poster(context, member.name), post)
+
+    def _derive(self, member: Member) -> dict[str, Any]:
+        context, config, properties = self._context, self._config, self._context.properties
+        transport, stack = properties["signal_transport"], context.stack
+        facts = {
+            "server_id": member.server,
+            "action": self._action,
+            "stack_id": f"{stack.name}/{stack.id}",
+            "resource_name": member.name,
+            "signal_transport": transport,
+        }
+        if transport != NO_SIGNAL:
+            verb = "PUT" if transport == "TEMP_URL_SIGNAL" else "POST"
+            grant = Grant(verb, stack.id, "reply", f"{self._channel}.{member.number}")
+            facts |= {"signal_id": self._cloud.signed_url(stack, grant), "signal_verb": verb}
+        inputs = software.derive_inputs(config, properties["input_values"])
+        inputs += [software.text_input(f"deploy_{name}", value) for name, value in facts.items()]
+        content = config.config
+        if "input_key" in properties:
+            values, is_strict = {i["name"]: i["value"] for i in inputs}, properties["input_values_validate"] == "STRICT"
+            content = software.fill_in(content, properties["input_key"], values, is_strict=is_strict)
+        return {
+            "id": str(uuid.uuid5(uuid.UUID(self._channel), member.name)),
+            "name": properties["name"] or self._memo.get("config_name") or context.physical_name,
+            "group": config.group,
+            "creation_time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(context.started_at)),
+            "config": content,
+            "options": config.options,
+            "inputs": inputs,
+            "outputs": config.outputs,
+        }
+
+    def _read_answers(self, answers: dict[Any, Signal], *, is_final: bool = False) -> Failed | None:
+        """The first failure. Until the end, the summary that came with each answer will do."""
+        failures = []
+        for member in self._members:
+            if answer := answers.get(member.number):
+                reply = answer.data
+                if is_final or answer.data_omitted:
+                    body = self._cloud.channels.body(self._context.stack.id, self._channel, answer)
+                    reply = signals.parse_object(body, "{}")
+                if is_final:
+                    self.results[member.name] = software.results_in(reply, self._config)
+                    self._log(member, reply)
+                if reason := software.failure_in(reply, self._config):
+                    failures.append(self._failed(member, reason))
+        return failures[0] if failures else None
+
+    def _excuse(self, member: Member) -> tuple[str | None, bool]:
+        """Why the member's answer will not come, if that is known, and whether its agent is polling."""
+        mailbox = self._cloud.hosts.mailbox(self._memo["hosts"][member.name])
+        is_leaving = self._action == "DELETE"
+        excuse = hosts.obstacle(self._cloud, mailbox, is_leaving=is_leaving)
+        if excuse or mailbox is None or hosts.silence(mailbox) < hosts.SILENCE_SECONDS:
+            return excuse, True
+        # os-collect-config does not poll while a script runs.
+        was_fetched = mailbox.poll is not None and mailbox.poll.at >= self._memo["posted_at"]
+        return hosts.describe_silence(mailbox) if is_leaving and not was_fetched else None, False
+
+    def _skip(self, member: Member, why: str) -> None:
+        self._memo["skipped"].append(member.name)
+        self._context.warn(f"{self._prefix(member)}The {self._action} script is skipped: {why}.")
+
+    def _failed(self, member: Member, reason: str) -> Failed:
+        return Failed(self._prefix(member) + reason)
+
+    def _log(self, member: Member, reply: dict[str, Any]) -> None:
+        for stream in ("stdout", "stderr"):
+            for line in str(reply.get(f"deploy_{stream}") or "").splitlines()[-_LOGGED_LINES:]:
+                self._context.emit("log", self._prefix(member) + line, stream)
+
+    def _prefix(self, member: Member) -> str:
+        return f"{member.name}: " if "servers" in self._context.properties else ""
+
+
+def withdraw(context: Context, members: list[str]) -> None:
+    for name in members:
+        if host_id := context.instance.memo.get("hosts", {}).get(name):
+            context.cloud.hosts.withdraw(host_id, _poster(context, name))
+
+
+def give_up(context: Context) -> str:
+    """Take back what is unanswered, and say how far each server got."""
+    memo, cloud = context.instance.memo, context.cloud
+    arrivals = cloud.channels.signals(context.stack.id, memo["channel"])
+    answered = {signal.id for signal in arrivals if signal.status != STARTED}
+    started = {signal.id: signal.time for signal in arrivals}
+    said = {}
+    for number, name in enumerate(memo["members"]):
+        mailbox = cloud.hosts.mailbox(memo["hosts"][name]) if number not in answered and name in memo["hosts"] else None
+        if mailbox and number in started:
+            said[name] = f"the script has been running for {hosts.duration(time.time() - started[number])}"
+        elif mailbox and mailbox.poll and mailbox.poll.at >= memo["posted_at"]:
+            said[name] = "the server has fetched the deployment, and not answered"
+        elif mailbox:
+            said[name] = hosts.describe_silence(mailbox)
+    withdraw(context, list(said))
+    return "; ".join(f"{name}: {text}" if len(memo["members"]) > 1 else text for name, text in said.items())
+
+
+def _poster(context: Context, member: str) -> str:
+    return str(uuid.uuid5(context.incarnation, f"post of {member}"))

@@ -1,0 +1,50 @@
+"""Plans for suspend and resume. Each leaves alone what is done already, so repeating it is harmless."""
+
+from stackstep.model.definition import Definition
+from stackstep.model.errors import Conflict
+from stackstep.model.lifecycle import RESUME, SUSPEND, State
+from stackstep.model.plan import Plan, Step, Task
+from stackstep.workflows.lifecycle import Instances, Parameters
+from stackstep.workflows.ordering import arrange, sources_first, targets_first
+from stackstep.workflows.selection import select
+
+
+def plan_suspend(definition: Definition, instances: Instances, parameters: Parameters) -> Plan:
+    running = {name for name in select(definition, parameters) if instances[name].state is State.STARTED}
+    chosen = {name for name in running if instances[name].status != "SUSPEND_COMPLETE"}
+    task = ("SUSPEND", SUSPEND, "Suspending node instance", "Node instance suspended")
+    return arrange(
+        sources_first(definition), lambda name: _task(definition, name, parameters, *task) if name in chosen else Task()
+    )
+
+
+def plan_resume(definition: Definition, instances: Instances, parameters: Parameters) -> Plan:
+    chosen = {name for name in select(definition, parameters) if instances[name].is_suspended}
+    task = ("RESUME", RESUME, "Resuming node instance", "Node instance resumed")
+    return arrange(
+        targets_first(definition), lambda name: _task(definition, name, parameters, *task) if name in chosen else Task()
+    )
+
+
+def require_installed(definition: Definition, instances: Instances, parameters: Parameters) -> None:
+    for name in sorted(select(definition, parameters)):
+        if instances[name].state is not State.STARTED:
+            raise Conflict(
+                f"Only what is installed can be suspended or resumed, and {name} is {instances[name].state}."
+                " Finish the install, choose instances with node_ids, or run the workflow stop."
+            )
+
+
+def _task(
+    definition: Definition,
+    instance: str,
+    parameters: Parameters,
+    action: str,
+    operation: str,
+    opening: str,
+    closing: str,
+) -> Task:
+    if operation not in definition.node_of(instance).operations:
+        return Task((Step(opening=f"{opening}: nothing to do"),), action=action)
+    step = Step(opening=opening, operation=operation, closing=closing, ignore_failure=parameters["ignore_failure"])
+    return Task((step,), action=action)

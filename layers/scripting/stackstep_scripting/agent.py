@@ -1,0 +1,342 @@
+"""The Stackstep agent: it polls its server's signed URL, runs what is deployed there, and reports.
+
+One file, for Python 3.9 or later, with no other library and no AWS credentials.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import fcntl
+import hashlib
+import http.client
+import json
+import logging
+import os
+import random
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+URL = ""
+MAX_REPLY_BYTES = 1_000_000
+MAX_ATTEMPTS = 3
+_SLOWEST_POLL_SECONDS = 30
+_HOOK_FOLDERS = ("/usr/libexec/heat-config/hooks", "/var/lib/heat-config/hooks")
+_UNIT = """[Unit]
+Description=Stackstep agent
+Wants=network-online.target
+After=network-online.target
+
+[Service]
+ExecStart="{python}" "{program}" --state "{state}"
+Environment=HOME=/root
+Restart=on-failure
+RestartSec=5
+# What scripts start outlives a restart of the agent.
+KillMode=process
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+log = logging.getLogger("stackstep-agent")
+
+
+class Unreachable(Exception):
+    """Worth trying again."""
+
+
+class Refused(Exception):
+    """Stackstep no longer wants this."""
+
+
+def request(url: str, method: str = "GET", body: Any = None, etag: str = "") -> tuple[bytes | None, str]:
+    """The answer, or None if it is unchanged, and its ETag."""
+    headers = {"Content-Type": "application/json", **({"If-None-Match": etag} if etag else {})}
+    data = None if body is None else _encode(body)
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler(None if url.startswith("https:") else {}))
+    try:
+        with opener.open(urllib.request.Request(url, data, headers, method=method), timeout=60) as reply:
+            return reply.read(), reply.headers.get("ETag", "")
+    except urllib.error.HTTPError as error:
+        with error:
+            if error.code == 304:
+                return None, etag
+            # A proxy or the gateway may refuse for a while. Only Stackstep's own word is final.
+            is_final = error.code in (400, 403, 413) and b'"explanation"' in error.read()
+            raise (Refused if is_final else Unreachable)(f"HTTP {error.code}") from None
+    except (OSError, http.client.HTTPException) as error:
+        raise Unreachable(str(getattr(error, "reason", type(error).__name__))) from None
+
+
+def _encode(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace")
+
+
+def write_private(path: Path, content: bytes, mode: int = 0o600) -> None:
+    draft = path.with_name(f"{path.name}.new")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def read_text(file: IO[bytes]) -> str:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if size <= MAX_REPLY_BYTES:
+        return file.read().decode(errors="replace")
+    head = file.read(MAX_REPLY_BYTES // 4)
+    file.seek(-len(head), os.SEEK_END)
+    return (
+        f"{head.decode(errors='replace')}\n[{size - 2 * len(head):,} bytes cut]\n{file.read().decode(errors='replace')}"
+    )
+
+
+def fit(reply: dict[str, Any]) -> dict[str, Any]:
+    """Cut the middle out of the longest values until the reply is small enough."""
+    while len(_encode(reply)) > MAX_REPLY_BYTES:
+        name = max(reply, key=lambda key: len(_encode(reply[key])))
+        text = reply[name] if isinstance(reply[name], str) else json.dumps(reply[name])
+        kept = len(text) // 4
+        if kept < 100:
+            return failure("The hook reported too many values.")
+        reply[name] = f"{text[:kept]}\n[{len(text) - 2 * kept:,} characters cut]\n{text[-kept:]}"
+    return reply
+
+
+def failure(reason: str, status: int = 1) -> dict[str, Any]:
+    return {"deploy_stdout": "", "deploy_stderr": reason, "deploy_status_code": status, "deploy_status_reason": reason}
+
+
+def run(command: list[str], given: bytes = b"", **options: Any) -> dict[str, Any]:
+    """Output goes to files, so that a daemon which the script leaves behind neither holds us up nor breaks."""
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        done = subprocess.run(command, input=given, stdout=stdout, stderr=stderr, start_new_session=True, **options)
+        return {
+            "deploy_stdout": read_text(stdout),
+            "deploy_stderr": read_text(stderr),
+            "deploy_status_code": done.returncode,
+        }
+
+
+def run_script(deployment: dict[str, Any], state: Path) -> dict[str, Any]:
+    """The hook named script. An output is the content of the file $heat_outputs_path.NAME."""
+    if not isinstance(deployment["config"], str):
+        return failure("The tool 'script' needs a config that is text.")
+    source = deployment["config"].removeprefix("\ufeff")
+    source = source.replace("\r\n", "\n") if source.partition("\n")[0].endswith("\r") else source
+    (state / "work").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=state) as folder:
+        script, outputs = Path(folder, "script"), f"{folder}/output"
+        write_private(script, source.encode(errors="replace"), 0o700)
+        values = {item["name"]: "" if item.get("value") is None else item["value"] for item in deployment["inputs"]}
+        variables = {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.items()}
+        environment = {**os.environ, **variables, "heat_outputs_path": outputs}
+        reply = run(["/bin/sh", "-c", shlex.quote(str(script))], env=environment, cwd=state / "work")
+        for output in deployment["outputs"]:
+            with contextlib.suppress(OSError), open(f"{outputs}.{output['name']}", "rb") as file:
+                reply[output["name"]] = read_text(file)
+    return reply
+
+
+def run_hook(deployment: dict[str, Any], state: Path) -> dict[str, Any]:
+    """Heat's protocol: the deployment comes on standard input, and the reply is the JSON on standard output."""
+    tool = re.sub(r"[^\w-]", "", deployment["group"])
+    folders = [folder for folder in (os.environ.get("HEAT_CONFIG_HOOKS"), *_HOOK_FOLDERS) if folder]
+    hook = next((path for folder in folders if (path := Path(folder, tool)).is_file()), None)
+    if hook is None:
+        return failure(f"The server has no hook for the tool '{deployment['group']}', in {' or '.join(folders)}.", 127)
+    for item in deployment["inputs"]:
+        if item.get("type") == "String" and not isinstance(item.get("value"), str):
+            item["value"] = str(item.get("value"))
+    ran = run([str(hook)], _encode(deployment))
+    try:
+        said = json.loads(ran["deploy_stdout"], parse_constant=str)
+    except ValueError:
+        return ran
+    if not isinstance(said, dict):
+        return ran
+    return {**said, "deploy_status_code": said.get("deploy_status_code") or ran["deploy_status_code"]}
+
+
+def deploy(deployment: dict[str, Any], action: str, state: Path) -> dict[str, Any]:
+    if deployment["group"] == "component":
+        entry = next((entry for entry in deployment["config"]["configs"] if action in entry["actions"]), None)
+        if entry is None:
+            return {"deploy_status_code": 0}
+        deployment = {**deployment, "group": entry["tool"], "config": entry["config"]}
+    try:
+        return (run_script if deployment["group"] == "script" else run_hook)(deployment, state)
+    except (OSError, ValueError) as error:
+        return failure(f"The tool '{deployment['group']}' could not be started: {error}", 126)
+
+
+class Agent:
+    def __init__(self, url: str, state: Path) -> None:
+        self._url = url
+        self._state = state
+        self._records = state / "deployed"
+        self._records.mkdir(exist_ok=True)
+
+    def serve(self) -> None:
+        """Poll quickly after news, and ever more slowly without, until the server is deleted."""
+        etag, last_news = "", time.monotonic()
+        while True:
+            try:
+                page, etag = request(self._url, etag=etag)
+                if page is not None and self._attend(json.loads(page)):
+                    etag, last_news = "", time.monotonic()
+                self._deliver_results()
+            except (Unreachable, ValueError) as error:
+                log.warning("Cannot reach Stackstep: %s", error)
+                etag = ""
+            except Refused:
+                log.info("This server's URL is no longer valid, so the agent ends.")
+                return
+            pause = min(_SLOWEST_POLL_SECONDS, 0.25 + (time.monotonic() - last_news) / 10)
+            time.sleep(pause * random.uniform(0.8, 1))
+
+    def _attend(self, document: dict[str, Any]) -> bool:
+        """Do the first thing that is due, and say whether there was one. What follows may be withdrawn meanwhile."""
+        for deployment in document["deployments"]:
+            path = self._records / hashlib.sha256(deployment["id"].encode()).hexdigest()[:32]
+            record = json.loads(path.read_bytes()) if path.exists() else {"attempts": 0}
+            if "attempts" in record:
+                self._run_deployment(deployment, path, record["attempts"])
+                return True
+        if jobs := document["stackstep"]["jobs"]:
+            self._run_jobs(jobs)
+        return bool(jobs)
+
+    def _run_deployment(self, deployment: dict[str, Any], path: Path, attempts: int) -> None:
+        inputs = {item["name"]: item.get("value") for item in deployment["inputs"]}
+        url, verb = inputs.get("deploy_signal_id"), inputs.get("deploy_signal_verb", "POST")
+        try:
+            is_wanted = not url or json.loads(request(url, verb, {"deploy_status": "IN_PROGRESS"})[0] or "")["wanted"]
+        except Refused:
+            is_wanted = False
+        reply = failure(f"The agent was stopped {attempts} times while the script ran.")
+        if is_wanted and attempts < MAX_ATTEMPTS:
+            write_private(path, _encode({"attempts": attempts + 1}))
+            log.info("Running %s of %s", inputs["deploy_action"], deployment["name"])
+            with self._showing_life():
+                reply = fit(deploy(deployment, inputs["deploy_action"], self._state))
+            log.info(
+                "It ended with status %s. %s", reply.get("deploy_status_code"), reply.get("deploy_status_reason", "")
+            )
+        write_private(path, _encode({"url": url, "verb": verb, "reply": reply} if url and is_wanted else {}))
+
+    def _deliver_results(self) -> None:
+        for path in self._records.iterdir():
+            if (
+                not path.suffix
+                and path.stat().st_size > len("{}")
+                and "reply" in (record := json.loads(path.read_bytes()))
+            ):
+                with contextlib.suppress(Refused):
+                    request(record["url"], record["verb"], record["reply"])
+                write_private(path, b"{}")
+
+    def _run_jobs(self, jobs: dict[str, str]) -> None:
+        """A blueprint's operations need ctx, which comes from Stackstep so that it always matches."""
+        toolkit = self._state / f"toolkit-{jobs['toolkit']}"
+        if not toolkit.exists():
+            draft = Path(tempfile.mkdtemp(dir=self._state))
+            for name, source in json.loads(request(jobs["toolkit_url"])[0] or "").items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_text(source, "utf-8")
+            for old in self._state.glob("toolkit-*"):
+                shutil.rmtree(old)
+            draft.rename(toolkit)
+        program = (
+            "import sys; sys.path[0] = sys.argv[1]; from stackstep_scripting import runner; runner.serve_on_host()"
+        )
+        with self._showing_life():
+            environment = {**os.environ, "STACKSTEP_JOBS_URL": jobs["url"]}
+            subprocess.run([sys.executable, "-c", program, str(toolkit)], env=environment, stdin=subprocess.DEVNULL)
+
+    @contextlib.contextmanager
+    def _showing_life(self) -> Iterator[None]:
+        """Go on polling during a long script, so that the server is not taken for gone."""
+        done = threading.Event()
+
+        def keep_polling() -> None:
+            while not done.wait(_SLOWEST_POLL_SECONDS):
+                with contextlib.suppress(Unreachable, Refused):
+                    request(self._url, "HEAD")
+
+        threading.Thread(target=keep_polling, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+
+def install(url: str, state: Path) -> None:
+    """Start the agent now and at every boot: by systemd, or else as one of cloud-init's per-boot scripts."""
+    program = state / "agent.py"
+    write_private(program, request(json.loads(request(url)[0] or "")["stackstep"]["agent_url"])[0] or b"")
+    name, boot_scripts = f"stackstep-agent-{state.name}", os.environ.get("STACKSTEP_BOOT_SCRIPTS")
+    if not boot_scripts and os.path.isdir("/run/systemd/system"):
+        unit = _UNIT.format(python=sys.executable, program=program, state=state)
+        write_private(Path(f"/etc/systemd/system/{name}.service"), unit.encode(), 0o644)
+        subprocess.run(["systemctl", "daemon-reload"], check=True)
+        subprocess.run(["systemctl", "enable", "--now", "--no-block", name], check=True)
+        return
+    script = Path(boot_scripts or "/var/lib/cloud/scripts/per-boot", name)
+    script.parent.mkdir(parents=True, exist_ok=True)
+    command = shlex.join([sys.executable, str(program), "--state", str(state)])
+    write_private(
+        script, f"#!/bin/sh\nnohup {command} < /dev/null >> {shlex.quote(f'{state}/log')} 2>&1 &\n".encode(), 0o700
+    )
+    subprocess.run([str(script)], check=True, start_new_session=True)
+
+
+def default_state(url: str) -> Path:
+    own = "/var/lib" if os.geteuid() == 0 else os.path.expanduser("~/.local/state")
+    top = os.environ.get("STACKSTEP_AGENT_HOME") or f"{os.environ.get('XDG_STATE_HOME') or own}/stackstep-agent"
+    return Path(top, hashlib.sha256(url.encode()).hexdigest()[:12])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="stackstep-agent", description=__doc__)
+    parser.add_argument("url", nargs="?", default=URL, help="the server's metadata_url")
+    parser.add_argument("--state", type=Path, help="where to remember what has run")
+    parser.add_argument("--install", action="store_true", help="install it as a service, and return")
+    options = parser.parse_args()
+    if not options.url:
+        parser.error("give the URL, or use the line that 'stackstep agent-command' prints")
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    state = (options.state or default_state(options.url)).absolute()
+    try:
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if options.install:
+            install(options.url, state)
+            return
+        with (state / "lock").open("w") as lock:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            log.info("Polling. What has run is remembered in %s", state)
+            Agent(options.url, state).serve()
+    except BlockingIOError:
+        sys.exit("This server's agent is running already.")
+    except (OSError, Unreachable, Refused, subprocess.CalledProcessError) as error:
+        sys.exit(f"The agent failed: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
