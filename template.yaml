@@ -8,6 +8,15 @@ Parameters:
     AllowedValues: ["off", "on"]
     Default: "off"
     Description: Whether OpenStack clients may use the API, with a token that is generated in Secrets Manager.
+  Notifications:
+    Type: String
+    AllowedValues: ["on", "off"]
+    Default: "on"
+    Description: Whether changes of tags and states are sent to the topic and the event bus.
+  AlarmTopicArn:
+    Type: String
+    Default: ""
+    Description: An SNS topic of yours that the alarms notify.
   ImageParameters:
     Type: String
     Default: images/*
@@ -37,6 +46,8 @@ Parameters:
 
 Conditions:
   OpenStackDoorIsOn: !Equals [!Ref OpenStackDoor, "on"]
+  NotificationsAreOn: !Equals [!Ref Notifications, "on"]
+  HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   RunnerHasPolicies: !Not [!Equals [!Ref RunnerPolicies, ""]]
   RunnerHasLayers: !Not [!Equals [!Ref RunnerLayers, ""]]
 
@@ -70,9 +81,17 @@ Resources:
       AttributeDefinitions:
         - {AttributeName: pk, AttributeType: S}
         - {AttributeName: sk, AttributeType: S}
+        - {AttributeName: listing, AttributeType: S}
+        - {AttributeName: label, AttributeType: S}
       KeySchema:
         - {AttributeName: pk, KeyType: HASH}
         - {AttributeName: sk, KeyType: RANGE}
+      GlobalSecondaryIndexes:
+        - IndexName: search # it holds only tags, so no other change of an item writes to it
+          KeySchema:
+            - {AttributeName: listing, KeyType: HASH}
+            - {AttributeName: label, KeyType: RANGE}
+          Projection: {ProjectionType: INCLUDE, NonKeyAttributes: [tags]}
       StreamSpecification:
         StreamViewType: NEW_AND_OLD_IMAGES
       PointInTimeRecoverySpecification:
@@ -178,6 +197,9 @@ Resources:
       Layers: [!Ref CoreLayer]
       Role: !GetAtt ApiRole.Arn
       LoggingConfig: {LogGroup: !Ref ApiLogs}
+      Environment:
+        Variables:
+          STACKSTEP_NOTIFIER: !Ref NotifierFunction
       Events:
         IamDoor:
           Type: Api
@@ -218,6 +240,9 @@ Resources:
                   - dynamodb:DeleteItem
                 Resource: !GetAtt Table.Arn
               - Effect: Allow
+                Action: dynamodb:Query
+                Resource: !Sub ${Table.Arn}/index/search
+              - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
                 Resource: [!Sub "${Bucket.Arn}/stacks/*", !Sub "${Bucket.Arn}/incoming/*"]
               - Effect: Allow
@@ -241,6 +266,9 @@ Resources:
               - Effect: Allow
                 Action: ssm:GetParameter
                 Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/api-url
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !GetAtt NotifierFunction.Arn
 
   SignalsFunction:
     Type: AWS::Serverless::Function
@@ -291,6 +319,9 @@ Resources:
                   - dynamodb:DeleteItem
                   - dynamodb:BatchWriteItem
                 Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: dynamodb:Query
+                Resource: !Sub ${Table.Arn}/index/search
               - Effect: Allow
                 Action: s3:GetObject
                 Resource: !Sub ${Bucket.Arn}/stacks/*
@@ -403,6 +434,9 @@ Resources:
                   - dynamodb:DeleteItem
                   - dynamodb:BatchWriteItem
                 Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: dynamodb:Query
+                Resource: !Sub ${Table.Arn}/index/search
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
                 Resource: [!Sub "${Bucket.Arn}/stacks/*", !Sub "${Bucket.Arn}/configs/*"]
@@ -518,6 +552,140 @@ Resources:
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt RunnerLogs.Arn
 
+  # Notifications
+
+  NotificationTopic:
+    Type: AWS::SNS::Topic
+    Properties:
+      TopicName: !Sub ${AWS::StackName}-versioned_notifications.fifo
+      FifoTopic: true
+
+  EventBus:
+    Type: AWS::Events::EventBus
+    Properties:
+      Name: !Sub ${AWS::StackName}-notifications
+
+  # Lambda wants the whole of a failure destination, so it is not the bucket that holds the stacks.
+  UndeliveredBucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+
+  NotifierFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Turns the table's stream into notifications.
+      CodeUri: functions/notifier
+      Handler: notifier_handler.handle
+      Layers: [!Ref CoreLayer]
+      MemorySize: 512
+      Timeout: 120
+      Role: !GetAtt NotifierRole.Arn
+      LoggingConfig: {LogGroup: !Ref NotifierLogs}
+      Environment:
+        Variables:
+          STACKSTEP_NOTIFICATIONS: !Ref Notifications
+          STACKSTEP_TOPIC: !Ref NotificationTopic
+          STACKSTEP_BUS: !Ref EventBus
+          STACKSTEP_UNDELIVERED: !Ref UndeliveredBucket
+
+  NotifierStream:
+    Type: AWS::Lambda::EventSourceMapping
+    Condition: NotificationsAreOn
+    Properties:
+      FunctionName: !Ref NotifierFunction
+      EventSourceArn: !GetAtt Table.StreamArn
+      StartingPosition: TRIM_HORIZON
+      BatchSize: 100
+      FunctionResponseTypes: [ReportBatchItemFailures]
+      BisectBatchOnFunctionError: true
+      MaximumRetryAttempts: 8
+      DestinationConfig:
+        OnFailure: {Destination: !GetAtt UndeliveredBucket.Arn}
+      MetricsConfig: {Metrics: [EventCount]}
+      FilterCriteria:
+        Filters:
+          - Pattern: '{"dynamodb": {"NewImage": {"news": {"S": [{"exists": true}]}}}}'
+          - Pattern: '{"eventName": ["REMOVE"], "dynamodb": {"Keys": {"pk": {"S": [{"prefix": "instances#"}]}}}}'
+
+  NotifierLogs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
+  NotifierRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      Policies:
+        - PolicyName: notifier
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt NotifierLogs.Arn
+              - Effect: Allow
+                Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator]
+                Resource: !GetAtt Table.StreamArn
+              - Effect: Allow
+                Action: dynamodb:ListStreams # takes no resource
+                Resource: "*"
+              - Effect: Allow
+                Action: sns:Publish
+                Resource: !Ref NotificationTopic
+              - Effect: Allow
+                Action: events:PutEvents
+                Resource: !GetAtt EventBus.Arn
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+                Resource: !Sub ${UndeliveredBucket.Arn}/*
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !GetAtt UndeliveredBucket.Arn
+
+  UndeliveredNotificationsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: NotificationsAreOn
+    Properties:
+      AlarmDescription: "Notifications could not be sent, and are kept. Run: stackstep notifications replay"
+      Namespace: AWS/Lambda
+      MetricName: OnFailureDestinationDeliveredEventCount
+      Dimensions: [{Name: EventSourceMappingUUID, Value: !Ref NotifierStream}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  DroppedNotificationsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: NotificationsAreOn
+    Properties:
+      AlarmDescription: "Notifications could be neither sent nor kept. Rebuild any index from GET /servers."
+      Namespace: AWS/Lambda
+      MetricName: DroppedEventCount
+      Dimensions: [{Name: EventSourceMappingUUID, Value: !Ref NotifierStream}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   # State machines
 
   WorkflowMachine:
@@ -555,6 +723,12 @@ Outputs:
   WorkflowStateMachineArn:
     Description: The state machine that runs workflows.
     Value: !Ref WorkflowMachine
+  NotificationTopicArn:
+    Description: The FIFO topic of notifications.
+    Value: !Ref NotificationTopic
+  EventBusName:
+    Description: The event bus that gets the same notifications.
+    Value: !Ref EventBus
   BucketName:
     Description: Templates for the state machine go under uploads/ in this bucket.
     Value: !Ref Bucket

@@ -33,7 +33,7 @@ class Client:
 
     def request(self, method: str, *path: str, body: Any = None, query: Mapping[str, object] | None = None) -> Any:
         given = {name: value for name, value in (query or {}).items() if value not in (None, "")}
-        url = f"{self.url.rstrip('/')}/v1/{'/'.join(quote(part, safe='') for part in path)}"
+        url = f"{self.url.rstrip('/')}/v1/{'/'.join(map(_segment, path))}"
         url += f"?{urlencode(given, quote_via=quote)}" if given else ""
         data = None if body is None else json.dumps(body).encode()
         for pause in _RETRY_PAUSES:
@@ -48,10 +48,22 @@ class Client:
         return self._send(method, url, data)
 
     def instances(self, stack: str) -> Iterator[dict[str, Any]]:
+        return self.pages("stacks", stack, "instances")
+
+    def pages(self, *path: str, **query: object) -> Iterator[dict[str, Any]]:
         page: dict[str, Any] = {"next_marker": ""}
         while page["next_marker"] is not None:
-            page = self.get("stacks", stack, "instances", marker=page["next_marker"])
-            yield from page["instances"]
+            page = self.get(*path, **query, marker=page["next_marker"])
+            yield from page[path[-1]]
+
+    def aws(self, service: Any) -> Any:
+        """A boto3 client for the target's account."""
+        import boto3
+
+        keys = self.credentials.get_frozen_credentials()
+        endpoint = self.local["aws_environment"]["AWS_ENDPOINT_URL"] if self.local else None
+        session = boto3.Session(keys.access_key, keys.secret_key, keys.token) if self.local else boto3.Session()
+        return session.client(service, self.region, endpoint_url=endpoint)
 
     def upload(self, content: bytes) -> str:
         place = self.request("POST", "uploads", body={"size": len(content)})
@@ -71,6 +83,11 @@ class Client:
         SigV4Auth(self.credentials.get_frozen_credentials(), "execute-api", self.region).add_auth(signed)
         reply = send(urllib.request.Request(url, data, dict(signed.headers), method=method), self.label)
         return json.loads(reply) if reply else None
+
+
+def _segment(text: str) -> str:
+    """Dots alone would be read as a step up or across."""
+    return text.replace(".", "%2E") if text in (".", "..") else quote(text, safe="", errors="replace")
 
 
 def send(request: urllib.request.Request, label: str) -> bytes:

@@ -9,7 +9,7 @@ import typer
 
 from stackstep.model.errors import StackstepError
 from stackstep_cli import options, output
-from stackstep_cli.commands import agents, catalog, local, reading, secrets, workflows
+from stackstep_cli.commands import agents, catalog, local, notifications, reading, secrets, tags, workflows
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_local.home import LocalError
 
@@ -61,6 +61,7 @@ app = _group(
         "events": reading.events,
         "executions": reading.executions,
         "signals": reading.signals,
+        "watch": notifications.watch,
         "agent-command": agents.agent_command,
     },
 )
@@ -78,6 +79,25 @@ app.add_typer(
         {"list": secrets.list_secrets, "set": secrets.set_secret, "remove": secrets.remove_secret},
     ),
     name="secrets",
+)
+app.add_typer(
+    _group(
+        "Read and change the tags of a stack or an instance.",
+        {
+            "list": tags.list_tags,
+            "add": tags.add_tags,
+            "remove": tags.remove_tags,
+            "set": tags.set_tags,
+            "clear": tags.clear_tags,
+        },
+    ),
+    name="tags",
+)
+app.add_typer(
+    _group(
+        "Look after the delivery of notifications.", {"status": notifications.status, "replay": notifications.replay}
+    ),
+    name="notifications",
 )
 app.add_typer(
     _group(

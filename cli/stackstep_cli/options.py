@@ -75,10 +75,18 @@ class RunOptions:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
+@dataclass(frozen=True)
+class TagFilters:
+    tags: Annotated[str | None, Option(metavar="A,B", help="Only those with all these tags.")] = None
+    tags_any: Annotated[str | None, Option(metavar="A,B", help="Only those with at least one.")] = None
+    not_tags: Annotated[str | None, Option(metavar="A,B", help="Only those that lack at least one.")] = None
+    not_tags_any: Annotated[str | None, Option(metavar="A,B", help="Only those with none.")] = None
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Let a command take a dataclass of options as one parameter, which typer cannot by itself."""
     parameters = inspect.signature(command).parameters
-    groups = {name: p.annotation for name, p in parameters.items() if p.annotation in (Common, RunOptions)}
+    groups = {name: p.annotation for name, p in parameters.items() if p.annotation in (Common, RunOptions, TagFilters)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     flat = [p for name, p in parameters.items() if name not in groups] + [
         p for m in members.values() for p in m.values()

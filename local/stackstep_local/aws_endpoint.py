@@ -4,13 +4,14 @@ import json
 import logging
 from collections.abc import Callable, Mapping
 from urllib.parse import unquote
-from xml.sax.saxutils import escape
 
+from stackstep_local.faults import Faults
 from stackstep_local.functions import MAX_ASYNC_PAYLOAD, FunctionError, Functions
+from stackstep_local.home import OPERATOR
 from stackstep_local.meter import Meter
 from stackstep_local.permissions import Roles, action_of
 from stackstep_local.sigv4 import Verifier
-from stackstep_local.web import Request, Response
+from stackstep_local.web import Request, Response, aws_error
 
 MAX_BODY = 128 * 1024 * 1024
 Service = Callable[[Request], Response]
@@ -19,7 +20,10 @@ logger = logging.getLogger(__name__)
 
 
 class AwsEndpoint:
-    def __init__(self, verifier: Verifier, services: Mapping[str, Service], roles: Roles | None, meter: Meter) -> None:
+    def __init__(
+        self, verifier: Verifier, services: Mapping[str, Service], roles: Roles | None, meter: Meter, faults: Faults
+    ) -> None:
+        self._faults = faults
         self._meter = meter
         self._verifier = verifier
         self._services = services
@@ -35,17 +39,11 @@ class AwsEndpoint:
         if self._roles and (denial := self._roles.denial(caller.identity, caller.service, request)):
             logger.error("AccessDenied: %s", denial)
             return aws_error(request, 403, "AccessDenied", denial)
-        self._meter.count_call(caller.identity, caller.service, action_of(caller.service, request), request)
-        return self._services[caller.service](request)
-
-
-def aws_error(request: Request, status: int, code: str, message: str, **more: object) -> Response:
-    """An error in the protocol that the request speaks."""
-    if "x-amz-target" in request.headers or request.path.startswith("/2015-03-31/"):
-        return Response.json(status, {"__type": code, "message": message, **more}, **{"x-amzn-ErrorType": code})
-    error = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>"
-    is_query = request.body.startswith(b"Action=")
-    return Response(status, (f"<Response><Errors>{error}</Errors></Response>" if is_query else error).encode())
+        action, service = action_of(caller.service, request), self._services[caller.service]
+        self._meter.count_call(caller.identity, caller.service, action, request)
+        if caller.identity == OPERATOR:
+            return service(request)
+        return self._faults.serve(f"{caller.service}:{action}", request, service)
 
 
 def lambda_service(functions: Functions) -> Service:

@@ -13,6 +13,8 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS items (table_name TEXT, key TEXT, item TEXT, PRIMARY KEY (table_name, key)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS objects (bucket TEXT, key TEXT, body BLOB, PRIMARY KEY (bucket, key));
 CREATE TABLE IF NOT EXISTS executions (machine TEXT, name TEXT, input TEXT, started TEXT, PRIMARY KEY (machine, name));
+CREATE TABLE IF NOT EXISTS stream (position INTEGER PRIMARY KEY AUTOINCREMENT, record TEXT);
+CREATE TABLE IF NOT EXISTS messages (id TEXT UNIQUE, queue TEXT, message TEXT);
 CREATE TABLE IF NOT EXISTS requests (
     position INTEGER PRIMARY KEY AUTOINCREMENT, service TEXT, subject TEXT, seed TEXT, headers TEXT, body BLOB
 );

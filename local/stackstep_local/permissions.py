@@ -69,6 +69,12 @@ def _needs(service: str, request: Request) -> Iterator[tuple[str, str | None]]:
         yield action, f"arn:aws:s3:::{unquote(request.path).strip('/')}"
     elif service == "ssm":
         yield action, f"{prefix}:parameter{body.get('Name') or body.get('Path')}"
+    elif service == "sns":
+        yield action.removesuffix("Batch"), parse_qs(request.body.decode()).get("TopicArn", [""])[0]
+    elif service == "events":
+        yield from (
+            (action, f"{prefix}:{entry['EventBusName']}") for entry in body.get("Entries", [{"EventBusName": ""}])
+        )
     elif service == "lambda":
         yield action, f"{prefix}:function:{unquote(request.path.split('/')[3]).rpartition(':')[2]}"
     else:

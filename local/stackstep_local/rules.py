@@ -20,8 +20,17 @@ class Rules:
 
 
 def matches(pattern: Mapping[str, Any], event: Any) -> bool:
-    """Whether an event has one of the listed values at every path of a pattern."""
+    """Whether an event meets one of the listed demands at every path of a pattern."""
     return isinstance(event, dict) and all(
-        matches(wanted, event.get(key)) if isinstance(wanted, dict) else event.get(key) in wanted
+        matches(wanted, event.get(key)) if isinstance(wanted, dict) else any(_meets(event.get(key), w) for w in wanted)
         for key, wanted in pattern.items()
     )
+
+
+def _meets(value: Any, demand: Any) -> bool:
+    match demand:
+        case {"exists": should}:
+            return bool((value is not None) == should)
+        case {"prefix": prefix}:
+            return isinstance(value, str) and value.startswith(prefix)
+    return bool(value == demand)

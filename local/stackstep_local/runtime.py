@@ -1,19 +1,22 @@
 """Puts the runtime together."""
 
+import functools
 import os
 import threading
 from typing import Any
 
 from stackstep_local import aws_endpoint, gateway, servers
 from stackstep_local.disk import Disk
+from stackstep_local.faults import Faults
 from stackstep_local.functions import Functions
 from stackstep_local.home import OPERATOR, Home, Settings
 from stackstep_local.meter import Meter
-from stackstep_local.moto_patches import apps, dynamodb, ec2, journal, s3, stepfunctions
+from stackstep_local.moto_patches import apps, dynamodb, ec2, journal, messaging, s3, stepfunctions
 from stackstep_local.permissions import Roles
 from stackstep_local.provisioning import Provisioner
 from stackstep_local.rules import Rules
 from stackstep_local.sigv4 import Verifier
+from stackstep_local.stream import Stream
 from stackstep_local.template import Template, bundle_folder
 from stackstep_local.web import Server
 
@@ -40,7 +43,11 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     s3.install(disk)
     stepfunctions.install(functions, disk, Rules(template, functions).on_execution_end)
 
-    tables = dynamodb.DynamoDb(disk, strict=settings.strict)
+    stream = Stream(disk, next(iter(template.resources("AWS::Lambda::EventSourceMapping").values()), None))
+    topics, buses = template.resources("AWS::SNS::Topic"), template.resources("AWS::Events::EventBus")
+    messages = messaging.Messaging(disk, list(topics.values()), [bus["Name"] for bus in buses.values()])
+    faults = Faults()
+    tables = dynamodb.DynamoDb(disk, stream, strict=settings.strict)
     parameters = journal.ParameterStore(disk)
     machines = ec2.Ec2(disk, servers.Servers(home, mode), settings.derive("ec2"))
     services: dict[str, aws_endpoint.Service] = {
@@ -48,14 +55,16 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
         "ec2": machines,
         "lambda": aws_endpoint.lambda_service(functions),
         "meter": meter,
-        "s3": apps.MotoApp("s3"),
+        "s3": s3.APP,
         "secretsmanager": apps.MotoApp("secretsmanager"),
         "ssm": parameters,
         "states": apps.MotoApp("stepfunctions", serial=False),
+        **{name: functools.partial(messages.serve, name) for name in ("sns", "sqs", "events")},
+        **({"faults": faults} if settings.strict else {}),
     }
     roles = Roles(template)
     verifier = Verifier(settings, [OPERATOR, *roles.names])
-    aws_server.serve(aws_endpoint.AwsEndpoint(verifier, services, roles if settings.strict else None, meter))
+    aws_server.serve(aws_endpoint.AwsEndpoint(verifier, services, roles if settings.strict else None, meter, faults))
 
     provisioner = Provisioner(template, settings)
     for table in provisioner.tables():
@@ -67,6 +76,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     secrets = provisioner.secrets()
     provisioner.state_machines()
     stepfunctions.restore(disk)
+    stream.start(functions, s3.put)
     api_server.serve(gateway.Gateway(template, functions, verifier, host))
     threading.Thread(target=machines.restore, daemon=True).start()
 

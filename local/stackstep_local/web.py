@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from typing import Any
+from xml.sax.saxutils import escape
 
 from stackstep_local.home import LocalError
 
@@ -117,3 +118,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         """Paths hold signatures, so they are not logged."""
+
+
+def aws_error(request: Request, status: int, code: str, message: str, **more: object) -> Response:
+    """An error in the protocol that the request speaks."""
+    if "x-amz-target" in request.headers or request.path.startswith("/2015-03-31/"):
+        return Response.json(status, {"__type": code, "message": message, **more}, **{"x-amzn-ErrorType": code})
+    error = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>"
+    is_query = request.body.startswith(b"Action=")
+    return Response(status, (f"<Response><Errors>{error}</Errors></Response>" if is_query else error).encode())

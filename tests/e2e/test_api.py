@@ -113,6 +113,7 @@ SAMPLE_ANSWERS = {
     "signals": '"statusCode": 403',
     "authorizer": '"errorMessage": "Unauthorized"',
     "engine": '"phase": "refused"',
+    "notifier": '"batchItemFailures": []',
     "runner": '"jobs": 0',
 }
 

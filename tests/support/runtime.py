@@ -117,10 +117,17 @@ class Runtime:
         return [event["message"] for event in self.events(name) if event["type"] == kind]
 
     def usage(self):
+        return Counter(json.loads(self._control("meter", {}).text))
+
+    def inject(self, *rules, seed=0):
+        """Each rule is (service:Action pattern, fault, probability). They replace the earlier ones."""
+        assert self._control("faults", {"rules": rules, "seed": seed}).status == 204
+
+    def _control(self, service, document):
         keys = self.status["aws_environment"]
-        request = AWSRequest("GET", keys["AWS_ENDPOINT_URL"] + "/")
-        SigV4Auth(self.api.credentials, "meter", keys["AWS_REGION"]).add_auth(request)
-        return Counter(json.loads(http("GET", request.url, **request.headers).text))
+        request = AWSRequest("POST", keys["AWS_ENDPOINT_URL"] + "/", data=json.dumps(document).encode())
+        SigV4Auth(self.api.credentials, service, keys["AWS_REGION"]).add_auth(request)
+        return http("POST", request.url, request.body, **request.headers)
 
     @staticmethod
     def total(usage, kind):

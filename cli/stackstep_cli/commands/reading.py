@@ -6,11 +6,12 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from stackstep.model.tags import Search
 from stackstep_cli import following, output, watching
-from stackstep_cli.options import Common, StackName
+from stackstep_cli.options import Common, StackName, TagFilters
 
 
-def stacks(common: Common) -> None:
+def stacks(common: Common, filters: TagFilters) -> None:
     """List the stacks."""
     found = [
         {
@@ -22,7 +23,7 @@ def stacks(common: Common) -> None:
             "created_at": stack["creation_time"],
             "tags": stack["tags"],
         }
-        for stack in common.connect().get("stacks")["stacks"]
+        for stack in common.connect().pages("stacks", **vars(filters))
     ]
     if common.as_json:
         output.show_json(found)
@@ -31,14 +32,41 @@ def stacks(common: Common) -> None:
     output.show_table(("NAME", "STATUS", "FORMAT", "CREATED", "TAGS"), rows)
 
 
-def instances(stack: StackName, common: Common) -> None:
-    """List a stack's instances and their states."""
-    found = list(common.connect().instances(stack))
+def instances(
+    common: Common,
+    filters: TagFilters,
+    stack: Annotated[str | None, Option("--stack", "-s", metavar="NAME", help="Without it, every stack.")] = None,
+) -> None:
+    """List instances and their states, or search them by tags."""
+    if stack is None:
+        _search_instances(common, filters)
+        return
+    wanted = Search({name: [value] for name, value in vars(filters).items() if value})
+    found = [instance for instance in common.connect().instances(stack) if wanted.keeps(instance["tags"])]
     if common.as_json:
         output.show_json(found)
         return
     rows = ((i["id"], i["type"], i["state"], i["status"], i["host"], ",".join(i["tags"])) for i in found)
     output.show_table(("ID", "TYPE", "STATE", "STATUS", "HOST", "TAGS"), rows)
+
+
+def _search_instances(common: Common, filters: TagFilters) -> None:
+    same = ("node", "type", "state", "status", "tags")
+    found = [
+        {
+            "stack": server["stack_name"],
+            "id": server["name"],
+            "uuid": server["id"],
+            **{key: server[key] for key in same},
+        }
+        for server in common.connect().pages("servers", **vars(filters))
+    ]
+    found.sort(key=lambda instance: (instance["stack"], instance["id"]))
+    if common.as_json:
+        output.show_json(found)
+        return
+    rows = ((i["stack"], i["id"], i["uuid"], i["type"], i["state"], ",".join(i["tags"])) for i in found)
+    output.show_table(("STACK", "ID", "UUID", "TYPE", "STATE", "TAGS"), rows)
 
 
 def outputs(stack: StackName, common: Common) -> None:

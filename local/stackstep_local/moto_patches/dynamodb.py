@@ -14,11 +14,11 @@ from moto.dynamodb.models.utilities import dynamo_json_dump
 from moto.dynamodb.responses import DynamoHandler
 from werkzeug.exceptions import HTTPException
 
-from stackstep_local.aws_endpoint import aws_error
 from stackstep_local.disk import Disk, Statement
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.moto_patches.apps import MotoApp
-from stackstep_local.web import Request, Response
+from stackstep_local.stream import Stream
+from stackstep_local.web import Request, Response, aws_error
 
 # moto's generic parser and serialiser cost several times what these actions do, and their JSON needs neither.
 _DIRECT: dict[str, Any] = {
@@ -69,7 +69,8 @@ def _query_one_partition(
 
 
 class DynamoDb:
-    def __init__(self, disk: Disk, *, strict: bool) -> None:
+    def __init__(self, disk: Disk, stream: Stream, *, strict: bool) -> None:
+        self._stream = stream
         self._disk = disk
         self._strict = strict
         self._app = MotoApp("dynamodb")
@@ -118,9 +119,14 @@ class DynamoDb:
             response = self._call(request, action, parameters, before)
             if response.status == 200:
                 after = {address: self._read(address) for address in addresses}
-                changes = [_statement(address, item) for address, item in after.items() if item != before[address]]
-                if changes:
-                    self._disk.write(changes)
+                changed = {address: item for address, item in after.items() if item != before[address]}
+                records = [
+                    row for address, item in changed.items() for row in self._stream.record(before[address], item)
+                ]
+                if changed:
+                    self._disk.write([*(_statement(*change) for change in changed.items()), *records])
+                if records:
+                    self._stream.has_news.set()
                 return response
         except Exception:
             self._undo(before)

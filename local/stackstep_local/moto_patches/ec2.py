@@ -9,13 +9,12 @@ import secrets
 from typing import Any
 from urllib.parse import parse_qsl
 
-from stackstep_local.aws_endpoint import aws_error
 from stackstep_local.disk import Disk
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.moto_patches import journal
 from stackstep_local.moto_patches.apps import MotoApp
 from stackstep_local.servers import Servers
-from stackstep_local.web import Request, Response
+from stackstep_local.web import Request, Response, aws_error
 
 MAX_USER_DATA = 16384
 

@@ -6,7 +6,9 @@ from moto.s3.models import S3Backend, s3_backends
 
 from stackstep_local.disk import Disk
 from stackstep_local.home import ACCOUNT
+from stackstep_local.moto_patches.apps import MotoApp
 
+APP = MotoApp("s3")
 _put_object, _delete_object = S3Backend.put_object, S3Backend.delete_object
 
 
@@ -28,3 +30,8 @@ def install(disk: Disk) -> None:
 def restore(disk: Disk, bucket: str) -> None:
     for key, body in disk.read("SELECT key, body FROM objects WHERE bucket = ?", [bucket]):
         _put_object(s3_backends[ACCOUNT]["aws"], bucket, key, body)
+
+
+def put(bucket: str, key: str, body: bytes) -> None:
+    with APP.lock:
+        s3_backends[ACCOUNT]["aws"].put_object(bucket, key, body)

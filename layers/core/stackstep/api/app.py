@@ -14,6 +14,7 @@ from stackstep.api.replies import describe_error, error_body, reply
 from stackstep.api.routing import respond, router
 from stackstep.aws.bucket import MissingObject
 from stackstep.aws.cloud import Cloud
+from stackstep.aws.table import Contended
 from stackstep.model.errors import InvalidInput, NotFound, StackstepError
 
 logger = Logger()
@@ -27,7 +28,10 @@ def serve(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]:
     except doors.Redirect as redirect:
         return reply(HTTPStatus.FOUND, Location=redirect.location)
     except StackstepError as error:
-        return reply(*describe_error(error))
+        return reply(*_describe(error, event["pathParameters"]["proxy"]))
+    except Contended:
+        status = HTTPStatus.TOO_MANY_REQUESTS
+        return reply(status, error_body(status, "Contended", "Too many others are changing this. Try again."))
     except MissingObject:
         return reply(*describe_error(NotFound("The stack has just been removed.")))
     except Exception:
@@ -42,7 +46,17 @@ def serve(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]:
 @router.exception_handler(RequestValidationError)  # type: ignore[untyped-decorator]
 def _malformed(error: RequestValidationError) -> Response[Any]:
     problems = [f"{'.'.join(map(str, problem['loc']))}: {_cause(problem)}" for problem in error.errors()]
-    return respond(*describe_error(InvalidInput("; ".join(problems[:5]))))
+    return _refuse(InvalidInput("; ".join(problems[:5])))
+
+
+def _refuse(error: StackstepError) -> Response[Any]:
+    return respond(*_describe(error, router.current_event.path))
+
+
+def _describe(error: StackstepError, path: str) -> tuple[HTTPStatus, dict[str, Any]]:
+    status, body = describe_error(error)
+    # Nova's client looks for the message at the top.
+    return status, {"message": str(error), **body} if path.lstrip("/").startswith("servers") else body
 
 
 def _cause(problem: dict[str, Any]) -> str:
@@ -54,4 +68,4 @@ def _cause(problem: dict[str, Any]) -> str:
 @router.not_found
 def _no_route(error: NotFoundError) -> Response[Any]:
     event = router.current_event
-    return respond(*describe_error(NotFound(f"There is no route {event.http_method} {event.path}.")))
+    return _refuse(NotFound(f"There is no route {event.http_method} {event.path}."))

@@ -118,6 +118,12 @@ class StackAction(BaseModel):
         return given[0]
 
 
+class NewTags(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    tags: list[str]
+
+
 class NewUpload(BaseModel):
     size: Annotated[int, Field(ge=1, le=archive.MAX_PACKED_BYTES)]
 

@@ -77,6 +77,23 @@ def instance(scope: Scope, record: Instance, written: Mapping[str, Any]) -> dict
     }
 
 
+def server(base_url: str, stack_id: str, record: Instance) -> dict[str, Any]:
+    """With Nova's id, name, tags and links."""
+    return {
+        "id": record.uuid,
+        "name": record.id,
+        "tags": record.tags,
+        "links": [{"href": f"{base_url}/servers/{record.uuid}", "rel": "self"}],
+        "stack_id": stack_id,
+        "stack_name": record.stack_name,
+        "node": record.node,
+        "type": record.type,
+        "state": record.state,
+        "status": record.status,
+        "sequence": record.sequence,
+    }
+
+
 def event(logged: Event) -> dict[str, Any]:
     return {
         "id": logged.id,

@@ -41,6 +41,7 @@ class Cloud:
         self.watchdog_seconds = int(settings["STACKSTEP_WATCHDOG_SECONDS"])
         self._parameter_root = f"/stackstep/{settings['STACKSTEP_DEPLOYMENT']}"
         self.secrets = ParameterFolder(f"{self._parameter_root}/secrets")
+        self.notifier_function = settings.get("STACKSTEP_NOTIFIER", "")
         self.runner_function = settings.get("STACKSTEP_RUNNER", "")
 
     def catalog(self, kind: str) -> ParameterFolder:

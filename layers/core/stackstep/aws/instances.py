@@ -1,11 +1,12 @@
 """Instances' records."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from stackstep.aws.bucket import Bucket
 from stackstep.aws.table import Key, Table, Write
-from stackstep.model.records import Instance
+from stackstep.model.records import ID_PATTERN, INSTANCES, Instance
+from stackstep.model.tags import Search
 
 
 class InstanceStore:
@@ -23,8 +24,22 @@ class InstanceStore:
     def all(self, stack_id: str) -> dict[str, Instance]:
         return dict(self._table.query(_partition(stack_id), Instance))
 
+    def find(self, uuid: str) -> tuple[str, Instance] | None:
+        """An instance of any stack, with that stack's id."""
+        key = self._table.look_up(INSTANCES, uuid) if ID_PATTERN.fullmatch(uuid) else None
+        instance = self._table.get(key, Instance) if key else None
+        return (stack_of(key.partition), instance) if key and instance else None
+
+    def search(self, wanted: Search, after: str = "") -> Iterator[tuple[str, Instance]]:
+        """Across stacks, in the order of their uuids."""
+        return (
+            (stack_of(key.partition), found) for key, found in self._table.search(INSTANCES, Instance, wanted, after)
+        )
+
     def add(self, stack_id: str, instances: Sequence[Instance]) -> None:
         """Store a batch whole. If it is there already, it is left as it is."""
+        for instance in instances:
+            instance.announce("create")
         self._table.transact([Write(Key(_partition(stack_id), instance.id), instance, "") for instance in instances])
 
     def mutate(self, stack_id: str, instance: Instance, change: Callable[[Instance], bool]) -> Instance | None:
@@ -40,6 +55,10 @@ class InstanceStore:
 
     def purge_page(self, stack_id: str) -> bool:
         return self._table.delete_page(_partition(stack_id))
+
+
+def stack_of(partition: str) -> str:
+    return partition.removeprefix(_partition(""))
 
 
 def _partition(stack_id: str) -> str:

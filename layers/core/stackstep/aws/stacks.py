@@ -11,7 +11,8 @@ from stackstep.aws.table import Key, Table
 from stackstep.model.definition import Definition
 from stackstep.model.errors import Conflict, NotFound
 from stackstep.model.plan import Plan
-from stackstep.model.records import ID_PATTERN, Record, Run, Stack
+from stackstep.model.records import ID_PATTERN, STACKS, Record, Run, Stack
+from stackstep.model.tags import Search
 
 _NAMES = "names"
 
@@ -54,6 +55,11 @@ class StackStore:
             found = self._table.get_many(keys, Stack)
             yield from (found[key] for key in keys if key in found and not found[key].removed_at)
 
+    def search(self, wanted: Search, after: str = "") -> Iterator[Stack]:
+        if not wanted.needs_a_tag:  # the names are never behind, as the index can be
+            return (stack for stack in self.by_name(after) if wanted.keeps(stack.tags))
+        return (stack for _, stack in self._table.search(STACKS, Stack, wanted, after) if not stack.removed_at)
+
     def add(self, stack: Stack, definition: Definition, original: Original, folder: bytes | None) -> None:
         """Store a stack. Its name is claimed last, so that a name always leads to a whole stack."""
         self._bucket.put_once(_definition_key(stack), definition)
@@ -82,7 +88,7 @@ class StackStore:
         key = Key(_NAMES, stack.name)
         if (claim := self._table.get(key, _Name)) and claim.stack == stack.id:
             self._table.delete(key, claim.version)
-        self._table.save(_key(stack.id), replace(stack, signing_key=""), expiring=True)
+        self._table.save(_key(stack.id), replace(stack.copy(), signing_key=""), expiring=True)
 
     def definition(self, stack: Stack) -> Definition:
         if stack.dismantled:

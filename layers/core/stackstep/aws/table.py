@@ -4,6 +4,8 @@ An item is its key, a format number, a version, and the record as JSON text, whi
 strings and deep nesting clear of DynamoDB's own rules. Every read is strongly consistent.
 """
 
+import heapq
+import itertools
 import random
 import time
 import uuid
@@ -15,7 +17,8 @@ from botocore.exceptions import ClientError
 
 from stackstep.aws.clients import client, code_of
 from stackstep.model.errors import StackstepError
-from stackstep.model.records import Record
+from stackstep.model.records import Notice, Record, Subject
+from stackstep.model.tags import Search
 
 FORMAT = 1
 RETENTION_SECONDS = 30 * 24 * 3600
@@ -26,12 +29,19 @@ _ATTEMPTS = 30
 _CONTENTION = {"TransactionConflict", "ThrottlingError", "ProvisionedThroughputExceeded"}
 
 R = TypeVar("R", bound=Record)
+S = TypeVar("S", bound=Subject)
 Item = dict[str, Any]
 
 
 class Key(NamedTuple):
     partition: str
     sort: str
+
+
+class Listed(NamedTuple):
+    label: str
+    key: Key
+    tags: list[str]
 
 
 class Write(NamedTuple):
@@ -72,12 +82,25 @@ class Table:
                     break
         return found
 
+    def search(self, collection: str, kind: type[S], wanted: Search, after: str = "") -> Iterator[tuple[Key, S]]:
+        """The index narrows it down, and the items themselves have the last word."""
+        listed = self._in_order(collection, tagged_only=wanted.needs_a_tag, after=after)
+        candidates = (entry.key for entry in listed if wanted.keeps(entry.tags))
+        while keys := list(itertools.islice(candidates, _READ_BATCH)):
+            found = self.get_many(keys, kind)
+            yield from ((key, found[key]) for key in keys if key in found and wanted.keeps(found[key].tags))
+
     def query(
         self, partition: str, kind: type[R], *, prefix: str = "", after: str = "", page_size: int | None = None
     ) -> Iterator[tuple[str, R]]:
         """Records by sort key, fetched a page at a time as they are consumed."""
         for item in self._items(partition, prefix, after, page_size):
             yield item["sk"]["S"], _decode(item, kind)
+
+    def look_up(self, collection: str, label: str) -> Key | None:
+        # The first half is read again, in case the entry moved there between the two reads.
+        found = (entry for half in "-+-" for entry in self._listed(collection + half, ("#label = :label", label)))
+        return next((entry.key for entry in found), None)
 
     def save(self, key: Key, record: Record, *, expiring: bool = False) -> bool:
         """Write a record unless it changed since it was read or, if it is new, unless its key is taken."""
@@ -176,6 +199,23 @@ class Table:
             ReturnValues="ALL_NEW",
         )["Attributes"]["tally"]
 
+    def _in_order(self, collection: str, *, tagged_only: bool, after: str = "") -> Iterator[Listed]:
+        """A collection in the order of its labels. The index lags behind writes, usually by under a second."""
+        condition = ("#label > :label", after) if after else None
+        halves = (self._listed(collection + half, condition) for half in ("+" if tagged_only else "+-"))
+        # For a moment, what gets its first tag can be in both halves.
+        return (next(same) for _, same in itertools.groupby(heapq.merge(*halves), key=lambda entry: entry.label))
+
+    def _listed(self, listing: str, label: tuple[str, str] | None) -> Iterator[Listed]:
+        request = {
+            "IndexName": "search",
+            "KeyConditionExpression": "listing = :listing" + (f" AND {label[0]}" if label else ""),
+            "ExpressionAttributeValues": {":listing": {"S": listing}} | ({":label": {"S": label[1]}} if label else {}),
+            **({"ExpressionAttributeNames": {"#label": "label"}} if label else {}),
+        }
+        for item in self._pages(request, None):
+            yield Listed(item["label"]["S"], _key_of(item), item.get("tags", {}).get("SS", []))
+
     def _items(self, partition: str, prefix: str, after: str, page_size: int | None) -> Iterator[Item]:
         request: Item = {
             "KeyConditionExpression": "pk = :pk" + (" AND begins_with(sk, :prefix)" if prefix else ""),
@@ -183,7 +223,9 @@ class Table:
             "ConsistentRead": True,
         }
         request |= {"Limit": page_size} if page_size else {}
-        start = _key(Key(partition, after)) if after else None
+        return self._pages(request, _key(Key(partition, after)) if after else None)
+
+    def _pages(self, request: Item, start: Item | None) -> Iterator[Item]:
         while True:
             page = self._call("query", **request, **({"ExclusiveStartKey": start} if start else {}))
             yield from page["Items"]
@@ -237,7 +279,23 @@ def _item(key: Key, record: Record, expiring: bool = False) -> Item:
         "version": {"S": record.version},
         "doc": {"S": msgspec.json.encode(record).decode()},
         **({"expires": _expiry()} if expiring else {}),
+        **(_subject_attributes(record) if isinstance(record, Subject) else {}),
     }
+
+
+def _subject_attributes(subject: Subject) -> Item:
+    """The stream's filter looks for `news`. Those with tags are listed apart, since most searches want only them."""
+    attributes: Item = {"news": {"S": msgspec.json.encode(subject.news).decode()}} if subject.news else {}
+    if subject.listing:
+        collection, label = subject.listing
+        attributes |= {"listing": {"S": collection + ("+" if subject.tags else "-")}, "label": {"S": label}}
+        attributes |= {"tags": {"SS": subject.tags}} if subject.tags else {}
+    return attributes
+
+
+def from_image(image: Item, kind: type[R]) -> tuple[R, list[Notice]]:
+    """A record as the stream shows it, and the notices of that write."""
+    return _decode(image, kind), msgspec.json.decode(image.get("news", {"S": "[]"})["S"], type=list[Notice])
 
 
 def _conditional_put(key: Key, record: Record, expiring: bool = False) -> Item:

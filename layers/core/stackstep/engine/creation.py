@@ -72,10 +72,11 @@ def _check_named(cloud: Cloud, definition: Definition) -> list[Stack]:
 
 def store_instances(cloud: Cloud, stack: Stack) -> Stack:
     """Give instances their records, from where the last call stopped, for as long as there is time."""
-    remaining = islice(cloud.stacks.definition(stack).instances, stack.stored, None)
+    definition = cloud.stacks.definition(stack)
+    remaining = islice(definition.instances, stack.stored, None)
     stored, deadline = stack.stored, work_deadline(cloud)
     while time.time() < deadline and (batch := list(islice(remaining, TRANSACTION_SIZE))):
-        cloud.instances.add(stack.id, [Instance.new(stack, instance_id) for instance_id in batch])
+        cloud.instances.add(stack.id, [Instance.new(stack, definition, instance_id) for instance_id in batch])
         stored += len(batch)
 
     def note(latest: Stack) -> bool:

@@ -72,7 +72,7 @@ def check_new(stack: Stack, definition: Definition, request: Request) -> None:
     if request.workflow == registry.RETRY:
         raise Conflict("A new stack has no workflow to retry.")
     if any(operation.refusal for operation in definition.operations()):
-        records = {name: Instance.new(stack, name) for name in definition.instances}
+        records = {name: Instance.new(stack, definition, name) for name in definition.instances}
         calls = rehearsal.rehearse(request, definition, records, Intent(request).first_phase)
         rehearsal.refuse_the_impossible(definition, calls)
 
@@ -94,8 +94,8 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
 
 
 def _records(cloud: Cloud, stack: Stack) -> dict[str, Instance]:
-    stored = cloud.instances.all(stack.id)
-    return {name: stored.get(name) or Instance.new(stack, name) for name in cloud.stacks.definition(stack).instances}
+    definition, stored = cloud.stacks.definition(stack), cloud.instances.all(stack.id)
+    return {name: stored.get(name) or Instance.new(stack, definition, name) for name in definition.instances}
 
 
 def _remainder(cloud: Cloud, stack: Stack, resumes: Resumption | None, records: Mapping[str, Instance]) -> Plan | None:

@@ -64,6 +64,7 @@ def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, executi
             latest.run = run
         if run.action:
             latest.status, latest.reason = f"{run.action}_IN_PROGRESS", f"Stack {run.action} started"
+        latest.announce("workflow_start", run=run.id)
         latest.updated_at = now if latest.last else None
         return True
 
@@ -155,6 +156,7 @@ def end(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
         if run.action and not (latest.run and latest.run.action):
             reason = _reason(run, run.outcome) if run.outcome is Status.SUCCEEDED else reason_of(run)
             latest.status, latest.reason = f"{run.action}_{_heat_outcome(run)}", reason
+        latest.announce("workflow_end", run=run.id)
         if run.phase is Phase.REMOVE and run.status is Status.SUCCEEDED:
             latest.removed_at = run.ended_at
         return True

@@ -11,6 +11,7 @@ from stackstep.model import expressions
 from stackstep.model.errors import unknown
 from stackstep.model.functions import EvaluationError, pick
 from stackstep.model.records import Instance, Stack
+from stackstep.model.tags import Search
 from stackstep.resources import sharing
 from stackstep.resources.base import Context
 from stackstep.resources.registry import TYPES
@@ -36,7 +37,9 @@ class Scope:
     def instance(self, instance_id: str) -> Instance:
         record = self._known.get(instance_id) or self._read.get(instance_id)
         if record is None:
-            record = self.cloud.instances.get(self.stack.id, instance_id) or Instance.new(self.stack, instance_id)
+            record = self.cloud.instances.get(self.stack.id, instance_id) or Instance.new(
+                self.stack, self.definition, instance_id
+            )
             self._read[instance_id] = record
         return record
 
@@ -72,7 +75,9 @@ class Scope:
                 provider = self._provider(sharing.find_provider(self.cloud, stack))
                 return {name: provider.evaluate(shared.value) for name, shared in provider.definition.shared.items()}
             case "get_group_capability", [tag, name, *path]:
-                members = (stack for stack in self.cloud.stacks.by_name() if tag in stack.tags and not stack.dismantled)
+                members = (
+                    stack for stack in self.cloud.stacks.search(Search({"tags": [str(tag)]})) if not stack.dismantled
+                )
                 return [self._capability(stack, str(name), path) for stack in members if stack.id != self.stack.id]
             case "get_consumers", [what]:
                 names = sorted(set(self.stack.users.values()))

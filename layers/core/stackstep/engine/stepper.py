@@ -13,6 +13,7 @@ from stackstep.model.jobs import TASK_NAME
 from stackstep.model.lifecycle import State
 from stackstep.model.plan import Step
 from stackstep.model.records import Callback, Event, Failure, Halt, Instance, Pause, Progress, Scripts, Status, Waiting
+from stackstep.model.tags import MAX_TAGS
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.registry import TYPES
 
@@ -36,6 +37,8 @@ class Stepper:
         self._task = stage.plan.tasks[stored.id]
         self._node = stage.definition.node_of(stored.id)
         self._unsaved: list[Event] = []
+        self._states_entered: list[State] = []
+        self._first_tags: list[str] = []
         self.events: list[Event] = []
         """Those whose cause is saved. The caller logs them."""
         self.instance = stored.copy()
@@ -90,6 +93,11 @@ class Stepper:
         def adopt(latest: Instance) -> bool:
             if latest.progress.fence != fence:
                 return False
+            if new_tags := [tag for tag in self._first_tags if tag not in latest.tags]:
+                latest.retag([*latest.tags, *new_tags][:MAX_TAGS])
+            for state in self._states_entered:  # one write may take it through several
+                latest.announce("state", state=state)
+                latest.state = state
             for name in Instance.ENGINE_FIELDS:
                 setattr(latest, name, getattr(self.instance, name))
             return True
@@ -99,7 +107,7 @@ class Stepper:
             raise Superseded
         self._stored = saved.copy()
         self.events += self._unsaved
-        self._unsaved = []
+        self._unsaved, self._states_entered, self._first_tags = [], [], []
 
     def _take(self, step: Step) -> bool:
         """Move a step on, and say whether it is over."""
@@ -152,7 +160,12 @@ class Stepper:
                 masked = secrecy.mask(self._stage, message, scope.secrets.values())
                 self._emit(kind, masked, self._task.steps[self.progress.step].operation).level = level
 
-        return replace(scope.context(self.instance), action=self._task.action, emit=emit, save=self.save)
+        def add_tags(tags: list[str]) -> None:
+            self._first_tags += tags
+
+        return replace(
+            scope.context(self.instance), action=self._task.action, emit=emit, save=self.save, add_tags=add_tags
+        )
 
     def _run_scripts(self, step: Step) -> Outcome | Scripts:
         progress, round_ = self.progress, Round(self._stage, self.instance)
@@ -201,6 +214,7 @@ class Stepper:
     def _enter(self, state: State | None) -> None:
         if state and state is not self.instance.state:
             self.instance.state = state
+            self._states_entered.append(state)
             if self._node.narrated:
                 self._emit("state", state)
 

@@ -1,20 +1,39 @@
 """What the table holds about stacks, their runs and their instances."""
 
+import functools
 import re
+import time
+from collections.abc import Iterable
 from enum import StrEnum
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 from uuid import UUID, uuid5
 
 from msgspec import Struct, field, json
 
+from stackstep.model.definition import Definition
 from stackstep.model.lifecycle import State
 from stackstep.model.plan import Phase, Step
 
+STACKS, INSTANCES = "stacks", "instances"
 MAX_CONCURRENCY = 200
 MAX_TIMEOUT = 365 * 24 * 3600
 ID_PATTERN = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 UNCONFIRMED = "unconfirmed"
 """The memo entry that an operation saves before asking AWS for something, in case the answer is lost."""
+
+
+class Notice(Struct, frozen=True, omit_defaults=True):
+    """A change to announce. It is written with the change itself, and reaches the notifier in the table's stream."""
+
+    kind: Literal["create", "delete", "state", "tags", "workflow_start", "workflow_end"]
+    sequence: int
+    time: float
+    old_state: State | None = None
+    state: State | None = None
+    tags: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    run: str = ""
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
@@ -23,6 +42,32 @@ class Record(Struct, kw_only=True, omit_defaults=True):
 
     def copy(self) -> Self:
         return json.decode(json.encode(self), type=type(self))
+
+
+class Subject(Record, kw_only=True, omit_defaults=True, dict=True):
+    """What has tags, and announces its changes."""
+
+    tags: list[str] = []
+    sequence: int = 0
+    """Counts its notices."""
+
+    @functools.cached_property
+    def news(self) -> list[Notice]:
+        """The notices of this copy's own changes. A copy or a fresh read has none."""
+        return []
+
+    @property
+    def listing(self) -> tuple[str, str] | None:
+        """Its collection and its key there, for the search index."""
+        raise NotImplementedError
+
+    def announce(self, kind: Any, **details: Any) -> None:
+        self.sequence += 1
+        self.news.append(Notice(kind, self.sequence, time.time(), tags=tuple(self.tags), **details))
+
+    def retag(self, tags: Iterable[str]) -> None:
+        before, self.tags = set(self.tags), sorted(set(tags))
+        self.announce("tags", added=tuple(sorted({*self.tags} - before)), removed=tuple(sorted(before - {*self.tags})))
 
 
 class Status(StrEnum):
@@ -127,7 +172,7 @@ class Run(Record, kw_only=True, omit_defaults=True):
         return Status.FAILED if self.failure else Status.SUCCEEDED
 
 
-class Stack(Record, kw_only=True, omit_defaults=True):
+class Stack(Subject, kw_only=True, omit_defaults=True):
     id: str
     name: str
     format: str
@@ -140,7 +185,6 @@ class Stack(Record, kw_only=True, omit_defaults=True):
     """How many of them have their record."""
     revision: int = 1
     updated_at: float | None = None
-    tags: list[str] = []
     timeout: int | None = None
     max_concurrency: int | None = None
     rolls_back: bool = False
@@ -162,6 +206,10 @@ class Stack(Record, kw_only=True, omit_defaults=True):
     dismantled: bool = False
     """Its data is being deleted, or has been."""
     removed_at: float | None = None
+
+    @property
+    def listing(self) -> tuple[str, str] | None:
+        return None if self.removed_at else (STACKS, self.name)
 
     def find_run(self, run_id: str) -> Run | None:
         return next((run for run in (self.run, self.successor, self.last) if run and run.id == run_id), None)
@@ -226,13 +274,16 @@ class Progress(Struct, kw_only=True, omit_defaults=True):
         self.step_started_at = self.state_before = self.waiting = None
 
 
-class Instance(Record, kw_only=True, omit_defaults=True):
+class Instance(Subject, kw_only=True, omit_defaults=True):
     id: str
     uuid: str
     created_at: float
     updated_at: float | None = None
     state: State = State.UNINITIALIZED
-    tags: list[str] = []
+    stack_name: str = ""
+    node: str = ""
+    type: str = ""
+    """Like the two before it, this is here because notifications are made from the item alone."""
     status: str = "INIT_COMPLETE"
     reason: str = ""
     physical_id: str = ""
@@ -255,8 +306,23 @@ class Instance(Record, kw_only=True, omit_defaults=True):
     """Those that a step may write. Other writers share the item, and their fields are left alone."""
 
     @classmethod
-    def new(cls, stack: Stack, instance_id: str) -> "Instance":
-        return cls(id=instance_id, uuid=str(uuid5(UUID(stack.id), instance_id)), created_at=stack.created_at)
+    def new(cls, stack: Stack, definition: Definition, instance_id: str) -> "Instance":
+        node = definition.node_of(instance_id)
+        return cls(
+            id=instance_id,
+            uuid=str(uuid5(UUID(stack.id), instance_id)),
+            created_at=stack.created_at,
+            stack_name=stack.name,
+            node=node.name,
+            type=node.type,
+        )
+
+    @property
+    def listing(self) -> tuple[str, str]:
+        return INSTANCES, self.uuid
+
+    def announce(self, kind: Any, **details: Any) -> None:
+        super().announce(kind, **{"old_state": self.state, "state": self.state} | details)
 
     @property
     def is_suspended(self) -> bool:

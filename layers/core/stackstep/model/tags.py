@@ -1,5 +1,6 @@
 """Tags, by Nova's rules."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from stackstep.model.errors import InvalidInput
@@ -10,7 +11,7 @@ MAX_LENGTH = 60
 
 
 def check(tag: str) -> str:
-    if not 0 < len(tag) <= MAX_LENGTH or "/" in tag or "," in tag:
+    if not 0 < len(tag) <= MAX_LENGTH or re.search(r"[/,\ud800-\udfff]", tag):
         raise InvalidInput(
             f"'{shorten(tag, 100)}' is not a tag: a tag has 1 to {MAX_LENGTH} characters, and no '/' or ','."
         )
@@ -40,6 +41,10 @@ class Search:
             tags = {tag for value in values for tag in value.split(",") if tag}
             if (name := key.replace("_", "-")) in _FILTERS and tags:
                 self.listed.setdefault(name, set()).update(tags)
+
+    @property
+    def needs_a_tag(self) -> bool:
+        return "tags" in self.listed or "tags-any" in self.listed
 
     def keeps(self, held: Collection[str]) -> bool:
         return all(_FILTERS[name](tags, held) for name, tags in self.listed.items())

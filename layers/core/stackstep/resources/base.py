@@ -52,6 +52,7 @@ class Context:
     emit: Callable[[str, str, str | None], None] = lambda kind, message, level: None
     save: Callable[[], None] = lambda: None
     """Saves the instance now. It does not return if the instance has been taken over."""
+    add_tags: Callable[[list[str]], None] = lambda tags: None
 
     def warn(self, message: str) -> None:
         self.emit("warning", message, None)

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from stackstep.aws.ec2 import Address, Machine, Refused
+from stackstep.model import tags
 from stackstep.model.lifecycle import AWAIT_AGENT, CREATE, DELETE, RESUME, START, STOP, SUSPEND
 from stackstep.model.records import UNCONFIRMED, Pause
 from stackstep.model.schema import Property, TypeSchema
@@ -36,6 +37,7 @@ def _create(context: Context) -> Outcome:
 
 def _launch(context: Context) -> Machine:
     launch, memo = server_launch.describe_launch(context), context.instance.memo
+    context.add_tags(tags.check_all(context.properties["tags"]))
     first_try = UNCONFIRMED not in memo
     memo |= {UNCONFIRMED: True, "launched_at": time.time()}
     if server_launch.has_agent(context):
@@ -214,7 +216,7 @@ SERVER = ResourceType(
             "reservation_id": _ignored("EC2 assigns reservations itself."),
             "scheduler_hints": _ignored("EC2 takes no scheduler hints."),
             "software_config_transport": hosts.TRANSPORT,
-            "tags": _ignored("Nova's tags are not supported. Use metadata."),
+            "tags": Property("list", "The instance's first tags.", default=[], items=Property("string")),
         },
         attributes={
             "name": "The server's name.",

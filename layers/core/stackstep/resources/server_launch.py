@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from stackstep.aws.ec2 import Interface, Launch
+from stackstep.model import tags
 from stackstep.model.errors import InvalidInput
 from stackstep.model.schema import SchemaError
 from stackstep.resources import configs, hosts, names
@@ -75,22 +76,26 @@ def pack_user_data(user_data: str) -> bytes:
 
 
 def metadata_tags(metadata: Mapping[str, Any]) -> dict[str, str]:
-    tags = {key: value if isinstance(value, str) else json.dumps(value) for key, value in metadata.items()}
-    if len(tags) > MAX_METADATA_ENTRIES:
+    found = {key: value if isinstance(value, str) else json.dumps(value) for key, value in metadata.items()}
+    if len(found) > MAX_METADATA_ENTRIES:
         raise SchemaError(("metadata",), f"Entries become EC2 tags, so there can be at most {MAX_METADATA_ENTRIES}.")
-    for key, value in tags.items():
+    for key, value in found.items():
         if not 0 < len(key) <= 128 or len(value) > 256 or key.lower().startswith(("aws:", "stackstep:")):
             raise SchemaError(
                 ("metadata", key),
                 "This becomes an EC2 tag: its key has 1 to 128 characters and starts with neither 'aws:' nor"
                 " 'stackstep:', and its value has at most 256.",
             )
-    return tags
+    return found
 
 
 def review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
     pack_user_data(properties.get("user_data", ""))
     metadata_tags(properties.get("metadata", {}))
+    try:
+        tags.check_all(properties.get("tags", ()))
+    except InvalidInput as error:
+        raise SchemaError(("tags",), str(error)) from None
     return []
 
 

@@ -1,5 +1,5 @@
 """Importing this registers every route. A route's `stack` is resolved at the door, and comes from `visit()`."""
 
-from stackstep.api.routes import catalog, events, executions, resources, secrets, stacks
+from stackstep.api.routes import catalog, events, executions, notifications, resources, secrets, stacks, tags
 
-__all__ = ["catalog", "events", "executions", "resources", "secrets", "stacks"]
+__all__ = ["catalog", "events", "executions", "notifications", "resources", "secrets", "stacks", "tags"]

@@ -19,7 +19,9 @@ def _everything() -> tuple[Scope, list[Instance]]:
     cloud, stack = visit().cloud, visit().stack
     records = cloud.instances.all(stack.id)
     definition = cloud.stacks.definition(stack)
-    instances = [records.get(instance_id) or Instance.new(stack, instance_id) for instance_id in definition.instances]
+    instances = [
+        records.get(instance_id) or Instance.new(stack, definition, instance_id) for instance_id in definition.instances
+    ]
     return Scope(cloud, stack, records), instances
 
 

@@ -2,14 +2,13 @@
 
 import uuid
 from http import HTTPStatus
-from itertools import islice
 from typing import Annotated, Any
 from urllib.parse import unquote
 
 from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.params import Query
 
-from stackstep.api import heat_views, views
+from stackstep.api import heat_views, paging, views
 from stackstep.api.routing import STACK, respond, router, visit
 from stackstep.api.shapes import NewStack, NewUpload, StackAction
 from stackstep.aws.bucket import INCOMING
@@ -46,15 +45,15 @@ def begin_upload(body: NewUpload) -> Response[Any]:
 def list_stacks(limit: Annotated[int | None, Query(ge=1)] = None, marker: str = "") -> dict[str, Any]:
     cloud, query = visit().cloud, router.current_event.multi_value_query_string_parameters
     after = cloud.stacks.require(marker).name if marker else ""
-    stacks = (stack for stack in cloud.stacks.by_name(after) if _passes(stack, query))
-    return {"stacks": [heat_views.stack_summary(visit(), stack) for stack in islice(stacks, limit)]}
+    stacks = (stack for stack in cloud.stacks.search(tags.Search(query), after) if _passes(stack, query))
+    page, more = paging.fill_page((heat_views.stack_summary(visit(), stack) for stack in stacks), limit)
+    return {"stacks": page, "next_marker": page[-1]["id"] if more else None}
 
 
 def _passes(stack: Stack, query: dict[str, list[str]]) -> bool:
     action, _, status = stack.status.partition("_")
     fields = {"id": {stack.id}, "name": {stack.name}, "action": {action}, "status": {status, stack.status}}
-    is_match = all(not values.isdisjoint(query[key]) for key, values in fields.items() if key in query)
-    return is_match and tags.Search(query).keeps(stack.tags)
+    return all(not values.isdisjoint(query[key]) for key, values in fields.items() if key in query)
 
 
 @router.get(STACK)

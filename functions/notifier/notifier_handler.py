@@ -1,0 +1,9 @@
+"""Called with batches of the table's stream, and by the API to send undelivered ones again."""
+
+from typing import Any
+
+from stackstep.notifications.notifier import from_environment
+
+
+def handle(event: dict[str, Any], context: object) -> dict[str, Any]:
+    return from_environment().handle(event)

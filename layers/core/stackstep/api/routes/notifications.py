@@ -1,0 +1,16 @@
+"""Where notifications go, and sending again those that were given up on."""
+
+from typing import Any
+
+from stackstep.api.routing import router, visit
+from stackstep.aws import functions
+
+
+@router.get("/notifications")
+def describe_notifications() -> dict[str, Any]:
+    return dict(functions.invoke(visit().cloud.notifier_function, {"action": "describe"}))
+
+
+@router.post("/notifications/replay")
+def replay_notifications() -> dict[str, Any]:
+    return dict(functions.invoke(visit().cloud.notifier_function, {"action": "replay"}))

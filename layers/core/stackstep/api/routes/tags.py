@@ -1,0 +1,83 @@
+"""Nova's routes for servers and their tags, and the same for a stack's tags. Every instance counts as a server."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Annotated, Any
+from urllib.parse import quote, unquote, urlencode
+
+from aws_lambda_powertools.event_handler import Response
+from aws_lambda_powertools.event_handler.openapi.params import Query
+
+from stackstep.api import paging, views
+from stackstep.api.routing import respond, router, visit
+from stackstep.api.shapes import NewTags
+from stackstep.engine.tagging import Tagged
+from stackstep.model.errors import InvalidInput, NotFound
+from stackstep.model.records import ID_PATTERN, Instance
+from stackstep.model.tags import Search
+
+_PAGE = 1000
+
+
+@router.get("/servers")
+@router.get("/servers/detail")
+def list_servers(limit: Annotated[int | None, Query(ge=0)] = None, marker: str = "") -> dict[str, Any]:
+    if marker and not ID_PATTERN.fullmatch(marker):
+        raise InvalidInput("The marker must be the id of a server.")
+    query = router.current_event.multi_value_query_string_parameters
+    found = visit().cloud.instances.search(Search(query), marker)
+    page, more = paging.fill_page((views.server(visit().base_url, *each) for each in found), min(limit or _PAGE, _PAGE))
+    if not more:
+        return {"servers": page, "next_marker": None}
+    following = f"{visit().base_url}/servers?{urlencode({**query, 'marker': page[-1]['id']}, doseq=True)}"
+    return {"servers": page, "next_marker": page[-1]["id"], "servers_links": [{"rel": "next", "href": following}]}
+
+
+@router.get("/servers/<owner>")
+def show_server(owner: str) -> dict[str, Any]:
+    return {"server": views.server(visit().base_url, *_find(owner))}
+
+
+def _find(uuid: str) -> tuple[str, Instance]:
+    if found := visit().cloud.instances.find(uuid):
+        return found
+    raise NotFound(f"Instance {unquote(uuid)} could not be found.")
+
+
+def _serve_tags(collection: str, tagged: Callable[[str], Tagged]) -> None:
+    path = f"/{collection}/<owner>/tags"
+
+    @router.get(path)
+    def list_tags(owner: str) -> dict[str, Any]:
+        return {"tags": tagged(owner).subject.tags}
+
+    @router.put(path)
+    def replace_tags(owner: str, body: NewTags) -> dict[str, Any]:
+        return {"tags": tagged(owner).replace(body.tags)}
+
+    @router.delete(path)
+    def clear_tags(owner: str) -> Response[Any]:
+        tagged(owner).replace([])
+        return respond(HTTPStatus.NO_CONTENT)
+
+    @router.get(path + "/<tag>")
+    def check_tag(owner: str, tag: str) -> Response[Any]:
+        if unquote(tag) not in (found := tagged(owner)).subject.tags:
+            raise found.lacks(unquote(tag))
+        return respond(HTTPStatus.NO_CONTENT)
+
+    @router.put(path + "/<tag>")
+    def add_tag(owner: str, tag: str) -> Response[Any]:
+        if not tagged(owner).add(unquote(tag)):
+            return respond(HTTPStatus.NO_CONTENT)
+        location = f"{visit().base_url}/{collection}/{owner}/tags/{quote(unquote(tag), safe='')}"
+        return respond(HTTPStatus.CREATED, Location=location)
+
+    @router.delete(path + "/<tag>")
+    def remove_tag(owner: str, tag: str) -> Response[Any]:
+        tagged(owner).remove(unquote(tag))
+        return respond(HTTPStatus.NO_CONTENT)
+
+
+_serve_tags("servers", lambda uuid: Tagged(visit().cloud, *_find(uuid)))
+_serve_tags("stacks", lambda _: Tagged(visit().cloud, visit().stack.id, visit().stack))

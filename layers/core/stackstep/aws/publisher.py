@@ -1,0 +1,90 @@
+"""The SNS topic and the EventBridge bus. Both can answer 200 and still fail some entries."""
+
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from stackstep.aws.clients import client
+
+SOURCE = "stackstep"
+_BATCH_ENTRIES = 10
+_BATCH_BYTES = 200_000
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Message:
+    envelope: dict[str, Any]
+    group: str
+    """Messages of one group keep their order."""
+    attributes: dict[str, str]
+
+    @property
+    def id(self) -> str:
+        return str(self.envelope["message_id"])
+
+
+@dataclass(frozen=True)
+class Publisher:
+    topic_arn: str
+    bus_name: str
+
+    def publish(self, messages: Sequence[Message]) -> set[str]:
+        """Send each to both, and return the ids of those that one of them did not take. No two share a group."""
+        failed: set[str] = set()
+        for batch in _batches(messages):
+            for send in (self._to_topic, self._to_bus):
+                try:
+                    rejected = send(batch)
+                    rejected = rejected and send(rejected)
+                except (ClientError, BotoCoreError) as error:  # the SDK has retried already
+                    logger.warning("Could not publish: %s", error)
+                    rejected = batch
+                failed |= {message.id for message in rejected}
+        return failed
+
+    def _to_topic(self, batch: list[Message]) -> list[Message]:
+        entries = [
+            {
+                "Id": message.id,
+                "Message": json.dumps(message.envelope),
+                "MessageGroupId": message.group,
+                "MessageDeduplicationId": message.id,
+                "MessageAttributes": {
+                    k: {"DataType": "String", "StringValue": v} for k, v in message.attributes.items()
+                },
+            }
+            for message in batch
+        ]
+        reply = client("sns").publish_batch(TopicArn=self.topic_arn, PublishBatchRequestEntries=entries)
+        if reply.get("Failed"):
+            logger.warning("The topic rejected entries: %s", sorted({entry["Code"] for entry in reply["Failed"]}))
+        taken = {entry["Id"] for entry in reply.get("Successful", ())}
+        return [message for message in batch if message.id not in taken]
+
+    def _to_bus(self, batch: list[Message]) -> list[Message]:
+        common = {"EventBusName": self.bus_name, "Source": SOURCE}
+        entries = [common | {"DetailType": m.envelope["event_type"], "Detail": json.dumps(m.envelope)} for m in batch]
+        results = client("events").put_events(Entries=entries)["Entries"]
+        if codes := {result["ErrorCode"] for result in results if "ErrorCode" in result}:
+            logger.warning("The bus rejected entries: %s", sorted(codes))
+        return [message for message, result in zip(batch, results, strict=True) if "ErrorCode" in result]
+
+
+def _batches(messages: Sequence[Message]) -> Iterator[list[Message]]:
+    batch: list[Message] = []
+    size = 0
+    for message in messages:
+        length = len(json.dumps(message.envelope))
+        if len(batch) == _BATCH_ENTRIES or (batch and size + length > _BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(message)
+        size += length
+    if batch:
+        yield batch

@@ -1,0 +1,130 @@
+"""moto's SNS, SQS and EventBridge, made durable and safe under threads. They feed each other, so they share a lock."""
+
+import dataclasses
+import json
+import re
+import secrets
+import threading
+import time
+import uuid
+from typing import Any
+
+from stackstep_local.disk import Disk, Statement
+from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.moto_patches import journal
+from stackstep_local.moto_patches.apps import MotoApp
+from stackstep_local.permissions import action_of
+from stackstep_local.web import Request, Response
+
+_TRAFFIC = re.compile(r"List|Get|Describe|Test|Publish|PutEvents|SendMessage|DeleteMessage|ChangeMessage|Purge|Receive")
+"""Actions that configure nothing. The others are journalled."""
+_VISIBILITY_CHECK_SECONDS = 0.5
+
+
+class Messaging:
+    """moto's modules load on first use, since most homes never subscribe to anything."""
+
+    def __init__(self, disk: Disk, topics: list[dict[str, Any]], buses: list[str]) -> None:
+        self._disk = disk
+        self._topics = topics
+        self._buses = buses
+        self._apps = {service: MotoApp(service, serial=False) for service in ("sns", "sqs", "events")}
+        self._changed = threading.Condition()
+        self._queues: Any = None
+        self._on_disk: set[str] = set()
+        self._is_in_use = bool(journal.kept(disk, "messaging"))
+
+    def serve(self, service: str, request: Request) -> Response:
+        action = action_of(service, request)
+        if not self._is_in_use and action in ("PublishBatch", "PutEvents"):
+            return accept_unheard(request)
+        with self._changed:
+            self._load()
+            if action == "ReceiveMessage":
+                return self._receive(request)
+            seed = secrets.token_hex(16)
+            response = self._call(service, request, seed)
+            is_kept = response.status == 200 and not _TRAFFIC.match(action)
+            self._is_in_use |= is_kept
+            self._disk.write(
+                [*([journal.keep("messaging", request, seed=f"{service} {seed}")] if is_kept else []), *self._news()]
+            )
+            self._changed.notify_all()
+            return response
+
+    def _load(self) -> None:
+        if self._queues is not None:
+            return
+        from moto.events.models import events_backends
+        from moto.sns.models import sns_backends
+        from moto.sqs.models import sqs_backends
+
+        for topic in self._topics:
+            attributes = {"FifoTopic": str(topic.get("FifoTopic", False)).lower()}
+            created: Any = sns_backends[ACCOUNT][REGION].create_topic(topic["TopicName"], attributes)
+            created.sent_notifications = _Forgetful()
+        for bus in self._buses:
+            events_backends[ACCOUNT][REGION].create_event_bus(bus)
+        for request, origin in journal.kept(self._disk, "messaging"):
+            service, seed = origin.split()
+            self._call(service, request, seed)
+        backend = sqs_backends[ACCOUNT][REGION]
+        self._queues = backend.queues
+        for message_id, queue, message in self._disk.read("SELECT id, queue, message FROM messages ORDER BY rowid"):
+            backend.send_message(queue, **json.loads(message)).id = message_id
+            self._on_disk.add(message_id)
+
+    def _call(self, service: str, request: Request, seed: str) -> Response:
+        from moto.sns import models
+
+        # A subscription that is made again at a start must get the same ARN.
+        models.make_arn_for_subscription = lambda topic_arn: f"{topic_arn}:{uuid.UUID(seed)}"  # type: ignore[attr-defined]
+        return self._apps[service](request)
+
+    def _receive(self, request: Request) -> Response:
+        """moto's long poll would hold the lock, so the waiting is done here."""
+        parameters = json.loads(request.body)
+        queue = self._queues.get(parameters.get("QueueUrl", "").rpartition("/")[2])
+        patience = parameters.get("WaitTimeSeconds", queue.receive_message_wait_time_seconds if queue else 0)
+        at_once = dataclasses.replace(request, body=json.dumps(parameters | {"WaitTimeSeconds": 0}).encode())
+        give_up = time.monotonic() + min(patience, 20)
+        while True:
+            response = self._apps["sqs"](at_once)
+            if response.status != 200 or json.loads(response.body).get("Messages") or time.monotonic() >= give_up:
+                return response
+            self._changed.wait(_VISIBILITY_CHECK_SECONDS)
+
+    def _news(self) -> list[Statement]:
+        held = {message.id: (name, message) for name, queue in self._queues.items() for message in queue._messages}
+        statements: list[Statement] = [
+            ("DELETE FROM messages WHERE id = ?", (gone,)) for gone in self._on_disk - held.keys()
+        ]
+        for message_id, (queue, message) in held.items():
+            if message_id not in self._on_disk:
+                sent = {"message_body": message.body, "message_attributes": message.message_attributes}
+                sent |= {"deduplication_id": message.deduplication_id, "group_id": message.group_id}
+                statements.append(
+                    ("INSERT INTO messages VALUES (?, ?, ?)", (message_id, queue, json.dumps(sent, default=str)))
+                )
+        self._on_disk = set(held)
+        return statements
+
+
+class _Forgetful(list[Any]):
+    """moto keeps every notification that it ever sent."""
+
+    def append(self, item: Any) -> None:
+        pass
+
+
+def accept_unheard(request: Request, failing: bool = False) -> Response:
+    """The answer to a batch that goes nowhere: every entry succeeds or, if asked, fails."""
+    if "x-amz-target" in request.headers:
+        count = len(json.loads(request.body)["Entries"])
+        entry = {"ErrorCode": "InternalFailure"} if failing else {"EventId": str(uuid.uuid4())}
+        return Response.json(200, {"FailedEntryCount": count * failing, "Entries": [entry] * count})
+    section, detail = ("Failed", "<Code>InternalError</Code>") if failing else ("Successful", "")
+    ids = re.findall(r"member\.\d+\.Id=([\w-]+)", request.body.decode())
+    members = "".join(f"<member><Id>{entry_id}</Id>{detail}</member>" for entry_id in ids)
+    result = f"<PublishBatchResult><{section}>{members}</{section}></PublishBatchResult>"
+    return Response(200, f"<PublishBatchResponse>{result}</PublishBatchResponse>".encode())
