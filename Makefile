@@ -7,7 +7,7 @@ SETUP := pyproject.toml constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test lint bench install constraints
+.PHONY: demo test lint bench reference install constraints
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
@@ -26,6 +26,9 @@ lint: $(VENV)/.lint node_modules/.package-lock.json
 
 bench: $(VENV)/.test
 	$(BIN)/python -m bench.coordinator
+
+reference: install
+	$(BIN)/python scripts/reference.py
 
 install: $(VENV)/.installed
 

@@ -238,13 +238,14 @@ Resources:
                   - dynamodb:PutItem
                   - dynamodb:UpdateItem
                   - dynamodb:DeleteItem
+                  - dynamodb:BatchWriteItem
                 Resource: !GetAtt Table.Arn
               - Effect: Allow
                 Action: dynamodb:Query
                 Resource: !Sub ${Table.Arn}/index/search
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
-                Resource: [!Sub "${Bucket.Arn}/stacks/*", !Sub "${Bucket.Arn}/incoming/*"]
+                Resource: [!Sub "${Bucket.Arn}/stacks/*", !Sub "${Bucket.Arn}/incoming/*", !Sub "${Bucket.Arn}/configs/*"]
               - Effect: Allow
                 Action: s3:ListBucket
                 Resource: !GetAtt Bucket.Arn
@@ -481,7 +482,14 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*
                   - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/${ImageParameters}
               - Effect: Allow
-                Action: [ec2:DescribeInstances, ec2:DescribeSubnets, ec2:DescribeVpcs, ec2:DescribeSecurityGroups]
+                Action:
+                  - ec2:DescribeInstances
+                  - ec2:DescribeSubnets
+                  - ec2:DescribeSecurityGroups
+                  - ec2:DescribeNetworkInterfaces
+                  - ec2:DescribeAddresses
+                  - ec2:DescribeVolumes
+                  - ec2:DescribeSnapshots
                 Resource: "*"
               - Effect: Allow
                 Action: ec2:RunInstances
@@ -500,17 +508,61 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:key-pair/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:network-interface/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:volume/*
+              - Sid: MakeOnlyWithOurTag
+                Effect: Allow
+                Action: [ec2:CreateSecurityGroup, ec2:CreateNetworkInterface, ec2:AllocateAddress, ec2:CreateVolume, ec2:CreateSnapshot]
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:*/*
+                Condition:
+                  StringEquals:
+                    aws:RequestTag/stackstep:deployment: !Ref AWS::StackName
+              - Sid: WhatThoseAreMadeIn
+                Effect: Allow
+                Action: ec2:CreateSecurityGroup
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/*
+              - Effect: Allow
+                Action: ec2:CreateNetworkInterface
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
+              - Effect: Allow
+                Action: ec2:CreateVolume
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:snapshot/*
               - Effect: Allow
                 Action: ec2:CreateTags
-                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:*/*
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:*/*
                 Condition:
-                  StringEquals: {ec2:CreateAction: RunInstances}
-              - Effect: Allow
-                Action: [ec2:StartInstances, ec2:StopInstances, ec2:TerminateInstances]
-                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                  StringEquals:
+                    ec2:CreateAction:
+                      [RunInstances, CreateSecurityGroup, CreateNetworkInterface, AllocateAddress, CreateVolume, CreateSnapshot]
+              - Sid: ChangeOnlyWhatHasOurTag
+                Effect: Allow
+                Action:
+                  - ec2:StartInstances
+                  - ec2:StopInstances
+                  - ec2:TerminateInstances
+                  - ec2:AuthorizeSecurityGroupIngress
+                  - ec2:AuthorizeSecurityGroupEgress
+                  - ec2:RevokeSecurityGroupIngress
+                  - ec2:RevokeSecurityGroupEgress
+                  - ec2:DeleteSecurityGroup
+                  - ec2:DeleteNetworkInterface
+                  - ec2:AssociateAddress
+                  - ec2:DisassociateAddress
+                  - ec2:ReleaseAddress
+                  - ec2:AttachVolume
+                  - ec2:DetachVolume
+                  - ec2:CreateSnapshot
+                  - ec2:DeleteVolume
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:*/*
                 Condition:
                   StringEquals:
                     aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+              - Sid: LendYourOwnToOurServers # the server or port at the other end must still have our tag
+                Effect: Allow
+                Action: [ec2:AttachVolume, ec2:DetachVolume, ec2:AssociateAddress, ec2:DisassociateAddress]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:volume/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:elastic-ip/*
 
   RunnerFunction:
     Type: AWS::Serverless::Function

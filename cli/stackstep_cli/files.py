@@ -55,7 +55,11 @@ class Project:
             read(path),
             self._read_beside,
             read_values(inputs, as_yaml=False),
-            tuple((str(environment), read(environment)) for environment in environments),
+            # What an environment names is found from the template's folder.
+            tuple(
+                (Path(os.path.relpath(environment, self._folder)).as_posix(), read(environment))
+                for environment in environments
+            ),
         )
         self.definition: Definition = compile_stack(self._sources, CATALOG)
         if self.definition.format == "blueprint":

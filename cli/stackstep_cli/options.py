@@ -77,10 +77,13 @@ class RunOptions:
 
 @dataclass(frozen=True)
 class TagFilters:
-    tags: Annotated[str | None, Option(metavar="A,B", help="Only those with all these tags.")] = None
-    tags_any: Annotated[str | None, Option(metavar="A,B", help="Only those with at least one.")] = None
-    not_tags: Annotated[str | None, Option(metavar="A,B", help="Only those that lack at least one.")] = None
-    not_tags_any: Annotated[str | None, Option(metavar="A,B", help="Only those with none.")] = None
+    tags: Annotated[list[str] | None, Option(metavar="A,B", help="Only those with all these tags.")] = None
+    tags_any: Annotated[list[str] | None, Option(metavar="A,B", help="Only those with at least one.")] = None
+    not_tags: Annotated[list[str] | None, Option(metavar="A,B", help="Only those that lack at least one.")] = None
+    not_tags_any: Annotated[list[str] | None, Option(metavar="A,B", help="Only those with none.")] = None
+
+    def query(self) -> dict[str, str]:
+        return {name: ",".join(values) for name, values in vars(self).items() if values}
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -54,7 +54,13 @@ class Postmortem:
             lines += self._failures(execution, instances)
             overdue = [f"  {i['id']}: {i['reason']}" for i in instances if i["reason"].startswith("Timed out: ")]
             lines += overdue[:_LISTED] if execution["reason"] == "Timed out" else []
-            is_silent = "Timeout: " in execution["reason"] or any("polled" in line for line in overdue)
+            is_silent = "Timeout: " in execution["reason"] or any("the server never" in line for line in overdue)
+            if execution["reason"] == "Timed out":
+                lines.append(f"  The limit was {execution['timeout']} s. --timeout sets another, and that of up stays.")
+            if any("polled" in line for line in overdue):
+                lines.append(
+                    f"  A machine of your own needs the agent: {self._client.hint('agent-command', self._stack)}"
+                )
             lines += self._silent_servers(instances) if is_silent else []
             lines += [f"  Unresolved: {', '.join(stuck[:_LISTED])}{more}"] if stuck else []
             lines += self._ways_on(execution, has_unresolved=bool(stuck))

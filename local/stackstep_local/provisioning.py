@@ -9,7 +9,7 @@ from botocore.config import Config
 from stackstep_local.home import OPERATOR, REGION, Settings
 from stackstep_local.template import STACK_NAME, Template
 
-_FALLBACKS = {"image": "ami-00000000000000000", "flavor": "t3.micro", "network": "default"}
+_FALLBACKS = {"image": "ami-00000000000000000", "flavor": "t3.micro", "network": "default", "zone": "default"}
 _TABLE_SETTINGS = ("AttributeDefinitions", "KeySchema", "BillingMode", "GlobalSecondaryIndexes")
 
 

@@ -237,3 +237,11 @@ def test_the_examples_index_agrees_with_the_api_after_1000_random_writes_under_f
     for query in queries:
         answer = [server["id"] for server in api.pages("servers", **{k.replace("_", "-"): v for k, v in query.items()})]
         assert [row[0] for row in index.search(**query)] == answer, query
+
+
+def test_suspend_and_resume_are_announced(runtime, name):
+    runtime.finish(runtime.create(name, hot({"v": value(1)})))
+    inbox = Inbox(runtime, name, event_type=["instance.update"])
+    runtime.run(name, "suspend"), runtime.run(name, "resume")
+    received = inbox.until(lambda notification: data(notification)["sequence"] == 7)
+    assert [data(each)["power_state"] for each in received[-2:]] == ["suspended", None]

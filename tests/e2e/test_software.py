@@ -8,6 +8,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 from stackstep_local.home import LocalError
@@ -305,3 +306,23 @@ def test_a_plain_compute_waits_for_its_agent_and_shows_the_command(runtime, name
             assert "/signals/" not in str(runtime.events(name))
             runtime.cli("down", "-s", name)
             assert agent.wait() == 0
+
+
+def test_a_custom_action_gets_its_arguments_and_a_forced_cancel_kills_it(runtime, name, tmp_path):
+    config = component(
+        {
+            "hang": f"echo $$ $word > {tmp_path}/pid.new; mv {tmp_path}/pid.new {tmp_path}/pid; sleep 600",
+            "delete": "true",
+        }
+    )
+    runtime.finish(runtime.create(name, hot({"server": OWN_SERVER, "config": config, "d": deployment()})))
+    with own_agent(runtime, name, tmp_path):
+        runtime.start_workflow(
+            name, "execute_operation", parameters={"operation": "hang", "operation_kwargs": {"word": "hi"}}
+        )
+        until((tmp_path / "pid").exists)
+        pid, word = (tmp_path / "pid").read_text().split()
+        runtime.cli("cancel", "--force", "-s", name)
+        until(lambda: not psutil.pid_exists(int(pid)) or psutil.Process(int(pid)).status() == "zombie")
+        assert word == "hi"
+        assert "skipped" not in runtime.cli("down", "-s", name).stderr

@@ -119,3 +119,9 @@ def test_the_cli_changes_tags_and_searches_across_stacks_page_by_page(runtime, n
     assert [instance["id"] for instance in runtime.json("instances", *first, "--not-tags", f"{name},a")] == ["b"]
     assert len({each["id"] for each in runtime.api.pages("servers", tags=name, limit=3)}) == 4
     assert "tags=" in runtime.api.get("servers", tags=name, limit=3)["servers_links"][0]["href"]
+
+
+def test_a_repeated_filter_adds_up_and_servers_are_found_by_name(runtime, name):
+    runtime.finish(runtime.create(name, hot({"one": server(tags=[name]), "both": server(tags=[name, "b"])})))
+    assert [each["id"] for each in runtime.json("instances", "--tags", "b", "--tags", name)] == ["both"]
+    assert [each["name"] for each in runtime.api.get("servers", tags=name, name="on")["servers"]] == ["one"]

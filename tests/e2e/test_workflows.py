@@ -71,6 +71,7 @@ def test_console_inputs_create_install_and_remove_a_stack(runtime):
     for sample, status in [
         ("create", "INIT_COMPLETE"),
         ("install", "CREATE_COMPLETE"),
+        ("check", "CHECK_COMPLETE"),
         ("suspend", "SUSPEND_COMPLETE"),
         ("resume", "RESUME_COMPLETE"),
         ("uninstall", "DELETE_COMPLETE"),

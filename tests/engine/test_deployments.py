@@ -44,8 +44,10 @@ def test_a_timeout_says_that_the_server_never_polled_and_down_does_not_wait_for_
 def test_a_timeout_says_how_long_the_script_has_run_and_takes_the_deployment_back(simulation):
     simulation.create(ONE)
     simulation.start("install", timeout=540)
-    simulation.request(*fetch(simulation), {"deploy_status": "IN_PROGRESS"})
+    [url] = fetch(simulation)
+    simulation.request(url, {"deploy_status": "IN_PROGRESS"})
     simulation.settle()
+    assert simulation.request(url, {"deploy_status": "IN_PROGRESS"}) is None
     assert record(simulation).reason == "Timed out: the script has been running for 9 minutes"
     assert fetch(simulation) == []
 
@@ -118,3 +120,8 @@ def test_mistakes_are_refused_before_anything_runs(resources, cause):
     with pytest.raises(InvalidInput) as caught:
         compiled(hot(resources))
     assert cause in str(caught.value)
+
+
+def test_a_misspelt_action_warns():
+    [warning] = compiled(hot({"config": component({"craete": "a", "backup": "b"})})).warnings
+    assert warning.endswith("'craete' is a custom action, so it runs only on demand. Did you mean 'CREATE'?")

@@ -17,6 +17,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
+from stackstep.aws.ec2_objects import ADDRESS, GROUP, INTERFACE, VOLUME
 from stackstep_cli.client import Client
 from stackstep_local import control
 from stackstep_local.home import Home
@@ -161,6 +162,14 @@ class Runtime:
         filters = [{"Name": "tag:stackstep:stack", "Values": [name]}]
         reservations = self.aws("ec2").describe_instances(Filters=filters)["Reservations"]
         return [machine for reservation in reservations for machine in reservation["Instances"]]
+
+    def in_ec2(self, name):
+        """The ids of all that a stack has there."""
+        ec2, found = self.aws("ec2"), set()
+        for kind in (GROUP, INTERFACE, ADDRESS, VOLUME):
+            described = getattr(ec2, kind.describe)(Filters=[{"Name": "tag:stackstep:stack", "Values": [name]}])
+            found |= {each[kind.id_key] for each in described[kind.result]}
+        return found | {each["InstanceId"] for each in self.machines(name) if each["State"]["Name"] != "terminated"}
 
     def console(self, document):
         """Start the workflow machine as its console would, and return the execution's ARN."""

@@ -53,3 +53,25 @@ def component(configs, **properties):
 def deployment(config="config", server="server", **properties):
     properties = {"config": {"get_resource": config}, "server": {"get_resource": server}, **properties}
     return {"type": "OS::Heat::SoftwareDeployment", "properties": properties}
+
+
+def resource(kind, **properties):
+    return {"type": kind, "properties": properties}
+
+
+def ref(name):
+    return {"get_resource": name}
+
+
+def equipped_server(port=22, **properties):
+    return {
+        "rules": resource("OS::Neutron::SecurityGroup", rules=[{"protocol": "tcp", "port_range_min": port}]),
+        "port": resource("OS::Neutron::Port", network="private", security_groups=[ref("rules")]),
+        "address": resource("OS::Neutron::FloatingIP", floating_network="public"),
+        "route": resource("OS::Neutron::FloatingIPAssociation", floatingip_id=ref("address"), port_id=ref("port")),
+        "server": server(**{"networks": [{"port": ref("port")}]} | properties),
+        "disk": resource("OS::Cinder::Volume", size=1),
+        "mount": resource(
+            "OS::Cinder::VolumeAttachment", volume_id=ref("disk"), instance_uuid=ref("server"), mountpoint="/dev/vdb"
+        ),
+    }

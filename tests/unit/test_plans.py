@@ -59,7 +59,10 @@ def test_a_machine_left_by_an_ignored_failure_is_still_deleted():
         (Request("install", {"type_names": ["OS::Nova::Server"], "node_ids": ["a"]}), "No instance passes"),
         (Request("rollback", {"node_instance_ids": ["z"]}), "Unknown instance 'z'. Valid: a, b, c."),
         (Request("alt_stop", {"type_names": ["Server"]}), "Valid: OS::Heat::Value, OS::Nova::Server."),
-        (Request("execute_operation", {"operation": "strat"}), "Did you mean 'start'? Valid: create, delete, resume"),
+        (
+            Request("execute_operation", {"operation": "strat"}),
+            "Did you mean 'start'? Valid: check_status, create, delete, resume",
+        ),
         (Request("stop", rollback=True), "Only the workflow install"),
         (Request("uninstall", {"node_ids": ["a"]}, remove=True), "with no filters"),
     ],

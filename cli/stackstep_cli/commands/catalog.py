@@ -7,7 +7,7 @@ from typer import Argument
 from stackstep_cli import output
 from stackstep_cli.options import Common
 
-Kind = Annotated[str, Argument(metavar="KIND", help="image, flavor or network.", show_default=False)]
+Kind = Annotated[str, Argument(metavar="KIND", help="image, flavor, network or zone.", show_default=False)]
 Name = Annotated[str, Argument(metavar="NAME", help="As templates write it; '*' for the fallback.", show_default=False)]
 
 

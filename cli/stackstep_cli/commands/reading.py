@@ -23,7 +23,7 @@ def stacks(common: Common, filters: TagFilters) -> None:
             "created_at": stack["creation_time"],
             "tags": stack["tags"],
         }
-        for stack in common.connect().pages("stacks", **vars(filters))
+        for stack in common.connect().pages("stacks", **filters.query())
     ]
     if common.as_json:
         output.show_json(found)
@@ -41,7 +41,7 @@ def instances(
     if stack is None:
         _search_instances(common, filters)
         return
-    wanted = Search({name: [value] for name, value in vars(filters).items() if value})
+    wanted = Search({name: [value] for name, value in filters.query().items()})
     found = [instance for instance in common.connect().instances(stack) if wanted.keeps(instance["tags"])]
     if common.as_json:
         output.show_json(found)
@@ -59,7 +59,7 @@ def _search_instances(common: Common, filters: TagFilters) -> None:
             "uuid": server["id"],
             **{key: server[key] for key in same},
         }
-        for server in common.connect().pages("servers", **vars(filters))
+        for server in common.connect().pages("servers", **filters.query())
     ]
     found.sort(key=lambda instance: (instance["stack"], instance["id"]))
     if common.as_json:

@@ -103,7 +103,7 @@ def run(
     force: Force = False,
 ) -> None:
     """Run a workflow on a stack."""
-    from stackstep.model.schema import TRUE_WORDS
+    from stackstep.model.functions.conversions import TRUE_WORDS
     from stackstep.workflows.selection import FILTERS
     from stackstep_cli.files import read_values
 
@@ -169,6 +169,8 @@ def cancel(
     if not running:
         raise CommandError(f"No workflow is running on {stack}.", Exit.REFUSED)
     output.say(f"Cancelling {running[-1]['workflow']} on {stack} on {client.label}.")
+    if not (force or no_wait):
+        output.say("It ends when its running scripts do. To kill them, add --force.")
     for execution in reversed(running):  # a queued one first, or it would start
         path = ("stacks", execution["stack_id"], "executions", execution["id"], "actions")
         client.request("POST", *path, body={"action": "force-cancel" if force else "cancel"})

@@ -17,6 +17,7 @@ import random
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -24,7 +25,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -121,10 +122,19 @@ def failure(reason: str, status: int = 1) -> dict[str, Any]:
     return {"deploy_stdout": "", "deploy_stderr": reason, "deploy_status_code": status, "deploy_status_reason": reason}
 
 
-def run(command: list[str], given: bytes = b"", **options: Any) -> dict[str, Any]:
+def run(command: list[str], is_wanted: Callable[[], bool], given: bytes = b"", **options: Any) -> dict[str, Any]:
     """Output goes to files, so that a daemon which the script leaves behind neither holds us up nor breaks."""
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        done = subprocess.run(command, input=given, stdout=stdout, stderr=stderr, start_new_session=True, **options)
+    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        stdin.write(given)
+        stdin.seek(0)
+        done = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True, **options)
+        began = time.monotonic()
+        while done.returncode is None:
+            try:
+                done.wait(min(_SLOWEST_POLL_SECONDS, 2 + (time.monotonic() - began) / 10))
+            except subprocess.TimeoutExpired:
+                if not is_wanted():
+                    os.killpg(done.pid, signal.SIGKILL)
         return {
             "deploy_stdout": read_text(stdout),
             "deploy_stderr": read_text(stderr),
@@ -132,7 +142,7 @@ def run(command: list[str], given: bytes = b"", **options: Any) -> dict[str, Any
         }
 
 
-def run_script(deployment: dict[str, Any], state: Path) -> dict[str, Any]:
+def run_script(deployment: dict[str, Any], state: Path, is_wanted: Callable[[], bool]) -> dict[str, Any]:
     """The hook named script. An output is the content of the file $heat_outputs_path.NAME."""
     if not isinstance(deployment["config"], str):
         return failure("The tool 'script' needs a config that is text.")
@@ -145,24 +155,26 @@ def run_script(deployment: dict[str, Any], state: Path) -> dict[str, Any]:
         values = {item["name"]: "" if item.get("value") is None else item["value"] for item in deployment["inputs"]}
         variables = {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.items()}
         environment = {**os.environ, **variables, "heat_outputs_path": outputs}
-        reply = run(["/bin/sh", "-c", shlex.quote(str(script))], env=environment, cwd=state / "work")
+        reply = run(["/bin/sh", "-c", shlex.quote(str(script))], is_wanted, env=environment, cwd=state / "work")
         for output in deployment["outputs"]:
             with contextlib.suppress(OSError), open(f"{outputs}.{output['name']}", "rb") as file:
                 reply[output["name"]] = read_text(file)
     return reply
 
 
-def run_hook(deployment: dict[str, Any], state: Path) -> dict[str, Any]:
+def run_hook(deployment: dict[str, Any], state: Path, is_wanted: Callable[[], bool]) -> dict[str, Any]:
     """Heat's protocol: the deployment comes on standard input, and the reply is the JSON on standard output."""
     tool = re.sub(r"[^\w-]", "", deployment["group"])
     folders = [folder for folder in (os.environ.get("HEAT_CONFIG_HOOKS"), *_HOOK_FOLDERS) if folder]
     hook = next((path for folder in folders if (path := Path(folder, tool)).is_file()), None)
+    if hook is None and deployment["group"] == "Heat::Ungrouped":
+        return failure("The config names no group, so no tool runs it. For a script, add group: script.", 127)
     if hook is None:
         return failure(f"The server has no hook for the tool '{deployment['group']}', in {' or '.join(folders)}.", 127)
     for item in deployment["inputs"]:
         if item.get("type") == "String" and not isinstance(item.get("value"), str):
             item["value"] = str(item.get("value"))
-    ran = run([str(hook)], _encode(deployment))
+    ran = run([str(hook)], is_wanted, _encode(deployment))
     try:
         said = json.loads(ran["deploy_stdout"], parse_constant=str)
     except ValueError:
@@ -172,14 +184,16 @@ def run_hook(deployment: dict[str, Any], state: Path) -> dict[str, Any]:
     return {**said, "deploy_status_code": said.get("deploy_status_code") or ran["deploy_status_code"]}
 
 
-def deploy(deployment: dict[str, Any], action: str, state: Path) -> dict[str, Any]:
+def deploy(
+    deployment: dict[str, Any], action: str, state: Path, is_wanted: Callable[[], bool] = lambda: True
+) -> dict[str, Any]:
     if deployment["group"] == "component":
         entry = next((entry for entry in deployment["config"]["configs"] if action in entry["actions"]), None)
         if entry is None:
             return {"deploy_status_code": 0}
         deployment = {**deployment, "group": entry["tool"], "config": entry["config"]}
     try:
-        return (run_script if deployment["group"] == "script" else run_hook)(deployment, state)
+        return (run_script if deployment["group"] == "script" else run_hook)(deployment, state, is_wanted)
     except (OSError, ValueError) as error:
         return failure(f"The tool '{deployment['group']}' could not be started: {error}", 126)
 
@@ -224,16 +238,26 @@ class Agent:
     def _run_deployment(self, deployment: dict[str, Any], path: Path, attempts: int) -> None:
         inputs = {item["name"]: item.get("value") for item in deployment["inputs"]}
         url, verb = inputs.get("deploy_signal_id"), inputs.get("deploy_signal_verb", "POST")
-        try:
-            is_wanted = not url or json.loads(request(url, verb, {"deploy_status": "IN_PROGRESS"})[0] or "")["wanted"]
-        except Refused:
-            is_wanted = False
+
+        def ask() -> bool:
+            try:
+                return not url or json.loads(request(url, verb, {"deploy_status": "IN_PROGRESS"})[0] or "")["wanted"]
+            except Refused:
+                return False
+
+        def is_still_wanted() -> bool:
+            try:
+                return ask()
+            except (Unreachable, ValueError):
+                return True
+
+        is_wanted = ask()
         reply = failure(f"The agent was stopped {attempts} times while the script ran.")
         if is_wanted and attempts < MAX_ATTEMPTS:
             write_private(path, _encode({"attempts": attempts + 1}))
             log.info("Running %s of %s", inputs["deploy_action"], deployment["name"])
             with self._showing_life():
-                reply = fit(deploy(deployment, inputs["deploy_action"], self._state))
+                reply = fit(deploy(deployment, inputs["deploy_action"], self._state, is_still_wanted))
             log.info(
                 "It ended with status %s. %s", reply.get("deploy_status_code"), reply.get("deploy_status_reason", "")
             )

@@ -73,7 +73,7 @@ class Ec2:
         _make_ids_repeatable(seed)
         response = self._app(request)
         parameters = dict(parse_qsl(request.body.decode()))
-        if response.status == 200 and parameters["Action"] == "RunInstances" and "ClientToken" in parameters:
+        if response.status == 200 and "ClientToken" in parameters:
             self._launches[parameters["ClientToken"]] = (parameters, response)
         return response
 

@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote, urlencode
 from stackstep.api.replies import body_of
 from stackstep.aws.cloud import Cloud
 from stackstep.model import text
+from stackstep.model.definition import instance_uuid, nested_stack_name
 from stackstep.model.errors import InvalidInput, NotFound
 from stackstep.model.records import ID_PATTERN, Stack
 
@@ -25,6 +26,8 @@ class Visit:
     base_url: str
     """Up to and including the door."""
     named_stack: Stack | None = None
+    within: str = ""
+    """The nested template or group that was named as if it were a stack of its own."""
 
     @property
     def stack(self) -> Stack:
@@ -32,8 +35,20 @@ class Visit:
             raise LookupError("This route is not under a stack")
         return self.named_stack
 
-    def url_of(self, stack: Stack, *segments: str) -> str:
-        return "/".join([self.base_url, "stacks", stack.name, stack.id, *(_encode(part) for part in segments)])
+    def url_of(self, stack: Stack, *segments: str, within: str = "") -> str:
+        return "/".join([self.base_url, "stacks", *identity(stack, within), *(_encode(part) for part in segments)])
+
+    def instance_id(self, name: str) -> str:
+        """Of a resource that the path names."""
+        return f"{self.within}/{unquote(name)}".removeprefix("/")
+
+
+def identity(stack: Stack, within: str) -> tuple[str, str]:
+    """The name and id of a stack, or of one that is nested in it."""
+    if not within:
+        return stack.name, stack.id
+    nested_id = instance_uuid(stack.id, within)
+    return nested_stack_name(stack.name, within, nested_id), nested_id
 
 
 def admit(cloud: Cloud, event: Mapping[str, Any]) -> tuple[Visit, dict[str, Any]]:
@@ -47,15 +62,27 @@ def admit(cloud: Cloud, event: Mapping[str, Any]) -> tuple[Visit, dict[str, Any]
     is_preview = segments == ["stacks", "preview"] and event["httpMethod"] == "POST"
     if segments[0] == "stacks" and len(segments) > 1 and not is_preview:
         is_canonical = len(segments) > 2 and bool(ID_PATTERN.fullmatch(segments[2]))
-        stack = cloud.stacks.find(segments[2 if is_canonical else 1])
-        if stack is None or (is_canonical and segments[1] not in (stack.name, stack.id)):
+        stack, within = _find(cloud, segments[2 if is_canonical else 1])
+        if stack is None or (is_canonical and segments[1] not in identity(stack, within)):
             raise NotFound(f"The Stack ({segments[1]}) could not be found.")
         rest = segments[3 if is_canonical else 2 :]
         if door.startswith("/openstack") and not is_canonical:
             query = urlencode(event.get("multiValueQueryStringParameters") or {}, doseq=True)
-            raise Redirect(visit.url_of(stack, *rest) + (f"?{query}" if query else ""))
-        visit, segments = Visit(cloud, base_url, stack), ["stacks", stack.id, *rest]
+            raise Redirect(visit.url_of(stack, *rest, within=within) + (f"?{query}" if query else ""))
+        is_read = event["httpMethod"] == "GET" and rest[:1] in ([], ["outputs"], ["events"])
+        if within and not (is_read or rest[:1] == ["resources"]):
+            raise InvalidInput(f"This is part of the stack {stack.name}. Ask that, with nested_depth if need be.")
+        visit, segments = Visit(cloud, base_url, stack, within), ["stacks", stack.id, *rest]
     return visit, {**event, "path": "/" + "/".join(map(_encode, segments)), **_json_body(event)}
+
+
+def _find(cloud: Cloud, name_or_id: str) -> tuple[Stack | None, str]:
+    if stack := cloud.stacks.find(name_or_id):
+        return stack, ""
+    stack_id, instance = cloud.instances.find(name_or_id) or ("", None)
+    stack = cloud.stacks.get(stack_id) if instance else None
+    node = cloud.stacks.definition(stack).nodes.get(instance.id) if stack and instance else None
+    return (stack, node.name) if node and node.computed is not None else (None, "")
 
 
 def _encode(segment: str) -> str:

@@ -4,10 +4,11 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from stackstep.api.doors import Visit
+from stackstep.api import nesting
+from stackstep.api.doors import Visit, identity
 from stackstep.engine.scope import Scope
 from stackstep.formats.hot.parameters import PROJECT
-from stackstep.model.definition import Definition, Output
+from stackstep.model.definition import Definition, Node, Output
 from stackstep.model.errors import StackstepError
 from stackstep.model.records import Event, Instance, Stack
 
@@ -56,38 +57,62 @@ def output(scope: Scope, key: str, among: Mapping[str, Output]) -> dict[str, Any
         return view | {"output_value": None, "output_error": str(error)}
 
 
-def resource(visit: Visit, definition: Definition, instance: Instance, required_by: list[str]) -> dict[str, Any]:
+def nested_stack(visit: Visit, stack: Stack, container: Instance) -> dict[str, Any]:
+    name, nested_id = identity(stack, container.id)
+    return stack_summary(visit, stack) | {
+        "id": nested_id,
+        "stack_name": name,
+        "stack_status": container.status,
+        "stack_status_reason": container.reason,
+        "description": "",
+        "tags": [],
+        "parent": identity(stack, nesting.owner(container.id))[1],
+        "links": [{"href": visit.url_of(stack, within=container.id), "rel": "self"}],
+    }
+
+
+def resource(visit: Visit, node: Node, instance: Instance, required_by: list[str]) -> dict[str, Any]:
+    stack, within, name = visit.stack, nesting.owner(instance.id), nesting.short_name(instance.id)
+    links = [
+        {"href": visit.url_of(stack, "resources", name, within=within), "rel": "self"},
+        {"href": visit.url_of(stack, within=within), "rel": "stack"},
+    ]
+    if node.computed is not None and instance.physical_id:
+        links.append({"href": visit.url_of(stack, within=instance.id), "rel": "nested"})
     return {
-        "resource_name": instance.id,
-        "logical_resource_id": instance.id,
+        "resource_name": name,
+        "logical_resource_id": name,
         "physical_resource_id": instance.physical_id,
-        "resource_type": definition.node_of(instance.id).type,
+        "resource_type": node.type,
         "resource_status": instance.status,
         "resource_status_reason": instance.reason,
         "creation_time": timestamp(instance.created_at),
         "updated_time": timestamp(instance.updated_at or instance.created_at),
-        "required_by": required_by,
-        "links": [
-            {"href": visit.url_of(visit.stack, "resources", instance.id), "rel": "self"},
-            {"href": visit.url_of(visit.stack), "rel": "stack"},
-        ],
+        "required_by": [nesting.short_name(other) for other in required_by if nesting.owner(other) == within],
+        "links": links,
+        **({"parent_resource": nesting.short_name(within)} if within else {}),
     }
 
 
-def event(visit: Visit, logged: Event) -> dict[str, Any]:
-    stack = visit.stack
-    name = logged.instance or stack.name
+def event(visit: Visit, logged: Event, *, with_root: bool = False) -> dict[str, Any]:
+    stack, within = visit.stack, nesting.owner(logged.instance or "")
+    name, physical_id = nesting.short_name(logged.instance or ""), logged.physical_id
+    if (logged.instance or "") == visit.within:  # it is about the stack that was asked
+        within = visit.within
+        name, physical_id = identity(stack, within)
+    links = {
+        "self": visit.url_of(stack, "resources", name, "events", logged.id, within=within),
+        "resource": visit.url_of(stack, "resources", name, within=within),
+        "stack": visit.url_of(stack, within=within),
+        **({"root_stack": visit.url_of(stack)} if with_root else {}),
+    }
     return {
         "id": logged.id,
         "event_time": timestamp(logged.time),
         "resource_name": name,
         "logical_resource_id": name,
-        "physical_resource_id": logged.physical_id if logged.instance else stack.id,
+        "physical_resource_id": physical_id,
         "resource_status": logged.status,
         "resource_status_reason": logged.message,
-        "links": [
-            {"href": visit.url_of(stack, "resources", name, "events", logged.id), "rel": "self"},
-            {"href": visit.url_of(stack, "resources", name), "rel": "resource"},
-            {"href": visit.url_of(stack), "rel": "stack"},
-        ],
+        "links": [{"href": href, "rel": rel} for rel, href in links.items()],
     }

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from stackstep.model.errors import Conflict, Forbidden, NotFound, StackstepError, TooLarge
+from stackstep.model.errors import Busy, Conflict, Forbidden, NameTaken, NotFound, StackstepError, TooLarge
 
 _ERRORS: list[tuple[type[StackstepError], HTTPStatus, str]] = [
     (NotFound, HTTPStatus.NOT_FOUND, "EntityNotFound"),
+    (NameTaken, HTTPStatus.CONFLICT, "StackExists"),
+    (Busy, HTTPStatus.CONFLICT, "ActionInProgress"),
     (Conflict, HTTPStatus.CONFLICT, "Conflict"),
     (Forbidden, HTTPStatus.FORBIDDEN, "Forbidden"),
     (TooLarge, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "RequestLimitExceeded"),

@@ -5,16 +5,20 @@ import json
 import uuid
 from typing import Annotated, Any, Literal
 
+from aws_lambda_powertools.event_handler.openapi.params import Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from stackstep.aws.bucket import INCOMING, Bucket, MissingObject
 from stackstep.formats import archive
 from stackstep.formats.sources import Sources, Target, inside
-from stackstep.model.errors import InvalidInput, unknown
+from stackstep.model.errors import InvalidInput, TooLarge, unknown
 from stackstep.model.records import MAX_CONCURRENCY, MAX_TIMEOUT, Request
+from stackstep.model.software import Config
 
 Seconds = Annotated[int, Field(ge=1, le=MAX_TIMEOUT)]
-_ACTIONS = ("suspend", "resume", "cancel_update", "cancel_without_rollback")
+Depth = Annotated[str, Query(pattern="^([0-9]{1,9}|MAX)$")]
+_MAX_DEPLOYMENT_BYTES = 128 * 1024
+_ACTIONS = ("suspend", "resume", "check", "cancel_update", "cancel_without_rollback")
 
 
 class RunSettings(BaseModel):
@@ -46,7 +50,10 @@ class Template(BaseModel):
         files = {name: _text(content) for name, content in (self.files or {}).items()}
         if missing := set(self.environment_files or ()) - set(files):
             raise InvalidInput(f"The environment file '{min(missing)}' is not in 'files'.")
-        environments = [("environment", _text(self.environment))] if self.environment else []
+        # Heat's client sends the files' content a second time, merged, in `environment`.
+        environments = (
+            [("environment", _text(self.environment))] if self.environment and not self.environment_files else []
+        )
         environments += [(name, files[name]) for name in self.environment_files or ()]
         given = Sources(
             self.template_name, _text(self.template), inputs=self.parameters or {}, environments=tuple(environments)
@@ -122,6 +129,52 @@ class NewTags(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     tags: list[str]
+
+
+class ConfigValue(BaseModel):
+    """An input or an output."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+    type: Literal["String", "Number", "CommaDelimitedList", "Json", "Boolean"] | None = None
+
+
+class NewConfig(BaseModel):
+    name: str = Field("", max_length=255)
+    group: Annotated[str, Field(max_length=255)] | None = None
+    config: str | dict[str, Any] | None = None
+    options: dict[str, Any] | None = None
+    inputs: list[ConfigValue] | None = None
+    outputs: list[ConfigValue] | None = None
+
+    def content(self) -> Config:
+        inputs, outputs = (
+            [each.model_dump(exclude_unset=True) for each in given or ()] for given in (self.inputs, self.outputs)
+        )
+        return Config(self.group or "Heat::Ungrouped", self.config or "", self.options or {}, inputs, outputs)
+
+
+class DeploymentChange(BaseModel):
+    config_id: str | None = None
+    action: Annotated[str, Field(max_length=255)] | None = None
+    status: Literal["IN_PROGRESS", "COMPLETE", "FAILED"] | None = None
+    status_reason: str | None = None
+    input_values: dict[str, Any] | None = None
+    output_values: dict[str, Any] | None = None
+
+    def changes(self) -> dict[str, Any]:
+        """By the names of the record's fields."""
+        given = {"config": self.config_id, "action": self.action, "status": self.status, "reason": self.status_reason}
+        found = given | {"inputs": self.input_values, "outputs": self.output_values}
+        if len(json.dumps(found)) > _MAX_DEPLOYMENT_BYTES:
+            raise TooLarge(f"A deployment's values can have {_MAX_DEPLOYMENT_BYTES:,} bytes. Put more in its config.")
+        return {name: value for name, value in found.items() if value is not None}
+
+
+class NewDeployment(DeploymentChange):
+    config_id: str
+    server_id: str
+    action: Annotated[str, Field(max_length=255)] = "INIT"
 
 
 class NewUpload(BaseModel):

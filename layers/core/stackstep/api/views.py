@@ -40,6 +40,7 @@ def execution(cloud: Cloud, stack: Stack, run: Run) -> dict[str, Any]:
         "rolled_back": bool(run.cause and run.ended_at and run.outcome is Status.SUCCEEDED),
         "started_at": timestamp(run.started_at),
         "ended_at": timestamp(run.ended_at),
+        "timeout": run.timeout,
         "deadline": timestamp(run.deadline),
         "execution_arn": cloud.workflow_machine.execution_arn(run.execution),
         "log_marker": cloud.events.cursor_before(run.first_entry),
@@ -168,7 +169,7 @@ def _waiter(stack: Stack, record: Instance, counted: list[Signal]) -> dict[str, 
 
 def signals(scope: Scope, records: list[Instance]) -> list[dict[str, Any]]:
     builtin = {record.id: scope.definition.node_of(record.id).builtin for record in records}
-    handle_types = {resource_type.schema.name for resource_type in handles.HANDLES.values()}
-    waiting = [record for record in records if builtin[record.id] in waiters.DIALECTS]
+    handle_types = {resource_type.schema.name for resource_type in handles.HANDLES}
+    waiting = [record for record in records if builtin[record.id] in waiters.NAMES]
     views = (handle(scope, record, waiting) for record in records if builtin[record.id] in handle_types)
     return [view for view in views if view]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from stackstep.aws.bucket import Bucket
 from stackstep.aws.channels import ChannelStore
 from stackstep.aws.configs import ConfigStore
+from stackstep.aws.deployments import DeploymentStore
 from stackstep.aws.ec2 import Ec2
 from stackstep.aws.event_log import EventLog
 from stackstep.aws.gates import Gates
@@ -32,6 +33,7 @@ class Cloud:
         self.properties = PropertyStore(table, self.bucket)
         self.jobs = JobStore(table)
         self.configs = ConfigStore(table, self.bucket)
+        self.deployments = DeploymentStore(table)
         self.hosts = HostStore(table, self.bucket)
         self.events = EventLog(table)
         self.gates = Gates(table)

@@ -26,6 +26,15 @@ class Refused(StackstepError):
 class Interface:
     subnet: str | None = None
     address: str | None = None
+    existing: str | None = None
+    """The id of a network interface that takes the place of the other two."""
+
+
+@dataclass(frozen=True)
+class Subnet:
+    id: str
+    vpc: str
+    zone: str
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,8 @@ class Machine:
     id: str
     state: str
     state_reason: str
+    zone: str
+    devices: tuple[str, ...]
     addresses: tuple[Address, ...]
     """One for each network interface, in order."""
 
@@ -70,14 +81,15 @@ class Ec2:
         self._deployment = deployment
 
     def launch(self, launch: Launch) -> Machine:
-        tags = {**launch.tags, OWNER_TAG: self._deployment, LAUNCH_TAG: launch.token}
+        makes_interfaces = not launch.interfaces or not all(interface.existing for interface in launch.interfaces)
+        kinds = ("instance", "volume", *["network-interface"] * makes_interfaces)
         optional = {
             "UserData": launch.user_data,
             "KeyName": launch.key_name,
             "Placement": launch.availability_zone and {"AvailabilityZone": launch.availability_zone},
             **self._networking(launch),
         }
-        reply = _call(
+        reply = call(
             "run_instances",
             ClientToken=launch.token,
             ImageId=launch.image,
@@ -85,18 +97,33 @@ class Ec2:
             MinCount=1,
             MaxCount=1,
             MetadataOptions={"HttpTokens": "required", "HttpEndpoint": "enabled"},
-            TagSpecifications=[
-                {"ResourceType": kind, "Tags": [{"Key": key, "Value": value} for key, value in tags.items()]}
-                for kind in ("instance", "volume", "network-interface")
-            ],
+            TagSpecifications=self.tagging(launch.token, launch.tags, *kinds),
             **{name: value for name, value in optional.items() if value},
         )
         return _machine(reply["Instances"][0])
 
+    def tagging(self, token: str, tags: Mapping[str, str], *kinds: str) -> list[dict[str, Any]]:
+        """Whatever is made carries its deployment, by which the role may delete it, and its token, to be found by."""
+        everything = {**tags, OWNER_TAG: self._deployment, LAUNCH_TAG: token}
+        return [
+            {"ResourceType": kind, "Tags": [{"Key": k, "Value": v} for k, v in everything.items()]} for kind in kinds
+        ]
+
+    def subnet(self, subnet_id: str | None, zone: str | None = None) -> Subnet:
+        """Given no id, a default subnet: the zone's, or else the first."""
+        defaults = {"default-for-az": "true"} | ({"availability-zone": zone} if zone else {})
+        found = search("describe_subnets", "Subnets", {"subnet-id": subnet_id} if subnet_id else defaults)
+        if not found and subnet_id:
+            raise Refused("InvalidSubnetID.NotFound", f"There is no subnet {subnet_id}.")
+        if not found:
+            raise Refused("VPCIdNotSpecified", "The account has no default subnet. Name a subnet in networks.")
+        first = min(found, key=lambda subnet: subnet["AvailabilityZone"])
+        return Subnet(first["SubnetId"], first["VpcId"], first["AvailabilityZone"])
+
     def describe(self, machine_id: str) -> Machine | None:
         """None if the machine is long gone, or so new that EC2 does not show it yet."""
         try:
-            reservations = _call("describe_instances", InstanceIds=[machine_id])["Reservations"]
+            reservations = call("describe_instances", InstanceIds=[machine_id])["Reservations"]
         except Refused as refusal:
             if refusal.code == "InvalidInstanceID.NotFound":
                 return None
@@ -105,52 +132,53 @@ class Ec2:
 
     def find(self, token: str) -> Machine | None:
         """The machine that a launch made, if EC2 shows it yet."""
-        found = _search("describe_instances", "Reservations", {f"tag:{LAUNCH_TAG}": token})
+        found = search("describe_instances", "Reservations", {f"tag:{LAUNCH_TAG}": token})
         return _machine(found[0]["Instances"][0]) if found else None
 
     def start(self, machine_id: str) -> None:
-        _call("start_instances", InstanceIds=[machine_id])
+        call("start_instances", InstanceIds=[machine_id])
 
     def stop(self, machine_id: str) -> None:
-        _call("stop_instances", InstanceIds=[machine_id])
+        call("stop_instances", InstanceIds=[machine_id])
 
     def terminate(self, machine_id: str) -> None:
-        _call("terminate_instances", InstanceIds=[machine_id])
+        call("terminate_instances", InstanceIds=[machine_id])
 
     def _networking(self, launch: Launch) -> dict[str, Any]:
         first = launch.interfaces[0] if launch.interfaces else Interface()
-        groups = [self._group_id(group, first.subnet) for group in launch.security_groups]
-        if len(launch.interfaces) < 2:
+        groups = [self.group_id(group, first.subnet) for group in launch.security_groups]
+        if len(launch.interfaces) < 2 and not first.existing:
             return {"SubnetId": first.subnet, "PrivateIpAddress": first.address, "SecurityGroupIds": groups}
         interfaces = [
-            {"SubnetId": interface.subnet, "PrivateIpAddress": interface.address, "Groups": groups}
-            for interface in launch.interfaces
+            {"NetworkInterfaceId": each.existing}
+            if each.existing
+            else {
+                "SubnetId": each.subnet,
+                "PrivateIpAddress": each.address,
+                "Groups": groups,
+                "DeleteOnTermination": True,
+            }
+            for each in launch.interfaces
         ]
         return {
             "NetworkInterfaces": [
-                {"DeviceIndex": index, "DeleteOnTermination": True} | {k: v for k, v in interface.items() if v}
+                {"DeviceIndex": index} | {k: v for k, v in interface.items() if v}
                 for index, interface in enumerate(interfaces)
             ]
         }
 
-    def _group_id(self, group: str, subnet: str | None) -> str:
+    def group_id(self, group: str, subnet: str | None) -> str:
         """Inside a subnet EC2 takes groups only by id, and a name is unique only within its VPC."""
         if group.startswith("sg-"):
             return group
-        if subnet:
-            vpcs = _call("describe_subnets", SubnetIds=[subnet])["Subnets"]
-        else:
-            vpcs = _search("describe_vpcs", "Vpcs", {"is-default": "true"})
-        if not vpcs:
-            raise Refused("VPCIdNotSpecified", "The account has no default VPC. Name a subnet in networks.")
-        vpc = vpcs[0]["VpcId"]
-        found = _search("describe_security_groups", "SecurityGroups", {"group-name": group, "vpc-id": vpc})
-        if not found:
-            raise Refused("InvalidGroup.NotFound", f"{vpc} has no security group named '{group}'.")
-        return str(found[0]["GroupId"])
+        vpc = self.subnet(subnet).vpc
+        for name in ("group-name", "tag:Name"):  # ours have a suffix to their name
+            if found := search("describe_security_groups", "SecurityGroups", {name: group, "vpc-id": vpc}):
+                return str(found[0]["GroupId"])
+        raise Refused("InvalidGroup.NotFound", f"{vpc} has no security group named '{group}'.")
 
 
-def _call(operation: str, **request: Any) -> Any:
+def call(operation: str, **request: Any) -> Any:
     try:
         return getattr(client("ec2"), operation)(**request)
     except ClientError as error:
@@ -161,11 +189,11 @@ def _call(operation: str, **request: Any) -> Any:
         raise Refused(code, error.response["Error"].get("Message", "")) from None
 
 
-def _search(operation: str, result: str, filters: Mapping[str, str]) -> list[Any]:
+def search(operation: str, result: str, filters: Mapping[str, str]) -> list[Any]:
     request: dict[str, Any] = {"Filters": [{"Name": name, "Values": [value]} for name, value in filters.items()]}
     found: list[Any] = []
     while True:
-        page = _call(operation, **request)
+        page = call(operation, **request)
         found += page[result]
         if not page.get("NextToken"):
             return found
@@ -177,6 +205,8 @@ def _machine(described: Mapping[str, Any]) -> Machine:
     return Machine(
         id=described["InstanceId"],
         state=described["State"]["Name"],
+        zone=described.get("Placement", {}).get("AvailabilityZone", ""),
+        devices=tuple(mapping["DeviceName"] for mapping in described.get("BlockDeviceMappings", ())),
         state_reason=described.get("StateReason", {}).get("Message", ""),
         addresses=tuple(
             Address(

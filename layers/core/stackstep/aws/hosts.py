@@ -51,6 +51,10 @@ class Mailbox:
     poll: Poll | None = None
     posts: dict[str, Post] = field(default_factory=dict)
 
+    @property
+    def in_order(self) -> list[Post]:
+        return sorted(self.posts.values(), key=lambda post: (post.name, post.order))
+
 
 class HostStore:
     def __init__(self, table: Table, bucket: Bucket) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,9 +10,9 @@ from msgspec.structs import replace
 from stackstep.aws.bucket import Bucket, MissingObject, stack_prefix
 from stackstep.aws.table import Key, Table
 from stackstep.model.definition import Definition
-from stackstep.model.errors import Conflict, NotFound
+from stackstep.model.errors import Conflict, NameTaken, NotFound
 from stackstep.model.plan import Plan
-from stackstep.model.records import ID_PATTERN, STACKS, Record, Run, Stack
+from stackstep.model.records import ID_PATTERN, REMOVED, STACKS, Record, Run, Stack
 from stackstep.model.tags import Search
 
 _NAMES = "names"
@@ -22,10 +23,14 @@ class _Name(Record):
 
 
 class Original(Struct, frozen=True):
-    """The main file as it was sent."""
+    """What a revision was compiled from, as it was sent."""
 
     name: str
     text: str
+    inputs: dict[str, Any] = {}
+    environments: tuple[tuple[str, str], ...] = ()
+    files: dict[str, bytes] = {}
+    """Those that the compiler read, unless the whole folder is stored."""
 
 
 class StackStore:
@@ -59,6 +64,9 @@ class StackStore:
         if not wanted.needs_a_tag:  # the names are never behind, as the index can be
             return (stack for stack in self.by_name(after) if wanted.keeps(stack.tags))
         return (stack for _, stack in self._table.search(STACKS, Stack, wanted, after) if not stack.removed_at)
+
+    def removed(self, wanted: Search) -> Iterator[Stack]:
+        return (stack for _, stack in self._table.search(REMOVED, Stack, wanted))
 
     def add(self, stack: Stack, definition: Definition, original: Original, folder: bytes | None) -> None:
         """Store a stack. Its name is claimed last, so that a name always leads to a whole stack."""
@@ -129,7 +137,7 @@ class StackStore:
 
 
 def name_taken(name: str) -> Conflict:
-    return Conflict(f"The Stack ({name}) already exists.")
+    return NameTaken(f"The Stack ({name}) already exists.")
 
 
 def folder_key(stack: Stack) -> str:

@@ -286,11 +286,9 @@ def _item(key: Key, record: Record, expiring: bool = False) -> Item:
 def _subject_attributes(subject: Subject) -> Item:
     """The stream's filter looks for `news`. Those with tags are listed apart, since most searches want only them."""
     attributes: Item = {"news": {"S": msgspec.json.encode(subject.news).decode()}} if subject.news else {}
-    if subject.listing:
-        collection, label = subject.listing
-        attributes |= {"listing": {"S": collection + ("+" if subject.tags else "-")}, "label": {"S": label}}
-        attributes |= {"tags": {"SS": subject.tags}} if subject.tags else {}
-    return attributes
+    collection, label = subject.listing
+    attributes |= {"listing": {"S": collection + ("+" if subject.tags else "-")}, "label": {"S": label}}
+    return attributes | ({"tags": {"SS": subject.tags}} if subject.tags else {})
 
 
 def from_image(image: Item, kind: type[R]) -> tuple[R, list[Notice]]:

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from itertools import islice
 
 from stackstep.aws.cloud import Cloud
-from stackstep.aws.stacks import Original, name_taken
+from stackstep.aws.stacks import name_taken
 from stackstep.aws.table import TRANSACTION_SIZE
-from stackstep.engine import planning
+from stackstep.engine import planning, revisions
 from stackstep.engine.stage import work_deadline
-from stackstep.formats.compiler import compile_stack
 from stackstep.formats.sources import Sources, Target
 from stackstep.model import tags as tag_rules
 from stackstep.model import text
@@ -22,7 +21,6 @@ from stackstep.model.errors import InvalidInput
 from stackstep.model.functions import EvaluationError
 from stackstep.model.records import ID_PATTERN, Instance, Request, Stack
 from stackstep.resources import sharing
-from stackstep.resources.registry import catalog_for
 
 
 def create(cloud: Cloud, sources: Sources, target: Target, request: Request, tags: Sequence[str] = ()) -> Stack:
@@ -36,7 +34,7 @@ def create(cloud: Cloud, sources: Sources, target: Target, request: Request, tag
         if existing.id == target.id:
             return existing
         raise name_taken(target.name)
-    definition = compile_stack(sources, catalog_for(cloud), target)
+    definition, original, folder = revisions.compile_revision(cloud, sources, target)
     stack = Stack(
         id=target.id,
         name=target.name,
@@ -52,9 +50,6 @@ def create(cloud: Cloud, sources: Sources, target: Target, request: Request, tag
     )
     planning.check_new(stack, definition, request)
     providers = _check_named(cloud, definition) if request.workflow == "install" else []
-    folder = sources.pack() if sources.pack and definition.has_scripts else None
-    content = sources.content
-    original = Original(sources.name, content if isinstance(content, str) else text.decode(content))
     cloud.stacks.add(stack, definition, original, folder)
     for provider in providers:
         with contextlib.suppress(EvaluationError):  # its removal began just now, which the first reader will say

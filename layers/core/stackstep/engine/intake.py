@@ -41,7 +41,9 @@ def receive_reply(cloud: Cloud, stack: Stack, channel: Channel, member: int, bod
     earlier = [signal for signal in cloud.channels.signals(stack.id, channel.id) if signal.id == member]
     is_start = reply.get("deploy_status") == "IN_PROGRESS"
     is_answered = any(signal.status != STARTED for signal in earlier)
-    if not is_answered and not (is_start and earlier):
+    if is_start and earlier:  # an agent asks again and again whether to go on
+        return not is_answered
+    if not is_answered:
         summary = {name: value for name, value in reply.items() if name not in ("deploy_stdout", "deploy_stderr")}
         signal = signals.Signal(STARTED if is_start else signals.SUCCESS, member, data=summary)
         cloud.channels.add(stack.id, channel.id, signal, body)

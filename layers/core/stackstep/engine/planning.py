@@ -40,7 +40,7 @@ def interpret(cloud: Cloud, stack: Stack, request: Request) -> Intent:
     registry.check(request, definition)
     if stack.run is None:  # otherwise it is refused as busy
         registry.check_states(request, definition, lambda: _records(cloud, stack))
-        if request.workflow == "install" and stack.status.startswith("SUSPEND_"):
+        if request.workflow in ("install", "check") and stack.status.startswith("SUSPEND_"):
             raise Conflict(f"Stack {stack.name} is suspended. First: stackstep run resume -s {stack.name}")
     intent = _retry(cloud, stack, request) if request.workflow == registry.RETRY else Intent(request)
     if any(operation.refusal for operation in definition.operations()):

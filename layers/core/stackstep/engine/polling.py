@@ -22,7 +22,7 @@ _TOOLKIT = ("stackstep_scripting", "jinja2", "markupsafe")
 def poll(cloud: Cloud, stack: Stack, mailbox: Mailbox, known_etag: str) -> tuple[str, dict[str, Any] | None]:
     """The document's ETag and, unless the agent has that one, the document."""
     host = mailbox.host
-    posts = sorted(mailbox.posts.values(), key=lambda post: (post.name, post.order))
+    posts = mailbox.in_order
     queued = cloud.jobs.next_in(stack.id, host.instance, stack.run.epoch, 1) if stack.run and not stack.run.halt else []
     etag = f'"{_digest([[post.id for post in posts], [job.id for job in queued]])}"'
     if mailbox.poll is None:
@@ -34,10 +34,13 @@ def poll(cloud: Cloud, stack: Stack, mailbox: Mailbox, known_etag: str) -> tuple
         return etag, None
     url = functools.partial(hosts.url, cloud, stack, host.id)
     jobs = {"url": url("jobs", "POST"), "toolkit_url": url("toolkit"), "toolkit": _toolkit_digest()} if queued else None
-    return etag, {
-        "deployments": [cloud.hosts.document(post) for post in posts],
-        "os-collect-config": hosts.collector_settings(cloud, stack, host.id),
-        "stackstep": {"agent_url": url("agent"), "jobs": jobs},
+    return etag, heat_document(cloud, stack, mailbox) | {"stackstep": {"agent_url": url("agent"), "jobs": jobs}}
+
+
+def heat_document(cloud: Cloud, stack: Stack, mailbox: Mailbox) -> dict[str, Any]:
+    return {
+        "deployments": [cloud.hosts.document(post) for post in mailbox.in_order],
+        "os-collect-config": hosts.collector_settings(cloud, stack, mailbox.host.id),
     }
 
 

@@ -9,7 +9,7 @@ from stackstep.aws import machines
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import halting, handover, planning, runners
 from stackstep.engine.stage import lease
-from stackstep.model.errors import Conflict, NotFound
+from stackstep.model.errors import Busy, Conflict, NotFound
 from stackstep.model.plan import Phase
 from stackstep.model.records import Event, Failure, Halt, Request, Run, Stack, Status
 from stackstep.workflows import registry
@@ -107,7 +107,7 @@ def _check_available(stack: Stack, intent: planning.Intent) -> Run | None:
 
 
 def _busy(stack: Stack, run: Run) -> Conflict:
-    return Conflict(
+    return Busy(
         f"Stack {stack.name} is busy with the workflow {run.request.workflow} (execution {run.id})."
         f" Wait for it, or stop it with: stackstep cancel -s {stack.name}"
     )

@@ -30,6 +30,8 @@ class Scope:
         """Those that were read so far, by name."""
         self._known = known if known is not None else {}
         self._read: dict[str, Instance] = {}
+        self._outputs: dict[tuple[str, str], Any] = {}
+        """Those of nested templates."""
         self._runtime = Attributes(self)
         self._readers: tuple[str, ...] = ()
         """The stacks whose expressions led here."""
@@ -57,14 +59,15 @@ class Scope:
 
     def attributes(self, instance_id: str) -> dict[str, Any]:
         """Those of its built-in type."""
-        builtin = self.definition.node_of(instance_id).builtin
+        builtin, computed = self.definition.node_of(instance_id).builtin, self.definition.node_of(instance_id).computed
+        if computed is not None:
+            return {name: self.evaluate(value) for name, value in computed.items()}
         return TYPES[builtin].attributes(self.context(self.instance(instance_id))) if builtin else {}
 
     def _look_up(self, bound: Bound, function: str, args: list[Any]) -> Any:
         match function, args:
             case "get_resource", [instance_id]:
-                context = self.context(self.instance(instance_id))
-                return TYPES[context.node.builtin].reference(context)
+                return self._reference(instance_id)
             case "get_attr", _:
                 return self._attribute(*args)
             case "get_secret", [name]:
@@ -84,12 +87,27 @@ class Scope:
                 return len(names) if what == "count" else names
         return self._runtime.look_up(bound, function, args)
 
+    def _reference(self, instance_id: str) -> Any:
+        context = self.context(self.instance(instance_id))
+        if "OS::stack_id" in (context.node.computed or ()):
+            return self._attribute(instance_id, "OS::stack_id")
+        return TYPES[context.node.builtin].reference(context)
+
     def _attribute(self, instance_id: str, *name: Any) -> Any:
+        computed = self.definition.node_of(instance_id).computed or {}
+        if name and (key := str(name[0])) in computed:
+            if (instance_id, key) not in self._outputs:
+                self._outputs[instance_id, key] = self.evaluate(computed[key])
+            return self._outputs[instance_id, key]
         attributes = self.attributes(instance_id)
         if not name:
             return attributes
         resource_type = TYPES[self.definition.node_of(instance_id).builtin]
-        if resource_type.schema.attributes is None and not (resource_type.has_fixed_attributes and attributes):
+        if (
+            name[0] != "show"
+            and resource_type.schema.attributes is None
+            and not (resource_type.has_fixed_attributes and attributes)
+        ):
             return attributes.get(str(name[0]))
         if name[0] == "show":
             return {"id": self.instance(instance_id).physical_id, **attributes}

@@ -95,7 +95,9 @@ class Stepper:
                 return False
             if new_tags := [tag for tag in self._first_tags if tag not in latest.tags]:
                 latest.retag([*latest.tags, *new_tags][:MAX_TAGS])
-            for state in self._states_entered:  # one write may take it through several
+            was_suspended, latest.status = latest.is_suspended, self.instance.status
+            # One write may take it through several.
+            for state in self._states_entered or [latest.state] * (was_suspended != latest.is_suspended):
                 latest.announce("state", state=state)
                 latest.state = state
             for name in Instance.ENGINE_FIELDS:
@@ -164,7 +166,12 @@ class Stepper:
             self._first_tags += tags
 
         return replace(
-            scope.context(self.instance), action=self._task.action, emit=emit, save=self.save, add_tags=add_tags
+            scope.context(self.instance),
+            action=self._task.action,
+            inputs=self._stage.plan.inputs,
+            emit=emit,
+            save=self.save,
+            add_tags=add_tags,
         )
 
     def _run_scripts(self, step: Step) -> Outcome | Scripts:

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from stackstep.formats.document import Place
 from stackstep.model import expressions
 from stackstep.model.definition import Node, Operation
-from stackstep.model.schema import SchemaError, TypeSchema, conform, ignored_properties
+from stackstep.model.functions.conversions import SchemaError
+from stackstep.model.schema import TypeSchema, conform, ignored_properties
 
 
 def operations_of(schema: TypeSchema) -> dict[str, Operation]:
@@ -53,7 +54,7 @@ def _check_references(schema: TypeSchema, node: Node, nodes: Mapping[str, Node],
     """Refuse a property that plainly refers to the wrong type of resource."""
     for name, rule in (schema.properties or {}).items():
         value = node.properties.get(name)
-        if not rule.refers_to or value is None:
+        if not rule.refers_to or value is None or node.external_id:
             continue
         wanted = f"Must refer to a resource of this stack whose type is {' or '.join(rule.refers_to)}"
         if expressions.is_constant(value):
@@ -61,5 +62,5 @@ def _check_references(schema: TypeSchema, node: Node, nodes: Mapping[str, Node],
             raise place[name].error(f"{wanted}, as in {example}.")
         if expressions.is_call(value) and value[expressions.CALL] == "get_resource":
             target = nodes[value["args"][0]]
-            if target.builtin not in rule.refers_to:
+            if target.builtin not in rule.refers_to and target.computed is None:
                 raise place[name].error(f"{wanted}, but '{target.name}' is {target.type}.")

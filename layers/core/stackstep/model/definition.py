@@ -1,6 +1,8 @@
 """A compiled stack: what should exist. It is stored once and never changed."""
 
 import functools
+import re
+import uuid
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -13,6 +15,14 @@ MAX_INSTANCES = 20_000
 MAX_NAME_LENGTH = 200
 
 Side = Literal["source", "target"]
+
+
+def instance_uuid(stack_id: str, instance_id: str) -> str:
+    return str(uuid.uuid5(uuid.UUID(stack_id), instance_id))
+
+
+def nested_stack_name(stack_name: str, node: str, node_uuid: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", f"{stack_name[:100]}-{node[-100:]}-{node_uuid[-12:]}")
 
 
 class Operation(Struct, frozen=True, omit_defaults=True):
@@ -61,6 +71,11 @@ class Node(Struct, frozen=True, omit_defaults=True):
     relationships: tuple[Relationship, ...] = ()
     narrated: bool = False
     """Whether each lifecycle step is an event. A Heat resource reports only the start and end of an action."""
+    deletion_policy: Literal["Delete", "Retain", "Snapshot"] = "Delete"
+    external_id: str | None = None
+    """Names something that exists already, which is only read."""
+    computed: dict[str, Any] | None = None
+    """For a nested template or a group, its attributes as expressions. Its resources are nodes named `<name>/...`."""
 
 
 class Placement(Struct, frozen=True, omit_defaults=True):

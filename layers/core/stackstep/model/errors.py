@@ -22,6 +22,14 @@ class Conflict(StackstepError):
     """The request is sound, but the stack's present state rules it out."""
 
 
+class NameTaken(Conflict):
+    """Another stack has that name."""
+
+
+class Busy(Conflict):
+    """Another workflow is running."""
+
+
 class Forbidden(StackstepError):
     """The caller's signature does not grant this."""
 

@@ -10,6 +10,9 @@ from stackstep.model.functions import PURE_FUNCTIONS
 
 CALL = "$call"
 LITERAL = "literal"
+IF = "if"
+"""Only the chosen branch is evaluated. Without a third argument, a false one leaves its item or key out."""
+OMITTED: Any = object()
 UNKNOWN: Any = {CALL: "unknown", "args": []}
 """Stands for a parameter that has no value while a file is only being validated."""
 
@@ -44,7 +47,7 @@ def calls(expression: Any) -> Iterator[tuple[str, Any]]:
 
 
 def is_constant(expression: Any) -> bool:
-    return all(name == LITERAL or name in PURE_FUNCTIONS for name, _ in calls(expression))
+    return all(name in (LITERAL, IF) or name in PURE_FUNCTIONS for name, _ in calls(expression))
 
 
 def constant(expression: Any) -> Any:
@@ -53,17 +56,30 @@ def constant(expression: Any) -> Any:
 
 
 def evaluate(expression: Any, lookup: Lookup) -> Any:
+    value = _evaluate(expression, lookup)
+    return None if value is OMITTED else value
+
+
+def _evaluate(expression: Any, lookup: Lookup) -> Any:
     if isinstance(expression, list):
-        return [evaluate(item, lookup) for item in expression]
+        return [value for item in expression if (value := _evaluate(item, lookup)) is not OMITTED]
     if not isinstance(expression, dict):
         return expression
     if CALL not in expression:
-        return {key: evaluate(item, lookup) for key, item in expression.items()}
-    name = expression[CALL]
+        return {key: value for key, item in expression.items() if (value := _evaluate(item, lookup)) is not OMITTED}
+    name, given = expression[CALL], expression["args"]
     if name == LITERAL:
-        return expression["args"][0]
-    args = evaluate(expression["args"], lookup)
+        return given[0]
+    if name == IF:
+        branch = 1 if evaluate(given[0], lookup) else 2
+        return _evaluate(given[branch], lookup) if branch < len(given) else OMITTED
+    args = [evaluate(argument, lookup) for argument in given]
     return PURE_FUNCTIONS[name](*args) if name in PURE_FUNCTIONS else lookup(name, args)
+
+
+def is_unknown(expression: Any) -> bool:
+    """Whether it needs a parameter that was left out because a file is only being validated."""
+    return any(name == UNKNOWN[CALL] for name, _ in calls(expression))
 
 
 def _no_lookup(name: str, args: list[Any]) -> Any:

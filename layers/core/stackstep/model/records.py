@@ -6,15 +6,14 @@ import time
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, ClassVar, Literal, Self
-from uuid import UUID, uuid5
 
 from msgspec import Struct, field, json
 
-from stackstep.model.definition import Definition
+from stackstep.model.definition import Definition, instance_uuid
 from stackstep.model.lifecycle import State
 from stackstep.model.plan import Phase, Step
 
-STACKS, INSTANCES = "stacks", "instances"
+STACKS, REMOVED, INSTANCES = "stacks", "removed", "instances"
 MAX_CONCURRENCY = 200
 MAX_TIMEOUT = 365 * 24 * 3600
 ID_PATTERN = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -34,6 +33,7 @@ class Notice(Struct, frozen=True, omit_defaults=True):
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
     run: str = ""
+    is_suspended: bool = False
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
@@ -57,7 +57,7 @@ class Subject(Record, kw_only=True, omit_defaults=True, dict=True):
         return []
 
     @property
-    def listing(self) -> tuple[str, str] | None:
+    def listing(self) -> tuple[str, str]:
         """Its collection and its key there, for the search index."""
         raise NotImplementedError
 
@@ -208,8 +208,8 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     removed_at: float | None = None
 
     @property
-    def listing(self) -> tuple[str, str] | None:
-        return None if self.removed_at else (STACKS, self.name)
+    def listing(self) -> tuple[str, str]:
+        return (REMOVED, self.id) if self.removed_at else (STACKS, self.name)
 
     def find_run(self, run_id: str) -> Run | None:
         return next((run for run in (self.run, self.successor, self.last) if run and run.id == run_id), None)
@@ -310,7 +310,7 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
         node = definition.node_of(instance_id)
         return cls(
             id=instance_id,
-            uuid=str(uuid5(UUID(stack.id), instance_id)),
+            uuid=instance_uuid(stack.id, instance_id),
             created_at=stack.created_at,
             stack_name=stack.name,
             node=node.name,
@@ -322,7 +322,9 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
         return INSTANCES, self.uuid
 
     def announce(self, kind: Any, **details: Any) -> None:
-        super().announce(kind, **{"old_state": self.state, "state": self.state} | details)
+        super().announce(
+            kind, **{"old_state": self.state, "state": self.state, "is_suspended": self.is_suspended} | details
+        )
 
     @property
     def is_suspended(self) -> bool:

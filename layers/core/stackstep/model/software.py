@@ -6,7 +6,8 @@ from typing import Any
 from msgspec import Struct
 
 from stackstep.model.errors import InvalidInput
-from stackstep.model.schema import Property, SchemaError, conform, convert
+from stackstep.model.functions.conversions import SchemaError, convert
+from stackstep.model.schema import Property, conform
 
 COMPONENT = "component"
 STARTED = "STARTED"

@@ -14,7 +14,7 @@ _INSTANCE_EVENTS = {"create": "instance.create.end", "delete": "instance.delete.
 _STACK_EVENTS = {"tags": "stack.update", "workflow_start": "workflow.start", "workflow_end": "workflow.end"}
 _NOT_APPLICABLE = (
     "user_id reservation_id display_description host_name host node os_type architecture availability_zone flavor"
-    " image_uuid key_name kernel_id ramdisk_id launched_at terminated_at power_state task_state progress locked_reason"
+    " image_uuid key_name kernel_id ramdisk_id launched_at terminated_at task_state progress locked_reason"
     " auto_disk_config request_id action_initiator_user action_initiator_project old_display_name"
 )
 
@@ -42,6 +42,7 @@ def _about_instance(stack_id: str, instance: Instance, notice: Notice, deploymen
         "shares": [],
         "metadata": {},
         "locked": False,
+        "power_state": "suspended" if notice.is_suspended else None,
         "uuid": instance.uuid,
         "tenant_id": deployment,
         "display_name": instance.id,

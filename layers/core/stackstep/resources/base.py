@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import time
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from stackstep.model.definition import Node
+from stackstep.model.lifecycle import CREATE, DELETE
 from stackstep.model.records import Callback, Instance, Pause, Stack
 from stackstep.model.schema import TypeSchema, conform
 
@@ -49,6 +51,8 @@ class Context:
     evaluate: Callable[[Any], Any]
     action: str = ""
     """Heat's name for what the instance is going through, if anything."""
+    inputs: dict[str, Any] = field(default_factory=dict)
+    """What the workflow gives every operation."""
     emit: Callable[[str, str, str | None], None] = lambda kind, message, level: None
     save: Callable[[], None] = lambda: None
     """Saves the instance now. It does not return if the instance has been taken over."""
@@ -61,7 +65,9 @@ class Context:
     def properties(self) -> dict[str, Any]:
         values: dict[str, Any] = self.evaluate(self.node.properties)
         declared = self.schema.properties
-        return values if declared is None else conform(declared, {name: values.get(name) for name in declared})
+        if declared is None or self.node.external_id:
+            return values if declared is None else {name: rule.default for name, rule in declared.items()}
+        return conform(declared, {name: values.get(name) for name in declared})
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -80,6 +86,11 @@ class Context:
     @property
     def physical_name(self) -> str:
         return f"{self.stack.name[:100]}-{self.instance.id[:100]}-{self.incarnation.hex[:12]}"
+
+    def later(self) -> Pause:
+        """Ask again soon, and less often the longer it takes."""
+        now = time.time()
+        return Pause(now + min(15, 1 + (now - self.started_at) / 2))
 
     def forget(self) -> Done:
         """Record that what the instance had is gone, so that the next create makes another."""
@@ -109,15 +120,27 @@ class ResourceType:
     """Runs the operations that `relate` adds."""
     interrupt: Callable[[Context], str] | None = None
     """Called when a wait for a callback is given up. It takes back what was asked, and says how far that got."""
+    adopt: Perform | None = None
+    """Reads what `external_id` names, which is the instance's physical id by then."""
+    release: Perform = Context.forget
+    """Takes the place of delete for what is retained. It drops only Stackstep's own records."""
     has_fixed_attributes: bool = False
     """Though their names depend on its properties, an unknown one is an error once it is created."""
 
     @functools.cached_property
     def schema(self) -> TypeSchema:
         operations = dict.fromkeys(self.immediate, True) | dict.fromkeys(self.lasting, False)
-        return dataclasses.replace(self.declaration, operations=operations)
+        return dataclasses.replace(self.declaration, operations=operations, can_be_external=self.adopt is not None)
 
     def perform(self, operation: str, context: Context) -> Outcome:
+        node, instance = context.node, context.instance
+        if operation == DELETE and (node.external_id or node.deletion_policy == "Retain"):
+            if instance.physical_id and not node.external_id:
+                context.warn(f"{instance.physical_id} is retained, and Stackstep no longer keeps track of it.")
+            return self.release(context)
+        if operation == CREATE and node.external_id and self.adopt:
+            instance.physical_id = node.external_id
+            return self.adopt(context)
         if self.custom and operation not in self.schema.operations:
             return self.custom(operation, context)
         return (self.immediate.get(operation) or self.lasting[operation])(context)

@@ -7,9 +7,11 @@ import yaml
 
 from stackstep.model import multipart, software
 from stackstep.model.definition import Node
+from stackstep.model.errors import near_miss
 from stackstep.model.expressions import is_call
+from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import CREATE, DELETE
-from stackstep.model.schema import Property, SchemaError, TypeSchema
+from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.software import COMPONENT, Config
 from stackstep.resources.base import Context, Done, ResourceType
 
@@ -48,6 +50,15 @@ def _check_component(node: Node, referenced: Callable[[Any], Node | None]) -> li
     return []
 
 
+def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
+    entries = software.component_entries(properties["configs"]) if properties.get("configs") else []
+    custom = [action for entry in entries for action in entry["actions"] if action not in software.ACTIONS]
+    hints = {action: near_miss(action, software.ACTIONS, cutoff=0.8) for action in custom}
+    return [
+        f"'{action}' is a custom action, so it runs only on demand.{hint}" for action, hint in hints.items() if hint
+    ]
+
+
 def custom_actions(config: Node) -> list[str]:
     """Those that a component names outright, beside Heat's five."""
     configs = config.properties.get("configs")
@@ -75,7 +86,9 @@ def _config_type(
         values = config.config if config.group == COMPONENT and isinstance(config.config, dict) else {}
         return Done({key: values.get(key) if key == "configs" else config.config for key in attributes})
 
-    schema = TypeSchema(f"OS::Heat::{name}", description, properties, attributes, relate=_check_component)
+    schema = TypeSchema(
+        f"OS::Heat::{name}", description, properties, attributes, review=_review, relate=_check_component
+    )
     return ResourceType(schema, immediate={CREATE: create, DELETE: _delete})
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from stackstep.model.errors import InvalidInput
 from stackstep.model.expressions import call
+from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import CREATE, DELETE
-from stackstep.model.schema import Property, SchemaError, TypeSchema
+from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import Context, Done, ResourceType
 
 

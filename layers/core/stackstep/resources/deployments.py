@@ -9,9 +9,10 @@ from stackstep.model import software
 from stackstep.model.definition import Node
 from stackstep.model.errors import InvalidInput
 from stackstep.model.expressions import is_call
+from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import CREATE, CUSTOM_ACTIONS, DELETE, RESUME, SUSPEND
 from stackstep.model.records import Callback
-from stackstep.model.schema import Property, SchemaError, TypeSchema
+from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.software import RESULTS, Config
 from stackstep.resources import configs, firing
 from stackstep.resources.base import Context, Done, Outcome, ResourceType
@@ -69,7 +70,13 @@ def _delete(context: Context) -> Outcome:
             return outcome
         memo["is_deleted"] = True
         context.save()  # the reply is about to go, and the script must not be waited for again
+    return _release(context)
+
+
+def _release(context: Context) -> Done:
+    memo = context.instance.memo
     firing.withdraw(context, list(memo.get("hosts", ())))
+    context.cloud.deployments.remove(firing.deployment_id(context, name) for name in memo.get("hosts", ()))
     if "channel" in memo:
         context.cloud.channels.close(context.stack.id, memo["channel"])
     return context.forget()
@@ -142,6 +149,7 @@ def _deployment(name: str, properties: dict[str, Property]) -> ResourceType:
         | {DELETE: _delete},
         custom=lambda operation, context: _act(operation.removeprefix(CUSTOM_ACTIONS), context),
         interrupt=firing.give_up,
+        release=_release,
         has_fixed_attributes=True,
     )
 

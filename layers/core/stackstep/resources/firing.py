@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stackstep.aws.channels import Channel
+from stackstep.aws.deployments import Deployment
 from stackstep.aws.hosts import Post
 from stackstep.model import signals, software
 from stackstep.model.errors import InvalidInput
@@ -78,8 +79,8 @@ class Firing:
         for member, host in found.items():
             if host is None and self._action != "DELETE":
                 raise InvalidInput(
-                    f"The server {member.server} has no agent. It needs user_data_format: SOFTWARE_CONFIG,"
-                    " or the type OS::Heat::DeployedServer."
+                    f"'{member.server}' is not the id of a server with an agent. Give get_resource of a server that has"
+                    " user_data_format: SOFTWARE_CONFIG, or the type OS::Heat::DeployedServer."
                 )
         was_posted = "channel" in self._memo
         if was_posted:
@@ -88,6 +89,22 @@ class Firing:
         posted = self._memo.get("hosts", {}) | {member.name: host.id for member, host in found.items() if host}
         self._memo |= {"channel": self._channel, "hosts": posted, "skipped": [], "posted_at": time.time()}
         self._memo["members"] = [member.name for member in self._members]
+        config_id = context.properties["config"] or ""
+        self._cloud.deployments.add(
+            Deployment(
+                deployment_id(context, m.name),
+                m.server,
+                config_id,
+                self._action,
+                time.time(),
+                stack_id,
+                context.instance.id,
+                self._channel,
+                m.number,
+            )
+            for m, host in found.items()
+            if host
+        )
         for member, host in found.items():
             mailbox = self._cloud.hosts.mailbox(host.id) if host and self._action == "DELETE" else None
             if self._action == "DELETE" and (mailbox is None or (was_posted and mailbox.poll is None)):
@@ -96,7 +113,7 @@ class Firing:
                 document = self._derive(member)
                 packed = self._cloud.bucket.set_aside(stack_id, document) or document
                 post = Post(document["id"], document["name"], self._order, packed)
-                self._cloud.hosts.post(host.id, _poster(context, member.name), post)
+                self._cloud.hosts.post(host.id, deployment_id(context, member.name), post)
 
     def _derive(self, member: Member) -> dict[str, Any]:
         context, config, properties = self._context, self._config, self._context.properties
@@ -105,14 +122,14 @@ class Firing:
             "server_id": member.server,
             "action": self._action,
             "stack_id": f"{stack.name}/{stack.id}",
-            "resource_name": member.name,
+            "resource_name": member.name.rpartition("/")[2],
             "signal_transport": transport,
         }
         if transport != NO_SIGNAL:
             verb = "PUT" if transport == "TEMP_URL_SIGNAL" else "POST"
             grant = Grant(verb, stack.id, "reply", f"{self._channel}.{member.number}")
             facts |= {"signal_id": self._cloud.signed_url(stack, grant), "signal_verb": verb}
-        inputs = software.derive_inputs(config, properties["input_values"])
+        inputs = software.derive_inputs(config, properties["input_values"] | context.inputs)
         inputs += [software.text_input(f"deploy_{name}", value) for name, value in facts.items()]
         content = config.config
         if "input_key" in properties:
@@ -175,7 +192,7 @@ class Firing:
 def withdraw(context: Context, members: list[str]) -> None:
     for name in members:
         if host_id := context.instance.memo.get("hosts", {}).get(name):
-            context.cloud.hosts.withdraw(host_id, _poster(context, name))
+            context.cloud.hosts.withdraw(host_id, deployment_id(context, name))
 
 
 def give_up(context: Context) -> str:
@@ -194,8 +211,9 @@ def give_up(context: Context) -> str:
         elif mailbox:
             said[name] = hosts.describe_silence(mailbox)
     withdraw(context, list(said))
+    cloud.channels.close(context.stack.id, memo["channel"])  # at which an agent kills its script
     return "; ".join(f"{name}: {text}" if len(memo["members"]) > 1 else text for name, text in said.items())
 
 
-def _poster(context: Context, member: str) -> str:
-    return str(uuid.uuid5(context.incarnation, f"post of {member}"))
+def deployment_id(context: Context, member: str) -> str:
+    return str(context.incarnation if member == context.instance.id else uuid.uuid5(context.incarnation, member))

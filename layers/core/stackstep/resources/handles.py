@@ -46,6 +46,11 @@ def _create_wait_handle(context: Context) -> Done:
     return Done({"endpoint": url, "token": token, "curl_cli": f"curl -i -X POST {headers} {url}", "signal": "{}"})
 
 
+def _create_cfn_handle(context: Context) -> Done:
+    _open(context, Dialect.WAIT_CONDITION, "PUT")
+    return Done({})
+
+
 def _delete(context: Context) -> Done:
     context.cloud.channels.close(context.stack.id, str(context.incarnation))
     return context.forget()
@@ -87,4 +92,12 @@ WAIT_CONDITION_HANDLE = ResourceType(
     immediate={CREATE: _create_wait_handle, DELETE: _delete},
 )
 
-HANDLES = {Dialect.SWIFT: SWIFT_SIGNAL_HANDLE, Dialect.WAIT_CONDITION: WAIT_CONDITION_HANDLE}
+CFN_HANDLE = ResourceType(
+    TypeSchema(
+        "AWS::CloudFormation::WaitConditionHandle", "A URL, from get_resource, that takes cfn-signal's PUT.", {}, {}
+    ),
+    immediate={CREATE: _create_cfn_handle, DELETE: _delete},
+    reference=lambda context: context.instance.memo.get("url"),
+)
+
+HANDLES = (SWIFT_SIGNAL_HANDLE, WAIT_CONDITION_HANDLE, CFN_HANDLE)

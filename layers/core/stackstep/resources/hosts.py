@@ -145,6 +145,7 @@ DEPLOYED_SERVER = ResourceType(
         RESUME: lambda context: mark_suspended(context, False),
         DELETE: close_host,
     },
+    release=close_host,
 )
 
 OWN_HOST = ResourceType(

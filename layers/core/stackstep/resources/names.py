@@ -1,4 +1,4 @@
-"""The catalog, which turns a template's names for images, flavors and networks into EC2's."""
+"""The catalog, which turns a template's names for images, flavors, networks and zones into EC2's."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from stackstep.aws.cloud import Cloud
 
 FALLBACK = "*"
-DEFAULT_SUBNET = "default"
+DEFAULT = "default"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ KINDS = {
         "an EC2 instance type",
         "t3.small",
     ),
-    "network": Kind(r"subnet-[0-9a-f]{8,17}", f"a subnet id or '{DEFAULT_SUBNET}'", "subnet-0123456789abcdef0"),
+    "network": Kind(r"subnet-[0-9a-f]{8,17}", f"a subnet id or '{DEFAULT}'", "subnet-0123456789abcdef0"),
+    "zone": Kind(r"[a-z]{2}(-[a-z]+)+-\d[a-z0-9-]+", f"an availability zone or '{DEFAULT}'", "eu-west-1a"),
 }
 # OpenStack's stock flavors are spelt like EC2 types that are retired, so the catalog comes first for them.
 _STOCK_FLAVOR = re.compile(r"m1\.(nano|micro|small|medium|large|xlarge)")
@@ -44,7 +45,7 @@ def check_entry(kind: str, value: str | None = None) -> None:
     if (
         value is not None
         and not re.fullmatch(KINDS[kind].pattern, value)
-        and (kind, value) != ("network", DEFAULT_SUBNET)
+        and not (kind in ("network", "zone") and value == DEFAULT)
     ):
         raise InvalidInput(f"'{value}' is not {KINDS[kind].wanted}, such as {KINDS[kind].example}.")
 
@@ -55,6 +56,8 @@ def resolve(cloud: Cloud, kind: str, name: str, warn: Callable[[str], None] = la
         return (catalog.get(name) if _STOCK_FLAVOR.fullmatch(name) else None) or name
     if value := catalog.get(name):
         return value
+    if (kind, name) == ("zone", "nova"):  # what OpenStack calls its only zone
+        return DEFAULT
     if fallback := catalog.get(FALLBACK):
         warn(f"The {kind} '{name}' is not in the catalog, so the fallback {fallback} is used.")
         return fallback

@@ -6,7 +6,22 @@ from typing import Any
 
 from stackstep.aws.cloud import Cloud
 from stackstep.model.schema import Catalog, TypeSchema
-from stackstep.resources import configs, coordinator, deployments, handles, hosts, server, sharing, values, waiters
+from stackstep.resources import (
+    configs,
+    coordinator,
+    delays,
+    deployments,
+    handles,
+    hosts,
+    ports,
+    random_string,
+    security_group,
+    server,
+    sharing,
+    values,
+    volumes,
+    waiters,
+)
 from stackstep.resources.base import ResourceType
 
 TYPES = {
@@ -14,10 +29,19 @@ TYPES = {
     for resource_type in (
         values.VALUE,
         values.NONE,
-        handles.SWIFT_SIGNAL_HANDLE,
-        handles.WAIT_CONDITION_HANDLE,
-        waiters.SWIFT_SIGNAL,
-        waiters.WAIT_CONDITION,
+        values.NESTED_STACK,
+        values.RESOURCE_GROUP,
+        random_string.RANDOM_STRING,
+        delays.DELAY,
+        delays.TEST_RESOURCE,
+        *handles.HANDLES,
+        *waiters.WAITERS,
+        security_group.SECURITY_GROUP,
+        ports.PORT,
+        ports.FLOATING_IP,
+        ports.ASSOCIATION,
+        volumes.CINDER_VOLUME,
+        volumes.ATTACHMENT,
         server.SERVER,
         server.HOST_SERVER,
         hosts.DEPLOYED_SERVER,

@@ -6,10 +6,10 @@ from typing import Any
 
 from stackstep.aws.ec2 import Address, Machine, Refused
 from stackstep.model import tags
-from stackstep.model.lifecycle import AWAIT_AGENT, CREATE, DELETE, RESUME, START, STOP, SUSPEND
-from stackstep.model.records import UNCONFIRMED, Pause
+from stackstep.model.lifecycle import AWAIT_AGENT, CHECK, CREATE, DELETE, RESUME, START, STOP, SUSPEND
+from stackstep.model.records import UNCONFIRMED
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.resources import hosts, server_launch
+from stackstep.resources import hosts, owning, ports, server_launch, whereabouts
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 
 VISIBLE_WITHIN_SECONDS = 120
@@ -23,15 +23,26 @@ def _create(context: Context) -> Outcome:
         launched = _launch(context)
         machine = context.cloud.ec2.describe(launched.id) or launched
     if machine is None and _may_be_hidden(context):
-        return _later(context)
+        return context.later()
     if machine is None or machine.is_gone:
         reason = _loss(context, machine)
         hosts.close_host(context)
         return Failed(reason, "ResourceInError")
     if machine.state == "pending":
-        return _later(context)
+        return context.later()
     if server_launch.has_agent(context):
         hosts.open_host(context, machine.id)
+    for network, address in zip(context.properties["networks"], machine.addresses, strict=False):
+        if network["floating_ip"]:
+            ports.associate(context, network["floating_ip"], address.interface, None)
+            machine = context.cloud.ec2.describe(machine.id) or machine
+    return Done(_attributes(context, machine))
+
+
+def _read(context: Context) -> Outcome:
+    machine = context.cloud.ec2.describe(context.instance.physical_id) if context.instance.physical_id else None
+    if machine is None or machine.is_gone or (context.action == "CHECK" and machine.state != "running"):
+        return Failed(_loss(context, machine), "ResourceInError")
     return Done(_attributes(context, machine))
 
 
@@ -58,27 +69,27 @@ def _launch(context: Context) -> Machine:
 def _start(context: Context) -> Outcome:
     machine = _own_machine(context)
     if machine is None and _may_be_hidden(context):
-        return _later(context)
+        return context.later()
     if machine is None or machine.is_gone:
         return Failed(_loss(context, machine), "ResourceInError")
     if machine.state == "running":
         return Done(_attributes(context, machine))
     if machine.state == "stopped":
         context.cloud.ec2.start(machine.id)
-    return _later(context)
+    return context.later()
 
 
 def _stop(context: Context) -> Outcome:
     machine = _own_machine(context)
     if machine is None and _may_be_hidden(context):
-        return _later(context)
+        return context.later()
     if machine is None or machine.is_gone:
         return Done()
     if machine.state == "stopped":
         return Done(_attributes(context, machine))
     if machine.state == "running":
         context.cloud.ec2.stop(machine.id)
-    return _later(context)
+    return context.later()
 
 
 def _stop_unless_deleting(context: Context) -> Outcome:
@@ -107,7 +118,7 @@ def _delete(context: Context) -> Outcome:
         context.cloud.ec2.terminate(machine.id)
         machine = context.cloud.ec2.describe(machine.id) or machine
     gone = machine.state == "terminated" if machine else not _may_be_hidden(context)
-    return hosts.close_host(context) if gone else _later(context)
+    return hosts.close_host(context) if gone else context.later()
 
 
 def _own_machine(context: Context) -> Machine | None:
@@ -133,16 +144,16 @@ def _loss(context: Context, machine: Machine | None) -> str:
     )
 
 
-def _later(context: Context) -> Pause:
-    now = time.time()
-    return Pause(now + min(15, 1 + (now - context.started_at) / 2))
-
-
 def _attributes(context: Context, machine: Machine) -> dict[str, Any]:
-    labels = dict(enumerate(map(server_launch.network_name, context.properties["networks"])))
+    named = [
+        whereabouts.network_name(n) or whereabouts.network_of_port(context, i)
+        for i, n in enumerate(context.properties["networks"])
+    ]
     addresses: dict[str, list[dict[str, Any]]] = {}
-    for index, address in enumerate(machine.addresses):
-        addresses.setdefault(labels.get(index) or address.subnet, []).extend(_address_entries(address))
+    for address, name in zip(machine.addresses, [*named, *[None] * len(machine.addresses)], strict=False):
+        # Heat lists a network by its name and its id. Templates that name none expect OpenStack's usual one.
+        for label in dict.fromkeys((name or "private", address.subnet)):
+            addresses.setdefault(label, []).extend(_address_entries(address))
     host_id = context.instance.memo.get("host")
     first = machine.addresses[0] if machine.addresses else Address("", "", None, (), "", "")
     return {
@@ -152,6 +163,7 @@ def _attributes(context: Context, machine: Machine) -> dict[str, Any]:
         "accessIPv6": next(iter(first.ipv6), ""),
         "first_address": first.private,
         "addresses": addresses,
+        "console_urls": {},
         "os_collect_config": hosts.collector_settings(context.cloud, context.stack, host_id) if host_id else {},
         **({"ip": first.private} if context.schema.is_host else {}),
         "networks": {label: [entry["addr"] for entry in entries] for label, entries in addresses.items()},
@@ -173,8 +185,8 @@ _NETWORK = {
     "subnet": Property("string", "The same. It wins over network."),
     "uuid": Property("string", "The old name of network."),
     "fixed_ip": Property("string", "The private address."),
-    "port": _ignored("Neutron ports are not supported. Name a subnet."),
-    "floating_ip": _ignored("the subnet decides whether the server gets a public address."),
+    "port": Property("string", "get_resource of a port, in place of all the above."),
+    "floating_ip": Property("string", "get_resource of a floating address."),
     "port_extra_properties": _ignored("EC2 has no Neutron port settings."),
     "allocate_network": _ignored("without a subnet, EC2 uses the default VPC."),
     "tag": _ignored("EC2 has no device tags."),
@@ -201,7 +213,7 @@ SERVER = ResourceType(
             "metadata": Property("map", "EC2 tags.", default={}),
             "networks": Property("list", "An interface for each.", default=[], items=Property("map", fields=_NETWORK)),
             "security_groups": Property("list", "Ids or names.", default=[], items=Property("string")),
-            "availability_zone": Property("string", "An EC2 availability zone."),
+            "availability_zone": Property("string", "An EC2 zone, or a name in the catalog."),
             "admin_pass": _ignored("EC2 sets no password. Use key_name."),
             "admin_user": _ignored("the image decides the user."),
             "block_device_mapping": _DISKS,
@@ -226,12 +238,14 @@ SERVER = ResourceType(
             "first_address": "The private address of the first interface.",
             "addresses": "By network, the details of each address.",
             "networks": "By network, a list of addresses.",
+            "console_urls": "Empty: EC2 has no such URLs.",
             **hosts.COLLECTOR_ATTRIBUTE,
         },
         review=server_launch.review,
     ),
     lasting={
-        CREATE: _create,
+        CREATE: owning.patiently(_create),
+        CHECK: _read,
         START: _start,
         STOP: _stop_unless_deleting,
         SUSPEND: _suspend,
@@ -239,6 +253,8 @@ SERVER = ResourceType(
         DELETE: _delete,
     },
     preflight=server_launch.preflight,
+    adopt=_read,
+    release=hosts.close_host,
 )
 
 HOST_SERVER = dataclasses.replace(

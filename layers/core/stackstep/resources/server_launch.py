@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from stackstep.aws.ec2 import Interface, Launch
 from stackstep.model import tags
 from stackstep.model.errors import InvalidInput
-from stackstep.model.schema import SchemaError
-from stackstep.resources import configs, hosts, names
+from stackstep.model.functions.conversions import SchemaError
+from stackstep.resources import configs, hosts, names, owning, whereabouts
 from stackstep.resources.base import Context
 
 if TYPE_CHECKING:
@@ -25,21 +25,18 @@ MAX_METADATA_ENTRIES = 40  # EC2 takes 50 tags, and some are ours
 def describe_launch(context: Context) -> Launch:
     properties = context.properties
     user_data = configs.text_of(context, properties["user_data"])
+    interfaces = [_interface(context, network) for network in properties["networks"]]
+    has_subnet = any(interface.subnet or interface.existing for interface in interfaces)
     return Launch(
         token=str(context.incarnation),
         image=names.resolve(context.cloud, "image", properties["image"], context.warn),
         instance_type=names.resolve(context.cloud, "flavor", properties["flavor"], context.warn),
         user_data=pack_user_data(hosts.with_agent(context, user_data) if has_agent(context) else user_data),
-        tags={
-            "Name": server_name(context),
-            **metadata_tags(properties["metadata"]),
-            "stackstep:stack": context.stack.name,
-            "stackstep:node": context.node.name,
-        },
-        interfaces=[_interface(context, network) for network in properties["networks"]],
+        tags=owning.standard_tags(context, server_name(context)) | metadata_tags(properties["metadata"]),
+        interfaces=interfaces,
         security_groups=properties["security_groups"],
         key_name=properties["key_name"],
-        availability_zone=properties["availability_zone"],
+        availability_zone=whereabouts.zone_of_server(context, has_subnet=has_subnet),
     )
 
 
@@ -51,14 +48,13 @@ def server_name(context: Context) -> str:
     return str(context.properties["name"] or context.physical_name)
 
 
-def network_name(network: Mapping[str, Any]) -> str | None:
-    return network["subnet"] or network["network"] or network["uuid"] or None
-
-
 def _interface(context: Context, network: Mapping[str, Any]) -> Interface:
-    name = network_name(network)
-    subnet = name and names.resolve(context.cloud, "network", name, context.warn)
-    return Interface(None if subnet == names.DEFAULT_SUBNET else subnet, network["fixed_ip"])
+    if network["port"]:
+        return Interface(existing=network["port"])
+    subnet = whereabouts.subnet_id(context, whereabouts.network_name(network))
+    if subnet is None and len(context.properties["networks"]) > 1:  # each of several must name its subnet
+        subnet = context.cloud.ec2.subnet(None).id
+    return Interface(subnet, network["fixed_ip"])
 
 
 def pack_user_data(user_data: str) -> bytes:
@@ -105,7 +101,10 @@ def preflight(cloud: Cloud) -> Callable[[Mapping[str, Any]], None]:
 
     def check(properties: Mapping[str, Any]) -> None:
         wanted = [(kind, kind, properties.get(kind)) for kind in ("image", "flavor")]
-        wanted += [("networks", "network", network_name(network)) for network in properties.get("networks", ())]
+        wanted += [
+            ("networks", "network", whereabouts.network_name(network)) for network in properties.get("networks", ())
+        ]
+        wanted += [("availability_zone", "zone", properties.get("availability_zone"))]
         for key, kind, name in wanted:
             try:
                 if name is not None:

@@ -1,10 +1,12 @@
-"""Types that hold a value, or nothing."""
+"""Types that hold a value, other resources, or nothing."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from stackstep.model.definition import MAX_INSTANCES
+from stackstep.model.functions.conversions import PARAMETER_TYPES, convert
 from stackstep.model.lifecycle import CREATE, DELETE
-from stackstep.model.schema import PARAMETER_TYPES, Property, TypeSchema, convert
+from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import Context, Done, ResourceType
 
 
@@ -29,6 +31,11 @@ def _create_nothing(context: Context) -> Done:
     return Done()
 
 
+def _create_container(context: Context) -> Done:
+    context.instance.physical_id = context.instance.uuid  # the API finds a nested stack by it
+    return Done()
+
+
 VALUE = ResourceType(
     TypeSchema(
         "OS::Heat::Value",
@@ -46,4 +53,46 @@ VALUE = ResourceType(
 NONE = ResourceType(
     TypeSchema("OS::Heat::None", "Does nothing. It takes any properties, and every attribute is null.", None, None),
     immediate={CREATE: _create_nothing, DELETE: Context.forget},
+    adopt=lambda context: Done(),
+)
+
+NESTED_STACK = ResourceType(
+    TypeSchema(
+        "OS::Heat::Stack",
+        "What a resource is whose type names a template. Its properties are that template's parameters, and its"
+        " attributes are the outputs and resource.NAME.ATTRIBUTE.",
+        None,
+        None,
+    ),
+    immediate={CREATE: _create_container, DELETE: Context.forget},
+)
+
+_MEMBER = {"type": Property("string", required=True), "properties": Property("map"), "metadata": Property("map")}
+
+RESOURCE_GROUP = ResourceType(
+    TypeSchema(
+        "OS::Heat::ResourceGroup",
+        "Copies of one resource, named 0, 1 and so on. A member's attribute gives a list, [attributes, NAME] a map,"
+        " and resource.N.NAME one member's.",
+        properties={
+            "count": Property("integer", "How many.", default=1, minimum=0, maximum=MAX_INSTANCES),
+            "resource_def": Property("map", "Each member.", required=True, fields=_MEMBER),
+            "index_var": Property("string", "Replaced by a member's name in its properties.", default="%index%"),
+            "removal_policies": Property(
+                "list", "Members to leave out.", items=Property("map", fields={"resource_list": Property("list")})
+            ),
+            "removal_policies_mode": Property(
+                "string",
+                "append also keeps out those of earlier updates.",
+                default="append",
+                allowed=("append", "update"),
+            ),
+        },
+        attributes={
+            "refs": "get_resource of each member.",
+            "refs_map": "The same, by name.",
+            "removed_rsrc_list": "The names that are left out.",
+        },
+    ),
+    immediate={CREATE: _create_container, DELETE: Context.forget},
 )

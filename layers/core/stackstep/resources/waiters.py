@@ -3,7 +3,7 @@
 import functools
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from stackstep.aws.channels import Channel
@@ -18,7 +18,7 @@ MAX_TIMEOUT = 43200
 
 
 def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
-    wait = properties.get("timeout")
+    wait = properties.get("timeout") or properties.get("Timeout")
     if not (wait and stack_timeout and wait > stack_timeout):
         return []
     return [
@@ -27,11 +27,16 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     ]
 
 
+def _settings(context: Context) -> dict[str, Any]:
+    """CloudFormation's waiter has the same properties, with capitals."""
+    return {name.lower(): value for name, value in context.properties.items()}
+
+
 def _wait(dialect: Dialect, context: Context) -> Outcome:
-    properties, stack_id, memo = context.properties, context.stack.id, context.instance.memo
+    properties, stack_id, memo = _settings(context), context.stack.id, context.instance.memo
     channel = context.cloud.channels.get(stack_id, handles.channel_id(properties["handle"])[:100])
     if channel is None or channel.dialect is not dialect:
-        return Failed(f"The handle is not an {handles.HANDLES[dialect].schema.name} of this stack.")
+        return Failed(f"The handle is not a {dialect}Handle of this stack.")
     if not context.instance.progress.waiting:
         _begin(context, channel)
     arrivals = context.cloud.channels.signals(stack_id, channel.id)
@@ -50,7 +55,7 @@ def _wait(dialect: Dialect, context: Context) -> Outcome:
 def _begin(context: Context, channel: Channel) -> None:
     _discard_spent_failures(context)
     context.instance.physical_id = str(context.incarnation)
-    context.instance.memo |= {"channel": channel.id, "count": context.properties["count"]}
+    context.instance.memo |= {"channel": channel.id, "count": _settings(context)["count"]}
     for warning in _review(context.properties, context.stack.run.timeout if context.stack.run else None):
         context.warn(warning)
 
@@ -62,7 +67,7 @@ def _discard_spent_failures(context: Context) -> None:
 
 
 def _time_out(context: Context, channel: Channel, counted: Sequence[Signal]) -> Failed:
-    reason = f"{len(counted)} of {context.properties['count']} received"
+    reason = f"{len(counted)} of {_settings(context)['count']} received"
     if counted:
         reason += " - " + ";".join(signal.reason or "" for signal in counted)
     if channel.refusals:
@@ -76,7 +81,7 @@ def _who_was_silent(context: Context, channel: Channel, counted: Sequence[Signal
     holders = [
         placement.id
         for placement in definition.instances.values()
-        if channel.owner in placement.prerequisites and definition.nodes[placement.node].builtin not in DIALECTS
+        if channel.owner in placement.prerequisites and definition.nodes[placement.node].builtin not in NAMES
     ]
     if not counted:
         who = f"Never called: {', '.join(holders)}." if holders else "No other resource of the stack uses its URL."
@@ -112,28 +117,39 @@ def _delete(dialect: Dialect, context: Context) -> Done:
     return context.forget()
 
 
-def _waiter(dialect: Dialect, max_count: int | None) -> ResourceType:
-    handle_type = handles.HANDLES[dialect].schema.name
+def _waiter(
+    name: str, dialect: Dialect, kinds: tuple[ResourceType, ...], spell: Callable[[str], str] = str
+) -> ResourceType:
+    handle_types = tuple(kind.schema.name for kind in kinds)
+    properties = {
+        "handle": Property("string", "get_resource of the handle.", required=True, refers_to=handle_types),
+        "timeout": Property("number", "Seconds to wait.", required=True, minimum=1, maximum=MAX_TIMEOUT),
+        "count": Property(
+            "integer",
+            "How many successes to wait for.",
+            default=1,
+            minimum=1,
+            maximum=1000 if dialect is Dialect.SWIFT else None,
+        ),
+    }
     return ResourceType(
         TypeSchema(
-            f"OS::Heat::{dialect}",
-            f"Waits for signals on an {handle_type}.",
-            properties={
-                "handle": Property("string", "get_resource of the handle.", required=True, refers_to=(handle_type,)),
-                "timeout": Property("number", "Seconds to wait.", required=True, minimum=1, maximum=MAX_TIMEOUT),
-                "count": Property(
-                    "integer", "How many successes to wait for.", default=1, minimum=1, maximum=max_count
-                ),
-            },
-            attributes={"data": "A JSON string that maps each signal's id to its data."},
+            name,
+            f"Waits for signals on an {handle_types[0]}.",
+            properties={spell(key): rule for key, rule in properties.items()},
+            attributes={spell("data"): "A JSON string that maps each signal's id to its data."},
             review=_review,
         ),
         immediate={DELETE: functools.partial(_delete, dialect)},
         lasting={CREATE: functools.partial(_wait, dialect)},
-        live_attributes=functools.partial(_live_data, dialect),
+        live_attributes=lambda context: {spell(key): data for key, data in _live_data(dialect, context).items()},
     )
 
 
-SWIFT_SIGNAL = _waiter(Dialect.SWIFT, max_count=1000)
-WAIT_CONDITION = _waiter(Dialect.WAIT_CONDITION, max_count=None)
-DIALECTS = {SWIFT_SIGNAL.schema.name: Dialect.SWIFT, WAIT_CONDITION.schema.name: Dialect.WAIT_CONDITION}
+_WAIT_HANDLES = (handles.WAIT_CONDITION_HANDLE, handles.CFN_HANDLE)
+WAITERS = (
+    _waiter("OS::Heat::SwiftSignal", Dialect.SWIFT, (handles.SWIFT_SIGNAL_HANDLE,)),
+    _waiter("OS::Heat::WaitCondition", Dialect.WAIT_CONDITION, _WAIT_HANDLES),
+    _waiter("AWS::CloudFormation::WaitCondition", Dialect.WAIT_CONDITION, _WAIT_HANDLES[::-1], str.capitalize),
+)
+NAMES = frozenset(waiter.schema.name for waiter in WAITERS)

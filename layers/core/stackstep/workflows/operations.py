@@ -5,7 +5,7 @@ from typing import Any
 
 from stackstep.model.definition import Definition, Node
 from stackstep.model.errors import InvalidInput, unknown
-from stackstep.model.lifecycle import INTERFACES, LIFECYCLE
+from stackstep.model.lifecycle import CUSTOM_ACTIONS, INTERFACES, LIFECYCLE
 from stackstep.model.plan import Plan, Step, Task
 from stackstep.workflows.ordering import arrange, sources_first, targets_first
 from stackstep.workflows.selection import select
@@ -40,7 +40,7 @@ def check_named_operation(definition: Definition, parameters: Mapping[str, Any])
     nodes = [definition.nodes[node] for node in {definition.instances[i].node for i in select(definition, parameters)}]
     having = [(node, operation) for node in nodes if (operation := _full_name(node, name))]
     if not having:
-        known = {operation.removeprefix(LIFECYCLE) for node in nodes for operation in node.operations}
+        known = {_short_name(operation) for node in nodes for operation in node.operations}
         raise InvalidInput(unknown("operation", name, known))
     for node, operation in [] if parameters["allow_kwargs_override"] else having:
         if clashes := parameters["operation_kwargs"].keys() & node.operations[operation].inputs.keys():
@@ -59,3 +59,7 @@ def _full_name(node: Node, name: str) -> str:
     if len(matches) > 1:
         raise InvalidInput(f"In {node.name}, '{name}' could be {' or '.join(matches)}. Give the full name.")
     return matches[0] if matches else ""
+
+
+def _short_name(operation: str) -> str:
+    return operation.rpartition(".")[2] if operation.startswith((INTERFACES, CUSTOM_ACTIONS)) else operation

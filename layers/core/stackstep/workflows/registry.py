@@ -7,14 +7,15 @@ from typing import Any
 
 from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput, unknown
+from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import LIFECYCLE, START, STOP
 from stackstep.model.plan import Phase, Plan
 from stackstep.model.records import Request
-from stackstep.model.schema import Property, SchemaError, conform
+from stackstep.model.schema import Property, conform
 from stackstep.workflows.lifecycle import Instances, Parameters, plan_install, plan_rollback, plan_uninstall
 from stackstep.workflows.operations import check_named_operation, plan_operation
 from stackstep.workflows.selection import FILTERS, select
-from stackstep.workflows.suspension import plan_resume, plan_suspend, require_installed
+from stackstep.workflows.suspension import plan_check, plan_resume, plan_suspend, require_installed
 
 MAX_PARAMETER_BYTES = 64 * 1024  # they are kept in the stack's item
 RETRY = "retry"
@@ -69,6 +70,7 @@ WORKFLOWS = {
     "resume": Workflow(
         FILTERS | _IGNORE_FAILURE, Phase.OPERATE, "RESUME", planner=plan_resume, guard=require_installed
     ),
+    "check": Workflow(FILTERS | _IGNORE_FAILURE, Phase.OPERATE, "CHECK", planner=plan_check, guard=require_installed),
     RETRY: Workflow({}, None),
     "execute_operation": Workflow(
         _operating(

@@ -1,8 +1,8 @@
-"""Plans for suspend and resume. Each leaves alone what is done already, so repeating it is harmless."""
+"""Plans for Heat's actions on an installed stack: suspend, resume and check. Repeating one is harmless."""
 
 from stackstep.model.definition import Definition
 from stackstep.model.errors import Conflict
-from stackstep.model.lifecycle import RESUME, SUSPEND, State
+from stackstep.model.lifecycle import CHECK, RESUME, SUSPEND, State
 from stackstep.model.plan import Plan, Step, Task
 from stackstep.workflows.lifecycle import Instances, Parameters
 from stackstep.workflows.ordering import arrange, sources_first, targets_first
@@ -26,11 +26,17 @@ def plan_resume(definition: Definition, instances: Instances, parameters: Parame
     )
 
 
+def plan_check(definition: Definition, instances: Instances, parameters: Parameters) -> Plan:
+    chosen = {name for name in select(definition, parameters) if not instances[name].is_suspended}
+    task = ("CHECK", CHECK, "Checking node instance", "Node instance checked")
+    return Plan({name: _task(definition, name, parameters, *task) for name in definition.instances if name in chosen})
+
+
 def require_installed(definition: Definition, instances: Instances, parameters: Parameters) -> None:
     for name in sorted(select(definition, parameters)):
         if instances[name].state is not State.STARTED:
             raise Conflict(
-                f"Only what is installed can be suspended or resumed, and {name} is {instances[name].state}."
+                f"Only what is installed can be suspended, resumed or checked, and {name} is {instances[name].state}."
                 " Finish the install, choose instances with node_ids, or run the workflow stop."
             )
 

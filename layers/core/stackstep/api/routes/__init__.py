@@ -1,5 +1,27 @@
 """Importing this registers every route. A route's `stack` is resolved at the door, and comes from `visit()`."""
 
-from stackstep.api.routes import catalog, events, executions, notifications, resources, secrets, stacks, tags
+from stackstep.api.routes import (
+    catalog,
+    events,
+    executions,
+    language,
+    notifications,
+    resources,
+    secrets,
+    software,
+    stacks,
+    tags,
+)
 
-__all__ = ["catalog", "events", "executions", "notifications", "resources", "secrets", "stacks", "tags"]
+__all__ = [
+    "catalog",
+    "events",
+    "executions",
+    "language",
+    "notifications",
+    "resources",
+    "secrets",
+    "software",
+    "stacks",
+    "tags",
+]

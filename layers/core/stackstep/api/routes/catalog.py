@@ -14,6 +14,7 @@ from stackstep.resources import names
 
 @router.get("/catalog")
 def list_catalog() -> dict[str, Any]:
+    """List the catalog."""
     entries = [
         {"kind": kind, "name": name, "value": value}
         for kind in names.KINDS
@@ -24,6 +25,7 @@ def list_catalog() -> dict[str, Any]:
 
 @router.put("/catalog/<kind>/<name>")
 def set_entry(kind: str, name: str, body: NewValue) -> Response[Any]:
+    """Say what a name means on EC2."""
     names.check_entry(kind, body.value)
     visit().cloud.catalog(kind).put(unquote(name), body.value)
     return respond(HTTPStatus.NO_CONTENT)
@@ -31,6 +33,7 @@ def set_entry(kind: str, name: str, body: NewValue) -> Response[Any]:
 
 @router.delete("/catalog/<kind>/<name>")
 def remove_entry(kind: str, name: str) -> Response[Any]:
+    """Remove a name from the catalog."""
     names.check_entry(kind)
     if not visit().cloud.catalog(kind).delete(unquote(name)):
         raise NotFound(f"The catalog has no {kind} '{unquote(name)}'.")

@@ -6,11 +6,12 @@ from urllib.parse import unquote
 
 from aws_lambda_powertools.event_handler.openapi.params import Query
 
-from stackstep.api import heat_views, paging, views
+from stackstep.api import heat_views, nesting, paging, views
+from stackstep.api.doors import identity
 from stackstep.api.routing import STACK, router, visit
+from stackstep.api.shapes import Depth
 from stackstep.engine import handover
 from stackstep.model.errors import NotFound
-from stackstep.model.records import Event
 
 Limit = Annotated[int | None, Query(ge=1)]
 Direction = Literal["asc", "desc"]
@@ -18,7 +19,8 @@ Direction = Literal["asc", "desc"]
 
 @router.get(STACK + "/log")
 def read_log(stack: str, marker: str = "", limit: Limit = None) -> dict[str, Any]:
-    """`running` is read before the events, so once it is empty and `more` is false, only last lines can follow."""
+    """Read every event, from after a marker."""
+    # `running` is read before the events, so once it is empty and `more` is false, only last lines can follow.
     cloud = visit().cloud
     current = handover.reconcile(cloud, visit().stack)
     events, more = paging.fill_page(map(views.event, cloud.events.read(current, marker)), limit)
@@ -26,43 +28,55 @@ def read_log(stack: str, marker: str = "", limit: Limit = None) -> dict[str, Any
 
 
 @router.get(STACK + "/events")
-def list_events(stack: str, marker: str = "", limit: Limit = None, sort_dir: Direction = "asc") -> dict[str, Any]:
-    return _page(None, marker, limit, sort_dir)
+def list_events(
+    stack: str, marker: str = "", limit: Limit = None, sort_dir: Direction = "asc", nested_depth: Depth = "0"
+) -> dict[str, Any]:
+    """List the events that Heat would have."""
+    return _page(None, marker, limit, sort_dir, nesting.read_depth(nested_depth))
 
 
 @router.get(STACK + "/resources/<name>/events")
 def list_resource_events(
     stack: str, name: str, marker: str = "", limit: Limit = None, sort_dir: Direction = "asc"
 ) -> dict[str, Any]:
-    if unquote(name) != visit().stack.name:
-        visit().cloud.stacks.definition(visit().stack).placement(unquote(name))
-    return _page(unquote(name), marker, limit, sort_dir)
+    """List one resource's events."""
+    if unquote(name) != identity(visit().stack, visit().within)[0]:
+        visit().cloud.stacks.definition(visit().stack).placement(visit().instance_id(name))
+    return _page(unquote(name), marker, limit, sort_dir, 0)
 
 
 @router.get(STACK + "/resources/<name>/events/<event_id>")
 def show_event(stack: str, name: str, event_id: str) -> dict[str, Any]:
-    for event in _heat_events(unquote(name), ""):
+    """Show an event."""
+    for event in _heat_events(unquote(name), "", 0):
         if event["id"] == event_id:
             return {"event": event}
     raise NotFound(f"The Event ({event_id}) could not be found.")
 
 
-def _page(resource: str | None, marker: str, limit: int | None, direction: Direction) -> dict[str, Any]:
+def _page(resource: str | None, marker: str, limit: int | None, direction: Direction, depth: int) -> dict[str, Any]:
     if direction == "asc":
-        events = _heat_events(resource, marker)
+        events = _heat_events(resource, marker, depth)
     else:
-        events = reversed([event for event in _heat_events(resource, "") if not marker or event["id"] < marker])
+        events = reversed([event for event in _heat_events(resource, "", depth) if not marker or event["id"] < marker])
     return {"events": paging.fill_page(events, limit)[0]}
 
 
-def _heat_events(resource: str | None, after: str) -> Iterable[dict[str, Any]]:
-    stack = handover.reconcile(visit().cloud, visit().stack)
-    query = router.current_event.multi_value_query_string_parameters
-
-    def is_wanted(event: Event) -> bool:
-        action, _, status = (event.status or "").partition("_")
-        name = event.instance or stack.name
-        fields = {"resource_name": name, "resource_action": action, "resource_status": status}
-        return bool(action) and resource in (None, name) and all(v in query.get(k, [v]) for k, v in fields.items())
-
-    return (heat_views.event(visit(), event) for event in visit().cloud.events.read(stack, after) if is_wanted(event))
+def _heat_events(resource: str | None, after: str, depth: int) -> Iterable[dict[str, Any]]:
+    cloud, within = visit().cloud, visit().within
+    stack = handover.reconcile(cloud, visit().stack)
+    nodes, query = cloud.stacks.definition(stack).nodes, router.current_event.multi_value_query_string_parameters
+    for logged in cloud.events.read(stack, after):
+        subject = logged.instance or ""
+        if not logged.status or not (subject == within or (subject and nesting.is_within(subject, within, depth))):
+            continue
+        view = heat_views.event(visit(), logged, with_root=depth > 0)
+        action, _, status = logged.status.partition("_")
+        fields = {
+            "resource_name": view["resource_name"],
+            "resource_action": action,
+            "resource_status": status,
+            "resource_type": nodes[subject].type if subject in nodes else "OS::Heat::Stack",
+        }
+        if resource in (None, view["resource_name"]) and all(v in query.get(k, [v]) for k, v in fields.items()):
+            yield view

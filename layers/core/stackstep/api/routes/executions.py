@@ -15,6 +15,7 @@ from stackstep.model.records import Run, Stack
 
 @router.post(STACK + "/executions")
 def start_execution(stack: str, body: NewExecution) -> Response[Any]:
+    """Start a workflow or, with dry_run, list its operations."""
     cloud = visit().cloud
     if body.dry_run:
         calls = planning.rehearse(cloud, visit().stack, planning.interpret(cloud, visit().stack, body.request()))
@@ -29,6 +30,7 @@ def start_execution(stack: str, body: NewExecution) -> Response[Any]:
 
 @router.get(STACK + "/executions")
 def list_executions(stack: str) -> dict[str, Any]:
+    """List the workflows that have run."""
     cloud = visit().cloud
     current = handover.reconcile(cloud, visit().stack)
     return {"executions": [views.execution(cloud, current, run) for run in cloud.stacks.runs(current)]}
@@ -36,11 +38,13 @@ def list_executions(stack: str) -> dict[str, Any]:
 
 @router.get(STACK + "/executions/<execution>")
 def show_execution(stack: str, execution: str) -> dict[str, Any]:
+    """Show an execution."""
     return {"execution": views.execution(visit().cloud, *_find(execution))}
 
 
 @router.post(STACK + "/executions/<execution>/actions")
 def act_on_execution(stack: str, execution: str, body: ExecutionAction) -> dict[str, Any]:
+    """Cancel an execution."""
     current, run = _find(execution)
     run = runs.cancel(visit().cloud, current, run, force=body.action == "force-cancel")
     return {"execution": views.execution(visit().cloud, current, run)}

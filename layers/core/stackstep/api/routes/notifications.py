@@ -8,9 +8,11 @@ from stackstep.aws import functions
 
 @router.get("/notifications")
 def describe_notifications() -> dict[str, Any]:
+    """Show where notifications go, and how many are undelivered."""
     return dict(functions.invoke(visit().cloud.notifier_function, {"action": "describe"}))
 
 
 @router.post("/notifications/replay")
 def replay_notifications() -> dict[str, Any]:
+    """Send undelivered notifications again."""
     return dict(functions.invoke(visit().cloud.notifier_function, {"action": "replay"}))

@@ -2,15 +2,15 @@
 
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import unquote
 
 from aws_lambda_powertools.event_handler import Response
 
-from stackstep.api import heat_views, paging, views
+from stackstep.api import heat_views, nesting, paging, views
 from stackstep.api.routing import STACK, respond, router, visit
-from stackstep.engine import intake
+from stackstep.api.shapes import Depth
+from stackstep.engine import intake, polling
 from stackstep.engine.scope import Scope
-from stackstep.model.errors import InvalidInput
+from stackstep.model.errors import InvalidInput, TooLarge
 from stackstep.model.records import Instance
 from stackstep.workflows.ordering import sources_first
 
@@ -27,37 +27,53 @@ def _everything() -> tuple[Scope, list[Instance]]:
 
 def _one(name: str) -> tuple[Scope, Instance]:
     scope = Scope(visit().cloud, visit().stack)
-    return scope, scope.instance(scope.definition.placement(unquote(name)).id)
+    return scope, scope.instance(scope.definition.placement(visit().instance_id(name)).id)
 
 
 @router.get(STACK + "/resources")
-def list_resources(stack: str) -> dict[str, Any]:
+def list_resources(stack: str, nested_depth: Depth = "0", with_detail: bool = False) -> dict[str, Any]:
+    """List resources. Filters: name, id, type, action, status and physical_resource_id."""
     scope, instances = _everything()
-    required_by = sources_first(scope.definition)
-    return {
-        "resources": [
-            heat_views.resource(visit(), scope.definition, i, required_by[i.id])
-            for i in instances
-            if i.status != "DELETE_COMPLETE"
-        ]
-    }
+    required_by, depth = sources_first(scope.definition), nesting.read_depth(nested_depth)
+    query, found = router.current_event.multi_value_query_string_parameters, []
+    for name, instance in nesting.with_inner_statuses(instances).items():
+        action, _, status = instance.status.partition("_")
+        fields = {"name": nesting.short_name(name), "id": instance.uuid, "action": action, "status": status}
+        fields |= {"type": scope.definition.node_of(name).type, "physical_resource_id": instance.physical_id}
+        is_listed = instance.status != "DELETE_COMPLETE" and nesting.is_within(name, visit().within, depth)
+        if is_listed and all(value in query.get(key, [value]) for key, value in fields.items()):
+            view = heat_views.resource(visit(), scope.definition.node_of(name), instance, required_by[name])
+            found.append(view | {"attributes": scope.attributes(name)} if with_detail else view)
+    page, more = paging.fill_page(found, len(found))
+    if more:
+        raise TooLarge(f"The list is too long for one answer. Filter it, or page through {STACK}/instances.")
+    return {"resources": page}
 
 
 @router.get(STACK + "/resources/<name>")
 def show_resource(stack: str, name: str) -> dict[str, Any]:
+    """Show a resource with its attributes."""
     scope, instance = _one(name)
-    view = heat_views.resource(visit(), scope.definition, instance, sources_first(scope.definition)[instance.id])
+    node = scope.definition.node_of(instance.id)
+    if node.computed is not None:
+        instance = nesting.with_inner_statuses(_everything()[1])[instance.id]
+    view = heat_views.resource(visit(), node, instance, sources_first(scope.definition)[instance.id])
     return {"resource": view | {"description": "", "attributes": scope.attributes(instance.id)}}
 
 
 @router.get(STACK + "/resources/<name>/metadata")
 def show_metadata(stack: str, name: str) -> dict[str, Any]:
+    """Show a resource's metadata, and a server's deployments."""
     scope, instance = _one(name)
-    return {"metadata": scope.evaluate(scope.definition.node_of(instance.id).metadata) or {}}
+    metadata = scope.evaluate(scope.definition.node_of(instance.id).metadata) or {}
+    if mailbox := scope.cloud.hosts.mailbox(instance.memo.get("host", "none")):
+        metadata = {**metadata, **polling.heat_document(scope.cloud, scope.stack, mailbox)}
+    return {"metadata": metadata}
 
 
 @router.post(STACK + "/resources/<name>/signal")
 def signal_resource(stack: str, name: str) -> Response[Any]:
+    """Signal a handle or a deployment."""
     scope, instance = _one(name)
     is_deployment = len(instance.memo.get("members", ())) == 1
     channel_id = instance.memo["channel"] if is_deployment else instance.memo.get("method") and instance.physical_id
@@ -74,6 +90,7 @@ def signal_resource(stack: str, name: str) -> Response[Any]:
 
 @router.get(STACK + "/instances")
 def list_instances(stack: str, marker: str = "") -> dict[str, Any]:
+    """List instances with their states and runtime properties."""
     scope, instances = _everything()
     start = [instance.id for instance in instances].index(scope.definition.placement(marker).id) + 1 if marker else 0
     written = scope.cloud.properties.all(scope.stack.id) if scope.definition.has_scripts else {}
@@ -83,10 +100,12 @@ def list_instances(stack: str, marker: str = "") -> dict[str, Any]:
 
 @router.get(STACK + "/signals")
 def list_signals(stack: str) -> dict[str, Any]:
+    """List handles, their waiters and their signals."""
     return {"handles": views.signals(*_everything())}
 
 
 @router.get(STACK + "/agents")
 def list_agents(stack: str) -> dict[str, Any]:
+    """List the servers that have an agent, with the line that starts it."""
     scope, instances = _everything()
     return {"agents": [views.agent(scope, instance) for instance in instances if "host" in instance.memo]}

@@ -13,17 +13,20 @@ from stackstep.model.errors import NotFound
 
 @router.get("/secrets")
 def list_secrets() -> dict[str, Any]:
+    """List the secrets' names."""
     return {"secrets": [{"name": name} for name in visit().cloud.secrets.entries()]}
 
 
 @router.put("/secrets/<name>")
 def set_secret(name: str, body: NewValue) -> Response[Any]:
+    """Set a secret."""
     visit().cloud.secrets.put(unquote(name), body.value, secret=True)
     return respond(HTTPStatus.NO_CONTENT)
 
 
 @router.delete("/secrets/<name>")
 def remove_secret(name: str) -> Response[Any]:
+    """Remove a secret."""
     if not visit().cloud.secrets.delete(unquote(name)):
         raise NotFound(f"There is no secret '{unquote(name)}'.")
     return respond(HTTPStatus.NO_CONTENT)

@@ -1,6 +1,7 @@
 """Stacks and their outputs."""
 
 import uuid
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Annotated, Any
 from urllib.parse import unquote
@@ -8,20 +9,23 @@ from urllib.parse import unquote
 from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.params import Query
 
-from stackstep.api import heat_views, paging, views
+from stackstep.api import heat_views, nesting, stack_listing, views
 from stackstep.api.routing import STACK, respond, router, visit
 from stackstep.api.shapes import NewStack, NewUpload, StackAction
 from stackstep.aws.bucket import INCOMING
 from stackstep.engine import creation, handover, runs
 from stackstep.engine.scope import Scope
 from stackstep.formats import document
-from stackstep.model import tags
+from stackstep.formats.hot import description
+from stackstep.model import text
+from stackstep.model.definition import Output
 from stackstep.model.errors import InvalidInput, NotFound, near_miss
-from stackstep.model.records import Request, Stack
+from stackstep.model.records import Request
 
 
 @router.post("/stacks")
 def create_stack(body: NewStack) -> Response[Any]:
+    """Create a stack from a template or a blueprint, and install it."""
     cloud, request = visit().cloud, body.request()
     stack = creation.create(cloud, body.sources(cloud.bucket), body.target(), request, body.tag_list())
     run = runs.start(cloud, stack, request)
@@ -36,6 +40,7 @@ def create_stack(body: NewStack) -> Response[Any]:
 
 @router.post("/uploads")
 def begin_upload(body: NewUpload) -> Response[Any]:
+    """Get a URL to put a blueprint's folder to, as a zip archive."""
     upload = str(uuid.uuid4())
     url = visit().cloud.bucket.url("put_object", INCOMING + upload, ContentLength=body.size)
     return respond(HTTPStatus.CREATED, {"upload": upload, "url": url})
@@ -43,41 +48,38 @@ def begin_upload(body: NewUpload) -> Response[Any]:
 
 @router.get("/stacks")
 def list_stacks(limit: Annotated[int | None, Query(ge=1)] = None, marker: str = "") -> dict[str, Any]:
-    cloud, query = visit().cloud, router.current_event.multi_value_query_string_parameters
-    after = cloud.stacks.require(marker).name if marker else ""
-    stacks = (stack for stack in cloud.stacks.search(tags.Search(query), after) if _passes(stack, query))
-    page, more = paging.fill_page((heat_views.stack_summary(visit(), stack) for stack in stacks), limit)
-    return {"stacks": page, "next_marker": page[-1]["id"] if more else None}
-
-
-def _passes(stack: Stack, query: dict[str, list[str]]) -> bool:
-    action, _, status = stack.status.partition("_")
-    fields = {"id": {stack.id}, "name": {stack.name}, "action": {action}, "status": {status, stack.status}}
-    return all(not values.isdisjoint(query[key]) for key, values in fields.items() if key in query)
+    """List stacks, with Heat's filters, sort_keys, sort_dir, show_deleted, show_nested and with_count."""
+    query = router.current_event.multi_value_query_string_parameters
+    return stack_listing.page(visit(), query, marker, limit)
 
 
 @router.get(STACK)
 def show_stack(stack: str, resolve_outputs: bool = True) -> dict[str, Any]:
+    """Show a stack. A removed one can be read by its id for 30 days."""
     scope = Scope(visit().cloud, handover.reconcile(visit().cloud, visit().stack))
     view = heat_views.stack_detail(visit(), scope.stack, scope.definition)
-    if resolve_outputs:
-        view["outputs"] = [heat_views.output(scope, key, scope.definition.outputs) for key in scope.definition.outputs]
-    return {"stack": view}
+    if within := visit().within:
+        container = nesting.with_inner_statuses(scope.cloud.instances.all(scope.stack.id).values())[within]
+        view |= heat_views.nested_stack(visit(), scope.stack, container) | {"parameters": {}}
+    return {"stack": view | (list_outputs(stack) if resolve_outputs else {})}
 
 
 @router.route(STACK, ["PUT", "PATCH"])
 def update_stack(stack: str) -> None:
+    """Refused."""
     raise InvalidInput("Stackstep cannot update a stack. Delete it and create it again.")
 
 
 @router.delete(STACK)
 def delete_stack(stack: str) -> Response[Any]:
+    """Uninstall a stack and remove it."""
     runs.start(visit().cloud, visit().stack, Request("uninstall", remove=True))
     return respond(HTTPStatus.NO_CONTENT)
 
 
 @router.post(STACK + "/actions")
 def act_on_stack(stack: str, body: StackAction) -> Response[Any]:
+    """Suspend, resume, check or cancel."""
     action, current = body.name(), visit().stack
     if not action.startswith("cancel"):
         runs.start(visit().cloud, current, Request(action))
@@ -90,25 +92,50 @@ def act_on_stack(stack: str, body: StackAction) -> Response[Any]:
 
 @router.get(STACK + "/template")
 def show_template(stack: str) -> dict[str, Any]:
+    """Show the template."""
     original = visit().cloud.stacks.original(visit().stack)
     return dict(document.load(original.name, original.text, []).value)
 
 
+@router.get(STACK + "/environment")
+def show_environment(stack: str) -> dict[str, Any]:
+    """Show the environments, merged, with hidden parameters masked."""
+    original, definition = visit().cloud.stacks.original(visit().stack), visit().cloud.stacks.definition(visit().stack)
+    return description.environment(original.environments, original.inputs, definition)
+
+
+@router.get(STACK + "/files")
+def show_files(stack: str) -> dict[str, Any]:
+    """Show the files that the template reads."""
+    files = visit().cloud.stacks.original(visit().stack).files
+    return {name: text.decode(content) for name, content in files.items()}
+
+
+def _declared_outputs(scope: Scope) -> Mapping[str, Output]:
+    if not visit().within:
+        return scope.definition.outputs
+    return {name: Output(value) for name, value in (scope.definition.nodes[visit().within].computed or {}).items()}
+
+
 @router.get(STACK + "/outputs")
 def list_outputs(stack: str) -> dict[str, Any]:
+    """List the outputs with their values."""
     scope = Scope(visit().cloud, visit().stack)
-    return {"outputs": [heat_views.output(scope, key, scope.definition.outputs) for key in scope.definition.outputs]}
+    declared = _declared_outputs(scope)
+    return {"outputs": [heat_views.output(scope, key, declared) for key in declared]}
 
 
 @router.get(STACK + "/capabilities")
 def list_capabilities(stack: str) -> dict[str, Any]:
+    """List what other stacks can read."""
     scope = Scope(visit().cloud, visit().stack)
     return {"capabilities": [heat_views.output(scope, key, scope.definition.shared) for key in scope.definition.shared]}
 
 
 @router.get(STACK + "/outputs/<key>")
 def show_output(stack: str, key: str) -> dict[str, Any]:
+    """Show an output."""
     scope, key = Scope(visit().cloud, visit().stack), unquote(key)
-    if key not in scope.definition.outputs:
-        raise NotFound(f"Specified output key {key} not found.{near_miss(key, scope.definition.outputs)}")
-    return {"output": heat_views.output(scope, key, scope.definition.outputs)}
+    if key not in (declared := _declared_outputs(scope)):
+        raise NotFound(f"Specified output key {key} not found.{near_miss(key, declared)}")
+    return {"output": heat_views.output(scope, key, declared)}

@@ -22,10 +22,12 @@ _PAGE = 1000
 @router.get("/servers")
 @router.get("/servers/detail")
 def list_servers(limit: Annotated[int | None, Query(ge=0)] = None, marker: str = "") -> dict[str, Any]:
+    """Search instances across stacks by tags and name."""
     if marker and not ID_PATTERN.fullmatch(marker):
         raise InvalidInput("The marker must be the id of a server.")
     query = router.current_event.multi_value_query_string_parameters
     found = visit().cloud.instances.search(Search(query), marker)
+    found = (each for each in found if all(name in each[1].id for name in query.get("name", ())))
     page, more = paging.fill_page((views.server(visit().base_url, *each) for each in found), min(limit or _PAGE, _PAGE))
     if not more:
         return {"servers": page, "next_marker": None}
@@ -35,6 +37,7 @@ def list_servers(limit: Annotated[int | None, Query(ge=0)] = None, marker: str =
 
 @router.get("/servers/<owner>")
 def show_server(owner: str) -> dict[str, Any]:
+    """Show an instance by its uuid."""
     return {"server": views.server(visit().base_url, *_find(owner))}
 
 
@@ -49,25 +52,30 @@ def _serve_tags(collection: str, tagged: Callable[[str], Tagged]) -> None:
 
     @router.get(path)
     def list_tags(owner: str) -> dict[str, Any]:
+        """List the tags."""
         return {"tags": tagged(owner).subject.tags}
 
     @router.put(path)
     def replace_tags(owner: str, body: NewTags) -> dict[str, Any]:
+        """Replace the tags."""
         return {"tags": tagged(owner).replace(body.tags)}
 
     @router.delete(path)
     def clear_tags(owner: str) -> Response[Any]:
+        """Remove all tags."""
         tagged(owner).replace([])
         return respond(HTTPStatus.NO_CONTENT)
 
     @router.get(path + "/<tag>")
     def check_tag(owner: str, tag: str) -> Response[Any]:
+        """Check for a tag."""
         if unquote(tag) not in (found := tagged(owner)).subject.tags:
             raise found.lacks(unquote(tag))
         return respond(HTTPStatus.NO_CONTENT)
 
     @router.put(path + "/<tag>")
     def add_tag(owner: str, tag: str) -> Response[Any]:
+        """Add a tag."""
         if not tagged(owner).add(unquote(tag)):
             return respond(HTTPStatus.NO_CONTENT)
         location = f"{visit().base_url}/{collection}/{owner}/tags/{quote(unquote(tag), safe='')}"
@@ -75,6 +83,7 @@ def _serve_tags(collection: str, tagged: Callable[[str], Tagged]) -> None:
 
     @router.delete(path + "/<tag>")
     def remove_tag(owner: str, tag: str) -> Response[Any]:
+        """Remove a tag."""
         tagged(owner).remove(unquote(tag))
         return respond(HTTPStatus.NO_CONTENT)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stackstep.formats.document import Place
+from stackstep.model.functions.bounded import bounded
 
 _CONSTRAINTS: dict[str, tuple[Callable[[Any, Any], Any], str]] = {
     "equal": (operator.eq, "it must be"),
@@ -19,9 +20,13 @@ _CONSTRAINTS: dict[str, tuple[Callable[[Any, Any], Any], str]] = {
     "length": (lambda value, length: len(value) == length, "its length must be"),
     "min_length": (lambda value, length: len(value) >= length, "its length must be at least"),
     "max_length": (lambda value, length: len(value) <= length, "its length must be at most"),
-    "pattern": (lambda value, pattern: re.match(pattern, value), "it must match"),
+    "pattern": (lambda value, pattern: isinstance(value, str) and _matches(pattern, value), "it must match"),
 }
 _FOR_THE_CONSOLE = ("filter_id", "labels", "tenants", "name_pattern", "deployment_id")
+
+
+def _matches(pattern: str, value: str) -> Any:
+    return bounded("The pattern", lambda: bool(re.match(pattern, value)))
 
 
 def read_constraints(rule: Place) -> list[tuple[str, Any]]:

@@ -10,7 +10,7 @@ from stackstep.formats.sources import Target
 from stackstep.model import expressions
 from stackstep.model.errors import near_miss, unknown
 from stackstep.model.expressions import UNKNOWN, call
-from stackstep.model.functions import EvaluationError
+from stackstep.model.functions import EvaluationError, weight
 
 _ANY = 1000
 _FORMS = {
@@ -140,11 +140,7 @@ class Functions:
 
     def _copy(self, value: Any, place: Place) -> Any:
         """Count what is copied, since values that each use the last one twice would grow without end."""
-        pending = [value]
-        while pending:
-            item = pending.pop()
-            self._copied += 1 + (len(item) // 32 if isinstance(item, str) else 0)
-            pending += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+        self._copied += weight(value)
         if self._copied > MAX_COPIED_VALUES:
             raise place.error(f"get_input and get_property copy more than {MAX_COPIED_VALUES:,} values in all.")
         return value

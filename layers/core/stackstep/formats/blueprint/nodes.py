@@ -14,8 +14,9 @@ from stackstep.formats.blueprint.values import Layer, Values
 from stackstep.formats.document import Place
 from stackstep.model import expressions, graph
 from stackstep.model.definition import MAX_NAME_LENGTH, Node, Operation, Relationship
+from stackstep.model.functions.conversions import SchemaError, convert
 from stackstep.model.lifecycle import CREATE, INTERFACES, LIFECYCLE
-from stackstep.model.schema import SchemaError, TypeSchema, convert
+from stackstep.model.schema import TypeSchema
 
 _KEYS = ("type", "description", "properties", "interfaces", "relationships", "instances", "capabilities")
 _LINK_KEYS = ("type", "target", "properties", "source_interfaces", "target_interfaces")

@@ -11,8 +11,8 @@ from stackstep.formats.document import Place
 from stackstep.model import expressions
 from stackstep.model.definition import Operation
 from stackstep.model.errors import near_miss
+from stackstep.model.functions.conversions import SchemaError, convert
 from stackstep.model.lifecycle import LIFECYCLE, RELATIONSHIP_LIFECYCLE
-from stackstep.model.schema import SchemaError, convert
 
 LAMBDA_SECONDS = 900
 SCRIPT_RUNNER = "script.script_runner.tasks.run"

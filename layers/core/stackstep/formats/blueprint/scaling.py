@@ -8,7 +8,7 @@ from stackstep.formats.blueprint.library import Library
 from stackstep.formats.blueprint.standard_types import SCALING
 from stackstep.formats.document import Place
 from stackstep.model import expressions, graph
-from stackstep.model.schema import SchemaError, convert
+from stackstep.model.functions.conversions import SchemaError, convert
 
 Compile = Callable[[Place], Any]
 _SCALABLE = ("default_instances", "min_instances", "max_instances")
@@ -115,7 +115,7 @@ def _count(properties: Place, compile_value: Compile) -> int:
 
 def _number(place: Place, compile_value: Compile) -> int | None:
     value = compile_value(place)
-    if value is None or any(name == "unknown" for name, _ in expressions.calls(value)):
+    if value is None or expressions.is_unknown(value):
         return None
     if expressions.is_call(value):
         raise place.error("A number of instances must be known before the stack runs.")

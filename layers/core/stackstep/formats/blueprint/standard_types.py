@@ -13,7 +13,7 @@ CONTAINED_IN = "cloudify.relationships.contained_in"
 DEPENDS_ON_OPERATION = "cloudify.relationships.depends_on_lifecycle_operation"
 SCALING = "cloudify.policies.scaling"
 INSTALL_METHODS = ("none", "remote", "init_script", "provided", "plugin")
-MANAGER_PLUGIN = "cloudify_manager"
+_ONLY_IN_HOT = ("OS::Heat::Stack", "OS::Heat::ResourceGroup")
 
 _PLAIN = (
     "SoftwareComponent Tier Volume ObjectStorage Network Subnet Port Router LoadBalancer VirtualIP SecurityGroup"
@@ -45,7 +45,11 @@ def standard_types(catalog: Catalog) -> dict[str, Any]:
         **{f"cloudify.nodes.{name}": _derived("cloudify.nodes.SoftwareComponent") for name in _SOFTWARE.split()},
         "cloudify.nodes.WebServer": _derived("cloudify.nodes.SoftwareComponent", port=80),
         **{name: _derived(ROOT) for name in MANAGER_TYPES},
-        **{name: _derived(COMPUTE if schema.is_host else ROOT) for name, schema in catalog.items()},
+        **{
+            name: _derived(COMPUTE if schema.is_host else ROOT)
+            for name, schema in catalog.items()
+            if name not in _ONLY_IN_HOT
+        },
     }
     relationships = {
         DEPENDS_ON: {"properties": {"connection_type": {"default": "all_to_all"}}},

@@ -1,70 +1,153 @@
-"""Turns HOT's intrinsic functions into expressions, checking every name that they use."""
+"""Turns HOT's intrinsic functions and conditions into expressions, checking every name that they use."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from stackstep.formats.document import Place
-from stackstep.formats.hot.versions import functions_of
-from stackstep.formats.sources import ReadFile
+from stackstep.formats.hot.versions import condition_functions_of, functions_of
 from stackstep.model import expressions, text
 from stackstep.model.errors import near_miss, unknown
-from stackstep.model.expressions import call
-from stackstep.model.functions import EvaluationError
-from stackstep.model.schema import TypeSchema
+from stackstep.model.expressions import CALL, IF, OMITTED, UNKNOWN, call
+from stackstep.model.functions import EvaluationError, queries
+
+if TYPE_CHECKING:
+    from stackstep.formats.hot.resources import Resource, Template
+
+_OF_A_LIST = {
+    "list_join": ("list_join", 2, 1000, "[delimiter, list]"),
+    "Fn::Join": ("list_join", 2, 2, "[delimiter, list]"),
+    "str_split": ("str_split", 2, 3, "[delimiter, string], then an index"),
+    "Fn::Split": ("str_split", 2, 2, "[delimiter, string]"),
+    "digest": ("digest", 2, 2, "[algorithm, string]"),
+    "map_replace": ("map_replace", 2, 2, "[map, {keys, values}]"),
+    "filter": ("without", 2, 2, "[values, list]"),
+    "contains": ("contains", 2, 2, "[value, list]"),
+    "equals": ("equals", 2, 2, "[value, value]"),
+    "Fn::Select": ("cfn_select", 2, 2, "[index, list]"),
+    "Fn::MemberListToMap": ("member_list_to_map", 3, 3, "[key name, value name, list]"),
+}
+"""Those whose arguments are a list: what each calls, its fewest and most arguments, and its form."""
+_OF_ONE_VALUE = ("map_merge", "list_concat", "list_concat_unique")
+_URL_PARTS = ("scheme", "username", "password", "host", "port", "path", "query", "fragment")
+_FACADE = {"Metadata": "metadata", "DeletionPolicy": "deletion_policy", "UpdatePolicy": "update_policy"}
 
 
 class Intrinsics:
-    def __init__(
-        self, version: str, parameters: Mapping[str, Any], resources: Mapping[str, TypeSchema], read: ReadFile
-    ) -> None:
-        self._version = version
-        self._present, self._gone = functions_of(version)
-        self._parameters = parameters
-        self._resources = resources
-        self._read = read
-        self._compilers: dict[str, Callable[[Place], Any]] = {
-            "get_param": self._get_param,
-            "get_resource": self._get_resource,
-            "get_attr": self._get_attr,
-            "get_file": self._get_file,
-            "str_replace": self._str_replace,
-            "list_join": self._list_join,
-        }
+    def __init__(self, template: Template) -> None:
+        self._template = template
+        self._version = template.version
+        self._present, self._gone = functions_of(template.version)
+        self._conditions: dict[str, Any] = {}
+        self._deciding: list[str] = []
 
     def compile(self, place: Place) -> Any:
+        value = self._compile(place)
+        return None if value is OMITTED else value
+
+    def condition(self, place: Place) -> Any:
+        """True, False, or an expression if its parameters have no value yet."""
+        if isinstance(place.value, str):
+            return self._named_condition(place)
+        if isinstance(place.value, bool):
+            return place.value
+        allowed = condition_functions_of(self._version)
+        if not isinstance(place.value, dict) or len(place.value) != 1:
+            raise place.error(
+                f"A condition is true, false, a condition's name, or one of {', '.join(sorted(allowed))}."
+            )
+        [(name, arguments)] = place.entries(allowed, "condition function").items()
+        try:
+            if name == "not":
+                return call("negation", self.condition(arguments))
+            if name not in ("and", "or"):
+                return call("truth", self._without_resources(name, arguments))
+            if len(arguments.items()) < 2:
+                raise arguments.error(f"{name} takes a list of at least two conditions.")
+            return call("all_of" if name == "and" else "any_of", *map(self.condition, arguments.items()))
+        except EvaluationError as error:
+            raise arguments.error(str(error)) from None
+
+    def resource(self, place: Place) -> Resource | None:
+        """None if a condition leaves it out."""
+        name, resources = self._name(place, "resource"), self._template.resource_places
+        if name not in resources:
+            raise place.error(unknown("resource", name, resources))
+        return self._template.resources.get(name)
+
+    def _named_condition(self, place: Place) -> Any:
+        name, declared = place.string(), self._template.root["conditions"].entries()
+        if name not in declared:
+            raise place.error(unknown("condition", name, declared))
+        if name in self._deciding:
+            raise place.error(f"Conditions refer to each other in a cycle: {' -> '.join([*self._deciding, name])}.")
+        if name not in self._conditions:
+            self._deciding.append(name)
+            self._conditions[name] = self.condition(declared[name])
+            self._deciding.pop()
+        return self._conditions[name]
+
+    def _without_resources(self, name: str, arguments: Place) -> Any:
+        if _mentions(arguments.value, ("get_resource", "get_attr")):
+            raise arguments.error("A condition can use parameters, but no resource.")
+        return self._function(name, arguments)
+
+    def _compile(self, place: Place) -> Any:
         if isinstance(place.value, list):
-            return [self.compile(item) for item in place.items()]
+            return [value for item in place.items() if (value := self._compile(item)) is not OMITTED]
         if not isinstance(place.value, dict):
             return place.value
         entries = place.entries()
         if len(entries) == 1:
             [(name, arguments)] = entries.items()
-            if name in self._present or name in self._gone:
-                return self._function(name, arguments)
-            self._warn_if_misspelt(name, arguments)
-        if expressions.CALL in entries:
+            if name in self._gone:
+                raise arguments.error(f"Template version {self._version} no longer has the function {name}.")
+            if name in self._present:
+                try:
+                    return self._function(name, arguments)
+                except EvaluationError as error:
+                    raise arguments.error(str(error)) from None
+            self._warn_if_meant_as_function(name, arguments)
+        if CALL in entries:
             return expressions.literal(place.value)
-        return {key: self.compile(item) for key, item in entries.items()}
+        return {key: value for key, item in entries.items() if (value := self._compile(item)) is not OMITTED}
 
-    def resource_name(self, place: Place) -> str:
-        name = self._name(place, "resource")
-        if name not in self._resources:
-            raise place.error(unknown("resource", name, self._resources))
-        return name
+    def _function(self, name: str, place: Place) -> Any:
+        if name in _OF_A_LIST:
+            function, fewest, most, form = _OF_A_LIST[name]
+            if not isinstance(place.value, list) or not fewest <= len(place.value) <= most:
+                raise place.error(f"{name} takes {form}.")
+            if name == "list_join" and len(place.value) > 2 and self._version < "2015-10-15":
+                raise place.error("list_join takes several lists only from template version 2015-10-15.")
+            return call(function, *map(self.compile, place.items()))
+        if name in _OF_ONE_VALUE:
+            return call(name, self.compile(place))
+        if name.startswith("str_replace"):
+            return call(name, *self._fields(name, place, "template", "params"))
+        compilers: dict[str, Callable[[Place], Any]] = {
+            "get_param": self._get_param,
+            "get_resource": self._get_resource,
+            "get_attr": self._get_attr,
+            "get_file": self._get_file,
+            "resource_facade": self._facade,
+            "if": self._if,
+            "repeat": self._repeat,
+            "yaql": self._yaql,
+            "make_url": self._make_url,
+            "Ref": self._ref,
+            "Fn::ResourceFacade": self._facade,
+            "Fn::Replace": self._replace,
+            "Fn::Base64": self.compile,  # Heat encodes user data by itself
+            "Fn::GetAZs": lambda _: ["nova"],
+        }
+        return compilers[name](place)
 
-    def _function(self, name: str, arguments: Place) -> Any:
-        if name in self._gone:
-            raise arguments.error(f"Template version {self._version} no longer has the function {name}.")
-        if name not in self._compilers:
-            raise arguments.error(f"Stackstep does not support {name}. It has {', '.join(self._compilers)}.")
-        try:
-            return self._compilers[name](arguments)
-        except EvaluationError as error:
-            raise arguments.error(str(error)) from None
-
-    def _warn_if_misspelt(self, name: str, place: Place) -> None:
+    def _warn_if_meant_as_function(self, name: str, place: Place) -> None:
         # Heat takes any other map as data, so this cannot be an error.
-        if name.startswith(("get_", "str_", "list_")) and (hint := near_miss(name, self._compilers, cutoff=0.8)):
+        latest, _ = functions_of("9999")
+        hint = near_miss(name, self._present, cutoff=0.8) if name.startswith(("get_", "str_", "list_")) else ""
+        if hint or (name in latest and ("_" in name or name in ("yaql", "repeat", "if"))):
             place.warn(f"'{name}' is not a function of this template version, so it is taken as data.{hint}")
 
     def _name(self, place: Place, noun: str) -> str:
@@ -73,55 +156,87 @@ class Intrinsics:
             raise place.error(f"Expected the name of a {noun}.")
         return name
 
+    def _fields(self, function: str, place: Place, *required: str, optional: tuple[str, ...] = ()) -> list[Any]:
+        if not place.entries((*required, *optional)).keys() >= set(required):
+            raise place.error(f"{function} takes {' and '.join(required)}.")
+        return [self.compile(place[name]) for name in (*required, *optional)]
+
     def _get_param(self, place: Place) -> Any:
         first, *path = (place.items() or [place]) if isinstance(place.value, list) else [place]
-        if self.compile(first) == expressions.UNKNOWN:
-            return expressions.UNKNOWN
-        name = self._name(first, "parameter")
-        if name not in self._parameters:
-            raise first.error(unknown("parameter", name, self._parameters))
-        value = self._parameters[name]
+        if expressions.is_unknown(self.compile(first)):
+            return UNKNOWN
+        value = self._template.parameter(self._name(first, "parameter"), first)
         return call("select", value, [self.compile(key) for key in path], "") if path else value
 
     def _get_resource(self, place: Place) -> Any:
-        return call("get_resource", self.resource_name(place))
+        if expressions.is_unknown(self.compile(place)):
+            return UNKNOWN
+        resource = self.resource(place)
+        return resource and resource.reference()
+
+    def _ref(self, place: Place) -> Any:
+        is_resource = self._name(place, "parameter or resource") in self._template.resource_places
+        return self._get_resource(place) if is_resource else self._get_param(place)
 
     def _get_attr(self, place: Place) -> Any:
         arguments = place.items()
         if len(arguments) < (1 if self._version >= "2015-10-15" else 2):
             raise place.error("get_attr takes [resource, attribute], then any keys or indexes into the value.")
-        resource = self.resource_name(arguments[0])
-        if len(arguments) == 1:
-            return call("get_attr", resource)
-        attribute, *path = (self.compile(argument) for argument in arguments[1:])
-        declared = self._resources[resource].attributes
-        if declared is not None and not expressions.is_call(attribute) and str(attribute) not in (*declared, "show"):
-            raise arguments[1].error(unknown(f"attribute of {self._resources[resource].name}", attribute, declared))
-        value = call("get_attr", resource, attribute)
-        return call("select", value, path, None) if path else value
+        if expressions.is_unknown(self.compile(arguments[0])):
+            return UNKNOWN
+        resource = self.resource(arguments[0])
+        return resource and resource.attribute([self.compile(each) for each in arguments[1:]], arguments[:2][-1])
 
     def _get_file(self, place: Place) -> Any:
         if not isinstance(place.value, str):
             raise place.error("get_file takes a file's name, written out.")
-        content = self._read(place.value)
-        if content is None:
-            raise place.error(
-                f"The file '{place.value}' was not found. Files come with the template; URLs are not fetched."
-            )
+        _, content = self._template.compilation.read(self._template.file, place.value, place)
         try:
-            return text.decode(content)
+            return self._template.compilation.copy(text.decode(content), place)
         except UnicodeError:
             raise place.error(f"The file '{place.value}' is not UTF-8 or UTF-16 text.") from None
 
-    def _str_replace(self, place: Place) -> Any:
-        if len(place.entries(("template", "params"))) != 2:
-            raise place.error("str_replace takes a template and params.")
-        return call("str_replace", self.compile(place["template"]), self.compile(place["params"]))
+    def _facade(self, place: Place) -> Any:
+        name, caller = _FACADE.get(place.string(), place.value), self._template.caller
+        if name not in _FACADE.values():
+            raise place.error(unknown("part of a resource", name, _FACADE.values()))
+        if caller is None:
+            return UNKNOWN if self._template.compilation.target is None else None
+        return caller.facade(name)
 
-    def _list_join(self, place: Place) -> Any:
+    def _if(self, place: Place) -> Any:
         arguments = place.items()
-        if len(arguments) < 2:
-            raise place.error("list_join takes [delimiter, list].")
-        if len(arguments) > 2 and self._version < "2015-10-15":
-            raise place.error("list_join takes several lists only from template version 2015-10-15.")
-        return call("list_join", *(self.compile(argument) for argument in arguments))
+        if len(arguments) != 3 and not (len(arguments) == 2 and self._version >= "2021-04-16"):
+            raise place.error("if takes [condition, value if true, value if false]. From wallaby the last is optional.")
+        condition = self.condition(arguments[0])
+        if not isinstance(condition, bool):
+            return {CALL: IF, "args": [condition, *map(self.compile, arguments[1:])]}
+        chosen = arguments[1 if condition else 2 :]
+        return self._compile(chosen[0]) if chosen else OMITTED
+
+    def _repeat(self, place: Place) -> Any:
+        optional = ("permutations",) if self._version >= "2017-09-01" else ()
+        for_each, template, *more = self._fields("repeat", place, "for_each", "template", optional=optional)
+        return call("repeat", for_each, template, True if more in ([], [None]) else more[0])
+
+    def _yaql(self, place: Place) -> Any:
+        expression, data = self._fields("yaql", place, "expression", optional=("data",))
+        if isinstance(expression, str):
+            queries.parse(expression)
+        return call("yaql", expression, {} if data is None else data)
+
+    def _make_url(self, place: Place) -> Any:
+        if self._present.isdisjoint(place.entries()):
+            place.entries(_URL_PARTS)
+        return call("make_url", self.compile(place))
+
+    def _replace(self, place: Place) -> Any:
+        if len(place.items()) != 2:
+            raise place.error("Fn::Replace takes [map of replacements, string].")
+        return call("str_replace", self.compile(place[1]), self.compile(place[0]))
+
+
+def _mentions(value: Any, functions: tuple[str, ...]) -> bool:
+    if isinstance(value, dict):
+        return any(key in functions or _mentions(item, functions) for key, item in value.items())
+    return isinstance(value, list) and any(_mentions(item, functions) for item in value)

@@ -1,96 +1,104 @@
-"""Parameters: their declarations, where their values come from, and their constraints."""
+"""Parameters: their declarations, and where their values come from."""
 
 import json
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from stackstep.formats import document
 from stackstep.formats.document import Place
-from stackstep.formats.sources import Sources, Target
+from stackstep.formats.hot.environment import Environment, merged
 from stackstep.model import expressions
 from stackstep.model.errors import unknown
+from stackstep.model.functions import EvaluationError
+from stackstep.model.functions.conversions import PARAMETER_TYPES, SchemaError, convert, to_number
+from stackstep.model.functions.parameters import EMPTY, parameter
 from stackstep.model.masking import MASK, texts_in
-from stackstep.model.schema import PARAMETER_TYPES, SchemaError, convert, to_number
 
 PROJECT = "stackstep"
 _KEYS = ("type", "default", "label", "description", "hidden", "immutable", "tags", "constraints")
-_ENVIRONMENT_SECTIONS = ("parameters", "parameter_defaults")
-_UNSUPPORTED_SECTIONS = ("resource_registry", "parameter_merge_strategies", "encrypted_param_names", "event_sinks")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Parameters:
-    values: dict[str, Any]
-    """As expressions, pseudo parameters included."""
-    shown: dict[str, str]
-    hidden: tuple[str, ...]
+    values: dict[str, Any] = field(default_factory=dict)
+    """As expressions."""
+    shown: dict[str, str] = field(default_factory=dict)
+    hidden: list[str] = field(default_factory=list)
 
 
-def read_parameters(section: Place, sources: Sources, target: Target | None) -> Parameters:
-    declared = section.entries()
-    defaults, given = _read_environments(sources, section.source.warnings)
-    given |= sources.inputs
-    for name in given:
+def read_parameters(
+    root: Place, given: Mapping[str, Any], environment: Environment, *, caller: Place | None, must_have_all: bool
+) -> Parameters:
+    """`given` holds expressions. `caller` is the resource's properties if the template is nested."""
+    declared, found = root["parameters"].entries(), Parameters()
+    _check_groups(root["parameter_groups"], declared)
+    of_environment = environment.parameters if caller is None else {}
+    for name in (*of_environment, *given):
+        if name not in declared and caller:
+            raise caller[name].error(unknown("property", name, declared))
         if name not in declared:
-            raise section.error(
-                f"A value was given for a parameter that is not declared. {unknown('parameter', name, declared)}"
-            )
-    values: dict[str, Any] = {}
-    shown: dict[str, str] = {}
-    hidden: list[str] = []
+            cause = f"A value was given for a parameter that is not declared. {unknown('parameter', name, declared)}"
+            raise root["parameters"].error(cause)
     for name, place in declared.items():
-        value = _value_of(place, next((v for v in (given.get(name), defaults.get(name)) if v is not None), None))
-        if value is None and target:
-            raise place.error(f"The parameter '{name}' has no default and was given no value.")
-        values[name] = expressions.UNKNOWN if value is None else expressions.literal(value)
-        shown[name] = MASK if _is_hidden(place) else _show(place["type"].value, value)
-        hidden += texts_in(value) if _is_hidden(place) else ()
-    pseudo = {"OS::stack_id": target and target.id, "OS::stack_name": target and target.name, "OS::project_id": PROJECT}
-    values |= {name: value or expressions.UNKNOWN for name, value in pseudo.items()}
-    return Parameters(values, shown | {name: value or "" for name, value in pseudo.items()}, tuple(hidden))
+        rule = read_rule(place)
+        if place["default"].value is not None:
+            _checked(place["default"].value, rule, place["default"])
+        layers = (merged(each.get(name, []), rule["type"]) for each in (of_environment, environment.defaults))
+        fallback = next((each for each in (*layers, place["default"].value) if each is not None), None)
+        value, origin = given.get(name), caller[name] if caller and name in given else place
+        if value is not None and not expressions.is_constant(value):
+            if_null = EMPTY[rule["type"]] if fallback is None else _checked(fallback, rule, place)
+            found.values[name] = expressions.call(
+                "parameter", value, expressions.literal(rule | {"name": name, "if_null": if_null})
+            )
+            continue
+        value = fallback if expressions.constant(value) is None else expressions.constant(value)
+        if value is None and caller and name in given:
+            value = EMPTY[rule["type"]]
+        elif value is None and (caller or must_have_all):
+            raise (caller or place).error(f"The parameter '{name}' has no default and was given no value.")
+        elif value is not None:
+            value = _checked(value, rule, origin)
+        found.values[name] = expressions.UNKNOWN if value is None else expressions.literal(value)
+        found.shown[name] = MASK if rule["hidden"] else _show(rule["type"], value)
+        found.hidden += texts_in(value) if rule["hidden"] else ()
+    return found
 
 
-def _read_environments(sources: Sources, warnings: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    defaults: dict[str, Any] = {}
-    given: dict[str, Any] = {}
-    for name, content in sources.environments:
-        root = document.load(name, content, warnings)
-        for section, place in root.entries(_ENVIRONMENT_SECTIONS + _UNSUPPORTED_SECTIONS, "section").items():
-            if section in _UNSUPPORTED_SECTIONS and place.value:
-                raise place.error(f"Stackstep does not support an environment's {section}.")
-        defaults |= {key: place.value for key, place in root["parameter_defaults"].entries().items()}
-        given |= {key: place.value for key, place in root["parameters"].entries().items()}
-    return defaults, given
-
-
-def _value_of(place: Place, given: Any) -> Any:
+def read_rule(place: Place) -> dict[str, Any]:
     place.entries(_KEYS)
     kind = place["type"].string()
     if kind not in PARAMETER_TYPES:
         raise place["type"].error(unknown("parameter type", kind, PARAMETER_TYPES))
-    checks = [_read_constraint(constraint, kind) for constraint in place["constraints"].items()]
-    value = None
-    for origin, candidate in ((place["default"], place["default"].value), (place, given)):
-        if candidate is None:
-            continue
-        try:
-            value = convert(kind, candidate)
-        except SchemaError as error:
-            raise origin.error(error.cause) from None
-        for holds, demand in checks:
-            if not holds(value):
-                subject = "The value" if _is_hidden(place) else f"The value {json.dumps(value, ensure_ascii=False)}"
-                raise origin.error(f"{subject} is not allowed: {demand}")
-    return value
+    constraints = filter(None, (_read_constraint(constraint, kind) for constraint in place["constraints"].items()))
+    return {"type": kind, "hidden": flag(place["hidden"]), "constraints": list(constraints)}
 
 
-def _is_hidden(place: Place) -> bool:
+def flag(place: Place) -> bool:
     try:
-        return bool(convert("boolean", place["hidden"].value or False))
+        return bool(convert("boolean", place.value or False))
     except SchemaError as error:
-        raise place["hidden"].error(error.cause) from None
+        raise place.error(error.cause) from None
+
+
+def _checked(value: Any, rule: dict[str, Any], origin: Place) -> Any:
+    try:
+        return parameter(value, rule)
+    except EvaluationError as error:
+        raise origin.error(str(error)) from None
+
+
+def _check_groups(groups: Place, declared: Mapping[str, Place]) -> None:
+    grouped: set[str] = set()
+    for group in groups.items():
+        group.entries(("label", "description", "parameters"))
+        for place in group["parameters"].items():
+            if place.string() not in declared:
+                raise place.error(unknown("parameter", place.value, declared))
+            if place.value in grouped:
+                raise place.error(f"The parameter {place.value} is in another group already.")
+            grouped.add(place.value)
 
 
 def _show(kind: str, value: Any) -> str:
@@ -99,18 +107,25 @@ def _show(kind: str, value: Any) -> str:
     return json.dumps(value) if kind == "json" else str(value)
 
 
-Check = tuple[Callable[[Any], bool], str]
+Reading = tuple[list[Any], str]
+"""A constraint's arguments, and what it demands."""
 
 
-def _read_constraint(place: Place, kind: str) -> Check:
-    names = [name for name in place.entries([*_CONSTRAINTS, "description"], "constraint") if name != "description"]
+def _read_constraint(place: Place, kind: str) -> list[Any] | None:
+    allowed = [*_CONSTRAINTS, "custom_constraint", "description"]
+    names = [name for name in place.entries(allowed, "constraint") if name != "description"]
     if len(names) != 1:
-        raise place.error(f"A constraint has exactly one of {', '.join(_CONSTRAINTS)}.")
+        raise place.error(f"A constraint has exactly one of {', '.join(allowed[:-1])}.")
+    if names[0] == "custom_constraint":
+        place[names[0]].warn(
+            f"Ignored: {place[names[0]].string()} is not checked. A wrong value fails the resource that uses it."
+        )
+        return None
     read, kinds = _CONSTRAINTS[names[0]]
     if kind not in kinds:
         raise place.error(f"{names[0]} does not apply to a parameter of type {kind}.")
-    holds, demand = read(place[names[0]], kind)
-    return holds, str(place["description"].value or demand).strip()
+    arguments, demand = read(place[names[0]], kind)
+    return [names[0], arguments, str(place["description"].value or demand).strip()]
 
 
 def _numbers(place: Place, *names: str) -> list[Any]:
@@ -121,62 +136,41 @@ def _numbers(place: Place, *names: str) -> list[Any]:
         raise place.error(f"{' and '.join(names)} must be numbers.") from None
 
 
-def _bounds(place: Place, measure: Callable[[Any], float], subject: str) -> Check:
+def _bounds(place: Place, subject: str) -> Reading:
     low, high = _numbers(place, "min", "max")
     limits = [f"at {word} {bound}" for word, bound in (("least", low), ("most", high)) if bound is not None]
     if not limits:
         raise place.error("Give min, max or both.")
-    return (
-        lambda value: (low is None or measure(value) >= low) and (high is None or measure(value) <= high),
-        f"{subject} must be {' and '.join(limits)}.",
-    )
+    return [low, high], f"{subject} must be {' and '.join(limits)}."
 
 
-def _length(place: Place, kind: str) -> Check:
-    return _bounds(place, lambda value: len(value if isinstance(value, list | dict) else str(value)), "its length")
-
-
-def _range(place: Place, kind: str) -> Check:
-    return _bounds(place, lambda value: value, "it")
-
-
-def _modulo(place: Place, kind: str) -> Check:
+def _modulo(place: Place, kind: str) -> Reading:
     step, offset = _numbers(place, "step", "offset")
     if not step or offset is None:
         raise place.error("Give an offset and a step that is not zero.")
-    return lambda value: value % step == offset, f"it must be a multiple of {step}, plus {offset}."
+    return [step, offset], f"it must be a multiple of {step}, plus {offset}."
 
 
-def _allowed_values(place: Place, kind: str) -> Check:
-    is_list = kind == "comma_delimited_list"
+def _allowed_values(place: Place, kind: str) -> Reading:
     try:
-        allowed = [convert("string" if is_list else kind, item.value) for item in place.items()]
+        allowed = [convert("string" if kind == "comma_delimited_list" else kind, item.value) for item in place.items()]
     except SchemaError as error:
         raise place.error(error.cause) from None
-    return (
-        lambda value: all(item in allowed for item in (value if is_list else [value])),
-        f"it must be one of {', '.join(map(str, allowed))}.",
-    )
+    return allowed, f"it must be one of {', '.join(map(str, allowed))}."
 
 
-def _allowed_pattern(place: Place, kind: str) -> Check:
+def _allowed_pattern(place: Place, kind: str) -> Reading:
     try:
-        pattern = re.compile(place.string())
+        re.compile(place.string())
     except re.error as error:
         raise place.error(f"Not a regular expression: {error}.") from None
-    return lambda value: pattern.fullmatch(value) is not None, f"it must match {pattern.pattern}"
+    return [place.value], f"it must match {place.value}"
 
 
-def _custom_constraint(place: Place, kind: str) -> Check:
-    place.warn(f"Ignored: {place.string()} is not checked. A wrong value fails the resource that uses it.")
-    return lambda value: True, ""
-
-
-_CONSTRAINTS: dict[str, tuple[Callable[[Place, str], Check], tuple[str, ...]]] = {
-    "length": (_length, ("string", "comma_delimited_list", "json")),
-    "range": (_range, ("number",)),
+_CONSTRAINTS: dict[str, tuple[Callable[[Place, str], Reading], tuple[str, ...]]] = {
+    "length": (lambda place, kind: _bounds(place, "its length"), ("string", "comma_delimited_list", "json")),
+    "range": (lambda place, kind: _bounds(place, "it"), ("number",)),
     "modulo": (_modulo, ("number",)),
     "allowed_values": (_allowed_values, ("string", "number", "boolean", "comma_delimited_list")),
     "allowed_pattern": (_allowed_pattern, ("string",)),
-    "custom_constraint": (_custom_constraint, PARAMETER_TYPES),
 }

@@ -28,6 +28,52 @@ _RELEASES = {
     "rocky": "2018-08-31",
     "wallaby": "2021-04-16",
 }
+SUMMARIES = {
+    **dict.fromkeys(("list_join", "Fn::Join"), "Joins a list into a string."),
+    **dict.fromkeys(("str_split", "Fn::Split"), "Splits a string into a list."),
+    **dict.fromkeys(("str_replace", "Fn::Replace"), "Replaces keys in a string."),
+    **dict.fromkeys(("resource_facade", "Fn::ResourceFacade"), "A part of the resource that this template stands for."),
+    "Fn::Base64": "The string as it is.",
+    "Fn::GetAZs": "The availability zones.",
+    "Fn::MemberListToMap": "A map from a list of members.",
+    "Fn::Select": "One item of a list or a map.",
+    "Ref": "A parameter's value or a resource's id.",
+    "and": "Whether all conditions hold.",
+    "contains": "Whether a list holds a value.",
+    "digest": "The hash of a string.",
+    "equals": "Whether two values are equal.",
+    "filter": "A list without some values.",
+    "get_attr": "A resource's attribute.",
+    "get_file": "A file's content.",
+    "get_param": "A parameter's value.",
+    "get_resource": "A resource's id.",
+    "if": "One of two values, by a condition.",
+    "list_concat": "Joins lists.",
+    "list_concat_unique": "Joins lists, without repeats.",
+    "make_url": "A URL from its parts.",
+    "map_merge": "Merges maps, the later winning.",
+    "map_replace": "Replaces keys and values of a map.",
+    "not": "Whether a condition fails.",
+    "or": "Whether any condition holds.",
+    "repeat": "A copy of a template for each item of lists.",
+    "str_replace_strict": "Like str_replace, but each key must occur.",
+    "str_replace_vstrict": "Like str_replace_strict, and no value may be empty.",
+    "yaql": "The result of a YAQL query.",
+}
+
+
+def all_versions() -> dict[str, list[str]]:
+    """Each version, with its other names."""
+    return {date: [name for name, meant in _RELEASES.items() if meant == date] for date in _CHANGES}
+
+
+def date_of(name: str) -> str | None:
+    return name if name in _CHANGES else _RELEASES.get(name)
+
+
+def condition_functions_of(version: str) -> set[str]:
+    later = {"contains", "yaql"} if version >= "2017-09-01" else set()
+    return {"equals", "not", "and", "or", "get_param", *later} if version >= "2016-10-14" else set()
 
 
 def read_version(place: Place) -> str:

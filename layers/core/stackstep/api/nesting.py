@@ -1,0 +1,45 @@
+"""Heat's view of nesting. Here `outer/inner` is an instance like any other; there it is in a stack of its own."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from stackstep.model.records import Instance
+
+MAX_DEPTH = 100
+
+
+def owner(instance_id: str) -> str:
+    return instance_id.rpartition("/")[0]
+
+
+def short_name(instance_id: str) -> str:
+    return instance_id.rpartition("/")[2]
+
+
+def is_within(instance_id: str, within: str, depth: int) -> bool:
+    """Whether it is in that stack, or at most `depth` stacks further in."""
+    prefix = f"{within}/" if within else ""
+    return instance_id.startswith(prefix) and instance_id.count("/", len(prefix)) <= depth
+
+
+def read_depth(given: str) -> int:
+    return int(given) if given.isdecimal() else MAX_DEPTH
+
+
+def with_inner_statuses(instances: Iterable[Instance]) -> dict[str, Instance]:
+    """A container's own turn comes after its resources', but Heat shows it busy, or failed, with them."""
+    shown = {instance.id: instance for instance in instances}
+    for name in sorted(shown, key=lambda name: -name.count("/")):
+        inner, outer = shown[name], shown.get(owner(name))
+        if outer is None or outer.status.endswith("_FAILED") or inner.status == "INIT_COMPLETE":
+            continue
+        status, reason = inner.status, f"resources.{short_name(name)}: {inner.reason}"
+        if not status.endswith("_FAILED"):
+            reason = "state changed"
+            if outer.status == "INIT_COMPLETE":
+                status = "CREATE_IN_PROGRESS"
+            elif status.endswith("_COMPLETE"):
+                continue
+        shown[outer.id] = replace(outer, status=status, reason=reason, physical_id=outer.uuid)
+    return shown

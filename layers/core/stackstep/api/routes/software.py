@@ -1,0 +1,123 @@
+"""Heat's routes for software configs and deployments."""
+
+import time
+import uuid
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from aws_lambda_powertools.event_handler import Response
+from aws_lambda_powertools.event_handler.openapi.params import Query
+from msgspec import to_builtins
+
+from stackstep.api import paging
+from stackstep.api.heat_views import timestamp
+from stackstep.api.routing import respond, router, visit
+from stackstep.api.shapes import DeploymentChange, NewConfig, NewDeployment
+from stackstep.aws.configs import StoredConfig
+from stackstep.aws.deployments import Deployment
+from stackstep.engine import standalone
+from stackstep.model.errors import Conflict, NotFound
+
+
+@router.get("/software_configs")
+def list_configs(limit: Annotated[int | None, Query(ge=1)] = None, marker: str = "") -> dict[str, Any]:
+    """List software configs."""
+    return {"software_configs": paging.fill_page(map(_summary, visit().cloud.configs.all(marker[:36])), limit)[0]}
+
+
+@router.post("/software_configs")
+def create_config(body: NewConfig) -> dict[str, Any]:
+    """Create a software config."""
+    return show_config(visit().cloud.configs.add(str(uuid.uuid4()), body.name, body.content()).id)
+
+
+@router.get("/software_configs/<config>")
+def show_config(config: str) -> dict[str, Any]:
+    """Show a software config."""
+    stored = _config(config)
+    content = {"config": "", "options": {}, "inputs": [], "outputs": []} | to_builtins(
+        visit().cloud.configs.content(stored)
+    )
+    return {"software_config": _summary(stored) | content}
+
+
+@router.delete("/software_configs/<config>")
+def delete_config(config: str) -> Response[Any]:
+    """Delete a software config that no stack or deployment holds."""
+    if _config(config).stack or any(each.config == config for each in visit().cloud.deployments.all()):
+        raise Conflict(f"Software config with id {config} can not be deleted as it is referenced.")
+    visit().cloud.configs.remove(config)
+    return respond(HTTPStatus.NO_CONTENT)
+
+
+@router.get("/software_deployments")
+def list_deployments(server_id: str = "") -> dict[str, Any]:
+    """List deployments, without their outputs."""
+    found = (each for each in visit().cloud.deployments.all() if server_id in ("", each.server))
+    return {"software_deployments": [_view(each) | {"output_values": None} for each in found]}
+
+
+@router.post("/software_deployments")
+def create_deployment(body: NewDeployment) -> dict[str, Any]:
+    """Send a config to a server that has an agent."""
+    deployment = Deployment(id=str(uuid.uuid4()), server=body.server_id, created_at=time.time(), **body.changes())
+    return {"software_deployment": _view(standalone.post(visit().cloud, deployment))}
+
+
+@router.get("/software_deployments/metadata/<server>")
+def show_server_metadata(server: str) -> dict[str, Any]:
+    """List what a server's agent is offered."""
+    hosts = visit().cloud.hosts
+    mailbox = hosts.mailbox(host.id) if (host := hosts.find(server)) else None
+    return {"metadata": [hosts.document(post) for post in mailbox.in_order] if mailbox else []}
+
+
+@router.get("/software_deployments/<deployment>")
+def show_deployment(deployment: str) -> dict[str, Any]:
+    """Show a deployment with its outputs."""
+    return {"software_deployment": _view(_deployment(deployment))}
+
+
+@router.put("/software_deployments/<deployment>")
+def change_deployment(deployment: str, body: DeploymentChange) -> dict[str, Any]:
+    """Change a deployment that no stack holds."""
+    return {"software_deployment": _view(standalone.change(visit().cloud, _deployment(deployment), body.changes()))}
+
+
+@router.delete("/software_deployments/<deployment>")
+def delete_deployment(deployment: str) -> Response[Any]:
+    """Delete a deployment that no stack holds."""
+    standalone.remove(visit().cloud, _deployment(deployment))
+    return respond(HTTPStatus.NO_CONTENT)
+
+
+def _config(config_id: str) -> StoredConfig:
+    if stored := visit().cloud.configs.get(config_id):
+        return stored
+    raise NotFound(f"Software config with id {config_id} not found")
+
+
+def _deployment(deployment_id: str) -> Deployment:
+    if stored := visit().cloud.deployments.get(deployment_id):
+        return stored
+    raise NotFound(f"Deployment with id {deployment_id} not found")
+
+
+def _summary(stored: StoredConfig) -> dict[str, Any]:
+    return {"id": stored.id, "name": stored.name, "group": stored.group, "creation_time": timestamp(stored.created_at)}
+
+
+def _view(stored: Deployment) -> dict[str, Any]:
+    deployment = standalone.as_it_stands(visit().cloud, stored)
+    return {
+        "id": deployment.id,
+        "server_id": deployment.server,
+        "config_id": deployment.config,
+        "action": deployment.action,
+        "status": deployment.status,
+        "status_reason": deployment.reason,
+        "input_values": deployment.inputs,
+        "output_values": deployment.outputs,
+        "creation_time": timestamp(deployment.created_at),
+        "updated_time": timestamp(deployment.updated_at),
+    }

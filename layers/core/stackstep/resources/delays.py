@@ -1,0 +1,81 @@
+"""Types that only take time, or fail when asked to."""
+
+import functools
+import random
+import time
+
+from stackstep.model.lifecycle import CREATE, DELETE, RESUME, SUSPEND
+from stackstep.model.records import Pause
+from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.software import ACTIONS
+from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
+
+_OPERATIONS = {CREATE: "CREATE", DELETE: "DELETE", SUSPEND: "SUSPEND", RESUME: "RESUME"}
+
+
+def _after(context: Context, seconds: float, action: str) -> Outcome:
+    if time.time() < context.started_at + seconds:
+        return Pause(context.started_at + seconds)
+    if action == "DELETE":
+        return context.forget()
+    context.instance.physical_id = str(context.incarnation)
+    return Done()
+
+
+def _delay(action: str, context: Context) -> Outcome:
+    properties = context.properties
+    share = random.Random(f"{context.incarnation} {context.started_at}").random()  # the same each time that it is asked
+    seconds = properties["min_wait"] + share * properties["max_jitter"] * properties["jitter_multiplier"]
+    return _after(context, seconds if action in properties["actions"] else 0, action)
+
+
+def _test(action: str, context: Context) -> Outcome:
+    properties = context.properties
+    own_wait = (properties["action_wait_secs"] or {}).get(action.lower())
+    if properties["fail"] and action != "DELETE":
+        return Failed(f"Test resource failed {context.instance.id}", "ValueError")
+    outcome = _after(context, properties["wait_secs"] if own_wait is None else own_wait, action)
+    return Done({"output": properties["value"]}) if isinstance(outcome, Done) and action != "DELETE" else outcome
+
+
+def _seconds(description: str, default: float | None = 0) -> Property:
+    return Property("number", description, default=default, minimum=0, maximum=21600)
+
+
+DELAY = ResourceType(
+    TypeSchema(
+        "OS::Heat::Delay",
+        "Waits for min_wait, and a random share of max_jitter times jitter_multiplier.",
+        properties={
+            "min_wait": _seconds("Seconds."),
+            "max_jitter": _seconds("Seconds."),
+            "jitter_multiplier": _seconds("Often the size of a group.", 1),
+            "actions": Property(
+                "list", "When it waits.", default=["CREATE"], items=Property("string", allowed=ACTIONS)
+            ),
+        },
+        attributes={},
+    ),
+    lasting={operation: functools.partial(_delay, action) for operation, action in _OPERATIONS.items()},
+)
+
+TEST_RESOURCE = ResourceType(
+    TypeSchema(
+        "OS::Heat::TestResource",
+        "Holds a value, takes time, or fails, for trying out templates.",
+        properties={
+            "value": Property("string", "Its output.", default="test_string"),
+            "fail": Property("boolean", "Whether its create or update fails.", default=False),
+            "wait_secs": _seconds("How long each action takes."),
+            "action_wait_secs": Property(
+                "map",
+                "The same by action.",
+                fields={name: _seconds("", None) for name in ("create", "update", "delete")},
+            ),
+            "update_replace": Property("boolean", "Whether a new value replaces it.", default=False),
+            "update_replace_value": Property("string", "Changing this replaces it."),
+        },
+        attributes={"output": "The value."},
+    ),
+    lasting={operation: functools.partial(_test, _OPERATIONS[operation]) for operation in (CREATE, DELETE)},
+)

@@ -1,0 +1,105 @@
+"""Making an EC2 object once however often that is retried, and deleting it."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from stackstep.aws.ec2 import Refused
+from stackstep.aws.ec2_objects import Described, Kind
+from stackstep.model.errors import StackstepError
+from stackstep.model.records import UNCONFIRMED
+from stackstep.resources.base import Context, Outcome, Perform
+
+VISIBLE_WITHIN_SECONDS = 60
+_PATIENCE_SECONDS = 600
+_PASSING = (
+    *("DependencyViolation", "InvalidNetworkInterface.InUse", "InvalidIPAddress.InUse", "VolumeInUse"),
+    *("IncorrectState", "IncorrectInstanceState", "Resource.AlreadyAssociated"),
+)
+"""Refusals that end by themselves, as when a terminated machine lets go of its interface."""
+
+
+def standard_tags(context: Context, name: str | None) -> dict[str, str]:
+    return {
+        "Name": name or context.physical_name,
+        "stackstep:stack": context.stack.name,
+        "stackstep:node": context.node.name[-256:],
+    }
+
+
+def obtain(
+    context: Context, kind: Kind, request: Callable[[], Mapping[str, Any]], tags: Mapping[str, str]
+) -> Described | None:
+    """The instance's object, made if need be. None while EC2 does not show it."""
+    instance, token = context.instance, str(context.incarnation)
+    if found := _own(context, kind):
+        return found[0]
+    if _may_be_hidden(context) and (instance.physical_id or not kind.takes_token):
+        return None
+    if lost := instance.physical_id:
+        context.forget()
+        raise StackstepError(f"{lost} no longer exists.")
+    details, is_first_try = request(), UNCONFIRMED not in instance.memo
+    instance.memo |= {UNCONFIRMED: True, "asked_at": time.time()}
+    context.save()
+    try:
+        instance.physical_id = kind.make(token, context.cloud.ec2.tagging(token, tags, kind.name), details)
+    except Refused as refusal:
+        if refusal.code == "InvalidGroup.Duplicate":  # the SDK sent the request twice
+            return None
+        if is_first_try:
+            context.forget()
+        raise
+    del instance.memo[UNCONFIRMED]
+    context.save()
+    return kind.get(instance.physical_id)
+
+
+def dispose(context: Context, kind: Kind, prepare: Callable[[Described], bool] = lambda found: True) -> Outcome:
+    """`prepare` says whether an object is ready to be deleted."""
+    # Without a token, a request that the SDK sent twice may have made two.
+    found = kind.made_with(str(context.incarnation)) if context.instance.holds_resource else []
+    found = found or _own(context, kind)
+    if not found and _may_be_hidden(context):
+        return context.later()
+    for each in found:
+        if each.get("State") not in ("deleting", "deleted"):
+            if not prepare(each):
+                return context.later()
+            kind.remove(each[kind.id_key])
+    return context.forget()
+
+
+def patiently(perform: Perform) -> Perform:
+    def ask(context: Context) -> Outcome:
+        try:
+            return perform(context)
+        except Refused as refusal:
+            is_too_new = refusal.code.endswith(".NotFound") and context.instance.holds_resource
+            patience = _PATIENCE_SECONDS if refusal.code in _PASSING else VISIBLE_WITHIN_SECONDS * is_too_new
+            if time.time() >= context.started_at + patience:
+                raise
+            return context.later()
+
+    return ask
+
+
+def existing(context: Context, kind: Kind, object_id: str) -> Described:
+    if found := kind.get(object_id):
+        return found
+    raise Refused("NotFound", f"There is no {kind.name} {object_id}.")
+
+
+def _own(context: Context, kind: Kind) -> list[Described]:
+    instance = context.instance
+    if instance.physical_id:
+        return list(filter(None, [kind.get(instance.physical_id)]))
+    found = kind.made_with(str(context.incarnation)) if UNCONFIRMED in instance.memo else []
+    if found:
+        instance.physical_id = found[0][kind.id_key]
+        del instance.memo[UNCONFIRMED]
+    return found
+
+
+def _may_be_hidden(context: Context) -> bool:
+    return bool(time.time() < context.instance.memo.get("asked_at", 0) + VISIBLE_WITHIN_SECONDS)

@@ -1,0 +1,166 @@
+"""Cinder's volumes and attachments, on EBS."""
+
+import time
+from typing import Any
+
+from stackstep.aws import ec2_objects
+from stackstep.aws.ec2 import Refused
+from stackstep.aws.ec2_objects import SNAPSHOT, VOLUME, Described
+from stackstep.model.errors import InvalidInput
+from stackstep.model.lifecycle import CHECK, CREATE, DELETE
+from stackstep.model.schema import Property, TypeSchema
+from stackstep.resources import owning, server_launch, whereabouts
+from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
+
+_TYPES = ("gp3", "gp2", "st1", "sc1", "standard")
+_DETACH_SECONDS = 600
+
+
+def _create(context: Context) -> Outcome:
+    properties = context.properties
+
+    def request() -> dict[str, Any]:
+        if not (properties["size"] or properties["snapshot_id"]):
+            raise InvalidInput("A volume needs a size, or a snapshot_id.")
+        if (kind := properties["volume_type"]) not in _TYPES:
+            context.warn(f"The volume type '{kind}' is none of {', '.join(_TYPES)}, so {_TYPES[0]} is used.")
+        return {
+            "AvailabilityZone": whereabouts.zone_of_volume(context),
+            "Size": properties["size"],
+            "SnapshotId": properties["snapshot_id"],
+            "VolumeType": kind if kind in _TYPES else _TYPES[0],
+            "Encrypted": True,
+        }
+
+    tags = server_launch.metadata_tags(properties["metadata"]) | owning.standard_tags(context, properties["name"])
+    found = owning.obtain(context, VOLUME, request, tags)
+    return context.later() if found is None or found["State"] == "creating" else _attributes(context, found)
+
+
+def _attributes(context: Context, found: Described) -> Outcome:
+    if found["State"] not in ("available", "in-use"):
+        return Failed(f"The volume {found['VolumeId']} is {found['State']}.", "ResourceInError")
+    name = context.properties["name"] or context.physical_name
+    facts = {"availability_zone": found["AvailabilityZone"], "size": found["Size"], "volume_type": found["VolumeType"]}
+    return Done(facts | {"display_name": name, "display_description": context.properties["description"]})
+
+
+def _read(context: Context) -> Outcome:
+    return _attributes(context, owning.existing(context, VOLUME, context.instance.physical_id))
+
+
+def _delete(context: Context) -> Outcome:
+    def keep_a_snapshot(volume: Described) -> bool:
+        if context.node.deletion_policy != "Snapshot" or volume["State"] == "error":
+            return True
+        token = f"of-{volume['VolumeId']}"
+        if "snapshot" not in context.instance.memo:
+            tagging = context.cloud.ec2.tagging(
+                token, owning.standard_tags(context, context.properties["name"]), SNAPSHOT.name
+            )
+            earlier = [found["SnapshotId"] for found in SNAPSHOT.made_with(token)]
+            context.instance.memo["snapshot"] = (
+                earlier[0] if earlier else SNAPSHOT.make(token, tagging, {"VolumeId": volume["VolumeId"]})
+            )
+            context.warn(f"The volume's data is kept in the snapshot {context.instance.memo['snapshot']}.")
+        state = (SNAPSHOT.get(context.instance.memo["snapshot"]) or {}).get("State")
+        if state == "error":
+            raise InvalidInput(f"The snapshot {context.instance.memo['snapshot']} failed, so the volume is kept.")
+        return state == "completed"
+
+    return owning.dispose(context, VOLUME, keep_a_snapshot)
+
+
+def _attachment(volume: Described | None, machine_id: str) -> Described | None:
+    attachments = volume.get("Attachments", ()) if volume else ()
+    return next(
+        (each for each in attachments if each["InstanceId"] == machine_id and each["State"] != "detached"), None
+    )
+
+
+def _attach(context: Context) -> Outcome:
+    volume_id, machine_id, wanted = (context.properties[name] for name in ("volume_id", "instance_uuid", "mountpoint"))
+    volume, machine = owning.existing(context, VOLUME, volume_id), context.cloud.ec2.describe(machine_id)
+    if attachment := _attachment(volume, machine_id):
+        context.instance.physical_id = f"{volume_id}:{machine_id}"
+        return Done() if attachment["State"] == "attached" else context.later()
+    if machine is None or machine.is_gone:
+        return Failed(f"There is no machine {machine_id}.")
+    if machine.zone != volume["AvailabilityZone"]:
+        return Failed(
+            f"The volume is in {volume['AvailabilityZone']} and the server in {machine.zone}."
+            " Give both one availability_zone."
+        )
+    free = [device for letter in "fghijklmnop" if (device := f"/dev/sd{letter}") not in machine.devices]
+    context.instance.physical_id = f"{volume_id}:{machine_id}"
+    context.save()
+    try:
+        ec2_objects.attach(
+            volume_id, machine_id, wanted.replace("/dev/vd", "/dev/sd") if wanted else [*free, "/dev/sdz"][0]
+        )
+    except Refused as refusal:
+        # Another attachment may have chosen the same free device just now.
+        if wanted or "already in use" not in str(refusal) or time.time() > context.started_at + 60:
+            raise
+    return (
+        Done() if (_attachment(VOLUME.get(volume_id), machine_id) or {}).get("State") == "attached" else context.later()
+    )
+
+
+def _detach(context: Context) -> Outcome:
+    volume_id, _, machine_id = context.instance.physical_id.partition(":")
+    attachment = _attachment(VOLUME.get(volume_id), machine_id) if volume_id else None
+    if attachment and attachment["State"] == "attached":
+        ec2_objects.detach(volume_id, machine_id, attachment["Device"])
+        attachment = _attachment(VOLUME.get(volume_id), machine_id)
+    if attachment and time.time() > context.started_at + _DETACH_SECONDS:
+        return Failed(f"{volume_id} is still {attachment['State']} on {machine_id}. Unmount it, or stop the server.")
+    return context.later() if attachment else context.forget()
+
+
+_NO_SOURCE = Property("any", refused="EBS makes a volume only from a snapshot. Use snapshot_id.")
+_NOT_ON_EBS = Property("any", ignored="EBS has no such setting.")
+
+CINDER_VOLUME = ResourceType(
+    TypeSchema(
+        "OS::Cinder::Volume",
+        "An encrypted EBS volume, in the zone of its server. It takes the deletion policy Snapshot.",
+        properties={
+            "size": Property("integer", "In GiB.", minimum=1),
+            "availability_zone": Property("string", "An EC2 zone, or a name in the catalog."),
+            "volume_type": Property("string", f"One of {', '.join(_TYPES)}.", default=_TYPES[0]),
+            "snapshot_id": Property("string", "An EBS snapshot to start from."),
+            "name": Property("string", "Its Name tag."),
+            "description": Property("string", "Shown in display_description."),
+            "metadata": Property("map", "EC2 tags.", default={}),
+            **dict.fromkeys(("image", "imageRef", "source_volid", "backup_id"), _NO_SOURCE),
+            **dict.fromkeys(("read_only", "scheduler_hints", "multiattach"), _NOT_ON_EBS),
+        },
+        attributes={
+            "availability_zone": "Its zone.",
+            "size": "In GiB.",
+            "volume_type": "Its EBS type.",
+            "display_name": "Its name.",
+            "display_description": "Its description.",
+        },
+        takes_snapshots=True,
+    ),
+    lasting={CREATE: owning.patiently(_create), CHECK: _read, DELETE: owning.patiently(_delete)},
+    adopt=_read,
+)
+
+ATTACHMENT = ResourceType(
+    TypeSchema(
+        whereabouts.ATTACHMENT,
+        "Attaches a volume to a server.",
+        properties={
+            "volume_id": Property("string", "get_resource of the volume.", required=True),
+            "instance_uuid": Property("string", "get_resource of the server.", required=True),
+            "mountpoint": Property(
+                "string", "/dev/vdb becomes /dev/sdb. Newer instance types show it as an NVMe device."
+            ),
+        },
+        attributes={},
+    ),
+    lasting={CREATE: owning.patiently(_attach), DELETE: owning.patiently(_detach)},
+)
