@@ -540,6 +540,9 @@ Resources:
                   - ec2:StartInstances
                   - ec2:StopInstances
                   - ec2:TerminateInstances
+                  - ec2:ModifyInstanceAttribute
+                  - ec2:ModifyNetworkInterfaceAttribute
+                  - ec2:ModifyVolume
                   - ec2:AuthorizeSecurityGroupIngress
                   - ec2:AuthorizeSecurityGroupEgress
                   - ec2:RevokeSecurityGroupIngress
@@ -557,6 +560,18 @@ Resources:
                 Condition:
                   StringEquals:
                     aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+              - Sid: RetagWhatHasOurTagButNotThatTag
+                Effect: Allow
+                Action: [ec2:CreateTags, ec2:DeleteTags]
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:*/*
+                Condition:
+                  StringEquals:
+                    aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+                  ForAllValues:StringNotLike: {aws:TagKeys: "stackstep:*"}
+              - Sid: PutOurInterfacesInAnyGroup
+                Effect: Allow
+                Action: ec2:ModifyNetworkInterfaceAttribute
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
               - Sid: LendYourOwnToOurServers # the server or port at the other end must still have our tag
                 Effect: Allow
                 Action: [ec2:AttachVolume, ec2:DetachVolume, ec2:AssociateAddress, ec2:DisassociateAddress]

@@ -36,7 +36,7 @@ def openapi() -> str:
 
 def types() -> str:
     lines = ["# Built-in types", "", "`make reference` writes this page from the code. A property that is not marked"]
-    lines += ["*in place* replaces the resource when an update changes it."]
+    lines += ["*in place* replaces the resource when an [update](updates.md) changes it."]
     for _, schema in sorted(CATALOG.items()):
         lines += _section(schema)
     return "\n".join(lines) + "\n"

@@ -38,11 +38,15 @@ States:
       - {Variable: $.phase, StringEquals: stop, Next: Stop for the restart}
       - {Variable: $.phase, StringEquals: operate, Next: Run the operation}
       - {Variable: $.phase, StringEquals: uninstall, Next: Uninstall}
+      - {Variable: $.phase, StringEquals: mend, Next: Mend in place}
+      - {Variable: $.phase, StringEquals: release, Next: Release}
+      - {Variable: $.phase, StringEquals: converge, Next: Converge}
+      - {Variable: $.phase, StringEquals: clean_up, Next: Clean up}
       - {Variable: $.phase, StringEquals: remove, Next: Remove the stack}
     Default: Record the outcome and release the lock
 
   Prepare the stack:
-    Comment: Stores a new stack's instances, in batches that resume.
+    Comment: Stores new instances, in batches that resume.
     Type: Task
     Resource: arn:aws:states:::lambda:invoke
     Parameters:
@@ -210,6 +214,108 @@ States:
       - {Variable: $.result.status, StringEquals: running, Next: Run the operation}
       - *superseded
     Default: Record the outcome and release the lock
+
+  Mend in place:
+    Comment: The first phase of update, scale and heal. It runs scripts that may spare a reinstall.
+    Type: Task
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: supervise, phase: mend, caller.$: $.caller, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.tick
+    ResultPath: $.result
+    Retry: *any_error_but_timeouts
+    Catch:
+      - {ErrorEquals: [States.Timeout], ResultPath: $.result, Next: Mend in place}
+      - *give_up
+    Next: "Mended?"
+
+  "Mended?":
+    Type: Choice
+    Choices:
+      - {Variable: $.result.status, StringEquals: running, Next: Mend in place}
+      - *superseded
+      - {Variable: $.result.status, StringEquals: succeeded, Next: Release}
+    Default: Return to the previous revision if asked
+
+  Release:
+    Comment: Undoes links, and uninstalls what is reinstalled or in the way.
+    Type: Task
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: supervise, phase: release, caller.$: $.caller, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.tick
+    ResultPath: $.result
+    Retry: *any_error_but_timeouts
+    Catch:
+      - {ErrorEquals: [States.Timeout], ResultPath: $.result, Next: Release}
+      - *give_up
+    Next: "Released?"
+
+  "Released?":
+    Type: Choice
+    Choices:
+      - {Variable: $.result.status, StringEquals: running, Next: Release}
+      - *superseded
+      - {Variable: $.result.status, StringEquals: succeeded, Next: Converge}
+    Default: Return to the previous revision if asked
+
+  Converge:
+    Comment: Creates, updates or replaces each instance, as its values turn out to need.
+    Type: Task
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: supervise, phase: converge, caller.$: $.caller, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.tick
+    ResultPath: $.result
+    Retry: *any_error_but_timeouts
+    Catch:
+      - {ErrorEquals: [States.Timeout], ResultPath: $.result, Next: Converge}
+      - *give_up
+    Next: "Converged?"
+
+  "Converged?":
+    Type: Choice
+    Choices:
+      - {Variable: $.result.status, StringEquals: running, Next: Converge}
+      - *superseded
+      - {Variable: $.result.status, StringEquals: succeeded, Next: Clean up}
+    Default: Return to the previous revision if asked
+
+  Clean up:
+    Comment: Deletes what was removed or replaced. The new revision stands by now, so there is no way back.
+    Type: Task
+    Resource: arn:aws:states:::lambda:invoke.waitForTaskToken
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: supervise, phase: clean_up, caller.$: $.caller, token.$: $$.Task.Token}
+    TimeoutSecondsPath: $.tick
+    ResultPath: $.result
+    Retry: *any_error_but_timeouts
+    Catch:
+      - {ErrorEquals: [States.Timeout], ResultPath: $.result, Next: Clean up}
+      - *give_up
+    Next: "Cleaned up?"
+
+  "Cleaned up?":
+    Type: Choice
+    Choices:
+      - {Variable: $.result.status, StringEquals: running, Next: Clean up}
+      - *superseded
+    Default: Record the outcome and release the lock
+
+  Return to the previous revision if asked:
+    Type: Task
+    Resource: arn:aws:states:::lambda:invoke
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: turn_back, caller.$: $.caller}
+    OutputPath: $.Payload
+    Retry: [*any_error]
+    Catch: [*give_up]
+    Next: "Where does the run stand?"
 
   Record the outcome and release the lock:
     Comment: One write does both, so whoever sees the outcome can start the next workflow.

@@ -6,7 +6,7 @@ from typing import Any
 
 from stackstep_cli.client import Client
 
-_LAST_LINES = ("workflow_succeeded", "workflow_failed", "workflow_cancelled")
+LAST_LINES = ("workflow_succeeded", "workflow_failed", "workflow_cancelled")
 _LAST_LINE_PATIENCE = 5
 """A workflow's last line is written just after it ends, unless the engine dies in between."""
 
@@ -32,7 +32,7 @@ def follow(client: Client, stack_id: str, marker: str = "", execution: str | Non
             marker, last_news = event["id"], now
             if event["type"] == "workflow_started" and not execution:
                 awaited.add(event["execution"])
-            elif event["type"] in _LAST_LINES:
+            elif event["type"] in LAST_LINES:
                 ended.add(event["execution"])
             yield event
             if execution in ended:

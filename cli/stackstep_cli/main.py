@@ -9,7 +9,18 @@ import typer
 
 from stackstep.model.errors import StackstepError
 from stackstep_cli import options, output
-from stackstep_cli.commands import agents, catalog, local, notifications, reading, secrets, tags, workflows
+from stackstep_cli.commands import (
+    agents,
+    catalog,
+    local,
+    notifications,
+    pictures,
+    reading,
+    secrets,
+    tags,
+    templates,
+    workflows,
+)
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_local.home import LocalError
 
@@ -48,12 +59,16 @@ def _before_command(
 app = _group(
     "Brings up and takes down multi-machine applications on AWS, with no manager to run.",
     {
-        "up": workflows.up,
+        "up": templates.up,
+        "plan": templates.plan,
         "run": workflows.run,
         "down": workflows.down,
         "cancel": workflows.cancel,
         "retry": workflows.retry,
-        "validate": workflows.validate,
+        "protect": workflows.protect,
+        "validate": templates.validate,
+        "graph": pictures.graph,
+        "timeline": pictures.timeline,
         "stacks": reading.stacks,
         "instances": reading.instances,
         "outputs": reading.outputs,

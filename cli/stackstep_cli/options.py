@@ -5,9 +5,10 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import BadParameter, Option
+from typer import Argument, BadParameter, Option
 
 from stackstep_cli.client import Client
 from stackstep_cli.targets import Target
@@ -23,9 +24,18 @@ def _seconds(text: str) -> int:
 
 
 StackName = Annotated[str, Option("--stack", "-s", metavar="NAME", help="The stack's name.")]
+File = Annotated[Path, Argument(metavar="FILE", help="A Heat template or a Cloudify blueprint.", show_default=False)]
+Inputs = Annotated[
+    list[str] | None, Option("--input", "-i", metavar="KEY=VALUE|FILE", help="The value of a parameter or an input.")
+]
+Environments = Annotated[list[Path] | None, Option("--environment", "-e", metavar="FILE", help="A Heat environment.")]
+Parameters = Annotated[
+    list[str] | None,
+    Option("--parameter", "-p", metavar="KEY=VALUE|FILE", help="A parameter of the workflow, as YAML."),
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before destroying anything.")]
 Force = Annotated[bool, Option("--force", help="Take the stack down though other stacks use it.")]
-Rollback = Annotated[bool, Option("--rollback", help="Follow a failed install with a full rollback.")]
+Rollback = Annotated[bool, Option("--rollback", help="Undo an install or an update that fails.")]
 
 
 @dataclass(frozen=True)

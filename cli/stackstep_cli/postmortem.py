@@ -98,8 +98,13 @@ class Postmortem:
 
     def _ways_on(self, execution: Mapping[str, Any], *, has_unresolved: bool) -> list[str]:
         going_on = "Continue the rollback" if execution["rolling_back"] else "Continue the workflow"
-        ways = {"Install it afresh" if execution["rolled_back"] else going_on: "retry"}
-        if has_unresolved:
+        is_change = execution["workflow"] in ("update", "scale", "heal")
+        ways = {
+            ("Try it again" if is_change else "Install it afresh") if execution["rolled_back"] else going_on: "retry"
+        }
+        if execution["workflow"] in ("install", "update"):
+            ways["Update it from mended files"] = "up FILE"
+        if has_unresolved and not is_change:
             ways["Roll back the unresolved"] = "run rollback"
         if execution["phase"] == "uninstall" and execution["status"] == "failed" and not execution["rolled_back"]:
             ways["Remove it, failures or not"] = "down --ignore-failure"

@@ -38,10 +38,11 @@ node_templates:
       - {type: cloudify.relationships.depends_on, target: coordinator}
     interfaces:
       cloudify.interfaces.lifecycle:
-        start:
+        start: &form
           implementation: scripts/form_replica_set.py
           inputs:
             members: {get_attribute: [coordinator, addresses]}
+        update: *form # after a scale, when the addresses have changed
 
 outputs:
   addresses:

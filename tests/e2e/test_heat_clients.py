@@ -91,6 +91,15 @@ def test_a_stacks_life(runtime, osc, name):
     last = osc(f"stack event list {name} --resource box -f json")[-1]
     assert osc(f"stack event show {name} box {last['id']} -f json")["resource_status"] == "CREATE_COMPLETE"
 
+    foreseen = osc(f"stack update {name} --existing --parameter size=3 --dry-run -f json")
+    assert [each["resource_name"] for each in foreseen["added"]] == ["group/2/text", "group/2"]
+    osc(f"stack update {name} --existing --parameter size=3 --wait")
+    assert runtime.outputs(name) == {"texts": ["m-0-x", "m-1-x", "m-2-x"]}
+    assert (
+        osc("stack create other -t main.yaml -e envs/test.yaml --parameter size=0 --dry-run -f json")["stack_name"]
+        == "other"
+    )
+
     for action in ("suspend", "resume", "check"):
         osc(f"stack {action} {name}")
         until(

@@ -14,7 +14,6 @@ SCENARIOS = {
     f"{path.parent.name}-{name}": (path.parent, scenario)
     for path in sorted(RECORDINGS.glob("*/recorded.yaml"))
     for name, scenario in yaml.safe_load(path.read_text()).items()
-    if name != "heal"
 }
 ENDINGS = {"task_succeeded": "", "task_failed": " FAILED", "task_rescheduled": " RESCHEDULED"}
 

@@ -71,6 +71,8 @@ def test_console_inputs_create_install_and_remove_a_stack(runtime):
     for sample, status in [
         ("create", "INIT_COMPLETE"),
         ("install", "CREATE_COMPLETE"),
+        ("update", "UPDATE_COMPLETE"),
+        ("heal", "UPDATE_COMPLETE"),
         ("check", "CHECK_COMPLETE"),
         ("suspend", "SUSPEND_COMPLETE"),
         ("resume", "RESUME_COMPLETE"),

@@ -1,9 +1,8 @@
-"""DynamoDB, S3, Parameter Store and EC2 in memory, as far as Stackstep uses them. moto is too slow for many runs."""
+"""DynamoDB, S3 and Parameter Store in memory, as far as Stackstep uses them. moto is too slow for many runs."""
 
 import copy
 import io
 import re
-from types import SimpleNamespace
 
 from botocore.exceptions import ClientError
 
@@ -111,48 +110,9 @@ class FakeS3:
 
 class FakeParameterStore:
     def __init__(self):
-        self.values = {"/stackstep/test/api-url": ""}
+        self.values = {"/stackstep/test/api-url": "", "/stackstep/test/catalog/network/private": "default"}
 
     def get_parameter(self, **request):
         if request["Name"] not in self.values:
             raise error("ParameterNotFound")
         return {"Parameter": {"Value": self.values[request["Name"]]}}
-
-
-class FakeEc2:
-    """A machine shows its new state only at the second look."""
-
-    def __init__(self):
-        self.machines = {}
-        self.refuses = lambda tags: False
-
-    @property
-    def alive(self):
-        return [machine for machine in self.machines.values() if machine.states[-1] != "terminated"]
-
-    def run_instances(self, **request):
-        tags = {tag["Key"]: tag["Value"] for tag in request["TagSpecifications"][0]["Tags"]}
-        if self.refuses(tags):
-            raise error("InstanceLimitExceeded")
-        name = f"i-{request['ClientToken']}"
-        self.machines.setdefault(
-            name, SimpleNamespace(states=["pending", "pending", "running"], tags=tags, launch=request)
-        )
-        return {"Instances": [self._describe(name)]}
-
-    def describe_instances(self, **request):
-        names = request.get("InstanceIds") or [f"i-{request['Filters'][0]['Values'][0]}"]
-        return {"Reservations": [{"Instances": [self._describe(name)]} for name in names if name in self.machines]}
-
-    def start_instances(self, **request):
-        self.machines[request["InstanceIds"][0]].states = ["pending", "running"]
-
-    def stop_instances(self, **request):
-        self.machines[request["InstanceIds"][0]].states = ["stopping", "stopped"]
-
-    def terminate_instances(self, **request):
-        self.machines[request["InstanceIds"][0]].states = ["shutting-down", "terminated"]
-
-    def _describe(self, name):
-        states = self.machines[name].states
-        return {"InstanceId": name, "State": {"Name": states.pop(0) if len(states) > 1 else states[0]}}

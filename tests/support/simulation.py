@@ -19,11 +19,16 @@ import yaml
 from stackstep.api import signed
 from stackstep.aws import clients
 from stackstep.aws.cloud import Cloud
-from stackstep.engine import creation, runs
+from stackstep.aws.hosts import Poll
+from stackstep.engine import creation, runs, updating
 from stackstep.engine.dispatch import dispatch
+from stackstep.engine.scope import Scope
+from stackstep.formats import archive
 from stackstep.formats.sources import Sources, Target
+from stackstep.model.lifecycle import Verdict
 from stackstep.model.records import Request
-from tests.support.fake_aws import FakeDynamoDb, FakeEc2, FakeParameterStore, FakeS3, error
+from tests.support.fake_aws import FakeDynamoDb, FakeParameterStore, FakeS3, error
+from tests.support.fake_ec2 import FakeEc2
 from tests.support.rig import SETTINGS
 from tests.support.runtime import ROOT
 
@@ -39,6 +44,10 @@ def machine(name):
 class Wait:
     until: float = 0
     token: str | None = None
+
+
+def sources(template, inputs=None):
+    return Sources("t.yaml", json.dumps(template), inputs=inputs or {}, pack=lambda: archive.pack([]))
 
 
 def at(path, document):
@@ -72,7 +81,10 @@ class Simulation:
         """(began or ended, instance, operation, target) for each run of a script."""
         self.phases = []
         """The phase in which each of those runs began."""
+        self.agent = None
+        """If set, it is given each deployment's inputs as soon as that is posted, and gives the reply."""
         self.statuses = {}
+        self._answered = set()
         self._actors = {}
         self._tokens = {}
         self._numbers = itertools.count()
@@ -98,8 +110,24 @@ class Simulation:
     # What a test does
 
     def create(self, template, name="shop", **inputs):
-        sources = Sources("t.yaml", json.dumps(template), inputs=inputs, pack=lambda: b"zip")
-        self.stack_id = creation.create(self.cloud, sources, Target(str(uuid.uuid4()), name), Request("install")).id
+        self.stack_id = creation.create(
+            self.cloud, sources(template, inputs), Target(str(uuid.uuid4()), name), Request("install")
+        ).id
+
+    def install(self, template):
+        self.create(template)
+        assert self.run("install").status == "succeeded", self.stack.reason
+
+    def plan(self, template, **parameters):
+        rulings = updating.propose(self.cloud, self.stack, Request("update", parameters), sources(template)).rulings
+        return {name: ruling for name, ruling in rulings.items() if ruling.verdict is not Verdict.KEEP}
+
+    def start_update(self, template, parameters=None, **request):
+        runs.start(self.cloud, self.stack, Request("update", parameters or {}, **request), sources(template))
+
+    def update(self, template, parameters=None, **request):
+        self.start_update(template, parameters, **request)
+        return self.settle()
 
     def start(self, workflow, parameters=None, **request):
         return runs.start(self.cloud, self.stack, Request(workflow, parameters or {}, **request))
@@ -126,6 +154,7 @@ class Simulation:
             due = {name: self._due(wait) for name, (_, wait) in self._actors.items()}
             self.now = max(self.now + 0.001, min(due.values()))
             name = self.random.choice([name for name, moment in due.items() if moment <= self.now])
+            self._serve_deployments()
             actor, _ = self._actors[name]
             wait = next(actor, None)
             if wait is None or name not in self._actors:
@@ -144,6 +173,41 @@ class Simulation:
     @property
     def states(self):
         return {name: record.state for name, record in self.cloud.instances.all(self.stack_id).items()}
+
+    @property
+    def records(self):
+        return self.cloud.instances.all(self.stack_id)
+
+    @property
+    def outputs(self):
+        scope = Scope(self.cloud, self.stack)
+        return {name: scope.evaluate(output.value) for name, output in self.definition.outputs.items()}
+
+    def leftovers(self):
+        """What a removed stack has left, beyond the record of its removal."""
+        kept = {f"stack#{self.stack_id}": ["stack"]}
+        items = {
+            name: list(found)
+            for name, found in self.table.partitions.items()
+            if found and not name.startswith("events#")
+        }
+        return [
+            *(pair for pair in items.items() if pair not in kept.items()),
+            *self.bucket.objects,
+            *self.ec2.alive,
+            *self.ec2.objects,
+        ]
+
+    def _serve_deployments(self):
+        for partition in [name for name in self.table.partitions if self.agent and name.startswith("host#")]:
+            mailbox = self.cloud.hosts.mailbox(partition.removeprefix("host#"))
+            for post in mailbox.in_order if mailbox else ():
+                if post.id not in self._answered:
+                    self._answered.add(post.id)
+                    inputs = {each["name"]: each["value"] for each in self.cloud.hosts.document(post)["inputs"]}
+                    self.request(inputs["deploy_signal_id"], self.agent(inputs))
+            if mailbox and mailbox.poll is None:
+                self.cloud.hosts.note_poll(mailbox.host.id, Poll(self.now, ""))
 
     def events(self, kind):
         return [event for event in self.cloud.events.read(self.stack) if event.type == kind]

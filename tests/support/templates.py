@@ -30,7 +30,7 @@ def server(script=None, depends_on=(), **properties):
         params = {"SIGNAL": {"get_attr": ["handle", "curl_cli"]}}
         properties["user_data"] = {"str_replace": {"template": f"#!/bin/sh\n{script}\n", "params": params}}
     properties = {"image": "ami-0123456789abcdef0", "flavor": "t3.small", **properties}
-    return {"type": "OS::Nova::Server", "properties": properties, "depends_on": list(depends_on)}
+    return resource("OS::Nova::Server", **properties) | ({"depends_on": list(depends_on)} if depends_on else {})
 
 
 def waiting_stack(**properties):

@@ -5,6 +5,7 @@ from stackstep.model.lifecycle import CREATE, DELETE, START, State
 from stackstep.model.plan import Phase
 from stackstep.model.records import Instance, Request
 from stackstep.workflows import registry
+from stackstep.workflows.standing import Standing
 from tests.support.templates import compiled, hot, server, value
 
 CHAIN = compiled(hot({"c": value(1, depends_on="b"), "b": server(depends_on=["a"]), "a": value(1)}))
@@ -17,7 +18,7 @@ def plan(workflow, states, held=(), **parameters):
         )
         for id_ in CHAIN.instances
     }
-    return registry.plan(Phase(workflow), Request(workflow, parameters), CHAIN, instances).tasks
+    return registry.plan(Phase(workflow), Request(workflow, parameters), Standing(CHAIN, instances)).tasks
 
 
 def operations(task):
@@ -63,7 +64,7 @@ def test_a_machine_left_by_an_ignored_failure_is_still_deleted():
             Request("execute_operation", {"operation": "strat"}),
             "Did you mean 'start'? Valid: check_status, create, delete, resume",
         ),
-        (Request("stop", rollback=True), "Only the workflow install"),
+        (Request("stop", rollback=True), "Only install, update and scale"),
         (Request("uninstall", {"node_ids": ["a"]}, remove=True), "with no filters"),
     ],
 )

@@ -1,93 +1,17 @@
 """Commands that start or stop a workflow."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from stackstep_cli import output, watching
+from stackstep_cli import output, plans, watching
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
-from stackstep_cli.options import Common, Force, Rollback, RunOptions, StackName
+from stackstep_cli.options import Common, Force, Parameters, Rollback, RunOptions, StackName
 from stackstep_cli.postmortem import Postmortem
 
-if TYPE_CHECKING:
-    from stackstep.model.definition import Definition
-
-File = Annotated[Path, Argument(metavar="FILE", help="A Heat template or a Cloudify blueprint.", show_default=False)]
-Inputs = Annotated[
-    list[str] | None, Option("--input", "-i", metavar="KEY=VALUE|FILE", help="The value of a parameter or an input.")
-]
-Environments = Annotated[list[Path] | None, Option("--environment", "-e", metavar="FILE", help="A Heat environment.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only print the operations, in order.")]
-
-
-def validate(file: File, common: Common, inputs: Inputs = None, environments: Environments = None) -> None:
-    """Check a file. Needs no runtime and no parameter values."""
-    from stackstep_cli.files import Project
-
-    definition = Project(file, inputs or (), environments or ()).definition
-    for warning in definition.warnings:
-        output.say(f"Warning: {warning}")
-    counts = {
-        "nodes": len(definition.nodes),
-        "instances": len(definition.instances),
-        "outputs": len(definition.outputs),
-    }
-    if common.as_json:
-        output.show_json({"valid": True, "format": definition.format, **counts, "warnings": definition.warnings})
-    else:
-        output.show(f"{file} is valid ({', '.join(f'{name}: {count}' for name, count in counts.items())}).")
-
-
-def up(
-    file: File,
-    stack: StackName,
-    common: Common,
-    options: RunOptions,
-    inputs: Inputs = None,
-    environments: Environments = None,
-    tags: Annotated[list[str] | None, Option("--tag", metavar="TAG", help="A tag for the stack.")] = None,
-    no_install: Annotated[bool, Option("--no-install", help="Only store the stack.")] = False,
-    rollback: Rollback = False,
-) -> None:
-    """Create a stack, install it and print its outputs."""
-    from stackstep_cli.files import Project
-
-    project = Project(file, inputs or (), environments or ())
-    client = common.connect()
-    output.say(f"Creating {stack} on {client.label}.")
-    body = project.request_body(client) | options.body()
-    body |= {"stack_name": stack, "tags": tags, "install": not no_install, "disable_rollback": not rollback}
-    try:
-        execution = client.request("POST", "stacks", body=body)["execution"]
-    except CommandError as error:
-        if error.http_status != 409:
-            raise
-        again, remove = client.hint("run install", stack), client.hint("down", stack)
-        raise CommandError(f"{error}\n  Continue its install: {again}\n  Remove it: {remove}", Exit.REFUSED) from None
-    if client.local:
-        _say_what_local_servers_skip(client, stack, project.definition)
-    see_through(client, stack, execution, common, options, with_outputs=not no_install)
-
-
-def _say_what_local_servers_skip(client: Client, stack: str, definition: "Definition") -> None:
-    nodes = definition.nodes.values()
-    if not any(node.builtin in ("OS::Nova::Server", "stackstep.nodes.Server") for node in nodes):
-        return
-    skipped = [
-        node.name
-        for node in nodes
-        if node.builtin == "OS::Heat::CloudConfig" or str(node.properties.get("user_data")).startswith("#cloud-config")
-    ]
-    if client.local["servers"] == "idle":
-        output.say(
-            "Servers are idle here: their user data does not run, so they send no signal and have no agent."
-            f" For the command that signals by hand: {client.hint('signals', stack)}"
-        )
-    elif skipped:
-        output.say(f"Warning: local servers have no cloud-init, so they skip the cloud-config of {', '.join(skipped)}.")
 
 
 def run(
@@ -95,9 +19,7 @@ def run(
     stack: StackName,
     common: Common,
     options: RunOptions,
-    parameters: Annotated[
-        list[str] | None, Option("--parameter", "-p", metavar="KEY=VALUE|FILE", help="A parameter, as YAML.")
-    ] = None,
+    parameters: Parameters = None,
     dry_run: DryRun = False,
     rollback: Rollback = False,
     force: Force = False,
@@ -110,15 +32,21 @@ def run(
     values = read_values(parameters or (), as_yaml=True)
     body = {"workflow": workflow, "parameters": values, "rollback": rollback, "force": force} | options.body()
     client = common.connect()
-    if dry_run:
-        _show_rehearsal(client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True}), common)
-        return
+    if dry_run or (workflow in ("update", "scale") and not options.yes):
+        foreseen = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
+        if dry_run:
+            plans.show(foreseen["changes"], common) if "changes" in foreseen else _show_rehearsal(foreseen, common)
+            return
+        is_asked_for = values.get("reinstall_list") or values.get("force_reinstall")
+        plans.announce(foreseen["changes"], assumed=bool(is_asked_for))
     is_full_rollback = rollback or str(values.get("full_rollback")).lower() in TRUE_WORDS
     if is_full_rollback and any(values.get(name) for name in FILTERS):
         output.confirm(f"A full rollback uninstalls all of {stack}, whatever the filters say.", assumed=options.yes)
     output.say(f"Running {workflow} on {stack} on {client.label}.")
     execution = client.request("POST", "stacks", stack, "executions", body=body)["execution"]
-    see_through(client, stack, execution, common, options, with_outputs=execution["workflow"] == "install")
+    see_through(
+        client, stack, execution, common, options, with_outputs=execution["workflow"] in ("install", "update", "scale")
+    )
 
 
 def retry(stack: StackName, common: Common, options: RunOptions, dry_run: DryRun = False, force: Force = False) -> None:
@@ -178,6 +106,17 @@ def cancel(
     output.say(f"The workflow is {'being cancelled' if no_wait else execution['status']}.")
     if common.as_json:
         output.show_json({"stack": stack, "execution": execution})
+
+
+def protect(
+    stack: StackName, common: Common, off: Annotated[bool, Option("--off", help="Lift the protection.")] = False
+) -> None:
+    """Make a stack refuse removal, full rollback and replacement."""
+    client = common.connect()
+    answer = client.request("PUT", "stacks", stack, "protection", body={"protected": not off})
+    output.say(f"{stack} is {'no longer' if off else 'now'} protected on {client.label}.")
+    if common.as_json:
+        output.show_json({"stack": stack} | answer)
 
 
 def see_through(

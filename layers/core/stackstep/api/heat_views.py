@@ -7,10 +7,20 @@ from typing import Any
 from stackstep.api import nesting
 from stackstep.api.doors import Visit, identity
 from stackstep.engine.scope import Scope
+from stackstep.engine.updating import Proposal
 from stackstep.formats.hot.parameters import PROJECT
 from stackstep.model.definition import Definition, Node, Output
 from stackstep.model.errors import StackstepError
+from stackstep.model.lifecycle import Verdict
 from stackstep.model.records import Event, Instance, Stack
+
+_SECTIONS = {
+    Verdict.KEEP: "unchanged",
+    Verdict.CREATE: "added",
+    Verdict.UPDATE: "updated",
+    **dict.fromkeys((Verdict.REPLACE, Verdict.RESTORE, Verdict.REINSTALL), "replaced"),
+    Verdict.DELETE: "deleted",
+}
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -42,6 +52,7 @@ def stack_detail(visit: Visit, stack: Stack, definition: Definition) -> dict[str
         "parameters": definition.parameters,
         "timeout_mins": stack.timeout and -(-stack.timeout // 60),
         "disable_rollback": not stack.rolls_back,
+        "protected": stack.is_protected,
         "used_by": sorted(set(stack.users.values())),
         "capabilities": [],
         "notification_topics": [],
@@ -92,6 +103,23 @@ def resource(visit: Visit, node: Node, instance: Instance, required_by: list[str
         "links": links,
         **({"parent_resource": nesting.short_name(within)} if within else {}),
     }
+
+
+def planned_resource(node: Node, instance_id: str, physical_id: str) -> dict[str, Any]:
+    return {
+        "resource_name": instance_id,
+        "resource_type": node.type,
+        "physical_resource_id": physical_id,
+        "resource_identity": {},
+    }
+
+
+def resource_changes(proposal: Proposal) -> dict[str, list[dict[str, Any]]]:
+    found: dict[str, list[dict[str, Any]]] = {section: [] for section in _SECTIONS.values()}
+    for name, ruling in proposal.rulings.items():
+        physical_id = proposal.standing.instances[name].physical_id
+        found[_SECTIONS[ruling.verdict]].append(planned_resource(proposal.node_of(name), name, physical_id))
+    return found
 
 
 def event(visit: Visit, logged: Event, *, with_root: bool = False) -> dict[str, Any]:

@@ -9,10 +9,11 @@ from aws_lambda_powertools.event_handler.openapi.params import Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from stackstep.aws.bucket import INCOMING, Bucket, MissingObject
+from stackstep.engine import revisions
 from stackstep.formats import archive
 from stackstep.formats.sources import Sources, Target, inside
 from stackstep.model.errors import InvalidInput, TooLarge, unknown
-from stackstep.model.records import MAX_CONCURRENCY, MAX_TIMEOUT, Request
+from stackstep.model.records import MAX_CONCURRENCY, MAX_TIMEOUT, Request, Stack
 from stackstep.model.software import Config
 
 Seconds = Annotated[int, Field(ge=1, le=MAX_TIMEOUT)]
@@ -73,23 +74,50 @@ class Template(BaseModel):
         return dataclasses.replace(given, read=encoded.get, pack=lambda: archive.pack(within))
 
 
-class NewStack(Template, RunSettings):
-    stack_name: str
+class StackSettings(Template, RunSettings):
     tags: str | list[str] | None = None
     timeout_mins: Annotated[int, Field(ge=0, le=MAX_TIMEOUT // 60)] | None = None
-    disable_rollback: bool | None = True
+    disable_rollback: bool | None = None
+
+    def seconds(self) -> int | None:
+        return self.timeout or (self.timeout_mins or 0) * 60 or None
+
+    def tag_list(self) -> list[str]:
+        return self.tags.split(",") if isinstance(self.tags, str) and self.tags else list(self.tags or ())
+
+
+class NewStack(StackSettings):
+    stack_name: str
     install: bool = True
 
     def target(self) -> Target:
-        return Target(str(uuid.uuid4()), self.stack_name, self.timeout or (self.timeout_mins or 0) * 60 or None)
+        return Target(str(uuid.uuid4()), self.stack_name, self.seconds())
 
     def request(self) -> Request:
         if not self.install:
             return Request("create", **self.settings())
         return Request("install", rollback=self.disable_rollback is False, **self.settings())
 
-    def tag_list(self) -> list[str]:
-        return self.tags.split(",") if isinstance(self.tags, str) and self.tags else list(self.tags or ())
+
+class StackUpdate(StackSettings):
+    clear_parameters: list[str] = []
+    workflow_parameters: dict[str, Any] = {}
+
+    def request(self, stack: Stack) -> Request:
+        rollback = stack.rolls_back if self.disable_rollback is None else not self.disable_rollback
+        settings: dict[str, Any] = self.settings() | {"timeout": self.seconds()}
+        return Request("update", self.workflow_parameters, rollback=rollback, **settings)
+
+    def over(self, stored: Sources, bucket: Bucket) -> Sources:
+        """For PATCH: what is left out stays as it is."""
+        old = {"template": stored.content, "template_name": stored.name}
+        given = (self if self.template else self.model_copy(update=old)).sources(bucket)
+        return revisions.patched(stored, given, self.clear_parameters, is_new_template=bool(self.template))
+
+
+class Protection(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    protected: bool
 
 
 class NewExecution(RunSettings):

@@ -8,7 +8,11 @@ from typing import Any
 
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import runs
+from stackstep.engine.judging import Ruling
 from stackstep.engine.scope import Scope
+from stackstep.engine.updating import Proposal, is_destructive
+from stackstep.model.definition import Definition
+from stackstep.model.lifecycle import Verdict
 from stackstep.model.records import Callback, Event, Instance, Run, Stack, Status
 from stackstep.model.signals import SUCCESS, Signal, tally
 from stackstep.resources import handles, hosts, waiters
@@ -58,22 +62,45 @@ def rehearsed(planned: Rehearsed) -> dict[str, Any]:
     return view | {"target": call.target, "runs_at": call.runs_at, "script": call.operation.script or None}
 
 
-def instance(scope: Scope, record: Instance, written: Mapping[str, Any]) -> dict[str, Any]:
-    placement = scope.definition.instances[record.id]
-    links = zip(scope.definition.node_of(record.id).relationships, placement.targets, strict=True)
+def changes(proposal: Proposal) -> list[dict[str, Any]]:
+    found = [
+        (name, Ruling(Verdict.DELETE, (f"the replaced {former.physical_id}",)))
+        for name, record in proposal.standing.instances.items()
+        for former in record.formers
+        if name not in proposal.rulings or former.generation != proposal.rulings[name].restores
+    ]
+    return [
+        {
+            "instance": name,
+            "type": proposal.node_of(name).type,
+            "change": ruling.verdict,
+            "causes": ruling.causes,
+            "certain": ruling.is_certain,
+            "old_first": ruling.old_goes_first,
+            "destructive": is_destructive(ruling, proposal.standing.instances[name]),
+        }
+        for name, ruling in (*proposal.rulings.items(), *found)
+        if ruling.verdict is not Verdict.KEEP
+    ]
+
+
+def instance(cloud: Cloud, definition: Definition, record: Instance, written: Mapping[str, Any]) -> dict[str, Any]:
+    placement = definition.instances[record.id]
+    links = zip(definition.node_of(record.id).relationships, placement.targets, strict=True)
     return {
         "id": record.id,
         "uuid": record.uuid,
         "node": placement.node,
         "index": placement.index,
-        "type": scope.definition.nodes[placement.node].type,
+        "type": definition.nodes[placement.node].type,
         "host": placement.host,
         "relationships": [{"type": link.type, "target": target} for link, targets in links for target in targets],
         "state": record.state,
         "status": record.status,
         "reason": record.reason,
         "physical_id": record.physical_id or None,
-        "runtime_properties": scope.cloud.instances.attributes(record) | dict(written),
+        "replaced": [former.physical_id for former in record.formers],
+        "runtime_properties": cloud.instances.attributes(record) | dict(written),
         "tags": record.tags,
     }
 
@@ -153,8 +180,14 @@ def _waiter(stack: Stack, record: Instance, counted: list[Signal]) -> dict[str, 
     waiting, seconds_left = record.progress.waiting, None
     if isinstance(waiting, Callback) and stack.run:
         seconds_left = max(0, round(min(waiting.until, stack.run.deadline or waiting.until) - time.time()))
-    successes = [signal for signal in counted if signal.status == SUCCESS]
-    ended_at = record.updated_at if record.status in ("CREATE_COMPLETE", "CREATE_FAILED") else None
+    successes = [
+        signal for signal in counted if signal.status == SUCCESS and signal.time >= record.memo.get("since", 0)
+    ]
+    ended_at = (
+        record.updated_at
+        if record.status.startswith(("CREATE", "UPDATE")) and not record.status.endswith("PROGRESS")
+        else None
+    )
     late = sum(signal.time > ended_at for signal in successes) if ended_at else 0
     return {
         "instance": record.id,
@@ -168,7 +201,8 @@ def _waiter(stack: Stack, record: Instance, counted: list[Signal]) -> dict[str, 
 
 
 def signals(scope: Scope, records: list[Instance]) -> list[dict[str, Any]]:
-    builtin = {record.id: scope.definition.node_of(record.id).builtin for record in records}
+    stacks, stack = scope.cloud.stacks, scope.stack
+    builtin = {each.id: stacks.definition(stack.at(each.revision)).node_of(each.id).builtin for each in records}
     handle_types = {resource_type.schema.name for resource_type in handles.HANDLES}
     waiting = [record for record in records if builtin[record.id] in waiters.NAMES]
     views = (handle(scope, record, waiting) for record in records if builtin[record.id] in handle_types)

@@ -66,6 +66,7 @@ class Machine:
     id: str
     state: str
     state_reason: str
+    instance_type: str
     zone: str
     devices: tuple[str, ...]
     addresses: tuple[Address, ...]
@@ -141,6 +142,18 @@ class Ec2:
     def stop(self, machine_id: str) -> None:
         call("stop_instances", InstanceIds=[machine_id])
 
+    def resize(self, machine_id: str, instance_type: str) -> None:
+        call("modify_instance_attribute", InstanceId=machine_id, InstanceType={"Value": instance_type})
+
+    def set_groups(self, interface_id: str, subnet: str, groups: Sequence[str]) -> None:
+        ids = [self.group_id(group, subnet) for group in groups or ["default"]]
+        call("modify_network_interface_attribute", NetworkInterfaceId=interface_id, Groups=ids)
+
+    def retag(self, object_id: str, tags: Mapping[str, str], removed: Sequence[str]) -> None:
+        if removed:
+            call("delete_tags", Resources=[object_id], Tags=[{"Key": key} for key in removed])
+        call("create_tags", Resources=[object_id], Tags=[{"Key": k, "Value": v} for k, v in tags.items()])
+
     def terminate(self, machine_id: str) -> None:
         call("terminate_instances", InstanceIds=[machine_id])
 
@@ -205,6 +218,7 @@ def _machine(described: Mapping[str, Any]) -> Machine:
     return Machine(
         id=described["InstanceId"],
         state=described["State"]["Name"],
+        instance_type=described.get("InstanceType", ""),
         zone=described.get("Placement", {}).get("AvailabilityZone", ""),
         devices=tuple(mapping["DeviceName"] for mapping in described.get("BlockDeviceMappings", ())),
         state_reason=described.get("StateReason", {}).get("Message", ""),

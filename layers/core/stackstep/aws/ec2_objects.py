@@ -144,6 +144,10 @@ def disassociate(address: Described) -> None:
         unless_gone("disassociate_address", AssociationId=address["AssociationId"])
 
 
+def modify_volume(volume_id: str, size: int, kind: str) -> None:
+    call("modify_volume", VolumeId=volume_id, Size=size, VolumeType=kind)
+
+
 def attach(volume_id: str, machine_id: str, device: str) -> None:
     call("attach_volume", VolumeId=volume_id, InstanceId=machine_id, Device=device)
 

@@ -30,8 +30,8 @@ class Post(Record, omit_defaults=True):
 
     id: str
     name: str
-    order: tuple[int, int]
-    """The epoch and step that posted it."""
+    order: tuple[int, ...]
+    """The epoch, step and batch that posted it."""
     document: dict[str, Any] | str
     """Heat's derived config, or the key of the S3 object that holds it."""
 

@@ -53,6 +53,9 @@ class InstanceStore:
         """Attributes in the form that a record holds them: large ones go to S3, so that the item stays small."""
         return self._bucket.set_aside(stack_id, attributes) or attributes
 
+    def remove(self, stack_id: str, instance_ids: Sequence[str]) -> None:
+        self._table.delete_many(Key(_partition(stack_id), name) for name in instance_ids)
+
     def purge_page(self, stack_id: str) -> bool:
         return self._table.delete_page(_partition(stack_id))
 

@@ -60,6 +60,10 @@ class PropertyStore:
         aside = self._bucket.set_aside(stack_id, [change.value])
         return Write(key, _Stored(object=aside) if aside else _Stored(change.value), change.version)
 
+    def remove_all(self, stack_id: str, instance_id: str) -> None:
+        while self._table.delete_page(_partition(stack_id), f"{instance_id}/"):
+            pass
+
     def purge_page(self, stack_id: str) -> bool:
         return self._table.delete_page(_partition(stack_id))
 

@@ -70,10 +70,7 @@ class StackStore:
 
     def add(self, stack: Stack, definition: Definition, original: Original, folder: bytes | None) -> None:
         """Store a stack. Its name is claimed last, so that a name always leads to a whole stack."""
-        self._bucket.put_once(_definition_key(stack), definition)
-        self._bucket.put_once(_original_key(stack), original)
-        if folder:
-            self._bucket.put(folder_key(stack), folder)
+        self._put_revision(stack, definition, original, folder)
         self._table.save(_key(stack.id), stack)
         key = Key(_NAMES, stack.name)
         while not self._table.save(key, _Name(stack.id)):
@@ -87,6 +84,11 @@ class StackStore:
                 raise name_taken(stack.name)
             if claim:
                 self._table.delete(key, claim.version)
+
+    def add_revision(self, stack: Stack, definition: Definition, original: Original, folder: bytes | None) -> int:
+        number = 1 + self._table.next_number(_revisions_key(stack.id))
+        self._put_revision(stack.at(number), definition, original, folder)
+        return number
 
     def mutate(self, stack: Stack, change: Callable[[Stack], bool]) -> Stack | None:
         return self._table.mutate(_key(stack.id), Stack, change, known=stack)
@@ -133,7 +135,14 @@ class StackStore:
         return sorted(runs.values(), key=lambda run: run.started_at)
 
     def purge_page(self, stack_id: str) -> bool:
+        self._table.delete(_revisions_key(stack_id))
         return self._table.delete_page(_runs(stack_id)) or self._bucket.delete_page(stack_prefix(stack_id))
+
+    def _put_revision(self, stack: Stack, definition: Definition, original: Original, folder: bytes | None) -> None:
+        self._bucket.put_once(_definition_key(stack), definition)
+        self._bucket.put_once(_original_key(stack), original)
+        if folder:
+            self._bucket.put(folder_key(stack), folder)
 
 
 def name_taken(name: str) -> Conflict:
@@ -146,6 +155,10 @@ def folder_key(stack: Stack) -> str:
 
 def _key(stack_id: str) -> Key:
     return Key(f"stack#{stack_id}", "stack")
+
+
+def _revisions_key(stack_id: str) -> Key:
+    return Key(f"stack#{stack_id}", "revisions")
 
 
 def _runs(stack_id: str) -> str:

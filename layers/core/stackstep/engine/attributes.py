@@ -68,7 +68,7 @@ class Attributes:
 
     def _values(self, instance_ids: Sequence[str], path: list[Any]) -> list[Any]:
         scope, name = self._scope, str(path[0])
-        written = scope.cloud.properties.get(scope.stack.id, instance_ids, name) if self._definition.has_scripts else {}
+        written = scope.written(instance_ids, name)
         unwritten = [each for each in instance_ids if each not in written and self._definition.node_of(each).builtin]
         scope.read_ahead(unwritten)
         values = (written[each].value if each in written else self._fallback(each, name) for each in instance_ids)

@@ -25,13 +25,13 @@ class Briefing:
     def __init__(self, stage: Stage, job: Job) -> None:
         self._stage = stage
         self._job = job
-        self._scope = Scope(stage.cloud, stage.stack)
+        self._scope = Scope(stage.cloud, stage.stack_for(job.instance))
         self.step = stage.plan.tasks[job.instance].steps[job.step]
-        self.call = call_of(stage.definition, job.instance, self.step, job.call)
+        self.call = call_of(self._scope.definition, job.instance, self.step, job.call)
 
     def document(self) -> dict[str, Any]:
         """Raises StackstepError if the script's inputs have no value."""
-        stage, operation, folder = self._stage, self.call.operation, folder_key(self._stage.stack)
+        stage, operation, folder = self._stage, self.call.operation, folder_key(self._scope.stack)
         document = {
             "id": self._job.id,
             "stack": stage.stack.name,
@@ -62,12 +62,12 @@ class Briefing:
             return {"entries": list(properties.get(stack_id, [instance], key or "").values())}
         if question == "list":
             return _page(properties.of(stack_id, instance, key), _PAGE_KEYS)
-        node, placement = self._stage.definition.node_of(instance), self._stage.definition.instances[instance]
+        node, placement = self._scope.definition.node_of(instance), self._scope.definition.instances[instance]
         links = zip(node.relationships, placement.targets, strict=True)
         return {"relationships": [[link.type_hierarchy, targets] for link, targets in links]}
 
     def _describe(self, instance: str) -> dict[str, Any]:
-        definition = self._stage.definition
+        definition = self._scope.definition
         node, placement = definition.node_of(instance), definition.instances[instance]
         view: dict[str, Any] = {"id": instance, "index": placement.index, "host": placement.host, "node": node.name}
         view |= {"type_hierarchy": node.type_hierarchy, "attributes": self._scope.attributes(instance)}
@@ -84,7 +84,7 @@ class Briefing:
 
     def _check_reach(self, instance: str) -> None:
         """A job sees its own instances, and those that their relationships lead to."""
-        placements = self._stage.definition.instances
+        placements = self._scope.definition.instances
         if instance in self.call.instances:
             return
         if not any(instance in targets for targets in placements[self.call.instance].targets):

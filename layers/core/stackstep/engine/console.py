@@ -38,15 +38,15 @@ class ConsoleInput(msgspec.Struct, frozen=True):
     tags: list[str] = []
 
 
-def read(cloud: Cloud, given: Any, run_id: str) -> tuple[Stack, Request]:
-    """The stack that an input names, created if it gives a template, and what to run on it."""
+def read(cloud: Cloud, given: Any, run_id: str) -> tuple[Stack, Request, Sources | None]:
+    """The stack that an input names, created if it gives a template, what to run on it, and an update's files."""
     parsed = _parse(given)
     request = msgspec.convert(msgspec.structs.asdict(parsed) | {"workflow": parsed.workflow or "install"}, Request)
-    if parsed.template:
+    if parsed.template and parsed.workflow != "update":
         target = Target(str(uuid.uuid5(uuid.UUID(run_id), "stack")), parsed.stack, parsed.timeout)
-        return creation.create(cloud, _sources(cloud, parsed), target, request, parsed.tags), request
+        return creation.create(cloud, _sources(cloud, parsed), target, request, parsed.tags), request, None
     if stack := cloud.stacks.find(parsed.stack):
-        return stack, request
+        return stack, request, _sources(cloud, parsed) if parsed.template else None
     names = [stack.name for stack in islice(cloud.stacks.by_name(), 200)]
     raise NotFound(
         f"The Stack ({parsed.stack}) could not be found.{near_miss(parsed.stack, names)}"

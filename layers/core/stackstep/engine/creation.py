@@ -1,6 +1,5 @@
 """Making a stack from its files."""
 
-import contextlib
 import re
 import secrets
 import shlex
@@ -18,7 +17,6 @@ from stackstep.model import tags as tag_rules
 from stackstep.model import text
 from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput
-from stackstep.model.functions import EvaluationError
 from stackstep.model.records import ID_PATTERN, Instance, Request, Stack
 from stackstep.resources import sharing
 
@@ -49,20 +47,21 @@ def create(cloud: Cloud, sources: Sources, target: Target, request: Request, tag
         rolls_back=request.rollback,
     )
     planning.check_new(stack, definition, request)
-    providers = _check_named(cloud, definition) if request.workflow == "install" else []
+    is_installed = request.workflow == "install"
+    if is_installed:
+        check_named(cloud, definition)
     cloud.stacks.add(stack, definition, original, folder)
-    for provider in providers:
-        with contextlib.suppress(EvaluationError):  # its removal began just now, which the first reader will say
-            sharing.note_use(cloud, stack, provider)
+    sharing.keep_only(cloud, stack, definition.named["get_capability"] if is_installed else ())
     return cloud.stacks.require(stack.id)
 
 
-def _check_named(cloud: Cloud, definition: Definition) -> list[Stack]:
-    """Refuse secrets and stacks that do not exist, before anything runs. Returns the stacks that it reads."""
+def check_named(cloud: Cloud, definition: Definition) -> None:
+    """Refuse secrets and stacks that do not exist, before anything runs."""
     if missing := [name for name in sorted(definition.named["get_secret"]) if cloud.secrets.get(name) is None]:
         commands = "; ".join(f"stackstep secrets set {shlex.quote(name)}" for name in missing)
         raise InvalidInput(f"The blueprint reads secrets that are not set. Set them: {commands}")
-    return [sharing.find_installed_provider(cloud, name) for name in sorted(definition.named["get_capability"])]
+    for name in sorted(definition.named["get_capability"]):
+        sharing.find_installed_provider(cloud, name)
 
 
 def store_instances(cloud: Cloud, stack: Stack) -> Stack:
@@ -71,11 +70,13 @@ def store_instances(cloud: Cloud, stack: Stack) -> Stack:
     remaining = islice(definition.instances, stack.stored, None)
     stored, deadline = stack.stored, work_deadline(cloud)
     while time.time() < deadline and (batch := list(islice(remaining, TRANSACTION_SIZE))):
-        cloud.instances.add(stack.id, [Instance.new(stack, definition, instance_id) for instance_id in batch])
+        present = cloud.instances.get_many(stack.id, batch) if stack.last else {}
+        if missing := [Instance.new(stack, definition, name) for name in batch if name not in present]:
+            cloud.instances.add(stack.id, missing)
         stored += len(batch)
 
     def note(latest: Stack) -> bool:
         latest.stored = max(latest.stored, stored)
-        return True
+        return latest.revision == stack.revision
 
     return cloud.stacks.mutate(stack, note) or stack

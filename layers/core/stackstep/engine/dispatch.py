@@ -20,6 +20,8 @@ def dispatch(cloud: Cloud, event: Mapping[str, Any]) -> Any:
             return workflow_machine.begin(cloud, given, execution, started)
         case {"action": "resume", "caller": caller}:
             return workflow_machine.resume(cloud, msgspec.convert(caller, Caller))
+        case {"action": "turn_back", "caller": caller}:
+            return workflow_machine.turn_back(cloud, msgspec.convert(caller, Caller))
         case {"action": "supervise", "caller": caller, "phase": phase, "token": token}:
             return workflow_machine.supervise(cloud, msgspec.convert(caller, Caller), Phase(phase), token)
         case {"action": "finish", "state": state}:

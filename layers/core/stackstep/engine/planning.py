@@ -10,9 +10,10 @@ from stackstep.aws.cloud import Cloud
 from stackstep.model.definition import Definition
 from stackstep.model.errors import Conflict
 from stackstep.model.lifecycle import UNRESOLVED
-from stackstep.model.plan import Phase, Plan
+from stackstep.model.plan import CHANGE_PHASES, Phase, Plan
 from stackstep.model.records import Failure, Instance, Request, Resumption, Run, Stack, Status
 from stackstep.workflows import registry, rehearsal, resumption
+from stackstep.workflows.standing import Standing
 
 _SETTINGS = ("timeout", "task_retries", "task_retry_interval", "max_concurrency")
 
@@ -37,15 +38,32 @@ class Intent:
 def interpret(cloud: Cloud, stack: Stack, request: Request) -> Intent:
     """Raises for a request that cannot run, so that nothing has run when it is refused."""
     definition = cloud.stacks.definition(stack)
-    registry.check(request, definition)
+    registry.check(request, cloud.stacks.definition(stack.at(request.revise.wanted if request.revise else None)))
     if stack.run is None:  # otherwise it is refused as busy
-        registry.check_states(request, definition, lambda: _records(cloud, stack))
-        if request.workflow in ("install", "check") and stack.status.startswith("SUSPEND_"):
-            raise Conflict(f"Stack {stack.name} is suspended. First: stackstep run resume -s {stack.name}")
+        _check_states(cloud, stack, request)
     intent = _retry(cloud, stack, request) if request.workflow == registry.RETRY else Intent(request)
     if any(operation.refusal for operation in definition.operations()):
-        rehearsal.refuse_the_impossible(definition, rehearse(cloud, stack, intent))
+        rehearsal.refuse_the_impossible(standing_of(cloud, stack), rehearse(cloud, stack, intent))
     return _with_effects(cloud, stack, intent)
+
+
+def _check_states(cloud: Cloud, stack: Stack, request: Request) -> None:
+    needs_one_revision = request.workflow in ("install", "suspend", "check", "scale", "heal")
+    if needs_one_revision and stack.revision != stack.settled and standing_of(cloud, stack).is_mid_change:
+        raise Conflict(
+            f"The last change of {stack.name} did not finish. Continue it, or update the stack again:"
+            f" stackstep run update -s {stack.name}"
+        )
+    registry.check_states(request, cloud.stacks.definition(stack), lambda: standing_of(cloud, stack).instances)
+    if request.workflow in ("install", "check", "heal") and stack.status.startswith("SUSPEND_"):
+        raise Conflict(f"Stack {stack.name} is suspended. First: stackstep run resume -s {stack.name}")
+
+
+def protected(stack: Stack, deed: str) -> Conflict:
+    return Conflict(
+        f"Stack {stack.name} is protected, and this would {deed}."
+        f" Lift that with: stackstep protect --off -s {stack.name}"
+    )
 
 
 def _with_effects(cloud: Cloud, stack: Stack, intent: Intent) -> Intent:
@@ -58,7 +76,7 @@ def _with_effects(cloud: Cloud, stack: Stack, intent: Intent) -> Intent:
     elif workflow.phase is Phase.ROLLBACK and registry.is_full_rollback(request):
         takes_down = True
     elif workflow.phase is Phase.ROLLBACK and not intent.resumes:
-        records = _records(cloud, stack)
+        records = standing_of(cloud, stack).instances
         if not any(records[name].state in UNRESOLVED for name in selected):
             action, notice = "", "Nothing to roll back: no chosen instance is creating, configuring or starting."
     elif workflow.operation and not any(workflow.operation in definition.node_of(n).operations for n in selected):
@@ -69,18 +87,18 @@ def _with_effects(cloud: Cloud, stack: Stack, intent: Intent) -> Intent:
 def check_new(stack: Stack, definition: Definition, request: Request) -> None:
     """The same for a stack that is not stored yet."""
     registry.check(request, definition)
-    if request.workflow == registry.RETRY:
-        raise Conflict("A new stack has no workflow to retry.")
+    if request.workflow == registry.RETRY or registry.is_change(request):
+        raise Conflict(f"A new stack has nothing to {request.workflow}.")
     if any(operation.refusal for operation in definition.operations()):
         records = {name: Instance.new(stack, definition, name) for name in definition.instances}
-        calls = rehearsal.rehearse(request, definition, records, Intent(request).first_phase)
-        rehearsal.refuse_the_impossible(definition, calls)
+        standing = Standing(definition, records)
+        rehearsal.refuse_the_impossible(standing, rehearsal.rehearse(request, standing, Intent(request).first_phase))
 
 
 def rehearse(cloud: Cloud, stack: Stack, intent: Intent) -> Iterator[rehearsal.Rehearsed]:
-    definition, records = cloud.stacks.definition(stack), _records(cloud, stack)
-    remainder = _remainder(cloud, stack, intent.resumes, records)
-    return rehearsal.rehearse(intent.request, definition, records, intent.first_phase, remainder)
+    standing = standing_of(cloud, stack)
+    remainder = _remainder(cloud, stack, intent.resumes, standing.instances)
+    return rehearsal.rehearse(intent.request, standing, intent.first_phase, remainder)
 
 
 def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instance]) -> Plan:
@@ -89,13 +107,24 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
     if plan := cloud.stacks.plan(stack.id, run.epoch):
         return plan
     plan = _remainder(cloud, stack, run.resumes, records) if len(run.phases) == 1 else None
-    plan = plan or registry.plan(run.phase, run.request, cloud.stacks.definition(stack), records)
+    standing, request = standing_of(cloud, stack, records), run.request
+    if run.cause and run.phase in CHANGE_PHASES:  # the way back is a plain update, which nothing may bar
+        standing, request = dataclasses.replace(standing, is_protected=False), Request("update")
+    plan = plan or registry.plan(run.phase, request, standing)
     return cloud.stacks.fix_plan(stack.id, run.epoch, plan)
 
 
-def _records(cloud: Cloud, stack: Stack) -> dict[str, Instance]:
-    definition, stored = cloud.stacks.definition(stack), cloud.instances.all(stack.id)
-    return {name: stored.get(name) or Instance.new(stack, definition, name) for name in definition.instances}
+def standing_of(cloud: Cloud, stack: Stack, stored: Mapping[str, Instance] | None = None) -> Standing:
+    definition = cloud.stacks.definition(stack)
+    stored = {} if stack.dismantled else cloud.instances.all(stack.id) if stored is None else stored
+    records = {name: stored.get(name) or Instance.new(stack, definition, name) for name in definition.instances}
+    return Standing(
+        definition,
+        records | dict(stored),
+        stack.revision,
+        lambda revision: cloud.stacks.definition(stack.at(revision)),
+        stack.is_protected,
+    )
 
 
 def _remainder(cloud: Cloud, stack: Stack, resumes: Resumption | None, records: Mapping[str, Instance]) -> Plan | None:
@@ -114,10 +143,12 @@ def _retry(cloud: Cloud, stack: Stack, asked: Request) -> Intent:
         )
     settings = {name: getattr(asked, name) for name in _SETTINGS if getattr(asked, name) is not None}
     request = replace(last.request, force=asked.force or last.request.force, **settings)
-    if last.cause and last.phase is Phase.UNINSTALL and last.outcome is Status.SUCCEEDED:
-        return Intent(request)  # its install was rolled back, so that begins again
+    if last.cause and last.phase in (Phase.UNINSTALL, Phase.CLEAN_UP) and last.outcome is Status.SUCCEEDED:
+        return Intent(request)  # it was rolled back, so it begins again
     resumes = last.resumes
-    if last.phase and cloud.stacks.plan(stack.id, last.epoch):
+    if last.phase in CHANGE_PHASES:  # these are planned afresh, since a failure may call for a reinstall
+        resumes = Resumption(Phase.RELEASE if last.phase is Phase.CONVERGE else last.phase)
+    elif last.phase and cloud.stacks.plan(stack.id, last.epoch):
         resumes = Resumption(last.phase, last.epoch)
     elif last.phase and (resumes is None or len(last.phases) > 1):
         resumes = Resumption(last.phase)

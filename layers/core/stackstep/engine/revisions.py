@@ -1,17 +1,19 @@
 """Compiling a stack's files into a revision, and getting the files of a stored one back."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import NamedTuple
 
 from stackstep.aws.cloud import Cloud
 from stackstep.aws.stacks import Original, folder_key
 from stackstep.formats.archive import Archive
 from stackstep.formats.compiler import compile_stack
+from stackstep.formats.hot.environment import Environment
 from stackstep.formats.sources import Sources, Target
 from stackstep.model import text
 from stackstep.model.definition import Definition
 from stackstep.model.records import Stack
-from stackstep.resources.registry import catalog_for
+from stackstep.resources.registry import CATALOG, catalog_for
 
 
 class Revision(NamedTuple):
@@ -44,6 +46,23 @@ def sources_of(cloud: Cloud, stack: Stack) -> Sources:
         return sources
     folder = Archive(cloud.bucket.get(folder_key(stack)))
     return dataclasses.replace(sources, read=folder.read, pack=lambda: folder.packed)
+
+
+def patched(stored: Sources, given: Sources, cleared: Collection[str], *, is_new_template: bool) -> Sources:
+    """Stored values stay unless they are cleared, set by a new environment, or no longer declared."""
+    renewed = dict(given.environments)
+    sources = dataclasses.replace(
+        given,
+        read=lambda name: found if (found := given.read(name)) is not None else stored.read(name),
+        environments=(*(each for each in stored.environments if each not in given.environments), *renewed.items()),
+        pack=given.pack if is_new_template else stored.pack,
+    )
+    declared = (
+        compile_stack(dataclasses.replace(sources, inputs={}), CATALOG).parameters if is_new_template else stored.inputs
+    )
+    overruled = {*cleared, *Environment.of(given, []).parameters}
+    kept = {name: value for name, value in stored.inputs.items() if name in declared and name not in overruled}
+    return dataclasses.replace(sources, inputs=kept | dict(given.inputs))
 
 
 def _text(content: bytes | str) -> str:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from stackstep.engine import runners
 from stackstep.engine.stage import Stage
 from stackstep.model.jobs import CENTRAL, Ending, Job, Result, call_of
+from stackstep.model.lifecycle import CHECK
 from stackstep.model.records import Instance, Pause, Scripts
 from stackstep.model.signing import FAR_FUTURE
 from stackstep.resources import hosts
@@ -22,8 +23,9 @@ class Round:
         progress = instance.progress
         self._step = stage.plan.tasks[instance.id].steps[progress.step]
         self.id = f"{instance.uuid}.{progress.epoch}.{progress.step}.{progress.retry}"
+        self._definition = stage.definition_for(instance.id)
         self.calls = {
-            n: call_of(stage.definition, instance.id, self._step, n) for n in progress.pending_calls(self._step)
+            n: call_of(self._definition, instance.id, self._step, n) for n in progress.pending_calls(self._step)
         }
         self.warnings: list[str] = []
 
@@ -65,7 +67,7 @@ class Round:
                 pauses[index] = 0
             elif result.ending is not Ending.DONE:
                 is_retried = result.ending is Ending.RETRY or (
-                    result.ending is Ending.FAILED and not self._step.ignore_failure
+                    result.ending is Ending.FAILED and not self._step.ignore_failure and self._step.operation != CHECK
                 )
                 if is_retried and not 0 <= call.max_retries(request) <= progress.retry:
                     pauses[index] = call.retry_interval(request) if result.retry_after is None else result.retry_after
@@ -105,7 +107,7 @@ class Round:
         return hosts.describe_silence(mailbox) if is_silent else None
 
     def _jobs(self) -> list[Job]:
-        progress, placements = self._instance.progress, self._stage.definition.instances
+        progress, placements = self._instance.progress, self._definition.instances
         assert isinstance(progress.waiting, Scripts)
         return [
             Job(

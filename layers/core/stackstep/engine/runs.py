@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from stackstep.aws import machines
 from stackstep.aws.cloud import Cloud
-from stackstep.engine import halting, handover, planning, runners
+from stackstep.engine import halting, handover, planning, runners, updating
 from stackstep.engine.stage import lease
+from stackstep.formats.sources import Sources
 from stackstep.model.errors import Busy, Conflict, NotFound
 from stackstep.model.plan import Phase
 from stackstep.model.records import Event, Failure, Halt, Request, Run, Stack, Status
@@ -17,25 +18,32 @@ from stackstep.workflows import registry
 ROLLBACK = "ROLLBACK"
 
 
-def start(cloud: Cloud, stack: Stack, request: Request) -> Run:
+def start(cloud: Cloud, stack: Stack, request: Request, sources: Sources | None = None) -> Run:
     """Take the lock for a request, and start the execution that drives it."""
     run_id = str(uuid.uuid4())
-    stack, run = take_lock(cloud, stack, request, run_id, handover.execution_name(stack, request, run_id, 0))
+    stack, run = take_lock(cloud, stack, request, run_id, handover.execution_name(stack, request, run_id, 0), sources)
     if run.id == run_id:
         handover.start_execution(cloud, stack, run)
     return run
 
 
-def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, execution: str) -> tuple[Stack, Run]:
-    """Make a run the lock's holder or, where it may wait for the holder, its successor."""
+def take_lock(
+    cloud: Cloud, stack: Stack, request: Request, run_id: str, execution: str, sources: Sources | None = None
+) -> tuple[Stack, Run]:
+    """Make a run the lock's holder or, where it may wait for the holder, its successor. An update brings sources."""
     asked = request
     if stack.run:
         stack = handover.reconcile(cloud, stack, suspect=True)
-    if asked.workflow == registry.RETRY and stack.run:
+    is_revision = asked.workflow in ("update", "scale")
+    cannot_queue = is_revision or asked.workflow == registry.RETRY
+    if cannot_queue and stack.run:
         raise _busy(stack, stack.successor or stack.run)
+    if is_revision and asked.revise is None and not stack.removed_at:
+        asked = updating.prepare(cloud, stack, asked, sources)
     _check_not_removed(stack, request)
     intent, last = planning.interpret(cloud, stack, asked), stack.last
-    request, definition = intent.request, cloud.stacks.definition(stack)
+    request, revise = intent.request, None if intent.cause else intent.request.revise
+    definition = cloud.stacks.definition(stack.at(revise.wanted if revise else None))
     if removal := _check_available(stack, intent):
         return stack, removal
     now = time.time()
@@ -55,8 +63,10 @@ def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, executi
     def claim(latest: Stack) -> bool:
         if latest.find_run(run_id) or _check_available(latest, intent):
             return False
-        if asked.workflow == registry.RETRY and (latest.run or latest.last != last):
+        if cannot_queue and (latest.run or latest.last != last):
             return False
+        if revise:
+            updating.take_up(cloud, latest, revise)
         if latest.run:
             halting.apply(latest, latest.run, Halt.CANCEL)
             latest.successor = run
@@ -68,7 +78,7 @@ def take_lock(cloud: Cloud, stack: Stack, request: Request, run_id: str, executi
         latest.updated_at = now if latest.last else None
         return True
 
-    is_first = stack.last is None and stack.run is None
+    is_first = (stack.last is None and stack.run is None) or sources is not None
     stack = cloud.stacks.mutate(stack, claim) or cloud.stacks.require(stack.id)
     if stack.find_run(run_id) is None:
         return take_lock(cloud, stack, asked, run_id, execution)
@@ -92,6 +102,12 @@ def _check_available(stack: Stack, intent: planning.Intent) -> Run | None:
     """Raise Conflict if the stack is busy. A removal that is under way already is returned, to be joined."""
     request = intent.request
     _check_not_removed(stack, request)
+    if (
+        stack.is_protected
+        and not stack.dismantled
+        and (intent.takes_down or (request.rollback and not registry.is_change(request)))
+    ):
+        raise planning.protected(stack, "take it down" if intent.takes_down else "take it down if it failed")
     if stack.users and not (request.force or stack.dismantled) and intent.takes_down:
         users = ", ".join(sorted(set(stack.users.values())))
         raise Conflict(f"Stack {stack.name} is in use by {users}. Remove that first, or add --force.")
@@ -114,35 +130,44 @@ def _busy(stack: Stack, run: Run) -> Conflict:
 
 
 def turn_back(stack: Stack, run: Run) -> None:
-    """Make a run whose install has failed into a rollback, with a clean slate and the whole timeout again."""
-    run.cause = replace(run.failure or Failure(""), reason=_reason(run, Status.FAILED))
+    """Make a run that has failed into a rollback, with a clean slate and the whole timeout again."""
+    run.cause = replace(
+        run.failure or Failure(""), reason=_reason(run, run.outcome if run.undoes_cancel else Status.FAILED)
+    )
     run.action, run.failure, run.deadline = ROLLBACK, None, None
-    run.halt = None if run.halt is Halt.TIMEOUT else run.halt
+    run.halt = None if run.halt is Halt.TIMEOUT or run.undoes_cancel else run.halt
     if stack.successor is None:
         stack.status, stack.reason = f"{ROLLBACK}_IN_PROGRESS", run.cause.reason
 
 
 def announce_turn(cloud: Cloud, stack: Stack, run: Run) -> None:
     assert run.cause
-    failed = Event(
-        time=time.time(), type="progress", message=run.cause.reason, execution=run.id, status="CREATE_FAILED"
-    )
+    status = f"{registry.WORKFLOWS[run.request.workflow].action}_FAILED"
+    failed = Event(time=time.time(), type="progress", message=run.cause.reason, execution=run.id, status=status)
     cloud.events.append(stack.id, [failed, _event(run, "progress", f"Stack {ROLLBACK} started", "IN_PROGRESS")])
 
 
-def cancel(cloud: Cloud, stack: Stack, run: Run, *, force: bool) -> Run:
+def cancel(cloud: Cloud, stack: Stack, run: Run, *, force: bool, undo: bool = False) -> Run:
     if run.status is not Status.RUNNING:
         raise Conflict(f"The workflow {run.request.workflow} has already ended: it {_past_tense(run.status)}.")
     if stack.dismantled:
         raise Conflict(
             f"Stack {stack.name} is uninstalled and its records are being deleted, which cannot be cancelled."
         )
+
+    def ask_to_undo(latest: Stack) -> bool:
+        if current := latest.find_run(run.id):
+            current.undoes_cancel = undo
+        return current is not None
+
+    if run.request.revise and undo != run.undoes_cancel:
+        stack = cloud.stacks.mutate(stack, ask_to_undo) or stack
     return halting.halt(cloud, stack, run.id, Halt.FORCE if force else Halt.CANCEL).find_run(run.id) or run
 
 
 def end(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
     """Record a run's outcome and pass the lock on, in one write."""
-    if stack.run and stack.run.halt and cloud.stacks.definition(stack).has_scripts:
+    if stack.run and stack.run.halt and (stack.had_scripts or cloud.stacks.definition(stack).has_scripts):
         runners.revoke(cloud, stack.id)
     last_entry = cloud.events.reserve(stack.id)
 
@@ -157,6 +182,8 @@ def end(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
             reason = _reason(run, run.outcome) if run.outcome is Status.SUCCEEDED else reason_of(run)
             latest.status, latest.reason = f"{run.action}_{_heat_outcome(run)}", reason
         latest.announce("workflow_end", run=run.id)
+        if run.phase is Phase.INSTALL and run.status is Status.SUCCEEDED:
+            latest.settled = latest.revision
         if run.phase is Phase.REMOVE and run.status is Status.SUCCEEDED:
             latest.removed_at = run.ended_at
         return True

@@ -77,7 +77,7 @@ class Scheduler:
         if record is None or record.progress.epoch >= stage.epoch:
             return
         stepper = Stepper(stage, record)
-        if stage.run.halt or self._is_immediate(instance_id):
+        if stage.run.halt or stepper.can_end_at_once():
             stepper.proceed()
             self.commit(stepper)
             return
@@ -85,11 +85,6 @@ class Scheduler:
         if self.commit(stepper):
             self._log()  # its prerequisites' events come before its own
             tickets.start_execution(stage.cloud, stage.stack.id, stepper.instance)
-
-    def _is_immediate(self, instance_id: str) -> bool:
-        operations = self._stage.definition.node_of(instance_id).operations
-        steps = [step for step in self._stage.plan.tasks[instance_id].steps if step.operation]
-        return all(not step.pairs and operations[step.operation].immediate for step in steps)
 
     def _arrive(self, gate: int, instance_id: str) -> None:
         members = self._routes.members[gate]

@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stackstep.aws.cloud import Cloud
+from stackstep.aws.properties import Entry
 from stackstep.engine.attributes import Attributes, Bound
 from stackstep.model import expressions
+from stackstep.model.definition import Definition
 from stackstep.model.errors import unknown
 from stackstep.model.functions import EvaluationError, pick
 from stackstep.model.records import Instance, Stack
@@ -22,10 +24,16 @@ _MAX_CHAIN = 10
 class Scope:
     """It reads each instance once, so make a new one to see later changes."""
 
-    def __init__(self, cloud: Cloud, stack: Stack, known: Mapping[str, Instance] | None = None) -> None:
+    def __init__(
+        self,
+        cloud: Cloud,
+        stack: Stack,
+        known: Mapping[str, Instance] | None = None,
+        definition: Definition | None = None,
+    ) -> None:
         self.cloud = cloud
         self.stack = stack
-        self.definition = cloud.stacks.definition(stack)
+        self.definition = definition or cloud.stacks.definition(stack)
         self.secrets: dict[str, str] = {}
         """Those that were read so far, by name."""
         self._known = known if known is not None else {}
@@ -49,13 +57,19 @@ class Scope:
         unread = [name for name in instance_ids if name not in self._known and name not in self._read]
         self._read |= self.cloud.instances.get_many(self.stack.id, unread)
 
+    def written(self, instance_ids: Sequence[str], key: str) -> dict[str, Entry]:
+        """A runtime property, for those that have it."""
+        return self.cloud.properties.get(self.stack.id, instance_ids, key) if self.definition.has_scripts else {}
+
     def evaluate(self, expression: Any, bound: Bound = ()) -> Any:
         return expressions.evaluate(expression, functools.partial(self._look_up, bound))
 
     def context(self, instance: Instance) -> Context:
         node = self.definition.node_of(instance.id)
         evaluate = functools.partial(self.evaluate, bound=(instance.id,))
-        return Context(self.cloud, self.stack, node, instance, TYPES[node.builtin].schema, evaluate)
+        return Context(
+            self.cloud, self.stack, node, instance, TYPES[node.builtin].schema, evaluate, self.definition, self.instance
+        )
 
     def attributes(self, instance_id: str) -> dict[str, Any]:
         """Those of its built-in type."""
@@ -127,9 +141,12 @@ class Scope:
         provider = self._provider(stack)
         if name not in provider.definition.shared:
             raise EvaluationError(unknown(f"capability of {stack.name}", name, provider.definition.shared))
-        sharing.note_use(self.cloud, self.stack, stack)
+        self._note_use(stack)
         value = provider.evaluate(provider.definition.shared[name].value)
         return pick(value, path, f"The capability {name} of {stack.name}")
+
+    def _note_use(self, provider: Stack) -> None:
+        sharing.note_use(self.cloud, self.stack, provider)
 
     def _provider(self, stack: Stack) -> "Scope":
         provider = Scope(self.cloud, stack)

@@ -18,8 +18,11 @@ def mask(stage: Stage, text: str, also: Iterable[str] = ()) -> str:
     if key not in _patterns:
         if len(_patterns) >= _KEPT_STACKS:
             _patterns.clear()
-        values = filter(None, map(stage.cloud.secrets.get, stage.definition.named["get_secret"]))
-        _patterns[key] = patterns_for([*values, *stage.definition.hidden])
+        revisions = {None, stage.stack.settled, *(task.revision for task in stage.plan.tasks.values())}
+        definitions = [stage.cloud.stacks.definition(stage.stack.at(revision)) for revision in revisions]
+        names = {name for definition in definitions for name in definition.named["get_secret"]}
+        hidden = [value for definition in definitions for value in definition.hidden]
+        _patterns[key] = patterns_for([*filter(None, map(stage.cloud.secrets.get, names)), *hidden])
     return masking.mask(text, patterns_for(also) + _patterns[key])
 
 

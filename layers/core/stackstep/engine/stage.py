@@ -35,6 +35,17 @@ class Stage:
     def definition(self) -> Definition:
         return self.cloud.stacks.definition(self.stack)
 
+    def stack_for(self, instance: str) -> Stack:
+        """With the revision that the instance's task uses."""
+        return self.stack.at(self.plan.tasks[instance].revision)
+
+    def definition_for(self, instance: str) -> Definition:
+        return self.cloud.stacks.definition(self.stack_for(instance))
+
+    @property
+    def has_scripts(self) -> bool:
+        return self.stack.had_scripts or self.definition.has_scripts
+
     @property
     def epoch(self) -> int:
         return self.run.epoch

@@ -1,21 +1,37 @@
 """Takes one instance through its task's steps, on a copy of its record that is saved behind the fence."""
 
+import functools
 import time
 from dataclasses import replace
 
-from stackstep.engine import secrecy
+from stackstep.engine import judging, secrecy, succession
+from stackstep.engine.judging import Ruling
 from stackstep.engine.rounds import Round
 from stackstep.engine.scope import Scope
 from stackstep.engine.stage import Stage
 from stackstep.model import text
-from stackstep.model.errors import StackstepError
+from stackstep.model.definition import Node
+from stackstep.model.errors import Conflict, StackstepError
 from stackstep.model.jobs import TASK_NAME
-from stackstep.model.lifecycle import State
+from stackstep.model.lifecycle import State, Verdict
 from stackstep.model.plan import Step
-from stackstep.model.records import Callback, Event, Failure, Halt, Instance, Pause, Progress, Scripts, Status, Waiting
+from stackstep.model.records import (
+    Callback,
+    Event,
+    Failure,
+    Halt,
+    Instance,
+    Pause,
+    Progress,
+    Scripts,
+    Status,
+    Waiting,
+)
 from stackstep.model.tags import MAX_TAGS
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.registry import TYPES
+from stackstep.workflows.changes import PROTECTED
+from stackstep.workflows.comparison import can_update
 
 _REASON_LENGTH = 4000
 _HALT_REASONS = {
@@ -35,10 +51,10 @@ class Stepper:
         self._stage = stage
         self._stored = stored
         self._task = stage.plan.tasks[stored.id]
-        self._node = stage.definition.node_of(stored.id)
         self._unsaved: list[Event] = []
         self._states_entered: list[State] = []
-        self._first_tags: list[str] = []
+        self._retagging: dict[str, bool] = {}
+        """The tags to add, and those to remove."""
         self.events: list[Event] = []
         """Those whose cause is saved. The caller logs them."""
         self.instance = stored.copy()
@@ -49,19 +65,47 @@ class Stepper:
     def progress(self) -> Progress:
         return self.instance.progress
 
+    @functools.cached_property
+    def _node(self) -> Node:
+        """A task that only passes on an order has none, if its instance is being removed."""
+        return self._stage.definition_for(self.instance.id).node_of(self.instance.id)
+
+    @property
+    def _action(self) -> str:
+        verdict = self.progress.verdict
+        return succession.ACTIONS.get(verdict, self._began_as) if self._task.settles and verdict else self._task.action
+
+    @property
+    def _began_as(self) -> str:
+        """An update that fell back on a reinstall must still end its status."""
+        return "UPDATE" if self.instance.status == "UPDATE_IN_PROGRESS" else ""
+
+    def can_end_at_once(self) -> bool:
+        """Whether the task needs no execution. It may take its verdict to tell."""
+        if self._task.is_judged or self._task.verdict:
+            self._begin()
+        steps = [step for step in self._task.steps if succession.applies(step, self.instance)]
+        operations = (self._node_for(step).operations[step.operation] for step in steps if step.operation)
+        is_quick = not any(step.pairs or step.pause for step in steps) and all(each.immediate for each in operations)
+        return is_quick or self.progress.status is not Status.RUNNING
+
     def proceed(self) -> None:
         """Run steps until the task ends or has to wait."""
-        if not self.progress.begun:
-            if self._stage.run.halt:
-                self.interrupt()
-                return
-            self.progress.begun = True
-            self._set_status("IN_PROGRESS", "state changed")
+        if not self.progress.begun and self._stage.run.halt:
+            self.interrupt()
+        elif not self.progress.begun:
+            self._begin()
+        if self.progress.status is not Status.RUNNING:
+            return
         for step in self._task.steps[self.progress.step :]:
-            if not self._take(step):
+            if succession.applies(step, self.instance) and not self._take(step):
                 return
             self.progress.next_step()
-        self._end(Status.SUCCEEDED, "state changed")
+        self._settle()
+        self._end(
+            Status.SUCCEEDED,
+            "it is to be reinstalled" if self.progress.verdict is Verdict.REINSTALL else "state changed",
+        )
 
     def must_stop(self) -> bool:
         """Whether what the instance is waiting for is no longer worth the wait."""
@@ -76,8 +120,9 @@ class Stepper:
         run = self._stage.run
         failed = run.failure and run.failure.instance
         reason = _HALT_REASONS[run.halt] if run.halt else f"Stopped waiting, because {failed} failed"
-        give_up = TYPES[self._node.builtin].interrupt if isinstance(self.progress.waiting, Callback) else None
-        if give_up and (detail := give_up(self._context(Scope(self._stage.cloud, self._stage.stack)))):
+        step = self._task.steps[self.progress.step] if isinstance(self.progress.waiting, Callback) else None
+        give_up = TYPES[self._node_for(step).builtin].interrupt if step else None
+        if step and give_up and (detail := give_up(self._context(self._scope_for(step), step))):
             reason = text.shorten(f"{reason}: {detail}", _REASON_LENGTH)
         self._end(Status.CANCELLED, reason)
 
@@ -93,8 +138,9 @@ class Stepper:
         def adopt(latest: Instance) -> bool:
             if latest.progress.fence != fence:
                 return False
-            if new_tags := [tag for tag in self._first_tags if tag not in latest.tags]:
-                latest.retag([*latest.tags, *new_tags][:MAX_TAGS])
+            tags = [tag for tag in dict.fromkeys([*latest.tags, *self._retagging]) if self._retagging.get(tag, True)]
+            if tags != latest.tags:
+                latest.retag(tags[:MAX_TAGS])
             was_suspended, latest.status = latest.is_suspended, self.instance.status
             # One write may take it through several.
             for state in self._states_entered or [latest.state] * (was_suspended != latest.is_suspended):
@@ -109,19 +155,57 @@ class Stepper:
             raise Superseded
         self._stored = saved.copy()
         self.events += self._unsaved
-        self._unsaved, self._states_entered, self._first_tags = [], [], []
+        self._unsaved, self._states_entered, self._retagging = [], [], {}
+
+    def _begin(self) -> None:
+        instance, task, stage = self.instance, self._task, self._stage
+        self.progress.begun, ruling = True, Ruling(task.verdict, ("scripts",)) if task.verdict else None
+        try:
+            if task.is_judged:
+                judged = judging.judge(Scope(stage.cloud, stage.stack, stage.finished), instance)
+                ruling = ruling if ruling and judged.verdict is Verdict.KEEP else judged
+            is_loss = ruling and ruling.verdict is Verdict.REPLACE and instance.state is State.STARTED
+            if is_loss and stage.stack.is_protected and not stage.run.cause:
+                raise Conflict(PROTECTED)
+        except StackstepError as error:
+            self.progress.verdict = Verdict.UPDATE if instance.exists else Verdict.CREATE
+            self.fail(secrecy.mask(stage, f"Error: resources.{instance.id}: {error}"))
+            return
+        self.progress.verdict = ruling.verdict if ruling else None
+        if ruling and task.settles:
+            self._enter(succession.enact(instance, ruling))
+        if self._action == "CREATE":
+            succession.bring_in_line(instance, stage.stack.revision)
+            instance.type, instance.is_condemned = self._node.type, False
+        is_replaced = ruling and ruling.verdict is Verdict.REPLACE
+        self._set_status(
+            "IN_PROGRESS", f"replaced, for {', '.join(ruling.causes)}" if ruling and is_replaced else "state changed"
+        )
+
+    def _settle(self) -> None:
+        instance, stage = self.instance, self._stage
+        if self._task.settles and self.progress.verdict is not Verdict.REINSTALL:
+            succession.bring_in_line(instance, stage.stack.revision)
+            instance.type = self._node.type
+            if instance.status == "UPDATE_FAILED":  # it was refused, and is no longer asked for
+                instance.status, instance.reason = "UPDATE_COMPLETE", "state changed"
+        if self._action in ("CREATE", "UPDATE") and can_update(self._node):
+            instance.memo[judging.READ] = judging.attributes_read(
+                Scope(stage.cloud, stage.stack, stage.finished), instance.id
+            )
 
     def _take(self, step: Step) -> bool:
         """Move a step on, and say whether it is over."""
         if self.progress.step_started_at is None:
-            if step.operation and self._stage.run.halt:
+            if (step.operation or step.pause) and self._stage.run.halt:
                 self.interrupt()
                 return False
             self.progress.step_started_at = time.time()
             self.progress.state_before = self.instance.state if step.enter and step.operation else None
             self._enter(step.enter)
             self._narrate(step, step.opening)
-        outcome = self._perform(step) if step.operation else Done()
+            succession.note(step, self.instance, self._stage.stack.revision)
+        outcome = self._perform(step)
         if isinstance(outcome, Waiting):
             self.progress.waiting = outcome
             if self.must_stop():
@@ -130,11 +214,12 @@ class Stepper:
         if isinstance(outcome, Failed):
             reason = f"{outcome.label}: resources.{self.instance.id}: {outcome.reason}"
             if self._node.narrated:
-                reason = f"{self.instance.id}.{step.operation.rpartition('.')[2]}: {outcome.reason}"
-            if not step.ignore_failure:
-                self.fail(reason, step.operation)
+                reason = f"{self.instance.id}.{step.operation.rpartition('.')[2]}".rstrip(".") + f": {outcome.reason}"
+            if not (step.ignore_failure or step.otherwise):
+                self.fail(reason, step.operation or None)
                 return False
-            self._emit("warning", f"Ignoring failure: {reason}", step.operation)
+            self.progress.verdict = step.otherwise or self.progress.verdict
+            self._emit("warning", reason if step.otherwise else f"Ignoring failure: {reason}", step.operation)
         self._narrate(step, step.closing)
         self._enter(step.leave)
         return True
@@ -143,36 +228,58 @@ class Stepper:
         waiting, stage = self.progress.waiting, self._stage
         if isinstance(waiting, Pause) and (time.time() < waiting.until or stage.run.halt):
             return waiting
-        if step.pairs or not self._node.operations[step.operation].is_builtin:
+        if not step.operation:
+            resume_at = (self.progress.step_started_at or 0) + step.pause
+            return (
+                Failed(step.refusal)
+                if step.refusal
+                else Pause(resume_at)
+                if step.pause and time.time() < resume_at
+                else Done()
+            )
+        if step.pairs or not self._node_for(step).operations[step.operation].is_builtin:
             return self._run_scripts(step)
-        scope = Scope(stage.cloud, stage.stack, stage.finished)
+        scope, former = self._scope_for(step), self.instance.find_former(step.former)
+        if former and former.state is not State.DELETING:
+            former.state = State.DELETING
+            self._emit("progress", f"Deleting the replaced {former.physical_id}".strip())
+        context = self._context(scope, step)
         try:
-            outcome = TYPES[self._node.builtin].perform(step.operation, self._context(scope))
+            outcome = TYPES[context.node.builtin].perform(step.operation, context)
         except StackstepError as error:
             outcome = Failed(str(error))
-        if isinstance(outcome, Done | Failed) and outcome.attributes is not None:
+        if former and isinstance(outcome, Done):
+            self.instance.formers.remove(former)
+        elif not former and isinstance(outcome, Done | Failed) and outcome.attributes is not None:
             self.instance.attributes = stage.cloud.instances.pack(stage.stack.id, outcome.attributes)
         if isinstance(outcome, Failed):
             return replace(outcome, reason=secrecy.mask(stage, outcome.reason, scope.secrets.values()))
         return outcome
 
-    def _context(self, scope: Scope) -> Context:
+    def _scope_for(self, step: Step) -> Scope:
+        stage, former = self._stage, self.instance.find_former(step.former)
+        return Scope(
+            stage.cloud,
+            stage.stack.at(former.revision) if former else stage.stack_for(self.instance.id),
+            stage.finished,
+        )
+
+    def _node_for(self, step: Step) -> Node:
+        return self._scope_for(step).definition.node_of(self.instance.id) if step.former else self._node
+
+    def _context(self, scope: Scope, step: Step) -> Context:
         def emit(kind: str, message: str, level: str | None) -> None:
             if kind != "warning" or not any(said.endswith(message) for said in self._stage.definition.warnings):
                 masked = secrecy.mask(self._stage, message, scope.secrets.values())
-                self._emit(kind, masked, self._task.steps[self.progress.step].operation).level = level
+                self._emit(kind, masked, step.operation).level = level
 
-        def add_tags(tags: list[str]) -> None:
-            self._first_tags += tags
+        def retag(added: list[str], removed: list[str]) -> None:
+            self._retagging |= dict.fromkeys(removed, False) | dict.fromkeys(added, True)
 
-        return replace(
-            scope.context(self.instance),
-            action=self._task.action,
-            inputs=self._stage.plan.inputs,
-            emit=emit,
-            save=self.save,
-            add_tags=add_tags,
-        )
+        former = self.instance.find_former(step.former)  # its view shares its memo, which is thus saved
+        context = scope.context(self.instance.as_it_was(former) if former else self.instance)
+        action = "" if former else self._action
+        return replace(context, action=action, inputs=self._stage.plan.inputs, emit=emit, save=self.save, retag=retag)
 
     def _run_scripts(self, step: Step) -> Outcome | Scripts:
         progress, round_ = self.progress, Round(self._stage, self.instance)
@@ -210,8 +317,8 @@ class Stepper:
 
     def _set_status(self, status: str, reason: str) -> None:
         operation = self.progress.failure.operation if self.progress.failure else None
-        if self._task.action:
-            self.instance.status, self.instance.reason = f"{self._task.action}_{status}", reason
+        if self._action:
+            self.instance.status, self.instance.reason = f"{self._action}_{status}", reason
             self.instance.updated_at = time.time()
             event = self._emit("resource", reason, operation)
             event.status, event.physical_id = self.instance.status, self.instance.physical_id or None
@@ -226,7 +333,7 @@ class Stepper:
                 self._emit("state", state)
 
     def _narrate(self, step: Step, message: str) -> None:
-        if message and (self._node.narrated or (step.operation and not self._task.action)):
+        if message and (self._node.narrated or (step.operation and not self._action)):
             self._emit("progress", message)
 
     def _emit(self, kind: str, message: str, operation: str | None = None) -> Event:

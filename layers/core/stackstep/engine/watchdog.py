@@ -33,7 +33,7 @@ def inspect(stage: Stage, records: dict[str, Instance]) -> None:
         return
     for instance_id in ready:
         scheduler.start(instance_id)
-    if stage.definition.has_scripts:
+    if stage.has_scripts:
         runners.reclaim(stage)
     must_look_again = _stop_waits(stage, scheduler, running)
     overdue = sorted((r for r in running if r.progress.due < time.time()), key=lambda record: record.progress.due)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from stackstep.aws import machines
 from stackstep.aws.cloud import Cloud
-from stackstep.engine import console, creation, halting, handover, planning, removal, runs, watchdog
+from stackstep.engine import console, creation, halting, handover, planning, removal, runs, updating, watchdog
 from stackstep.engine.stage import Stage, lease
 from stackstep.model import text
 from stackstep.model.errors import StackstepError
@@ -30,6 +30,7 @@ class Caller(Struct, frozen=True):
     stack: str
     run: str
     execution: str
+    lap: int = 0
 
 
 def begin(cloud: Cloud, given: Any, execution: str, started: str) -> dict[str, Any]:
@@ -42,9 +43,9 @@ def begin(cloud: Cloud, given: Any, execution: str, started: str) -> dict[str, A
                 raise StackstepError(f'Leave out "run", which the API sets. Type an input such as {console.EXAMPLE}')
             return _position(cloud, stack, Caller(stack.id, given["run"], execution))
         run_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{cloud.workflow_machine.execution_arn(execution)}/{started}"))
-        stack, request = console.read(cloud, given, run_id)
+        stack, request, sources = console.read(cloud, given, run_id)
         if cloud.stacks.run(stack, run_id) is None:
-            stack, run = runs.take_lock(cloud, stack, request, run_id, execution)
+            stack, run = runs.take_lock(cloud, stack, request, run_id, execution, sources)
             if run.id != run_id:
                 raise StackstepError(f"Stack {stack.name} is being removed already, by the execution {run.execution}.")
         return _position(cloud, stack, Caller(stack.id, run_id, execution))
@@ -58,6 +59,30 @@ def resume(cloud: Cloud, caller: Caller) -> dict[str, Any]:
     if _driven_run(stack, caller) is stack.run is not None and stack.stored < stack.size and not stack.dismantled:
         stack = creation.store_instances(cloud, stack)
     return _position(cloud, stack, caller)
+
+
+def turn_back(cloud: Cloud, caller: Caller) -> dict[str, Any]:
+    """After a change that did not succeed: return to the last good revision if that was asked for."""
+
+    def turn(latest: Stack) -> bool:
+        run = _driven_run(latest, caller)
+        if run is None or run is not latest.run or run.lap != caller.lap or run.cause or latest.successor:
+            return False
+        if not (run.undoes_cancel or (run.request.rollback and run.outcome is Status.FAILED)):
+            return False
+        runs.turn_back(latest, run)
+        run.phases, run.resumes, run.lap = [], None, run.lap + 1
+        run.epoch = latest.epoch = latest.epoch + 1
+        updating.switch(cloud, latest, latest.settled)
+        return True
+
+    stack = cloud.stacks.require(caller.stack)
+    if turned := cloud.stacks.mutate(stack, turn):
+        assert turned.run
+        runs.announce_turn(cloud, turned, turned.run)
+    stack = turned or cloud.stacks.require(caller.stack)
+    position, run = _position(cloud, stack, caller), _driven_run(stack, caller)
+    return position | {"phase": "finish"} if run and run.lap == caller.lap else position
 
 
 def _position(cloud: Cloud, stack: Stack, caller: Caller) -> dict[str, Any]:
@@ -76,7 +101,12 @@ def _position(cloud: Cloud, stack: Stack, caller: Caller) -> dict[str, Any]:
     else:
         phase = run.phase or planning.Intent(run.request, run.resumes).first_phase or "finish"
     return {
-        "caller": {"stack": caller.stack, "run": caller.run, "execution": caller.execution},
+        "caller": {
+            "stack": caller.stack,
+            "run": caller.run,
+            "execution": caller.execution,
+            "lap": run.lap if run else 0,
+        },
         "phase": "finish" if run and run.halt is Halt.ERROR and run is stack.run else phase,
         "tick": cloud.watchdog_seconds,
         "remove": bool(run and run.request.remove),
@@ -113,7 +143,9 @@ def supervise(cloud: Cloud, caller: Caller, phase: Phase, token: str) -> None:
 def _enter(cloud: Cloud, stack: Stack, caller: Caller, phase: Phase, token: str) -> bool:
     run, now = _driven_run(stack, caller), time.time()
     # A late delivery must not take the run back to a phase that it has left.
-    if run is None or run is stack.last or phase in run.phases[:-1] or (phase is Phase.QUEUE and run.phases):
+    if run is None or run is stack.last or run.lap != caller.lap:
+        return False
+    if phase in run.phases[:-1] or (phase is Phase.QUEUE and run.phases):
         return False
     run.token, run.due, run.ticks = token, now + cloud.watchdog_seconds + lease(cloud), run.ticks + 1
     if phase is not Phase.QUEUE and phase is not run.phase:
@@ -123,6 +155,8 @@ def _enter(cloud: Cloud, stack: Stack, caller: Caller, phase: Phase, token: str)
         run.epoch = stack.epoch = stack.epoch + 1
         if run.timeout and run.deadline is None:
             run.deadline = now + run.timeout
+    if phase is Phase.CLEAN_UP:
+        stack.settled = stack.revision
     if phase is Phase.REMOVE and not run.halt:
         stack.dismantled, stack.log_start = True, run.first_entry
     if run.deadline and now >= run.deadline:
@@ -137,6 +171,8 @@ def finish(cloud: Cloud, caller: Caller, error: str | None) -> dict[str, Any]:
     if run and run is stack.run:
         if error or run.halt is Halt.ERROR:
             stack = _abandon(cloud, stack, run, error)
+        elif run.phase is Phase.CLEAN_UP and run.outcome is Status.SUCCEEDED:
+            updating.forget_leftovers(cloud, stack)
         stack = runs.end(cloud, stack, run.id)
         run = stack.find_run(run.id)
     if run is None or run.status is Status.RUNNING:

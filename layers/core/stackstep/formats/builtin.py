@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from stackstep.formats.document import Place
 from stackstep.model import expressions
 from stackstep.model.definition import Node, Operation
+from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.schema import TypeSchema, conform, ignored_properties
 
@@ -47,7 +48,13 @@ def relate(schema: TypeSchema, node: Node, nodes: Mapping[str, Node], place: Pla
         added = dict.fromkeys(schema.relate(node, referenced) if schema.relate else (), Operation())
     except SchemaError as error:
         raise place.at(error.path).error(error.cause) from None
-    return replace(node, operations=added | node.operations) if added else node
+    claims = schema.claims(node.properties, expressions.call("get_resource", node.name)) if schema.claims else ()
+    return replace(
+        node,
+        operations=added | node.operations,
+        claims=tuple(fingerprint(claim) for claim in claims if claim),
+        follows=tuple(schema.follows(node, nodes)) if schema.follows else (),
+    )
 
 
 def _check_references(schema: TypeSchema, node: Node, nodes: Mapping[str, Node], place: Place) -> None:

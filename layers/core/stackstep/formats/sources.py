@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from stackstep.model.definition import Definition
+
 ReadFile = Callable[[str], bytes | None]
 
 
@@ -33,6 +35,10 @@ class Target:
     id: str
     name: str
     timeout: int | None = None
+    previous: Definition | None = None
+    """What the stack is now, if this is an update."""
+    references: Mapping[str, str] = field(default_factory=dict)
+    """Its instances by their physical ids, by which a group's removal policy may name them."""
 
 
 def inside(path: str) -> str | None:

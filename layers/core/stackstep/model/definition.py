@@ -1,4 +1,4 @@
-"""A compiled stack: what should exist. It is stored once and never changed."""
+"""A compiled stack: what should exist. Each revision is stored once and never changed."""
 
 import functools
 import re
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from stackstep.model import expressions
 from stackstep.model.errors import NotFound, near_miss
+from stackstep.model.lifecycle import CONTAINED_IN
 
 MAX_INSTANCES = 20_000
 MAX_NAME_LENGTH = 200
@@ -59,6 +60,18 @@ class Relationship(Struct, frozen=True, omit_defaults=True):
         return self.source_operations if side == "source" else self.target_operations
 
 
+class Batching(Struct, frozen=True, omit_defaults=True):
+    size: int
+    pause: float = 0
+
+
+class Turn(Struct, frozen=True, omit_defaults=True):
+    """A place in a group's batches."""
+
+    after: tuple[str, ...]
+    pause: float = 0
+
+
 class Node(Struct, frozen=True, omit_defaults=True):
     name: str
     type: str
@@ -76,6 +89,21 @@ class Node(Struct, frozen=True, omit_defaults=True):
     """Names something that exists already, which is only read."""
     computed: dict[str, Any] | None = None
     """For a nested template or a group, its attributes as expressions. Its resources are nodes named `<name>/...`."""
+    batching: dict[str, Batching] = {}
+    """By action, how many of a group's members go at once."""
+    turns: dict[str, Turn] = {}
+    """By action, the batch that it waits for."""
+    follows: tuple[str, ...] = ()
+    """Nodes that it does not depend on, but whose update it waits for."""
+    claims: tuple[str, ...] = ()
+    """What only one can hold at a time, such as a port."""
+    in_place: dict[str, bool] = {}
+    """In a blueprint, its built-in type's properties, and whether each can be updated in place."""
+
+    @property
+    def has_scripts(self) -> bool:
+        ends = [link.operations(side) for link in self.relationships for side in ("source", "target")]
+        return not all(operation.is_builtin for each in (self.operations, *ends) for operation in each.values())
 
 
 class Placement(Struct, frozen=True, omit_defaults=True):
@@ -93,6 +121,20 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     @property
     def prerequisites(self) -> list[str]:
         return list(dict.fromkeys(target for targets in self.targets for target in targets))
+
+
+class Scale(Struct, frozen=True, omit_defaults=True):
+    """The copies of a node or a scaling group. A copy keeps its number for life, and no other gets it."""
+
+    parent: str | None
+    declared: int
+    count: int
+    """How many go into a new copy of the parent."""
+    copies: dict[int, tuple[int, ...]] = {}
+    """By the copy of the parent that they are in, or 0."""
+    last: int = 0
+    lowest: int = 0
+    highest: int | None = None
 
 
 class Output(Struct, frozen=True, omit_defaults=True):
@@ -117,6 +159,9 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     """The values of hidden inputs, which are masked wherever they would be shown."""
     refused_workflows: dict[str, str] = {}
     """Those that the file declares and Stackstep cannot run, with the reason."""
+    scales: dict[str, Scale] = {}
+    immutable: dict[str, str] = {}
+    """The digests of parameters that no update may change."""
 
     @property
     def shared(self) -> dict[str, Output]:
@@ -157,6 +202,29 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
 
     def node_of(self, instance: str) -> Node:
         return self.nodes[self.instances[instance].node]
+
+    def is_plain(self, instance: str) -> bool:
+        """Whether its built-in type is all there is to it, so that it can exist twice while it is replaced."""
+        node = self.node_of(instance)
+        return bool(node.builtin) and not node.has_scripts and instance not in self._holders
+
+    def links_of(self, instance: str) -> dict[str, set[str]]:
+        """By target, the types of its relationships."""
+        found: dict[str, set[str]] = {}
+        for link, targets in zip(self.node_of(instance).relationships, self.instances[instance].targets, strict=True):
+            for target in targets:
+                found.setdefault(target, set()).add(link.type)
+        return found
+
+    def container_of(self, instance: str) -> str | None:
+        links = zip(self.node_of(instance).relationships, self.instances[instance].targets, strict=True)
+        return next((targets[0] for link, targets in links if CONTAINED_IN in link.type_hierarchy and targets), None)
+
+    @functools.cached_property
+    def _holders(self) -> set[str | None]:
+        return {
+            each for name, placement in self.instances.items() for each in (placement.host, self.container_of(name))
+        }
 
     def placement(self, instance: str) -> Placement:
         """Look up an instance that a user named."""

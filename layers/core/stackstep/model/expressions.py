@@ -77,6 +77,12 @@ def _evaluate(expression: Any, lookup: Lookup) -> Any:
     return PURE_FUNCTIONS[name](*args) if name in PURE_FUNCTIONS else lookup(name, args)
 
 
+def nodes_in(expression: Any) -> list[str]:
+    """The nodes whose ids or attributes it reads, as far as it names them outright."""
+    reading = (args[0] for name, args in calls(expression) if name.startswith(("get_resource", "get_attr")))
+    return [node for node in reading if isinstance(node, str)]
+
+
 def is_unknown(expression: Any) -> bool:
     """Whether it needs a parameter that was left out because a file is only being validated."""
     return any(name == UNKNOWN[CALL] for name, _ in calls(expression))

@@ -1,7 +1,8 @@
 """Dependency graphs, given as a map from each name to the names that it waits for."""
 
 import graphlib
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Container, Iterable, Mapping
 
 Edges = Mapping[str, Iterable[str]]
 
@@ -37,3 +38,12 @@ def reachable(edges: Edges, start: str) -> set[str]:
         found |= fresh
         frontier.extend(fresh)
     return found
+
+
+def without_cycles(edges: Edges, firm: Container[tuple[str, str]]) -> dict[str, list[str]]:
+    """Drops an edge of each cycle: one that is not firm, if there is one."""
+    kept = {name: list(targets) for name, targets in edges.items()}
+    while cycle := find_cycle(kept):
+        source, target = min(itertools.pairwise(cycle), key=lambda edge: edge in firm)
+        kept[source].remove(target)
+    return kept

@@ -20,7 +20,26 @@ class State(StrEnum):
 
 UNRESOLVED = frozenset({State.CREATING, State.CONFIGURING, State.STARTING})
 """Where a failed install leaves an instance with an operation half done."""
+ABSENT = frozenset({State.UNINITIALIZED, State.DELETED})
+HALF_REMOVED = frozenset({State.STOPPING, State.STOPPED, State.DELETING})
 
+
+class Verdict(StrEnum):
+    """What a change of the stack comes to for one instance."""
+
+    KEEP = "keep"
+    CREATE = "create"
+    UPDATE = "update"
+    REPLACE = "replace"
+    """Another is made, and the old one is deleted last."""
+    RESTORE = "restore"
+    """What it had before a replacement still exists, and is wanted again."""
+    REINSTALL = "reinstall"
+    """It is uninstalled with all that it contains, and installed again."""
+    DELETE = "delete"
+
+
+CONTAINED_IN = "cloudify.relationships.contained_in"
 INTERFACES = "cloudify.interfaces."
 LIFECYCLE = INTERFACES + "lifecycle."
 RELATIONSHIP_LIFECYCLE = INTERFACES + "relationship_lifecycle."
@@ -34,3 +53,10 @@ AWAIT_AGENT = INTERFACES + "cloudify_agent.create"
 DISMISS_AGENT = INTERFACES + "cloudify_agent.delete"
 CUSTOM_ACTIONS = "stackstep.interfaces.actions."
 CHECK = INTERFACES + "validation.check_status"
+HEAL_OPERATIONS = tuple(LIFECYCLE + name for name in ("preheal", "heal", "postheal"))
+UPDATE_OPERATIONS = tuple(
+    LIFECYCLE + name
+    for name in ("preupdate", "update", "postupdate", "update_config", "update_apply", "update_postapply")
+)
+APPLY = "stackstep.builtin.apply"
+"""A built-in type's update in place. Users can neither map it nor run it."""

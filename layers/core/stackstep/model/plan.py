@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from stackstep.model import graph
 from stackstep.model.definition import Side
-from stackstep.model.lifecycle import State
+from stackstep.model.lifecycle import State, Verdict
 
 
 class Phase(StrEnum):
@@ -22,7 +22,15 @@ class Phase(StrEnum):
     STOP = "stop"
     """The first half of a restart."""
     OPERATE = "operate"
+    MEND = "mend"
+    """With the next three, a change: an update, a scale or a heal."""
+    RELEASE = "release"
+    CONVERGE = "converge"
+    CLEAN_UP = "clean_up"
     REMOVE = "remove"
+
+
+CHANGE_PHASES = (Phase.MEND, Phase.RELEASE, Phase.CONVERGE, Phase.CLEAN_UP)
 
 
 class Pair(Struct, frozen=True, array_like=True):
@@ -44,6 +52,21 @@ class Step(Struct, frozen=True, omit_defaults=True):
     closing: str = ""
     leave: State | None = None
     ignore_failure: bool = False
+    only: tuple[Verdict, ...] = ()
+    """It is skipped unless the task's verdict is one of these."""
+    otherwise: Verdict | None = None
+    """A failure does not end the task, but changes its verdict to this."""
+    pause: float = 0
+    former: str = ""
+    """The operation is for what the instance had before a replacement: the one with this generation."""
+    unlinks: tuple[str, ...] = ()
+    """Notes that the links to these instances are undone."""
+    links: tuple[str, ...] = ()
+    """Notes that all but establishing the links to these instances is done."""
+    condemns: bool = False
+    """Notes that the instance must be reinstalled."""
+    refusal: str = ""
+    """Fails the task."""
 
 
 class Task(Struct, frozen=True, omit_defaults=True):
@@ -53,6 +76,13 @@ class Task(Struct, frozen=True, omit_defaults=True):
     after: tuple[str, ...] = ()
     action: str = ""
     """Heat's name for what the steps amount to, if they change the instance's status."""
+    revision: int | None = None
+    """The one whose node and scripts it uses, unless that is the stack's present one."""
+    verdict: Verdict | None = None
+    is_judged: bool = False
+    """Its verdict is reached when it begins, since that takes values which its prerequisites make."""
+    settles: bool = False
+    """If it ends with any verdict but reinstall, the instance is in line with the present revision."""
 
 
 class Routes:

@@ -8,9 +8,10 @@ from enum import StrEnum
 from typing import Any, ClassVar, Literal, Self
 
 from msgspec import Struct, field, json
+from msgspec.structs import replace
 
 from stackstep.model.definition import Definition, instance_uuid
-from stackstep.model.lifecycle import State
+from stackstep.model.lifecycle import ABSENT, State, Verdict
 from stackstep.model.plan import Phase, Step
 
 STACKS, REMOVED, INSTANCES = "stacks", "removed", "instances"
@@ -19,6 +20,8 @@ MAX_TIMEOUT = 365 * 24 * 3600
 ID_PATTERN = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 UNCONFIRMED = "unconfirmed"
 """The memo entry that an operation saves before asking AWS for something, in case the answer is lost."""
+UNFINISHED = "unfinished"
+"""The memo entry that names what an update in place is changing, until it has succeeded."""
 
 
 class Notice(Struct, frozen=True, omit_defaults=True):
@@ -101,6 +104,13 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     operation: str | None = None
 
 
+class Revise(Struct, frozen=True):
+    """From which revision of a stack to which."""
+
+    base: int
+    wanted: int
+
+
 class Request(Struct, frozen=True, omit_defaults=True):
     """What someone asked to run."""
 
@@ -113,9 +123,10 @@ class Request(Struct, frozen=True, omit_defaults=True):
     task_retry_interval: float | None = None
     max_concurrency: int | None = None
     rollback: bool = False
-    """Follow a failed install with a full rollback."""
+    """Follow a failed install with a full rollback, and a failed change with a return to the previous revision."""
     force: bool = False
     """Take the stack down though other stacks use it."""
+    revise: Revise | None = None
 
 
 class Resumption(Struct, frozen=True, omit_defaults=True):
@@ -149,7 +160,11 @@ class Run(Record, kw_only=True, omit_defaults=True):
     failure: Failure | None = None
     """The present phase's."""
     cause: Failure | None = None
-    """The failure of the install that it rolls back."""
+    """The failure that it rolls back."""
+    undoes_cancel: bool = False
+    """A change that was cancelled, and is to be rolled back."""
+    lap: int = 0
+    """Counts the times that it has started its phases over."""
     resumes: Resumption | None = None
     token: str = ""
     ticks: int = 0
@@ -184,6 +199,11 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     stored: int = 0
     """How many of them have their record."""
     revision: int = 1
+    settled: int = 1
+    """The last revision that all its instances were brought in line with."""
+    had_scripts: bool = False
+    """In an earlier revision."""
+    is_protected: bool = False
     updated_at: float | None = None
     timeout: int | None = None
     max_concurrency: int | None = None
@@ -210,6 +230,10 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     @property
     def listing(self) -> tuple[str, str]:
         return (REMOVED, self.id) if self.removed_at else (STACKS, self.name)
+
+    def at(self, revision: int | None) -> "Stack":
+        """A view of it with an earlier revision. Without a version, it cannot be saved."""
+        return self if revision in (None, self.revision) else replace(self, revision=revision, version="")
 
     def find_run(self, run_id: str) -> Run | None:
         return next((run for run in (self.run, self.successor, self.last) if run and run.id == run_id), None)
@@ -248,6 +272,7 @@ class Progress(Struct, kw_only=True, omit_defaults=True):
     """Counts this attempt's writes."""
     status: Status = Status.RUNNING
     begun: bool = False
+    verdict: Verdict | None = None
     step: int = 0
     step_started_at: float | None = None
     state_before: State | None = None
@@ -274,6 +299,22 @@ class Progress(Struct, kw_only=True, omit_defaults=True):
         self.step_started_at = self.state_before = self.waiting = None
 
 
+class Former(Struct, kw_only=True, omit_defaults=True):
+    """What an instance had before it was replaced. It stays in the instance's own item until it is deleted."""
+
+    revision: int
+    state: State
+    physical_id: str
+    attributes: dict[str, Any] | str
+    memo: dict[str, Any]
+    is_in_the_way: bool = False
+    """It holds something that its successor needs, so it goes first."""
+
+    @property
+    def generation(self) -> str:
+        return str(self.memo.get("generation", 0))
+
+
 class Instance(Subject, kw_only=True, omit_defaults=True):
     id: str
     uuid: str
@@ -292,6 +333,15 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
     memo: dict[str, Any] = {}
     """What its built-in operations keep for themselves."""
     progress: Progress = field(default_factory=Progress)
+    revision: int = 1
+    """The one that it was last brought in line with, and by which it is taken down."""
+    formers: list[Former] = []
+    unlinked: list[str] = []
+    """Targets in that revision whose links a change has undone."""
+    linking: list[str] = []
+    """Those whose links a change has begun to establish, so they may or may not be."""
+    is_condemned: bool = False
+    """The next change reinstalls it."""
 
     ENGINE_FIELDS: ClassVar = (
         "updated_at",
@@ -302,6 +352,12 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
         "attributes",
         "memo",
         "progress",
+        "type",
+        "revision",
+        "formers",
+        "unlinked",
+        "linking",
+        "is_condemned",
     )
     """Those that a step may write. Other writers share the item, and their fields are left alone."""
 
@@ -311,7 +367,11 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
         return cls(
             id=instance_id,
             uuid=instance_uuid(stack.id, instance_id),
-            created_at=stack.created_at,
+            created_at=stack.updated_at or stack.created_at,
+            revision=stack.revision,
+            # An update may have removed one of this name, whose numbers must not be used again.
+            sequence=stack.epoch * 1_000_000,
+            memo={"generation": str(stack.epoch)} if stack.epoch else {},
             stack_name=stack.name,
             node=node.name,
             type=node.type,
@@ -325,6 +385,27 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
         super().announce(
             kind, **{"old_state": self.state, "state": self.state, "is_suspended": self.is_suspended} | details
         )
+
+    @property
+    def generation(self) -> str:
+        """Tells apart the things that it has had, one after another."""
+        return str(self.memo.get("generation", 0))
+
+    def start_afresh(self, tag: str = "") -> None:
+        self.physical_id = ""
+        self.memo = {"generation": f"{self.progress.epoch}.{self.progress.step}{tag}"}
+
+    def find_former(self, generation: str) -> Former | None:
+        return next((former for former in self.formers if former.generation == generation), None)
+
+    def as_it_was(self, former: Former) -> "Instance":
+        same = ("revision", "state", "physical_id", "attributes", "memo")
+        return replace(self, **{name: getattr(former, name) for name in same})
+
+    @property
+    def exists(self) -> bool:
+        """Whether there is anything to take down, beside its formers."""
+        return self.state not in ABSENT or self.holds_resource
 
     @property
     def is_suspended(self) -> bool:

@@ -59,6 +59,10 @@ class TypeSchema:
     """Given the properties known before anything runs and the stack's timeout, warns or raises SchemaError."""
     relate: Callable[[Node, Callable[[Any], Node | None]], list[str]] | None = None
     """Given a node and a way to the node that an expression refers to, names more operations or raises SchemaError."""
+    claims: Callable[[Mapping[str, Any], Any], list[Any]] | None = None
+    """Given properties and its own reference, as values or as expressions: what only one can hold at a time."""
+    follows: Callable[[Node, Mapping[str, Node]], list[str]] | None = None
+    """Given all nodes, names those whose update it must wait for though it does not depend on them."""
     can_be_external: bool = False
     takes_snapshots: bool = False
     is_host: bool = False

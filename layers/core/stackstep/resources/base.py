@@ -10,13 +10,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from stackstep.model.definition import Node
-from stackstep.model.lifecycle import CREATE, DELETE
-from stackstep.model.records import Callback, Instance, Pause, Stack
+from stackstep.model.definition import Definition, Node
+from stackstep.model.functions import fingerprint
+from stackstep.model.lifecycle import APPLY, CREATE, DELETE
+from stackstep.model.records import UNFINISHED, Callback, Instance, Pause, Stack
 from stackstep.model.schema import TypeSchema, conform
 
 if TYPE_CHECKING:
     from stackstep.aws.cloud import Cloud
+
+
+APPLIED, CLAIMS = "applied", "claims"
+"""The memo entries that an update compares with: fingerprints of the properties, and of what they lay claim to."""
+BORN = "born"
+"""The memo entry with the epoch and the time of the first try at creating it."""
 
 
 @dataclass(frozen=True)
@@ -49,14 +56,19 @@ class Context:
     instance: Instance
     schema: TypeSchema
     evaluate: Callable[[Any], Any]
+    definition: Definition
+    look_up: Callable[[str], Instance]
+    """Gives another instance of the stack."""
     action: str = ""
     """Heat's name for what the instance is going through, if anything."""
     inputs: dict[str, Any] = field(default_factory=dict)
     """What the workflow gives every operation."""
+    unknown: frozenset[str] = frozenset()
+    """In the plan of an update, the properties whose values are yet to be made. They hold their defaults."""
     emit: Callable[[str, str, str | None], None] = lambda kind, message, level: None
     save: Callable[[], None] = lambda: None
     """Saves the instance now. It does not return if the instance has been taken over."""
-    add_tags: Callable[[list[str]], None] = lambda tags: None
+    retag: Callable[[list[str], list[str]], None] = lambda added, removed: None
 
     def warn(self, message: str) -> None:
         self.emit("warning", message, None)
@@ -68,6 +80,16 @@ class Context:
         if declared is None or self.node.external_id:
             return values if declared is None else {name: rule.default for name, rule in declared.items()}
         return conform(declared, {name: values.get(name) for name in declared})
+
+    def with_properties(self, values: dict[str, Any]) -> Context:
+        other = dataclasses.replace(self)
+        other.properties = values
+        return other
+
+    @property
+    def changed(self) -> set[str]:
+        """In an update, the properties that it changes, and those that an earlier one left half changed."""
+        return set(self.instance.memo.get(UNFINISHED, ()))
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -81,7 +103,7 @@ class Context:
     @property
     def incarnation(self) -> uuid.UUID:
         """An id that stays the same, however often an operation is repeated, until `forget` is called."""
-        return uuid.uuid5(uuid.UUID(self.instance.uuid), str(self.instance.memo.get("generation", 0)))
+        return uuid.uuid5(uuid.UUID(self.instance.uuid), self.instance.generation)
 
     @property
     def physical_name(self) -> str:
@@ -94,8 +116,7 @@ class Context:
 
     def forget(self) -> Done:
         """Record that what the instance had is gone, so that the next create makes another."""
-        self.instance.physical_id = ""
-        self.instance.memo = {"generation": self.instance.memo.get("generation", 0) + 1}
+        self.instance.start_afresh()
         return Done({})
 
 
@@ -124,6 +145,8 @@ class ResourceType:
     """Reads what `external_id` names, which is the instance's physical id by then."""
     release: Perform = Context.forget
     """Takes the place of delete for what is retained. It drops only Stackstep's own records."""
+    revise: Callable[[Context, dict[str, bool]], dict[str, bool]] = lambda context, changes: changes
+    """Given each changed property and whether it replaces the resource, has the last word on that."""
     has_fixed_attributes: bool = False
     """Though their names depend on its properties, an unknown one is an error once it is created."""
 
@@ -143,7 +166,27 @@ class ResourceType:
             return self.adopt(context)
         if self.custom and operation not in self.schema.operations:
             return self.custom(operation, context)
-        return (self.immediate.get(operation) or self.lasting[operation])(context)
+        if operation == CREATE and APPLIED not in instance.memo:
+            instance.memo |= self._applied(context) | {BORN: [instance.progress.epoch, time.time()]}
+        outcome = (self.immediate.get(operation) or self.lasting[operation])(context)
+        if operation == APPLY and isinstance(outcome, Done):
+            instance.memo |= self._applied(context)
+        return outcome
+
+    def fingerprints(self, values: Mapping[str, Any]) -> dict[str, str]:
+        """Of the properties that are set, and have an effect."""
+        rules = (self.schema.properties or {}).items()
+        return {
+            name: fingerprint(values[name]) for name, rule in rules if values[name] != rule.default and not rule.ignored
+        }
+
+    def claims(self, values: Mapping[str, Any]) -> list[str]:
+        return [fingerprint(claim) for claim in self.schema.claims(values, None) if claim] if self.schema.claims else []
+
+    def _applied(self, context: Context) -> dict[str, Any]:
+        values = context.properties if self.schema.properties and context.node.computed is None else None
+        claims = {CLAIMS: self.claims(values)} if values and self.schema.claims else {}
+        return {APPLIED: self.fingerprints(values) if values else {}} | claims
 
     def attributes(self, context: Context) -> dict[str, Any]:
         live = self.live_attributes(context) if self.live_attributes else {}

@@ -6,7 +6,7 @@ from typing import Any
 from stackstep.model.errors import InvalidInput
 from stackstep.model.expressions import call
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import CREATE, DELETE
+from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import Context, Done, ResourceType
 
@@ -32,7 +32,7 @@ def _collect(context: Context, attribute: Any) -> dict[str, Any]:
     """By instance, in the order of the relationships and then of the indexes."""
     path = attribute if isinstance(attribute, list) else [attribute]
     shown = ".".join(map(str, path))
-    placement = context.cloud.stacks.definition(context.stack).instances[context.instance.id]
+    placement = context.definition.instances[context.instance.id]
     found: dict[str, Any] = {}
     for targets in placement.targets:
         values = dict(zip(targets, context.evaluate(call("get_attribute_of", list(targets), *path)), strict=True))
@@ -52,11 +52,16 @@ COORDINATOR = ResourceType(
         "stackstep.nodes.Coordinator",
         "Gathers attributes from all its targets, once they are started.",
         properties={
-            "lists": Property("map", "For each list to publish, the attribute that fills it.", default={}),
-            "maps": Property("map", "The same, for maps by instance id.", default={}),
+            "lists": Property(
+                "map", "For each list to publish, the attribute that fills it.", default={}, updatable=True
+            ),
+            "maps": Property("map", "The same, for maps by instance id.", default={}, updatable=True),
         },
         attributes=None,
         review=_review,
     ),
-    immediate={CREATE: _gather, DELETE: Context.forget},
+    immediate={CREATE: _gather, APPLY: _gather, DELETE: Context.forget},
+    revise=lambda context, changes: (
+        changes | ({} if _gather(context).attributes == context.attributes else {"targets": False})
+    ),
 )

@@ -4,13 +4,13 @@ import functools
 import random
 import time
 
-from stackstep.model.lifecycle import CREATE, DELETE, RESUME, SUSPEND
+from stackstep.model.lifecycle import APPLY, CREATE, DELETE, RESUME, SUSPEND
 from stackstep.model.records import Pause
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.software import ACTIONS
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 
-_OPERATIONS = {CREATE: "CREATE", DELETE: "DELETE", SUSPEND: "SUSPEND", RESUME: "RESUME"}
+_OPERATIONS = {CREATE: "CREATE", APPLY: "UPDATE", DELETE: "DELETE", SUSPEND: "SUSPEND", RESUME: "RESUME"}
 
 
 def _after(context: Context, seconds: float, action: str) -> Outcome:
@@ -39,7 +39,7 @@ def _test(action: str, context: Context) -> Outcome:
 
 
 def _seconds(description: str, default: float | None = 0) -> Property:
-    return Property("number", description, default=default, minimum=0, maximum=21600)
+    return Property("number", description, default=default, minimum=0, maximum=21600, updatable=True)
 
 
 DELAY = ResourceType(
@@ -51,7 +51,7 @@ DELAY = ResourceType(
             "max_jitter": _seconds("Seconds."),
             "jitter_multiplier": _seconds("Often the size of a group.", 1),
             "actions": Property(
-                "list", "When it waits.", default=["CREATE"], items=Property("string", allowed=ACTIONS)
+                "list", "When it waits.", default=["CREATE"], items=Property("string", allowed=ACTIONS), updatable=True
             ),
         },
         attributes={},
@@ -64,18 +64,22 @@ TEST_RESOURCE = ResourceType(
         "OS::Heat::TestResource",
         "Holds a value, takes time, or fails, for trying out templates.",
         properties={
-            "value": Property("string", "Its output.", default="test_string"),
-            "fail": Property("boolean", "Whether its create or update fails.", default=False),
+            "value": Property("string", "Its output.", default="test_string", updatable=True),
+            "fail": Property("boolean", "Whether its create or update fails.", default=False, updatable=True),
             "wait_secs": _seconds("How long each action takes."),
             "action_wait_secs": Property(
                 "map",
                 "The same by action.",
                 fields={name: _seconds("", None) for name in ("create", "update", "delete")},
+                updatable=True,
             ),
-            "update_replace": Property("boolean", "Whether a new value replaces it.", default=False),
+            "update_replace": Property("boolean", "Whether a new value replaces it.", default=False, updatable=True),
             "update_replace_value": Property("string", "Changing this replaces it."),
         },
         attributes={"output": "The value."},
     ),
-    lasting={operation: functools.partial(_test, _OPERATIONS[operation]) for operation in (CREATE, DELETE)},
+    lasting={operation: functools.partial(_test, _OPERATIONS[operation]) for operation in (CREATE, APPLY, DELETE)},
+    revise=lambda context, changes: (
+        changes | ({"value": True} if "value" in changes and context.properties["update_replace"] else {})
+    ),
 )

@@ -31,7 +31,7 @@ class Member:
 class Firing:
     """Each has a channel of its own, so a reply to an earlier action cannot complete a later one."""
 
-    def __init__(self, context: Context, action: str, config: Config, members: list[Member]) -> None:
+    def __init__(self, context: Context, action: str, config: Config, members: list[Member], lap: int) -> None:
         self._context = context
         self._cloud = context.cloud
         self._action = action
@@ -39,7 +39,7 @@ class Firing:
         self._members = members
         self._memo = context.instance.memo
         progress = context.instance.progress
-        self._order = (progress.epoch, progress.step)
+        self._order = (progress.epoch, progress.step, lap)
         self._channel = str(uuid.uuid5(context.incarnation, str(self._order)))
         self.results: dict[str, dict[str, Any]] = {}
         """By member, what the replies reported."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from stackstep.aws.channels import Channel
 from stackstep.aws.hosts import Host, Mailbox
 from stackstep.model import multipart
-from stackstep.model.lifecycle import AWAIT_AGENT, CREATE, DELETE, DISMISS_AGENT, RESUME, SUSPEND
+from stackstep.model.lifecycle import APPLY, AWAIT_AGENT, CREATE, DELETE, DISMISS_AGENT, RESUME, SUSPEND
 from stackstep.model.records import Callback, Stack
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import Dialect
@@ -124,6 +124,7 @@ TRANSPORT = Property(
     "string",
     "Each is served by a signed URL.",
     allowed=("POLL_SERVER_CFN", "POLL_SERVER_HEAT", "POLL_TEMP_URL", "ZAQAR_MESSAGE"),
+    updatable=True,
 )
 COLLECTOR_ATTRIBUTE = {"os_collect_config": "Settings for os-collect-config, with the URL that the agent polls."}
 
@@ -132,7 +133,7 @@ DEPLOYED_SERVER = ResourceType(
         "OS::Heat::DeployedServer",
         "A machine of your own, which deployments can be sent to.",
         properties={
-            "name": Property("string", "Its name."),
+            "name": Property("string", "Its name.", updatable=True),
             "software_config_transport": TRANSPORT,
             "metadata": Property("map", ignored="the machine is not ours to tag."),
             "deployment_swift_data": Property("any", ignored="there is no Swift here."),
@@ -141,6 +142,7 @@ DEPLOYED_SERVER = ResourceType(
     ),
     immediate={
         CREATE: _create_deployed,
+        APPLY: lambda context: Done(context.attributes | {"name": context.properties["name"] or context.physical_name}),
         SUSPEND: lambda context: mark_suspended(context, True),
         RESUME: lambda context: mark_suspended(context, False),
         DELETE: close_host,

@@ -27,6 +27,19 @@ def standard_tags(context: Context, name: str | None) -> dict[str, str]:
     }
 
 
+def update_tags(context: Context, name: str | None, metadata: Mapping[str, str]) -> None:
+    """Tags that others have added stay."""
+    memo = context.instance.memo
+    if context.changed & {"name", "metadata"}:
+        removed = [key for key in memo.get("tag_keys", ()) if key not in (*metadata, "Name")]
+        memo["tag_keys"] = [*metadata, *removed]
+        context.save()
+        context.cloud.ec2.retag(
+            context.instance.physical_id, {"Name": name or context.physical_name, **metadata}, removed
+        )
+    memo["tag_keys"] = list(metadata)
+
+
 def obtain(
     context: Context, kind: Kind, request: Callable[[], Mapping[str, Any]], tags: Mapping[str, str]
 ) -> Described | None:

@@ -1,11 +1,12 @@
 """Neutron's ports and floating addresses, as network interfaces and Elastic IP addresses."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from stackstep.aws import ec2_objects
 from stackstep.aws.ec2_objects import ADDRESS, INTERFACE, Described
 from stackstep.model.errors import InvalidInput
-from stackstep.model.lifecycle import CREATE, DELETE
+from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources import owning, whereabouts
 from stackstep.resources.base import Context, Done, Outcome, ResourceType
@@ -25,6 +26,19 @@ def _create_port(context: Context) -> Outcome:
 
     found = owning.obtain(context, INTERFACE, request, owning.standard_tags(context, properties["name"]))
     return context.later() if found is None or found["Status"] == "pending" else _port_attributes(context, found)
+
+
+def _update_port(context: Context) -> Done:
+    port, properties = owning.existing(context, INTERFACE, context.instance.physical_id), context.properties
+    owning.update_tags(context, properties["name"], {})
+    if "security_groups" in context.changed:
+        context.cloud.ec2.set_groups(port["NetworkInterfaceId"], port["SubnetId"], properties["security_groups"])
+    return _port_attributes(context, INTERFACE.get(port["NetworkInterfaceId"]) or port)
+
+
+def _fixed_addresses(properties: Mapping[str, Any], reference: Any) -> list[Any]:
+    entries = properties.get("fixed_ips")
+    return [each.get("ip_address") for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
 
 
 def _port_attributes(context: Context, found: Described) -> Done:
@@ -51,6 +65,12 @@ def _create_address(context: Context) -> Outcome:
     return _address_attributes(found) if found else context.later()
 
 
+def _update_address(context: Context) -> Outcome:
+    if context.changed & {"port_id", "fixed_ip_address"} and not context.instance.progress.waiting:
+        ec2_objects.disassociate(owning.existing(context, ADDRESS, context.instance.physical_id))
+    return _create_address(context)
+
+
 def _address_attributes(found: Described) -> Done:
     port, inner = found.get("NetworkInterfaceId") or None, found.get("PrivateIpAddress") or None
     return Done({"floating_ip_address": found["PublicIp"], "port_id": port, "fixed_ip_address": inner})
@@ -58,7 +78,7 @@ def _address_attributes(found: Described) -> Done:
 
 def associate(context: Context, address_id: str, port: str, private_address: str | None) -> Described:
     address = owning.existing(context, ADDRESS, address_id)
-    if address.get("NetworkInterfaceId") == port:
+    if address.get("NetworkInterfaceId") == port and private_address in (None, address.get("PrivateIpAddress")):
         return address
     ec2_objects.associate(address_id, port, private_address)
     return (ADDRESS.get(address_id) or address) | {"NetworkInterfaceId": port}
@@ -84,12 +104,22 @@ def _create_association(context: Context) -> Done:
     return Done()
 
 
+def _update_association(context: Context) -> Done:
+    if not context.instance.progress.waiting:
+        _let_go(context)
+    return _create_association(context)
+
+
 def _delete_association(context: Context) -> Done:
+    _let_go(context)
+    return context.forget()
+
+
+def _let_go(context: Context) -> None:
     address_id, _, port = context.instance.physical_id.partition(":")
     address = ADDRESS.get(address_id) if address_id else None
     if address and address.get("NetworkInterfaceId") == port:  # another may have taken it over
         ec2_objects.disassociate(address)
-    return context.forget()
 
 
 def _ignored(names: str, reason: str) -> dict[str, Property]:
@@ -98,8 +128,8 @@ def _ignored(names: str, reason: str) -> dict[str, Property]:
 
 _SUBNET = Property("string", "A subnet id, or a name in the catalog.")
 _FIXED_IP = {"subnet": _SUBNET, "subnet_id": _SUBNET, "ip_address": Property("string")}
-_INNER = {"fixed_ip_address": Property("string", "Which of the port's addresses it leads to.")}
-_POOL = Property("string", "Accepted, since Heat requires it. The address comes from Amazon's pool.")
+_INNER = {"fixed_ip_address": Property("string", "Which of the port's addresses it leads to.", updatable=True)}
+_POOL = Property("string", "Accepted, since Heat requires it. The address comes from Amazon's pool.", updatable=True)
 
 PORT = ResourceType(
     TypeSchema(
@@ -114,8 +144,8 @@ PORT = ResourceType(
                 default=[],
                 items=Property("map", fields=_FIXED_IP),
             ),
-            "security_groups": Property("list", "Ids or names.", default=[], items=Property("string")),
-            "name": Property("string", "Its Name tag."),
+            "security_groups": Property("list", "Ids or names.", default=[], items=Property("string"), updatable=True),
+            "name": Property("string", "Its Name tag.", updatable=True),
             **_ignored(
                 "admin_state_up allowed_address_pairs binding:vnic_type device_id device_owner dns_name mac_address"
                 " port_security_enabled propagate_uplink_status qos_policy replacement_policy tags value_specs",
@@ -129,9 +159,11 @@ PORT = ResourceType(
             "network_id": "The subnet's id.",
             "security_groups": "Their ids.",
         },
+        claims=_fixed_addresses,
     ),
     lasting={
         CREATE: owning.patiently(_create_port),
+        APPLY: owning.patiently(_update_port),
         DELETE: owning.patiently(lambda context: owning.dispose(context, INTERFACE)),
     },
     adopt=lambda context: _port_attributes(context, owning.existing(context, INTERFACE, context.instance.physical_id)),
@@ -144,7 +176,7 @@ FLOATING_IP = ResourceType(
         properties={
             "floating_network": _POOL,
             "floating_network_id": _POOL,
-            "port_id": Property("string", "The port to associate it with."),
+            "port_id": Property("string", "The port to associate it with.", updatable=True),
             **_INNER,
             "floating_ip_address": Property(
                 "any", refused="EC2 chooses the address. Use one that you have by external_id."
@@ -156,8 +188,13 @@ FLOATING_IP = ResourceType(
             "port_id": "Its own port_id.",
             "fixed_ip_address": "That port's address.",
         },
+        claims=lambda properties, reference: [properties.get("port_id") and reference],
     ),
-    lasting={CREATE: owning.patiently(_create_address), DELETE: owning.patiently(_delete_address)},
+    lasting={
+        CREATE: owning.patiently(_create_address),
+        APPLY: owning.patiently(_update_address),
+        DELETE: owning.patiently(_delete_address),
+    },
     adopt=lambda context: _address_attributes(owning.existing(context, ADDRESS, context.instance.physical_id)),
 )
 
@@ -166,13 +203,18 @@ ASSOCIATION = ResourceType(
         "OS::Neutron::FloatingIPAssociation",
         "Leads an Elastic IP address to a port.",
         properties={
-            "floatingip_id": Property("string", "get_resource of the address.", required=True),
+            "floatingip_id": Property("string", "get_resource of the address.", required=True, updatable=True),
             "port_id": Property(
-                "string", "get_resource of a port, or the port in a server's addresses.", required=True
+                "string", "get_resource of a port, or the port in a server's addresses.", required=True, updatable=True
             ),
             **_INNER,
         },
         attributes={},
+        claims=lambda properties, reference: [properties.get("floatingip_id")],
     ),
-    lasting={CREATE: owning.patiently(_create_association), DELETE: owning.patiently(_delete_association)},
+    lasting={
+        CREATE: owning.patiently(_create_association),
+        APPLY: owning.patiently(_update_association),
+        DELETE: owning.patiently(_delete_association),
+    },
 )

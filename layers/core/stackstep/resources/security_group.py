@@ -8,7 +8,7 @@ from typing import Any
 from stackstep.aws import ec2_objects
 from stackstep.aws.ec2_objects import GROUP, Rule
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import CREATE, DELETE
+from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources import owning, whereabouts
 from stackstep.resources.base import Context, Done, Outcome, ResourceType
@@ -87,6 +87,7 @@ def _create(context: Context) -> Outcome:
     group = owning.obtain(context, GROUP, request, owning.standard_tags(context, properties["name"]))
     if group is None:
         return context.later()
+    owning.update_tags(context, properties["name"], {})
     present, wanted = ec2_objects.rules_of(group), _rules(properties, group["GroupId"])
     if not any(rule.is_egress for rule in wanted):  # as in Heat, everything may go out until a rule says what may
         wanted |= {Rule(True, "-1", None, None, "0.0.0.0/0")} | (present & {Rule(True, "-1", None, None, "::/0")})
@@ -118,15 +119,18 @@ SECURITY_GROUP = ResourceType(
         "OS::Neutron::SecurityGroup",
         "An EC2 security group, in the VPC of the servers and ports that use it.",
         properties={
-            "name": Property("string", "Its Name tag, and the start of its name."),
-            "description": Property("string", "Its description."),
-            "rules": Property("list", "What may come in and go out.", default=[], items=Property("map", fields=_RULE)),
+            "name": Property("string", "Its Name tag, and the start of its name.", updatable=True),
+            "description": Property("string", "Its description, which EC2 keeps as it first was.", updatable=True),
+            "rules": Property(
+                "list", "What may come in and go out.", default=[], items=Property("map", fields=_RULE), updatable=True
+            ),
         },
         attributes={},
         review=_review,
     ),
     lasting={
         CREATE: owning.patiently(_create),
+        APPLY: owning.patiently(_create),
         DELETE: owning.patiently(lambda context: owning.dispose(context, GROUP)),
     },
     adopt=_adopt,

@@ -6,10 +6,10 @@ from typing import Any
 
 from stackstep.aws.ec2 import Address, Machine, Refused
 from stackstep.model import tags
-from stackstep.model.lifecycle import AWAIT_AGENT, CHECK, CREATE, DELETE, RESUME, START, STOP, SUSPEND
+from stackstep.model.lifecycle import APPLY, AWAIT_AGENT, CHECK, CREATE, DELETE, RESUME, START, STOP, SUSPEND
 from stackstep.model.records import UNCONFIRMED
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.resources import hosts, owning, ports, server_launch, whereabouts
+from stackstep.resources import hosts, names, owning, ports, server_launch, whereabouts
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 
 VISIBLE_WITHIN_SECONDS = 120
@@ -39,16 +39,17 @@ def _create(context: Context) -> Outcome:
     return Done(_attributes(context, machine))
 
 
-def _read(context: Context) -> Outcome:
+def _read(context: Context, *, must_run: bool = False) -> Outcome:
     machine = context.cloud.ec2.describe(context.instance.physical_id) if context.instance.physical_id else None
-    if machine is None or machine.is_gone or (context.action == "CHECK" and machine.state != "running"):
+    if machine is None or machine.is_gone or (must_run and machine.state != "running"):
         return Failed(_loss(context, machine), "ResourceInError")
     return Done(_attributes(context, machine))
 
 
 def _launch(context: Context) -> Machine:
     launch, memo = server_launch.describe_launch(context), context.instance.memo
-    context.add_tags(tags.check_all(context.properties["tags"]))
+    _set_tags(context)
+    memo["tag_keys"] = list(context.properties["metadata"])
     first_try = UNCONFIRMED not in memo
     memo |= {UNCONFIRMED: True, "launched_at": time.time()}
     if server_launch.has_agent(context):
@@ -64,6 +65,61 @@ def _launch(context: Context) -> Machine:
     del context.instance.memo[UNCONFIRMED]
     context.save()
     return machine
+
+
+def _set_tags(context: Context) -> None:
+    wanted, memo = tags.check_all(context.properties["tags"]), context.instance.memo
+    earlier = [
+        tag for each in (memo, *(former.memo for former in context.instance.formers)) for tag in each.get("tags", ())
+    ]
+    context.retag(wanted, [tag for tag in earlier if tag not in wanted])
+    memo["tags"] = wanted
+
+
+def _update(context: Context) -> Outcome:
+    machine, properties, ec2 = _own_machine(context), context.properties, context.cloud.ec2
+    if machine is None or machine.is_gone:
+        return Failed(_loss(context, machine), "ResourceInError")
+    if "flavor" in context.changed and not _is_resized(context, machine):
+        return context.later()
+    owning.update_tags(context, properties["name"], server_launch.metadata_tags(properties["metadata"]))
+    if "tags" in context.changed:
+        _set_tags(context)
+    networks = properties["networks"] or [{"port": None}]
+    for network, address in zip(networks, machine.addresses, strict=False):
+        if "security_groups" in context.changed and not network["port"]:
+            ec2.set_groups(address.interface, address.subnet, properties["security_groups"])
+    return Done(_attributes(context, machine))
+
+
+def _is_resized(context: Context, machine: Machine) -> bool:
+    """EC2 resizes only what is stopped. One that was stopped already stays so."""
+    wanted, memo, ec2 = (
+        names.resolve(context.cloud, "flavor", context.properties["flavor"]),
+        context.instance.memo,
+        context.cloud.ec2,
+    )
+    if machine.instance_type != wanted and machine.state == "running":
+        memo["must_restart"] = True
+        context.save()
+        ec2.stop(machine.id)
+    elif machine.instance_type != wanted and machine.state == "stopped":
+        ec2.resize(machine.id, wanted)
+    elif machine.state == "stopped" and "must_restart" in memo:
+        ec2.start(machine.id)
+    elif machine.state in ("running", "stopped"):
+        memo.pop("must_restart", None)
+        return True
+    return False
+
+
+def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
+    properties = context.properties
+    if "flavor" in changes:
+        changes["flavor"] = properties["flavor_update_policy"] == "REPLACE"
+    if properties["user_data_update_policy"] == "IGNORE":
+        changes.pop("user_data", None)
+    return changes
 
 
 def _start(context: Context) -> Outcome:
@@ -191,7 +247,6 @@ _NETWORK = {
     "allocate_network": _ignored("without a subnet, EC2 uses the default VPC."),
     "tag": _ignored("EC2 has no device tags."),
 }
-_UPDATE_POLICY = _ignored("stacks cannot be updated.")
 _DISKS = _ignored("the image decides the disks.")
 
 SERVER = ResourceType(
@@ -200,8 +255,10 @@ SERVER = ResourceType(
         "An EC2 instance that requires IMDSv2.",
         properties={
             "image": Property("string", "An AMI id, a resolve:ssm: name, or a name in the catalog.", required=True),
-            "flavor": Property("string", "An EC2 instance type, or a name in the catalog.", required=True),
-            "name": Property("string", "The Name tag."),
+            "flavor": Property(
+                "string", "An EC2 instance type, or a name in the catalog.", required=True, updatable=True
+            ),
+            "name": Property("string", "The Name tag.", updatable=True),
             "key_name": Property("string", "An EC2 key pair."),
             "user_data": Property("string", "Text, or a config's id. Compressed if over EC2's 16 KiB.", default=""),
             "user_data_format": Property(
@@ -210,9 +267,9 @@ SERVER = ResourceType(
                 default="HEAT_CFNTOOLS",
                 allowed=("HEAT_CFNTOOLS", "RAW", "SOFTWARE_CONFIG"),
             ),
-            "metadata": Property("map", "EC2 tags.", default={}),
+            "metadata": Property("map", "EC2 tags.", default={}, updatable=True),
             "networks": Property("list", "An interface for each.", default=[], items=Property("map", fields=_NETWORK)),
-            "security_groups": Property("list", "Ids or names.", default=[], items=Property("string")),
+            "security_groups": Property("list", "Ids or names.", default=[], items=Property("string"), updatable=True),
             "availability_zone": Property("string", "An EC2 zone, or a name in the catalog."),
             "admin_pass": _ignored("EC2 sets no password. Use key_name."),
             "admin_user": _ignored("the image decides the user."),
@@ -221,14 +278,32 @@ SERVER = ResourceType(
             "diskConfig": _DISKS,
             "config_drive": _ignored("EC2 has no config drive. User data comes from the metadata service."),
             "deployment_swift_data": _ignored("there is no Swift here."),
-            "flavor_update_policy": _UPDATE_POLICY,
-            "image_update_policy": _UPDATE_POLICY,
-            "user_data_update_policy": _UPDATE_POLICY,
+            "flavor_update_policy": Property(
+                "string",
+                "RESIZE stops the machine for a moment.",
+                default="RESIZE",
+                allowed=("RESIZE", "REPLACE"),
+                updatable=True,
+            ),
+            "image_update_policy": _ignored("a new image always replaces the machine."),
+            "user_data_update_policy": Property(
+                "string",
+                "REBUILD replaces too.",
+                default="REPLACE",
+                allowed=("REPLACE", "IGNORE", "REBUILD"),
+                updatable=True,
+            ),
             "personality": _ignored("EC2 injects no files. Write them from user_data."),
             "reservation_id": _ignored("EC2 assigns reservations itself."),
             "scheduler_hints": _ignored("EC2 takes no scheduler hints."),
             "software_config_transport": hosts.TRANSPORT,
-            "tags": Property("list", "The instance's first tags.", default=[], items=Property("string")),
+            "tags": Property(
+                "list",
+                "The instance's tags. Others can be added.",
+                default=[],
+                items=Property("string"),
+                updatable=True,
+            ),
         },
         attributes={
             "name": "The server's name.",
@@ -242,10 +317,12 @@ SERVER = ResourceType(
             **hosts.COLLECTOR_ATTRIBUTE,
         },
         review=server_launch.review,
+        claims=server_launch.claims,
     ),
     lasting={
         CREATE: owning.patiently(_create),
-        CHECK: _read,
+        APPLY: owning.patiently(_update),
+        CHECK: lambda context: _read(context, must_run=True),
         START: _start,
         STOP: _stop_unless_deleting,
         SUSPEND: _suspend,
@@ -254,6 +331,7 @@ SERVER = ResourceType(
     },
     preflight=server_launch.preflight,
     adopt=_read,
+    revise=_revise,
     release=hosts.close_host,
 )
 

@@ -85,6 +85,12 @@ def metadata_tags(metadata: Mapping[str, Any]) -> dict[str, str]:
     return found
 
 
+def claims(properties: Mapping[str, Any], reference: Any) -> list[Any]:
+    networks = properties.get("networks")
+    entries = [entry for entry in networks if isinstance(entry, dict)] if isinstance(networks, list) else []
+    return [entry.get(key) for entry in entries for key in ("port", "fixed_ip", "floating_ip")]
+
+
 def review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
     pack_user_data(properties.get("user_data", ""))
     metadata_tags(properties.get("metadata", {}))

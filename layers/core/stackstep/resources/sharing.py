@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from stackstep.model.expressions import call
@@ -64,6 +66,16 @@ def end_use(cloud: Cloud, user: Stack, instance: str | None = None) -> None:
         cloud.stacks.mutate(provider, strike)
 
 
+def keep_only(cloud: Cloud, user: Stack, names: Collection[str]) -> None:
+    """After an update, list a stack with the providers that it names, and no others. A later read lists it again."""
+    for provider in filter(None, map(cloud.stacks.get, user.uses)):
+        if provider.name not in names and provider.id not in names and not provider.removed_at:
+            cloud.stacks.mutate(provider, lambda latest: latest.users.pop(f"{user.id}/", None) is not None)
+    for provider in filter(None, map(cloud.stacks.find, names)):
+        with contextlib.suppress(EvaluationError):  # it is being removed, which the first reader will say
+            note_use(cloud, user, provider)
+
+
 def _create(context: Context) -> Done:
     provider = find_installed_provider(context.cloud, context.properties["resource_config"]["deployment"]["id"])
     note_use(context.cloud, context.stack, provider, context.instance.id)
@@ -89,6 +101,9 @@ SHARED_RESOURCE = ResourceType(
             "client": Property("any", ignored="the other stack must be in this deployment of Stackstep."),
         },
         attributes={"deployment": "{id: NAME}", "capabilities": "The other stack's, as they were at the install."},
+        claims=lambda properties, reference: [
+            reference or "its use"
+        ],  # an old one's delete would end the new one's use
     ),
     immediate={CREATE: _create, DELETE: _delete},
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from stackstep.model.definition import MAX_INSTANCES
 from stackstep.model.functions.conversions import PARAMETER_TYPES, convert
-from stackstep.model.lifecycle import CREATE, DELETE
+from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import Context, Done, ResourceType
 
@@ -41,13 +41,13 @@ VALUE = ResourceType(
         "OS::Heat::Value",
         "Holds a value for other resources and outputs to use.",
         properties={
-            "value": Property("any", "The value.", required=True, nullable=True),
-            "type": Property("string", "The type to convert it to.", allowed=PARAMETER_TYPES),
+            "value": Property("any", "The value.", required=True, nullable=True, updatable=True),
+            "type": Property("string", "The type to convert it to.", allowed=PARAMETER_TYPES, updatable=True),
         },
         attributes={"value": "The value."},
         review=_review_value,
     ),
-    immediate={CREATE: _create_value, DELETE: Context.forget},
+    immediate={CREATE: _create_value, APPLY: _create_value, DELETE: Context.forget},
 )
 
 NONE = ResourceType(
@@ -75,17 +75,23 @@ RESOURCE_GROUP = ResourceType(
         "Copies of one resource, named 0, 1 and so on. A member's attribute gives a list, [attributes, NAME] a map,"
         " and resource.N.NAME one member's.",
         properties={
-            "count": Property("integer", "How many.", default=1, minimum=0, maximum=MAX_INSTANCES),
-            "resource_def": Property("map", "Each member.", required=True, fields=_MEMBER),
-            "index_var": Property("string", "Replaced by a member's name in its properties.", default="%index%"),
+            "count": Property("integer", "How many.", default=1, minimum=0, maximum=MAX_INSTANCES, updatable=True),
+            "resource_def": Property("map", "Each member.", required=True, fields=_MEMBER, updatable=True),
+            "index_var": Property(
+                "string", "Replaced by a member's name in its properties.", default="%index%", updatable=True
+            ),
             "removal_policies": Property(
-                "list", "Members to leave out.", items=Property("map", fields={"resource_list": Property("list")})
+                "list",
+                "Members to leave out, by name or physical id.",
+                items=Property("map", fields={"resource_list": Property("list")}),
+                updatable=True,
             ),
             "removal_policies_mode": Property(
                 "string",
                 "append also keeps out those of earlier updates.",
                 default="append",
                 allowed=("append", "update"),
+                updatable=True,
             ),
         },
         attributes={

@@ -7,7 +7,7 @@ from stackstep.aws import ec2_objects
 from stackstep.aws.ec2 import Refused
 from stackstep.aws.ec2_objects import SNAPSHOT, VOLUME, Described
 from stackstep.model.errors import InvalidInput
-from stackstep.model.lifecycle import CHECK, CREATE, DELETE
+from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources import owning, server_launch, whereabouts
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
@@ -32,9 +32,27 @@ def _create(context: Context) -> Outcome:
             "Encrypted": True,
         }
 
+    context.instance.memo["tag_keys"] = list(properties["metadata"])
     tags = server_launch.metadata_tags(properties["metadata"]) | owning.standard_tags(context, properties["name"])
     found = owning.obtain(context, VOLUME, request, tags)
     return context.later() if found is None or found["State"] == "creating" else _attributes(context, found)
+
+
+def _update(context: Context) -> Outcome:
+    volume, properties = owning.existing(context, VOLUME, context.instance.physical_id), context.properties
+    owning.update_tags(context, properties["name"], server_launch.metadata_tags(properties["metadata"]))
+    size = max(properties["size"] or 0, volume["Size"])
+    kind = properties["volume_type"] if properties["volume_type"] in _TYPES else volume["VolumeType"]
+    if "size" in context.changed and (properties["size"] or size) < size:
+        context.warn(f"EBS cannot shrink a volume, so it keeps its {size} GiB.")
+    if context.changed & {"size", "volume_type"} and (size, kind) != (volume["Size"], volume["VolumeType"]):
+        try:
+            ec2_objects.modify_volume(volume["VolumeId"], size, kind)
+        except Refused as refusal:
+            if refusal.code != "IncorrectModificationState":  # it was asked already
+                raise
+            return context.later()
+    return _attributes(context, volume | {"Size": size, "VolumeType": kind})
 
 
 def _attributes(context: Context, found: Described) -> Outcome:
@@ -107,6 +125,19 @@ def _attach(context: Context) -> Outcome:
     )
 
 
+def _move(context: Context) -> Outcome:
+    memo, progress = context.instance.memo, context.instance.progress
+    if memo.get("detached_in") != progress.epoch:
+        if not isinstance(outcome := _detach(context), Done):
+            return outcome
+        memo["detached_in"] = progress.epoch
+    return _attach(context)
+
+
+def _delete_attachment(context: Context) -> Outcome:
+    return context.forget() if isinstance(outcome := _detach(context), Done) else outcome
+
+
 def _detach(context: Context) -> Outcome:
     volume_id, _, machine_id = context.instance.physical_id.partition(":")
     attachment = _attachment(VOLUME.get(volume_id), machine_id) if volume_id else None
@@ -115,7 +146,7 @@ def _detach(context: Context) -> Outcome:
         attachment = _attachment(VOLUME.get(volume_id), machine_id)
     if attachment and time.time() > context.started_at + _DETACH_SECONDS:
         return Failed(f"{volume_id} is still {attachment['State']} on {machine_id}. Unmount it, or stop the server.")
-    return context.later() if attachment else context.forget()
+    return context.later() if attachment else Done()
 
 
 _NO_SOURCE = Property("any", refused="EBS makes a volume only from a snapshot. Use snapshot_id.")
@@ -126,13 +157,13 @@ CINDER_VOLUME = ResourceType(
         "OS::Cinder::Volume",
         "An encrypted EBS volume, in the zone of its server. It takes the deletion policy Snapshot.",
         properties={
-            "size": Property("integer", "In GiB.", minimum=1),
+            "size": Property("integer", "In GiB. It can only grow.", minimum=1, updatable=True),
             "availability_zone": Property("string", "An EC2 zone, or a name in the catalog."),
-            "volume_type": Property("string", f"One of {', '.join(_TYPES)}.", default=_TYPES[0]),
+            "volume_type": Property("string", f"One of {', '.join(_TYPES)}.", default=_TYPES[0], updatable=True),
             "snapshot_id": Property("string", "An EBS snapshot to start from."),
-            "name": Property("string", "Its Name tag."),
-            "description": Property("string", "Shown in display_description."),
-            "metadata": Property("map", "EC2 tags.", default={}),
+            "name": Property("string", "Its Name tag.", updatable=True),
+            "description": Property("string", "Shown in display_description.", updatable=True),
+            "metadata": Property("map", "EC2 tags.", default={}, updatable=True),
             **dict.fromkeys(("image", "imageRef", "source_volid", "backup_id"), _NO_SOURCE),
             **dict.fromkeys(("read_only", "scheduler_hints", "multiattach"), _NOT_ON_EBS),
         },
@@ -145,7 +176,12 @@ CINDER_VOLUME = ResourceType(
         },
         takes_snapshots=True,
     ),
-    lasting={CREATE: owning.patiently(_create), CHECK: _read, DELETE: owning.patiently(_delete)},
+    lasting={
+        CREATE: owning.patiently(_create),
+        APPLY: owning.patiently(_update),
+        CHECK: _read,
+        DELETE: owning.patiently(_delete),
+    },
     adopt=_read,
 )
 
@@ -154,13 +190,18 @@ ATTACHMENT = ResourceType(
         whereabouts.ATTACHMENT,
         "Attaches a volume to a server.",
         properties={
-            "volume_id": Property("string", "get_resource of the volume.", required=True),
-            "instance_uuid": Property("string", "get_resource of the server.", required=True),
+            "volume_id": Property("string", "get_resource of the volume.", required=True, updatable=True),
+            "instance_uuid": Property("string", "get_resource of the server.", required=True, updatable=True),
             "mountpoint": Property(
-                "string", "/dev/vdb becomes /dev/sdb. Newer instance types show it as an NVMe device."
+                "string", "/dev/vdb becomes /dev/sdb. Newer instance types show it as an NVMe device.", updatable=True
             ),
         },
         attributes={},
+        claims=lambda properties, reference: [properties.get("volume_id")],
     ),
-    lasting={CREATE: owning.patiently(_attach), DELETE: owning.patiently(_detach)},
+    lasting={
+        CREATE: owning.patiently(_attach),
+        APPLY: owning.patiently(_move),
+        DELETE: owning.patiently(_delete_attachment),
+    },
 )

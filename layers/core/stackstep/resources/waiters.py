@@ -2,19 +2,24 @@
 
 import functools
 import json
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from stackstep.aws.channels import Channel
-from stackstep.model.lifecycle import CREATE, DELETE
+from stackstep.model import expressions, graph
+from stackstep.model.definition import Node
+from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.records import Callback
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import SUCCESS, Dialect, Signal, tally
 from stackstep.resources import handles
-from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
+from stackstep.resources.base import BORN, Context, Done, Failed, Outcome, ResourceType
 
 MAX_TIMEOUT = 43200
+_SERVERS = ("OS::Nova::Server", "stackstep.nodes.Server")
+_HANDLE_NAMES = [handle.schema.name for handle in handles.HANDLES]
 
 
 def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
@@ -33,6 +38,7 @@ def _settings(context: Context) -> dict[str, Any]:
 
 
 def _wait(dialect: Dialect, context: Context) -> Outcome:
+    """In an update, it waits for a raised count, and for a signal from each new server."""
     properties, stack_id, memo = _settings(context), context.stack.id, context.instance.memo
     channel = context.cloud.channels.get(stack_id, handles.channel_id(properties["handle"])[:100])
     if channel is None or channel.dialect is not dialect:
@@ -40,16 +46,58 @@ def _wait(dialect: Dialect, context: Context) -> Outcome:
     if not context.instance.progress.waiting:
         _begin(context, channel)
     arrivals = context.cloud.channels.signals(stack_id, channel.id)
-    counted = tally(arrivals, dialect)
-    if failures := [signal for signal in counted if signal.status != SUCCESS]:
-        memo["failed_on"] = [signal.position for signal in arrivals if signal.status != SUCCESS]
-        return Failed(";".join(signal.failure_reason or "" for signal in failures), f"{dialect}Failure")
-    if len(counted) >= properties["count"]:
-        return Done({"data": _data(context, dialect, counted)} if dialect is Dialect.SWIFT else None)
-    deadline = context.started_at + properties["timeout"]
-    if time.time() >= deadline:
-        return _time_out(context, channel, counted)
-    return Callback(deadline, channel.id, len(arrivals))
+    is_first = "awaited" not in memo
+    births = [] if is_first else _births(context)
+    demands = [(arrivals, properties["count"])] if is_first or {"count", "Count"} & context.changed else []
+    demands += [([signal for signal in arrivals if signal.time >= min(births)], len(births))] if births else []
+    for considered, count in demands:
+        counted, memo["count"], memo["since"] = (
+            tally(considered, dialect),
+            count,
+            0 if considered is arrivals else min(births),
+        )
+        if failures := [signal for signal in counted if signal.status != SUCCESS]:
+            memo["failed_on"] = [signal.position for signal in considered if signal.status != SUCCESS]
+            return Failed(";".join(signal.failure_reason or "" for signal in failures), f"{dialect}Failure")
+        if len(counted) < count:
+            deadline = context.started_at + properties["timeout"]
+            return (
+                _time_out(context, channel, counted)
+                if time.time() >= deadline
+                else Callback(deadline, channel.id, len(arrivals))
+            )
+    memo["awaited"] = context.instance.progress.epoch
+    return Done(
+        {"data": _data(context, dialect, tally(arrivals, dialect))} if demands and dialect is Dialect.SWIFT else None
+    )
+
+
+def _births(context: Context) -> list[float]:
+    """When each of the handle's servers was made that is newer than the last wait."""
+    nodes = context.node.follows if context.properties["wait_again"] else ()
+    servers = (each.id for node in nodes for each in context.definition.instances_by_node[node])
+    born = (context.look_up(server).memo.get(BORN, (0, 0)) for server in servers)
+    return [moment for epoch, moment in born if epoch > context.instance.memo.get("awaited", math.inf)]
+
+
+def _servers_of_handle(waiter: Node, nodes: Mapping[str, Node]) -> list[str]:
+    """Those that are given the handle's URL, directly or through configs, values and nested templates' outputs."""
+    if waiter.properties.get("wait_again") in (None, False):
+        return []
+    reads = {name: expressions.nodes_in([node.properties, node.computed]) for name, node in nodes.items()}
+    handle = {
+        name
+        for name in (*reads[waiter.name], *graph.reachable(reads, waiter.name))
+        if nodes[name].builtin in _HANDLE_NAMES
+    }
+    carriers = {
+        name: [] if nodes[name].builtin in (*NAMES, *_SERVERS) else users
+        for name, users in graph.reverse(reads).items()
+    }
+    users = set().union(*(graph.reachable(carriers, name) for name in handle))
+    needs = {name: [link.target for link in node.relationships] for name, node in nodes.items()}
+    later = graph.reachable(graph.reverse(needs), waiter.name)
+    return sorted(name for name in users - later if nodes[name].builtin in _SERVERS)
 
 
 def _begin(context: Context, channel: Channel) -> None:
@@ -67,7 +115,7 @@ def _discard_spent_failures(context: Context) -> None:
 
 
 def _time_out(context: Context, channel: Channel, counted: Sequence[Signal]) -> Failed:
-    reason = f"{len(counted)} of {_settings(context)['count']} received"
+    reason = f"{len(counted)} of {context.instance.memo['count']} received"
     if counted:
         reason += " - " + ";".join(signal.reason or "" for signal in counted)
     if channel.refusals:
@@ -77,7 +125,7 @@ def _time_out(context: Context, channel: Channel, counted: Sequence[Signal]) -> 
 
 
 def _who_was_silent(context: Context, channel: Channel, counted: Sequence[Signal]) -> str:
-    definition = context.cloud.stacks.definition(context.stack)
+    definition = context.definition
     holders = [
         placement.id
         for placement in definition.instances.values()
@@ -117,31 +165,44 @@ def _delete(dialect: Dialect, context: Context) -> Done:
     return context.forget()
 
 
+_WAIT_AGAIN = Property(
+    "boolean",
+    "An update waits for a new signal from each of the handle's servers that it adds or replaces.",
+    default=False,
+    updatable=True,
+)
+
+
 def _waiter(
     name: str, dialect: Dialect, kinds: tuple[ResourceType, ...], spell: Callable[[str], str] = str
 ) -> ResourceType:
     handle_types = tuple(kind.schema.name for kind in kinds)
     properties = {
         "handle": Property("string", "get_resource of the handle.", required=True, refers_to=handle_types),
-        "timeout": Property("number", "Seconds to wait.", required=True, minimum=1, maximum=MAX_TIMEOUT),
+        "timeout": Property(
+            "number", "Seconds to wait.", required=True, minimum=1, maximum=MAX_TIMEOUT, updatable=True
+        ),
         "count": Property(
             "integer",
             "How many successes to wait for.",
             default=1,
             minimum=1,
             maximum=1000 if dialect is Dialect.SWIFT else None,
+            updatable=dialect is not Dialect.SWIFT,
         ),
     }
     return ResourceType(
         TypeSchema(
             name,
             f"Waits for signals on an {handle_types[0]}.",
-            properties={spell(key): rule for key, rule in properties.items()},
+            properties={spell(key): rule for key, rule in properties.items()} | {"wait_again": _WAIT_AGAIN},
             attributes={spell("data"): "A JSON string that maps each signal's id to its data."},
             review=_review,
+            follows=_servers_of_handle,
         ),
         immediate={DELETE: functools.partial(_delete, dialect)},
-        lasting={CREATE: functools.partial(_wait, dialect)},
+        lasting=dict.fromkeys((CREATE, APPLY), functools.partial(_wait, dialect)),
+        revise=lambda context, changes: changes | ({"wait_again": False} if _births(context) else {}),
         live_attributes=lambda context: {spell(key): data for key, data in _live_data(dialect, context).items()},
     )
 

@@ -89,17 +89,12 @@ def _attached(context: Context, own_key: str, other_key: str) -> Iterator[Node]:
 
 
 def _referenced(context: Context, expression: Any) -> list[Node]:
-    return [_nodes(context)[name] for name in _names_in(expression) if name in _nodes(context)]
+    return [_nodes(context)[name] for name in expressions.nodes_in(expression) if name in _nodes(context)]
 
 
 def _mentioned(node: Node, key: str) -> list[str]:
-    return _names_in(node.properties.get(key))
-
-
-def _names_in(expression: Any) -> list[str]:
-    calls = expressions.calls(expression)
-    return [args[0] for name, args in calls if name in ("get_resource", "get_attribute") and isinstance(args[0], str)]
+    return expressions.nodes_in(node.properties.get(key))
 
 
 def _nodes(context: Context) -> Mapping[str, Node]:
-    return context.cloud.stacks.definition(context.stack).nodes
+    return context.definition.nodes

@@ -1,60 +1,82 @@
 """Plans for install, uninstall and rollback."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
-from stackstep.model.definition import Definition
-from stackstep.model.lifecycle import UNRESOLVED, State
+from stackstep.model.lifecycle import ABSENT, UNRESOLVED, State
 from stackstep.model.plan import Plan, Task
 from stackstep.model.records import Instance
 from stackstep.workflows import sequences
-from stackstep.workflows.ordering import arrange, sources_first, targets_first
+from stackstep.workflows.ordering import arrange, in_turns, pause_of
 from stackstep.workflows.selection import select
+from stackstep.workflows.standing import Standing
 
 Instances = Mapping[str, Instance]
 Parameters = Mapping[str, Any]
-_NEVER_LINKED = {State.UNINITIALIZED, State.DELETED}
 
 
-def plan_install(definition: Definition, instances: Instances, parameters: Parameters) -> Plan:
+def plan_install(standing: Standing, parameters: Parameters) -> Plan:
+    definition, instances = standing.definition, standing.instances
     selected = select(definition, parameters)
     arriving = {instance for instance in selected if instances[instance].state is not State.STARTED}
 
     def task_of(instance: str) -> Task:
         node, placement, state = definition.node_of(instance), definition.instances[instance], instances[instance].state
+        if instance in arriving:
+            return Task((*pause_of(node, "CREATE"), *sequences.install(node, placement, state)), action="CREATE")
         if instance in selected:
-            return Task(
-                tuple(sequences.install(node, placement, state)), action="CREATE" if instance in arriving else ""
-            )
+            return Task(tuple(sequences.install(node, placement, state)))
         return Task(tuple(sequences.links(node, placement, "establish", arriving) if state is State.STARTED else ()))
 
-    return arrange(targets_first(definition), task_of)
+    return arrange(in_turns(definition, "CREATE"), task_of)
 
 
-def plan_uninstall(definition: Definition, instances: Instances, parameters: Parameters) -> Plan:
-    selected = select(definition, parameters)
-    leaving = {instance for instance in selected if instances[instance].state not in _NEVER_LINKED}
-    ignore = bool(parameters.get("ignore_failure"))
+def plan_uninstall(standing: Standing, parameters: Parameters) -> Plan:
+    selected, ignore = _with_leftovers(standing, parameters), bool(parameters.get("ignore_failure"))
+    leaving = {instance for instance in selected if standing.instances[instance].state not in ABSENT}
 
     def task_of(instance: str) -> Task:
-        node, placement, record = definition.node_of(instance), definition.instances[instance], instances[instance]
         if instance in selected:
-            steps = sequences.uninstall(node, placement, record)
-        else:
-            steps = [] if record.state in _NEVER_LINKED else sequences.links(node, placement, "unlink", leaving)
-        return Task(tuple(sequences.ignoring_failure(steps, ignore)), action="DELETE" if instance in selected else "")
+            return uninstalling(standing, instance, ignore=ignore)
+        return unlinking(standing, instance, leaving, ignore=ignore)
 
-    return arrange(sources_first(definition), task_of)
+    return arrange(standing.removal_order(), task_of)
 
 
-def plan_rollback(definition: Definition, instances: Instances, parameters: Parameters) -> Plan:
-    stuck = {instance for instance in select(definition, parameters) if instances[instance].state in UNRESOLVED}
+def plan_rollback(standing: Standing, parameters: Parameters) -> Plan:
+    instances = standing.instances
+    stuck = {instance for instance in _with_leftovers(standing, parameters) if instances[instance].state in UNRESOLVED}
 
     def task_of(instance: str) -> Task:
-        node, placement, state = definition.node_of(instance), definition.instances[instance], instances[instance].state
-        if instance in stuck:
-            return Task(tuple(sequences.rollback(node, placement, state)), action="ROLLBACK")
-        steps = [] if state in _NEVER_LINKED else sequences.links(node, placement, "unlink", stuck)
-        return Task(tuple(sequences.ignoring_failure(steps)))
+        if instance not in stuck:
+            return unlinking(standing, instance, stuck, ignore=True)
+        definition = standing.definition_of(instance)
+        steps = sequences.rollback(
+            definition.node_of(instance), definition.instances[instance], instances[instance].state
+        )
+        return Task(tuple(steps), action="ROLLBACK", revision=standing.revision_of(instance))
 
-    return arrange(sources_first(definition), task_of)
+    return arrange(standing.removal_order(), task_of)
+
+
+def uninstalling(standing: Standing, instance: str, *, ignore: bool) -> Task:
+    definition = standing.definition_of(instance)
+    steps = sequences.uninstall(
+        definition.node_of(instance), definition.instances[instance], standing.instances[instance]
+    )
+    steps = sequences.ignoring_failure([*standing.discards(instance), *steps], ignore)
+    return Task(tuple(steps), action="DELETE", revision=standing.revision_of(instance))
+
+
+def unlinking(standing: Standing, instance: str, targets: Container[str], *, ignore: bool) -> Task:
+    definition = standing.definition_of(instance)
+    if standing.instances[instance].state in ABSENT:
+        return Task()
+    steps = sequences.links(definition.node_of(instance), definition.instances[instance], "unlink", targets)
+    return Task(tuple(sequences.ignoring_failure(steps, ignore)), revision=standing.revision_of(instance))
+
+
+def _with_leftovers(standing: Standing, parameters: Parameters) -> set[str]:
+    """What a change has yet to remove goes with the whole stack."""
+    selected = select(standing.definition, parameters)
+    return selected | set(standing.leftovers) if len(selected) == len(standing.definition.instances) else selected

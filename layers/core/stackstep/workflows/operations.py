@@ -5,7 +5,7 @@ from typing import Any
 
 from stackstep.model.definition import Definition, Node
 from stackstep.model.errors import InvalidInput, unknown
-from stackstep.model.lifecycle import CUSTOM_ACTIONS, INTERFACES, LIFECYCLE
+from stackstep.model.lifecycle import APPLY, CUSTOM_ACTIONS, INTERFACES, LIFECYCLE
 from stackstep.model.plan import Plan, Step, Task
 from stackstep.workflows.ordering import arrange, sources_first, targets_first
 from stackstep.workflows.selection import select
@@ -40,7 +40,7 @@ def check_named_operation(definition: Definition, parameters: Mapping[str, Any])
     nodes = [definition.nodes[node] for node in {definition.instances[i].node for i in select(definition, parameters)}]
     having = [(node, operation) for node in nodes if (operation := _full_name(node, name))]
     if not having:
-        known = {_short_name(operation) for node in nodes for operation in node.operations}
+        known = {_short_name(operation) for node in nodes for operation in node.operations if operation != APPLY}
         raise InvalidInput(unknown("operation", name, known))
     for node, operation in [] if parameters["allow_kwargs_override"] else having:
         if clashes := parameters["operation_kwargs"].keys() & node.operations[operation].inputs.keys():
@@ -53,9 +53,9 @@ def check_named_operation(definition: Definition, parameters: Mapping[str, Any])
 def _full_name(node: Node, name: str) -> str:
     """The operation that a full or shortened name means, or nothing."""
     for candidate in (name, LIFECYCLE + name, INTERFACES + name):
-        if candidate in node.operations:
+        if candidate in node.operations and candidate != APPLY:
             return candidate
-    matches = [operation for operation in node.operations if operation.endswith(f".{name}")]
+    matches = [operation for operation in node.operations if operation.endswith(f".{name}") and operation != APPLY]
     if len(matches) > 1:
         raise InvalidInput(f"In {node.name}, '{name}' could be {' or '.join(matches)}. Give the full name.")
     return matches[0] if matches else ""

@@ -2,13 +2,36 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from stackstep.model import graph
-from stackstep.model.definition import Definition
-from stackstep.model.plan import Plan, Task
+from stackstep.model.definition import Definition, Node
+from stackstep.model.plan import Plan, Step, Task
 
 
 def targets_first(definition: Definition) -> dict[str, list[str]]:
     return {placement.id: placement.prerequisites for placement in definition.instances.values()}
+
+
+def in_turns(definition: Definition, action: str) -> dict[str, list[str]]:
+    """Targets first, and each of a group's batches after the one before it."""
+    order = targets_first(definition)
+    firm = None
+    for name, placement in definition.instances.items():
+        node = definition.nodes[placement.node]
+        awaited = [
+            *(node.turns[action].after if action in node.turns else ()),
+            *(node.follows if action == "UPDATE" else ()),
+        ]
+        if awaited:
+            firm = firm or {(source, target) for source, targets in order.items() for target in targets}
+            others = (other.id for each in awaited for other in definition.instances_by_node[each])
+            order[name] = list(dict.fromkeys([*order[name], *others]))
+    return order if firm is None else graph.without_cycles(order, firm)
+
+
+def pause_of(node: Node, action: str) -> list[Step]:
+    return [Step(pause=turn.pause)] if (turn := node.turns.get(action)) and turn.pause else []
 
 
 def sources_first(definition: Definition) -> dict[str, list[str]]:
@@ -22,7 +45,7 @@ def arrange(order: dict[str, list[str]], task_of: Callable[[str], Task]) -> Plan
         task = task_of(instance)
         after = tuple(other for other in order[instance] if other in tasks)
         if task.steps or after:
-            tasks[instance] = Task(task.steps, after, task.action)
+            tasks[instance] = replace(task, after=after)
     needed: set[str] = set()
     for instance, task in reversed(tasks.items()):
         if task.steps or instance in needed:

@@ -9,12 +9,14 @@ from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import LIFECYCLE, START, STOP
-from stackstep.model.plan import Phase, Plan
+from stackstep.model.plan import CHANGE_PHASES, Phase, Plan
 from stackstep.model.records import Request
 from stackstep.model.schema import Property, conform
+from stackstep.workflows import changes, healing, scaling
 from stackstep.workflows.lifecycle import Instances, Parameters, plan_install, plan_rollback, plan_uninstall
 from stackstep.workflows.operations import check_named_operation, plan_operation
 from stackstep.workflows.selection import FILTERS, select
+from stackstep.workflows.standing import Standing
 from stackstep.workflows.suspension import plan_check, plan_resume, plan_suspend, require_installed
 
 MAX_PARAMETER_BYTES = 64 * 1024  # they are kept in the stack's item
@@ -71,6 +73,17 @@ WORKFLOWS = {
         FILTERS | _IGNORE_FAILURE, Phase.OPERATE, "RESUME", planner=plan_resume, guard=require_installed
     ),
     "check": Workflow(FILTERS | _IGNORE_FAILURE, Phase.OPERATE, "CHECK", planner=plan_check, guard=require_installed),
+    "update": Workflow(
+        {
+            "reinstall_list": Property("list", default=[], items=Property("string")),
+            **dict.fromkeys(("force_reinstall", "skip_reinstall"), Property("boolean", default=False)),
+            **_IGNORE_FAILURE,
+        },
+        Phase.MEND,
+        "UPDATE",
+    ),
+    "scale": Workflow(scaling.PARAMETERS, Phase.MEND, "UPDATE", guard=require_installed),
+    "heal": Workflow(healing.PARAMETERS, Phase.MEND, "UPDATE"),
     RETRY: Workflow({}, None),
     "execute_operation": Workflow(
         _operating(
@@ -92,6 +105,13 @@ WORKFLOWS = {
     ),
     **{f"alt_{name}": _wrapper(name) for name in _WRAPPED},
 }
+_CHANGING: dict[Phase, Callable[[Standing, Parameters], Plan]] = {
+    Phase.MEND: changes.plan_mend,
+    Phase.RELEASE: changes.plan_release,
+    Phase.CONVERGE: changes.plan_converge,
+    Phase.CLEAN_UP: changes.plan_clean_up,
+}
+_HEALING = {Phase.MEND: healing.plan_diagnosis, Phase.CONVERGE: healing.plan_recovery}
 
 
 def check(request: Request, definition: Definition) -> None:
@@ -100,28 +120,31 @@ def check(request: Request, definition: Definition) -> None:
         raise InvalidInput(refusal)
     if len(json.dumps(request.parameters)) > MAX_PARAMETER_BYTES:
         raise InvalidInput(f"A workflow's parameters can have at most {MAX_PARAMETER_BYTES:,} bytes as JSON.")
-    parameters = _parameters(request)
+    parameters = parameters_of(request)
     select(definition, parameters)
     if "operation" in parameters:
         check_named_operation(definition, parameters)
     if request.remove and (request.workflow != "uninstall" or any(parameters[name] for name in FILTERS)):
         raise InvalidInput("A stack is removed only after the workflow uninstall, with no filters.")
-    if request.rollback and request.workflow != "install":
-        raise InvalidInput("Only the workflow install can be followed by an automatic rollback.")
+    if request.rollback and request.workflow not in ("install", "update", "scale"):
+        raise InvalidInput("Only install, update and scale can be followed by an automatic rollback.")
+    if named := parameters.get("node_instance_id"):
+        definition.placement(named)
+    changes.asked_to_reinstall(definition, parameters)
 
 
 def check_states(request: Request, definition: Definition, instances: Callable[[], Instances]) -> None:
     if guard := WORKFLOWS[request.workflow].guard:
-        guard(definition, instances(), _parameters(request))
+        guard(definition, instances(), parameters_of(request))
 
 
 def is_full_rollback(request: Request) -> bool:
     """Whether a rollback, if there is one, goes on to uninstall everything."""
-    return request.rollback or bool(_parameters(request).get("full_rollback"))
+    return request.rollback or bool(parameters_of(request).get("full_rollback"))
 
 
 def selected(request: Request, definition: Definition) -> set[str]:
-    return select(definition, _parameters(request))
+    return select(definition, parameters_of(request))
 
 
 def phases_from(phase: Phase | None, request: Request) -> list[Phase]:
@@ -130,13 +153,19 @@ def phases_from(phase: Phase | None, request: Request) -> list[Phase]:
         return [phase, Phase.UNINSTALL]
     if phase is Phase.STOP:
         return [phase, Phase.OPERATE]
-    return [phase] if phase and phase is not Phase.REMOVE else []
+    return [phase] if phase and phase not in (Phase.REMOVE, *CHANGE_PHASES) else []
 
 
-def plan(phase: Phase, request: Request, definition: Definition, instances: Instances) -> Plan:
-    workflow, parameters = WORKFLOWS[request.workflow], _parameters(request)
+def is_change(request: Request) -> bool:
+    return WORKFLOWS[request.workflow].phase is Phase.MEND
+
+
+def plan(phase: Phase, request: Request, standing: Standing) -> Plan:
+    workflow, parameters, definition = WORKFLOWS[request.workflow], parameters_of(request), standing.definition
+    if phase in CHANGE_PHASES:
+        return (_CHANGING | (_HEALING if request.workflow == "heal" else {}))[phase](standing, parameters)
     if workflow.planner:
-        return workflow.planner(definition, instances, parameters)
+        return workflow.planner(definition, standing.instances, parameters)
     if phase is Phase.STOP:
         return plan_operation(definition, parameters, STOP, parameters["stop_parms"])
     if phase is Phase.OPERATE:
@@ -150,10 +179,10 @@ def plan(phase: Phase, request: Request, definition: Definition, instances: Inst
         return plan_operation(definition, parameters | order, operation, parameters[workflow.inputs])
     planner = {Phase.INSTALL: plan_install, Phase.ROLLBACK: plan_rollback, Phase.UNINSTALL: plan_uninstall}[phase]
     # What follows the phase that was asked for takes in the whole stack.
-    return planner(definition, instances, parameters if phase is workflow.phase else {})
+    return planner(standing, parameters if phase is workflow.phase else {})
 
 
-def _parameters(request: Request) -> dict[str, Any]:
+def parameters_of(request: Request) -> dict[str, Any]:
     if request.workflow not in WORKFLOWS:
         raise InvalidInput(unknown("workflow", request.workflow, WORKFLOWS))
     try:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from stackstep.model.definition import Node, Placement, Side
 from stackstep.model.lifecycle import (
+    ABSENT,
     AWAIT_AGENT,
     CREATE,
     DELETE,
@@ -25,8 +26,7 @@ _SIDES: tuple[Side, ...] = ("source", "target")
 _CONFIGURED = {State.CONFIGURED, State.STARTING}
 _CREATED = {State.CREATED, State.CONFIGURING, *_CONFIGURED}
 _VALIDATED = {State.CREATING, *_CREATED}
-_ABSENT = {State.DELETED, State.UNINITIALIZED}
-_NOT_RUNNING = {State.CONFIGURED, State.STOPPED, State.DELETING, *_ABSENT}
+_NOT_RUNNING = {State.CONFIGURED, State.STOPPED, State.DELETING, *ABSENT}
 
 _VALIDATE_CREATION = Step(
     opening="Validating node instance before creation",
@@ -116,7 +116,7 @@ def uninstall(node: Node, placement: Placement, instance: Instance) -> list[Step
     state = instance.state
     stop = [_NO_VALIDATION, Step(opening=f"Stop: instance already {state}")] if state in _NOT_RUNNING else _stop(node)
     delete = [Step(opening=f"Delete: instance already {state}")]
-    if state not in _ABSENT:
+    if state not in ABSENT:
         delete = _delete(node, placement)
     elif instance.holds_resource:
         delete = [_announced(node, _DELETE), *_mapped(node, _DISMISS)]  # an ignored failure left it behind

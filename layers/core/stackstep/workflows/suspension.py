@@ -36,7 +36,8 @@ def require_installed(definition: Definition, instances: Instances, parameters: 
     for name in sorted(select(definition, parameters)):
         if instances[name].state is not State.STARTED:
             raise Conflict(
-                f"Only what is installed can be suspended, resumed or checked, and {name} is {instances[name].state}."
+                f"Only what is installed can be suspended, resumed, checked or scaled,"
+                f" and {name} is {instances[name].state}."
                 " Finish the install, choose instances with node_ids, or run the workflow stop."
             )
 

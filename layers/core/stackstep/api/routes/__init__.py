@@ -11,6 +11,7 @@ from stackstep.api.routes import (
     software,
     stacks,
     tags,
+    updates,
 )
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "software",
     "stacks",
     "tags",
+    "updates",
 ]

@@ -8,17 +8,26 @@ from aws_lambda_powertools.event_handler import Response
 from stackstep.api import paging, views
 from stackstep.api.routing import STACK, respond, router, visit
 from stackstep.api.shapes import ExecutionAction, NewExecution
-from stackstep.engine import handover, planning, runs
-from stackstep.model.errors import NotFound
+from stackstep.engine import handover, planning, runs, updating
+from stackstep.model.errors import InvalidInput, NotFound
 from stackstep.model.records import Run, Stack
+from stackstep.workflows import registry
 
 
 @router.post(STACK + "/executions")
 def start_execution(stack: str, body: NewExecution) -> Response[Any]:
     """Start a workflow or, with dry_run, list its operations."""
     cloud = visit().cloud
+    if body.dry_run and body.workflow in ("update", "scale"):
+        proposal = updating.propose(cloud, visit().stack, body.request())
+        return respond(HTTPStatus.OK, {"changes": views.changes(proposal)})
     if body.dry_run:
-        calls = planning.rehearse(cloud, visit().stack, planning.interpret(cloud, visit().stack, body.request()))
+        intent = planning.interpret(cloud, visit().stack, body.request())
+        if registry.is_change(intent.request):
+            raise InvalidInput(
+                f"What this {intent.request.workflow} does depends on what it finds, so it has no dry run."
+            )
+        calls = planning.rehearse(cloud, visit().stack, intent)
         operations, more = paging.fill_page(map(views.rehearsed, calls), limit=1_000_000)
         return respond(HTTPStatus.OK, {"operations": operations, "more": more})
     run = runs.start(cloud, visit().stack, body.request())

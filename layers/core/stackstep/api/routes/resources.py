@@ -8,8 +8,9 @@ from aws_lambda_powertools.event_handler import Response
 from stackstep.api import heat_views, nesting, paging, views
 from stackstep.api.routing import STACK, respond, router, visit
 from stackstep.api.shapes import Depth
-from stackstep.engine import intake, polling
+from stackstep.engine import intake, planning, polling
 from stackstep.engine.scope import Scope
+from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput, TooLarge
 from stackstep.model.records import Instance
 from stackstep.workflows.ordering import sources_first
@@ -17,12 +18,14 @@ from stackstep.workflows.ordering import sources_first
 
 def _everything() -> tuple[Scope, list[Instance]]:
     cloud, stack = visit().cloud, visit().stack
-    records = cloud.instances.all(stack.id)
-    definition = cloud.stacks.definition(stack)
-    instances = [
-        records.get(instance_id) or Instance.new(stack, definition, instance_id) for instance_id in definition.instances
-    ]
-    return Scope(cloud, stack, records), instances
+    records = planning.standing_of(cloud, stack).instances
+    return Scope(cloud, stack, records), list(records.values())
+
+
+def _definition_with(scope: Scope, record: Instance) -> Definition:
+    """The present one, or the last to have had an instance that a change has yet to remove."""
+    is_wanted = record.id in scope.definition.instances
+    return scope.definition if is_wanted else scope.cloud.stacks.definition(scope.stack.at(record.revision))
 
 
 def _one(name: str) -> tuple[Scope, Instance]:
@@ -38,12 +41,13 @@ def list_resources(stack: str, nested_depth: Depth = "0", with_detail: bool = Fa
     query, found = router.current_event.multi_value_query_string_parameters, []
     for name, instance in nesting.with_inner_statuses(instances).items():
         action, _, status = instance.status.partition("_")
+        node = _definition_with(scope, instance).node_of(name)
         fields = {"name": nesting.short_name(name), "id": instance.uuid, "action": action, "status": status}
-        fields |= {"type": scope.definition.node_of(name).type, "physical_resource_id": instance.physical_id}
+        fields |= {"type": node.type, "physical_resource_id": instance.physical_id}
         is_listed = instance.status != "DELETE_COMPLETE" and nesting.is_within(name, visit().within, depth)
         if is_listed and all(value in query.get(key, [value]) for key, value in fields.items()):
-            view = heat_views.resource(visit(), scope.definition.node_of(name), instance, required_by[name])
-            found.append(view | {"attributes": scope.attributes(name)} if with_detail else view)
+            view = heat_views.resource(visit(), node, instance, required_by.get(name, []))
+            found.append(view | {"attributes": scope.attributes(name)} if with_detail and name in required_by else view)
     page, more = paging.fill_page(found, len(found))
     if more:
         raise TooLarge(f"The list is too long for one answer. Filter it, or page through {STACK}/instances.")
@@ -92,9 +96,15 @@ def signal_resource(stack: str, name: str) -> Response[Any]:
 def list_instances(stack: str, marker: str = "") -> dict[str, Any]:
     """List instances with their states and runtime properties."""
     scope, instances = _everything()
-    start = [instance.id for instance in instances].index(scope.definition.placement(marker).id) + 1 if marker else 0
-    written = scope.cloud.properties.all(scope.stack.id) if scope.definition.has_scripts else {}
-    found, more = paging.fill_page(views.instance(scope, i, written.get(i.id, {})) for i in instances[start:])
+    ids = [instance.id for instance in instances]
+    start = ids.index(marker if marker in ids else scope.definition.placement(marker).id) + 1 if marker else 0
+    written = (
+        scope.cloud.properties.all(scope.stack.id) if scope.stack.had_scripts or scope.definition.has_scripts else {}
+    )
+    shown = (
+        views.instance(scope.cloud, _definition_with(scope, i), i, written.get(i.id, {})) for i in instances[start:]
+    )
+    found, more = paging.fill_page(shown)
     return {"instances": found, "next_marker": found[-1]["id"] if more else None}
 
 

@@ -64,12 +64,6 @@ def show_stack(stack: str, resolve_outputs: bool = True) -> dict[str, Any]:
     return {"stack": view | (list_outputs(stack) if resolve_outputs else {})}
 
 
-@router.route(STACK, ["PUT", "PATCH"])
-def update_stack(stack: str) -> None:
-    """Refused."""
-    raise InvalidInput("Stackstep cannot update a stack. Delete it and create it again.")
-
-
 @router.delete(STACK)
 def delete_stack(stack: str) -> Response[Any]:
     """Uninstall a stack and remove it."""
@@ -86,7 +80,7 @@ def act_on_stack(stack: str, body: StackAction) -> Response[Any]:
     elif current.run is None:
         raise InvalidInput(f"Cancelling a stack when it is {current.status} is not supported.")
     else:
-        runs.cancel(visit().cloud, current, current.run, force=False)
+        runs.cancel(visit().cloud, current, current.run, force=False, undo=action == "cancel_update")
     return respond(HTTPStatus.OK)
 
 

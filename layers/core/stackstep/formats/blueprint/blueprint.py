@@ -3,7 +3,7 @@
 import functools
 
 from stackstep.formats.blueprint import hierarchy
-from stackstep.formats.blueprint.instances import place_instances
+from stackstep.formats.blueprint.instances import count_copies, place_instances
 from stackstep.formats.blueprint.library import Library
 from stackstep.formats.blueprint.nodes import Nodes
 from stackstep.formats.blueprint.resolver import Resolver
@@ -33,11 +33,14 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
         schedules.warn("Ignored: Stackstep runs no schedules. EventBridge Scheduler can start its state machine.")
     if tags := library.sections["resource_tags"]:
         next(iter(tags.values())).warn("Ignored: resource_tags are for plugins. Give a server metadata.")
+    previous = target.previous if target else None
+    scales = count_copies(tree, previous.scales if previous else {}, root["node_templates"])
     return Definition(
         format="blueprint",
         description=str(root["description"].value or ""),
         nodes=nodes.compile(),
-        instances=place_instances(nodes, tree, target.id if target else "", root["node_templates"]),
+        instances=place_instances(nodes, tree, scales, target.id if target else "", previous),
+        scales=scales,
         outputs=_outputs(resolver, "outputs"),
         capabilities=_outputs(resolver, "capabilities"),
         parameters=shown,

@@ -4,14 +4,14 @@ import hashlib
 import itertools
 import string
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from stackstep.formats.blueprint.nodes import Link, Nodes
 from stackstep.formats.blueprint.scaling import Tree
-from stackstep.formats.blueprint.standard_types import CONTAINED_IN
 from stackstep.formats.document import Place
 from stackstep.model import graph
-from stackstep.model.definition import MAX_INSTANCES, Placement
+from stackstep.model.definition import MAX_INSTANCES, Definition, Placement, Scale
+from stackstep.model.lifecycle import CONTAINED_IN
 
 MAX_LINKS = 200_000
 _ID_CHARACTERS = string.ascii_lowercase + string.digits
@@ -19,42 +19,56 @@ Position = dict[str, int]
 """For a node or a group, and each one around it, which copy this is. Copies count from 1 across the stack."""
 
 
-def place_instances(nodes: Nodes, tree: Tree, seed: str, section: Place) -> dict[str, Placement]:
-    positions = _positions(tree, section)
+def count_copies(tree: Tree, previous: Mapping[str, Scale], section: Place) -> dict[str, Scale]:
+    """Parents first. What was scaled keeps its size, unless the blueprint now declares another."""
+    scales: dict[str, Scale] = {}
+    total = 0
+    for name in graph.in_order({name: [parent] if parent else [] for name, parent in tree.parents.items()}):
+        parent, (declared, lowest, highest) = tree.parents[name], tree.counts[name]
+        old = (
+            previous[name]
+            if name in previous and previous[name].parent == parent
+            else Scale(parent, declared, declared)
+        )
+        count, last, copies = old.count if old.declared == declared else declared, old.last, {}
+        around = [copy for each in scales[parent].copies.values() for copy in each] if parent else [0]
+        total += 0 if name in tree.groups else len(around) * count
+        if max(total, len(around) * count) > MAX_INSTANCES:
+            raise section.error(f"A stack can have at most {MAX_INSTANCES:,} instances.")
+        for outer in around:
+            kept = old.copies.get(outer, ())[:count]
+            copies[outer] = (*kept, *range(last + 1, last + 1 + count - len(kept)))
+            last += count - len(kept)
+        scales[name] = Scale(parent, declared, count, copies, last, lowest, highest)
+    return scales
+
+
+def place_instances(
+    nodes: Nodes, tree: Tree, scales: Mapping[str, Scale], seed: str, previous: Definition | None
+) -> dict[str, Placement]:
+    positions: dict[str, list[Position]] = {}
+    for name, scale in scales.items():
+        around = [(outer, outer[scale.parent]) for outer in positions[scale.parent]] if scale.parent else [({}, 0)]
+        positions[name] = [outer | {name: copy} for outer, number in around for copy in scale.copies[number]]
     taken: set[str] = set()
-    ids = {name: [_new_id(seed, name, position[name], taken) for position in positions[name]] for name in nodes.places}
+    ids = {name: {at[name]: _new_id(seed, name, at[name], taken) for at in positions[name]} for name in nodes.places}
     placements, link_count = {}, 0
     for name in nodes.places:
-        ends = [list(_ends(name, link, positions, ids, tree)) for link in nodes.links[name]]
+        ends = [list(_ends(name, link, positions, ids, tree, previous)) for link in nodes.links[name]]
         link_count += sum(len(targets) for of_link in ends for targets in of_link)
         if link_count > MAX_LINKS:
             raise nodes.places[name].error(f"A stack can have at most {MAX_LINKS:,} links between instances.")
         host = nodes.hosts[name]
         for offset, position in enumerate(positions[name]):
-            placements[ids[name][offset]] = Placement(
-                id=ids[name][offset],
+            placements[ids[name][position[name]]] = Placement(
+                id=ids[name][position[name]],
                 node=name,
                 index=position[name],
-                host=ids[host][position[host] - 1] if host else None,
+                host=ids[host][position[host]] if host else None,
                 targets=tuple(of_link[offset] for of_link in ends),
                 copies={group: copy for group, copy in position.items() if group in tree.groups},
             )
     return placements
-
-
-def _positions(tree: Tree, section: Place) -> dict[str, list[Position]]:
-    positions: dict[str, list[Position]] = {}
-    total = 0
-    for name in graph.in_order({name: [parent] if parent else [] for name, parent in tree.parents.items()}):
-        parent = tree.parents[name]
-        around = positions[parent] if parent else [{}]
-        count = len(around) * tree.counts[name]
-        total += 0 if name in tree.groups else count
-        if max(total, count) > MAX_INSTANCES:
-            raise section.error(f"A stack can have at most {MAX_INSTANCES:,} instances.")
-        outers = (outer for outer in around for _ in range(tree.counts[name]))
-        positions[name] = [outer | {name: copy} for copy, outer in enumerate(outers, 1)]
-    return positions
 
 
 def _new_id(seed: str, node: str, index: int, taken: set[str]) -> str:
@@ -66,7 +80,12 @@ def _new_id(seed: str, node: str, index: int, taken: set[str]) -> str:
 
 
 def _ends(
-    source: str, link: Link, positions: dict[str, list[Position]], ids: dict[str, list[str]], tree: Tree
+    source: str,
+    link: Link,
+    positions: dict[str, list[Position]],
+    ids: dict[str, dict[int, str]],
+    tree: Tree,
+    previous: Definition | None,
 ) -> Iterator[tuple[str, ...]]:
     """The targets of each of the source's instances. Links inside a scaling group stay within each copy."""
     sources, targets = positions[source], positions[link.target]
@@ -78,8 +97,13 @@ def _ends(
     elif shared and link.to_one:
         raise link.place.error(f"all_to_one is not allowed between members of the scaling group {shared[-1]}.")
     by_copy: dict[int, list[str]] = defaultdict(list)
-    for position, target in zip(targets, ids[link.target], strict=True):
+    for position, target in zip(targets, ids[link.target].values(), strict=True):
         by_copy[position[shared[-1]] if shared else 0].append(target)
-    ends = {copy: (min(found),) if link.to_one else tuple(found) for copy, found in by_copy.items()}
+    earlier = previous.instances_by_node.get(source, ()) if previous and link.to_one else ()
+    chosen = {target for placement in earlier for target in placement.prerequisites}  # the one stays the one
+    ends = {
+        copy: (min(chosen.intersection(found) or found),) if link.to_one else tuple(found)
+        for copy, found in by_copy.items()
+    }
     for position in sources:
         yield ends.get(position[shared[-1]] if shared else 0, ())

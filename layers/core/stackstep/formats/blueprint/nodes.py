@@ -9,13 +9,13 @@ from stackstep.formats import builtin
 from stackstep.formats.blueprint import operations, standard_types
 from stackstep.formats.blueprint.hierarchy import lineage, property_rules
 from stackstep.formats.blueprint.resolver import Resolver
-from stackstep.formats.blueprint.standard_types import COMPUTE, CONTAINED_IN, DEPENDS_ON_OPERATION, INSTALL_METHODS
+from stackstep.formats.blueprint.standard_types import COMPUTE, DEPENDS_ON_OPERATION, INSTALL_METHODS
 from stackstep.formats.blueprint.values import Layer, Values
 from stackstep.formats.document import Place
 from stackstep.model import expressions, graph
 from stackstep.model.definition import MAX_NAME_LENGTH, Node, Operation, Relationship
 from stackstep.model.functions.conversions import SchemaError, convert
-from stackstep.model.lifecycle import CREATE, INTERFACES, LIFECYCLE
+from stackstep.model.lifecycle import CONTAINED_IN, CREATE, INTERFACES, LIFECYCLE
 from stackstep.model.schema import TypeSchema
 
 _KEYS = ("type", "description", "properties", "interfaces", "relationships", "instances", "capabilities")
@@ -75,6 +75,7 @@ class Nodes:
         for replaced in [operation for operation in own if operation in mappings]:
             mappings[replaced].place.warn(f"This takes the place of what {schema and schema.name} does by itself.")
             del own[replaced]
+        rules = (schema.properties or {}) if schema else {}
         return Node(
             name=name,
             type=list(types)[-1],
@@ -84,6 +85,7 @@ class Nodes:
             operations=own | self._operations(mappings, {"SELF": name}, name),
             relationships=tuple(self._relationship(name, link) for link in self.links[name]),
             narrated=True,
+            in_place={key: bool(rule.updatable or rule.ignored) for key, rule in rules.items()},
         )
 
     def _of_builtin(self, name: str, schema: TypeSchema) -> dict[str, Any]:

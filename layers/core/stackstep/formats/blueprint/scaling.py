@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from stackstep.formats.blueprint.library import Library
 from stackstep.formats.blueprint.standard_types import SCALING
@@ -14,12 +14,18 @@ Compile = Callable[[Place], Any]
 _SCALABLE = ("default_instances", "min_instances", "max_instances")
 
 
+class Count(NamedTuple):
+    declared: int
+    lowest: int = 0
+    highest: int | None = None
+
+
 @dataclass(frozen=True)
 class Tree:
-    """Nodes and scaling groups. Each has `counts` copies inside every copy of its parent."""
+    """Nodes and scaling groups. Each has its count of copies inside every copy of its parent."""
 
     parents: dict[str, str | None]
-    counts: dict[str, int]
+    counts: dict[str, Count]
     groups: frozenset[str]
 
 
@@ -55,14 +61,14 @@ def read_tree(library: Library, containers: Mapping[str, str | None], compile_va
     return Tree(parents, counts | group_counts, frozenset(members))
 
 
-def _scaling_groups(library: Library, compile_value: Compile) -> dict[str, int]:
+def _scaling_groups(library: Library, compile_value: Compile) -> dict[str, Count]:
     for name, place in library.sections["groups"].items():
         place.entries(("members", "policies"))
         if name in library.sections["node_templates"]:
             raise place.error(f"'{name}' names a node too.")
         if place["policies"].value:
             place["policies"].warn("Ignored: Stackstep has no policy engine.")
-    counts: dict[str, int] = {}
+    counts: dict[str, Count] = {}
     for policy in library.sections["policies"].values():
         policy.entries(("type", "targets", "properties"))
         if policy["type"].string() != SCALING:
@@ -76,7 +82,7 @@ def _scaling_groups(library: Library, compile_value: Compile) -> dict[str, int]:
     return counts
 
 
-def _members(library: Library, group: Place, scaled: Mapping[str, int]) -> list[str]:
+def _members(library: Library, group: Place, scaled: Mapping[str, Count]) -> list[str]:
     found = []
     for place in group["members"].items():
         inner = library.find("groups", place.string(), place)
@@ -88,7 +94,7 @@ def _members(library: Library, group: Place, scaled: Mapping[str, int]) -> list[
     return found
 
 
-def _node_count(node: Place, compile_value: Compile) -> int:
+def _node_count(node: Place, compile_value: Compile) -> Count:
     node["instances"].entries(("deploy",))
     node["capabilities"].entries(("scalable",))
     node["capabilities"]["scalable"].entries(("properties",))
@@ -97,20 +103,20 @@ def _node_count(node: Place, compile_value: Compile) -> int:
     if "scalable" in node["capabilities"]:
         raise node["instances"].error("Give instances.deploy or capabilities.scalable, not both.")
     count = _number(node["instances"]["deploy"], compile_value)
-    return 1 if count is None else count
+    return Count(1 if count is None else count)
 
 
-def _count(properties: Place, compile_value: Compile) -> int:
+def _count(properties: Place, compile_value: Compile) -> Count:
     properties.entries(_SCALABLE, "property")
     is_unbounded = compile_value(properties["max_instances"]) in ("UNBOUNDED", -1)
     count, lowest = (_number(properties[name], compile_value) for name in _SCALABLE[:2])
     highest = None if is_unbounded else _number(properties["max_instances"], compile_value)
     if count is None and properties["default_instances"].value is not None:
-        return lowest or 1  # it is not known while the file is only validated
+        return Count(lowest or 1)  # it is not known while the file is only validated
     count = 1 if count is None else count
     if count < (lowest or 0) or (highest is not None and count > highest):
         raise properties.error(f"default_instances is {count}, which is not between min_instances and max_instances.")
-    return count
+    return Count(count, lowest or 0, highest)
 
 
 def _number(place: Place, compile_value: Compile) -> int | None:

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from stackstep.model.lifecycle import RELATIONSHIP_LIFECYCLE
+from stackstep.model.lifecycle import CONTAINED_IN, RELATIONSHIP_LIFECYCLE
 from stackstep.model.schema import Catalog
 
 ROOT = "cloudify.nodes.Root"
 COMPUTE = "cloudify.nodes.Compute"
 DEPENDS_ON = "cloudify.relationships.depends_on"
 CONNECTED_TO = "cloudify.relationships.connected_to"
-CONTAINED_IN = "cloudify.relationships.contained_in"
 DEPENDS_ON_OPERATION = "cloudify.relationships.depends_on_lifecycle_operation"
 SCALING = "cloudify.policies.scaling"
 INSTALL_METHODS = ("none", "remote", "init_script", "provided", "plugin")

@@ -10,7 +10,7 @@ from stackstep.formats.document import Place
 from stackstep.formats.hot.environment import Environment, merged
 from stackstep.model import expressions
 from stackstep.model.errors import unknown
-from stackstep.model.functions import EvaluationError
+from stackstep.model.functions import EvaluationError, fingerprint
 from stackstep.model.functions.conversions import PARAMETER_TYPES, SchemaError, convert, to_number
 from stackstep.model.functions.parameters import EMPTY, parameter
 from stackstep.model.masking import MASK, texts_in
@@ -25,6 +25,7 @@ class Parameters:
     """As expressions."""
     shown: dict[str, str] = field(default_factory=dict)
     hidden: list[str] = field(default_factory=list)
+    immutable: dict[str, str] = field(default_factory=dict)
 
 
 def read_parameters(
@@ -62,6 +63,7 @@ def read_parameters(
             value = _checked(value, rule, origin)
         found.values[name] = expressions.UNKNOWN if value is None else expressions.literal(value)
         found.shown[name] = MASK if rule["hidden"] else _show(rule["type"], value)
+        found.immutable |= {name: fingerprint(value)} if flag(place["immutable"]) else {}
         found.hidden += texts_in(value) if rule["hidden"] else ()
     return found
 

@@ -14,13 +14,22 @@ from typing import Any
 
 from stackstep.formats import builtin
 from stackstep.formats.document import Place
+from stackstep.formats.hot import batches
 from stackstep.formats.hot.compilation import Compilation
 from stackstep.formats.hot.environment import is_template_name
 from stackstep.formats.hot.intrinsics import Intrinsics
 from stackstep.formats.hot.parameters import PROJECT, read_parameters
 from stackstep.formats.hot.versions import read_version
 from stackstep.model import expressions
-from stackstep.model.definition import MAX_NAME_LENGTH, Node, Output, Relationship, instance_uuid, nested_stack_name
+from stackstep.model.definition import (
+    MAX_NAME_LENGTH,
+    Node,
+    Output,
+    Relationship,
+    Turn,
+    instance_uuid,
+    nested_stack_name,
+)
 from stackstep.model.errors import unknown
 from stackstep.model.expressions import CALL, IF, UNKNOWN, call
 from stackstep.model.functions.conversions import SchemaError, convert
@@ -168,7 +177,9 @@ class Resource:
         value = call("get_attr", self.name, path[0])
         return call("select", value, path[1:], None) if path[1:] else value
 
-    def emit(self, inherited: Iterable[str] = (), *, is_retained: bool = False) -> None:
+    def emit(
+        self, inherited: Iterable[str] = (), turns: dict[str, Turn] | None = None, *, is_retained: bool = False
+    ) -> None:
         """Add its node, and those inside it. `inherited` is what the resource around it waits for."""
         compilation, metadata = self._template.compilation, self.facade("metadata")
         policy, external_id = "Retain" if is_retained else self._deletion_policy(), self._external_id()
@@ -178,8 +189,14 @@ class Resource:
         is_first = all(name.rpartition("/")[0] != self.name.rpartition("/")[0] for name in own)
         targets = list(dict.fromkeys([*own, *(inherited if is_first else ())]))
         inner = self._inner()
-        for resource in inner:
-            resource.emit(targets, is_retained=policy == "Retain")
+        names, has_members = [each.name for each in inner], self._schema.name == GROUP or "servers" in properties
+        policy_place = self.place["update_policy"]
+        batching = (
+            batches.read_batching(policy_place, self._compile, len(inner)) if has_members and not self._member else {}
+        )
+        turns = turns or {}
+        for place, resource in enumerate(inner):
+            resource.emit(targets, batches.turns_of(place, names, batching, turns), is_retained=policy == "Retain")
         computed, operations = self._computed(), builtin.operations_of(self._schema)
         if external_id:
             operations = {name: operations[CREATE] for name in (CREATE, DELETE, CHECK) if name in operations}
@@ -193,10 +210,12 @@ class Resource:
             properties=properties if computed is None else {},
             metadata=metadata,
             operations=operations,
-            relationships=tuple(Relationship(target) for target in [each.name for each in inner] or targets),
+            relationships=tuple(Relationship(target) for target in names or targets),
             deletion_policy=policy,  # type: ignore[arg-type]
             external_id=external_id,
             computed=computed,
+            batching=batching,
+            turns={} if inner else {action: turn if is_first else Turn(turn.after) for action, turn in turns.items()},
         )
         compilation.add(node, self._schema, self.place)
 
@@ -322,9 +341,16 @@ class Group(Container):
         if not expressions.is_constant(policies):
             return []
         try:
-            return [str(name) for policy in policies for name in convert("list", policy.get("resource_list") or [])]
+            named = [str(name) for policy in policies for name in convert("list", policy.get("resource_list") or [])]
         except SchemaError as error:
             raise self.place["properties"]["removal_policies"].error(error.cause) from None
+        target = self._template.compilation.target
+        before = target.previous.nodes.get(self.name) if target and target.previous else None
+        is_appended = before and self.properties.get("removal_policies_mode") != "update"
+        earlier = (before.computed or {}).get("removed_rsrc_list", []) if before and is_appended else []
+        known = target.references if target else {}
+        by_name = (known.get(name, f"{self.name}/{name}").removeprefix(f"{self.name}/") for name in named)
+        return list(dict.fromkeys([*earlier, *by_name]))
 
     def _inner(self) -> list[Resource]:
         return list(self._members.values())

@@ -15,6 +15,9 @@ def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Ta
     warnings = root.source.warnings
     compilation = Compilation(sources, catalog, target, Environment.of(sources, warnings), warnings)
     template = Template(compilation, root, "", None)
+    for name, before in target.previous.immutable.items() if target and target.previous else ():
+        if template.parameters.immutable.get(name, before) != before:
+            raise root["parameters"][name].error("This parameter is immutable, so an update cannot change it.")
     for resource in template.resources.values():
         resource.emit()
     nodes = {
@@ -35,4 +38,5 @@ def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Ta
         parameters=template.parameters.shown,
         hidden=tuple(dict.fromkeys(compilation.hidden)),
         timeout=compilation.timeout,
+        immutable=template.parameters.immutable,
     )

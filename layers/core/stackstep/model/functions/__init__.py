@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from stackstep.model.functions import cloudify, heat, parameters, queries
-from stackstep.model.functions.values import EvaluationError, from_json, kind_of, pick, select, weight
+from stackstep.model.functions.values import EvaluationError, fingerprint, from_json, kind_of, pick, select, weight
 
-__all__ = ["PURE_FUNCTIONS", "EvaluationError", "from_json", "kind_of", "pick", "select", "weight"]
+__all__ = ["PURE_FUNCTIONS", "EvaluationError", "fingerprint", "from_json", "kind_of", "pick", "select", "weight"]
 
 _ALL: tuple[Callable[..., Any], ...] = (
     *(select, pick, from_json, parameters.parameter, queries.yaql),

@@ -1,5 +1,6 @@
 """What both formats' functions share: paths into values, and limits on their size."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -63,6 +64,12 @@ def from_json(text: str, subject: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         raise EvaluationError(f"{subject} is not JSON, so no path leads into it.") from None
+
+
+def fingerprint(value: Any) -> str:
+    """Tells whether a value has changed, without keeping the value, which may be large or secret."""
+    plain = json.loads(json.dumps(value))  # keys become strings, which can be sorted
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def weight(value: Any) -> int:

@@ -1,0 +1,84 @@
+"""Commands that draw."""
+
+import itertools
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from stackstep.model.errors import unknown
+from stackstep_cli import drawing, following, output
+from stackstep_cli.errors import CommandError
+from stackstep_cli.options import Common, Environments, Inputs, StackName
+
+
+def graph(
+    common: Common,
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="A template or a blueprint.", show_default=False)
+    ] = None,
+    stack: Annotated[str | None, Option("--stack", "-s", metavar="NAME", help="A stack, with its states.")] = None,
+    inputs: Inputs = None,
+    environments: Environments = None,
+    style: Annotated[Literal["mermaid", "dot"], Option("--format", help="The language.")] = "mermaid",
+) -> None:
+    """Draw a file or a stack: its instances, each with arrows to those that it needs."""
+    instances: list[dict[str, Any]]
+    if file and not stack:
+        from stackstep_cli.files import Project
+
+        definition = Project(file, inputs or (), environments or ()).definition
+        instances = [
+            {
+                "id": name,
+                "type": definition.node_of(name).type,
+                "relationships": [{"target": t, "type": min(kinds)} for t, kinds in definition.links_of(name).items()],
+            }
+            for name in definition.instances
+        ]
+    elif stack and not file:
+        instances = list(common.connect().instances(stack))
+    else:
+        raise CommandError("Give either a file or -s NAME.")
+    drawn = drawing.mermaid(instances) if style == "mermaid" else drawing.dot(instances)
+    output.show_json({"format": style, "graph": drawn}) if common.as_json else output.show(drawn)
+
+
+def timeline(
+    stack: StackName,
+    common: Common,
+    execution: Annotated[str | None, Option(metavar="ID", help="Which execution. Without it, the last.")] = None,
+    path: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="By default NAME-timeline.html.")
+    ] = None,
+) -> None:
+    """Write a page that shows an execution's operations, retries and waits, with the critical path marked."""
+    from stackstep_cli import spans, timeline_page
+
+    client = common.connect()
+    known = {each["id"]: each for each in client.get("stacks", stack, "executions")["executions"]}
+    if (chosen := known.get(execution or next(reversed(known), ""))) is None:
+        raise CommandError(unknown("execution", execution, known))
+    log = following.read_log(client, chosen["stack_id"], chosen["log_marker"])
+    until_next = itertools.takewhile(
+        lambda event: not chosen["ended_at"] or not _is_last_line(event, chosen["id"]), log
+    )
+    instances = list(client.instances(stack))
+    waiters = {
+        each["id"] for each in instances if each["type"].endswith(("::SwiftSignal", "::WaitCondition", "::Delay"))
+    }
+    bars = spans.of_events((event for event in until_next if event["execution"] == chosen["id"]), waiters)
+    spans.mark_critical_path(bars, instances)
+    path = path or Path(f"{stack}-timeline.html")
+    try:
+        path.write_text(timeline_page.render(stack, chosen, bars), "utf-8", errors="replace")
+    except OSError as error:
+        raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
+    if common.as_json:
+        output.show_json({"file": str(path), "execution": chosen["id"], "bars": [vars(bar) for bar in bars]})
+    else:
+        output.show(str(path))
+
+
+def _is_last_line(event: dict[str, Any], execution: str) -> bool:
+    return event["execution"] == execution and event["type"] in following.LAST_LINES

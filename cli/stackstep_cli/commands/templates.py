@@ -1,0 +1,134 @@
+"""Commands that take a template or a blueprint."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from stackstep_cli import output, plans
+from stackstep_cli.client import Client
+from stackstep_cli.commands.workflows import see_through
+from stackstep_cli.errors import CommandError, Exit
+from stackstep_cli.options import Common, Environments, File, Inputs, Parameters, Rollback, RunOptions, StackName
+
+if TYPE_CHECKING:
+    from stackstep.model.definition import Definition
+
+Existing = Annotated[
+    bool, Option("--existing", help="In an update, keep the inputs and environments that are not given.")
+]
+
+
+def validate(file: File, common: Common, inputs: Inputs = None, environments: Environments = None) -> None:
+    """Check a file. Needs no runtime and no parameter values."""
+    from stackstep_cli.files import Project
+
+    definition = Project(file, inputs or (), environments or ()).definition
+    for warning in definition.warnings:
+        output.say(f"Warning: {warning}")
+    counts = {
+        "nodes": len(definition.nodes),
+        "instances": len(definition.instances),
+        "outputs": len(definition.outputs),
+    }
+    if common.as_json:
+        output.show_json({"valid": True, "format": definition.format, **counts, "warnings": definition.warnings})
+    else:
+        output.show(f"{file} is valid ({', '.join(f'{name}: {count}' for name, count in counts.items())}).")
+
+
+def plan(
+    file: File,
+    common: Common,
+    stack: Annotated[str | None, Option("--stack", "-s", metavar="NAME", help="The stack to compare with.")] = None,
+    inputs: Inputs = None,
+    environments: Environments = None,
+    parameters: Parameters = None,
+    existing: Existing = False,
+) -> None:
+    """Show what up would create, update, replace and delete, and why."""
+    from stackstep.model import graph
+    from stackstep.workflows.ordering import targets_first
+    from stackstep_cli.files import Project
+
+    project = Project(file, inputs or (), environments or ())
+    if stack and _find(client := common.connect(), stack):
+        body = project.request_body(client) | _workflow_parameters(parameters)
+        plans.show(
+            client.request("PATCH" if existing else "PUT", "stacks", stack, "preview", body=body)["changes"], common
+        )
+        return
+    creation = {"change": "create", "causes": [], "certain": True, "old_first": False, "destructive": False}
+    names, node_of = graph.in_order(targets_first(project.definition)), project.definition.node_of
+    plans.show([{"instance": name, "type": node_of(name).type} | creation for name in names], common)
+
+
+def up(
+    file: File,
+    stack: StackName,
+    common: Common,
+    options: RunOptions,
+    inputs: Inputs = None,
+    environments: Environments = None,
+    tags: Annotated[list[str] | None, Option("--tag", metavar="TAG", help="A tag for the stack.")] = None,
+    no_install: Annotated[bool, Option("--no-install", help="Only store a new stack.")] = False,
+    rollback: Rollback = False,
+    parameters: Parameters = None,
+    existing: Existing = False,
+) -> None:
+    """Create a stack and install it, or update it, and print its outputs."""
+    from stackstep_cli.files import Project
+
+    project = Project(file, inputs or (), environments or ())
+    client = common.connect()
+    found = _find(client, stack)
+    if found and no_install:
+        raise CommandError(f"The stack {stack} exists already, and --no-install only stores a new one.", Exit.REFUSED)
+    if not found and (existing or parameters):
+        raise CommandError(f"There is no stack {stack} to update, and --existing and -p are for updates.")
+    output.say(f"{'Updating' if found else 'Creating'} {stack} on {client.label}.")
+    body = project.request_body(client) | options.body() | {"disable_rollback": not rollback}
+    if found:
+        body |= {"tags": sorted({*found["tags"], *(tags or ())})} | _workflow_parameters(parameters)
+        method = "PATCH" if existing else "PUT"
+        plans.announce(client.request(method, "stacks", stack, "preview", body=body)["changes"], assumed=options.yes)
+        execution = client.request(method, "stacks", stack, body=body)["execution"]
+    else:
+        body |= {"stack_name": stack, "tags": tags, "install": not no_install}
+        execution = client.request("POST", "stacks", body=body)["execution"]
+    if client.local:
+        _say_what_local_servers_skip(client, stack, project.definition)
+    see_through(client, stack, execution, common, options, with_outputs=not no_install)
+
+
+def _find(client: Client, stack: str) -> dict[str, Any] | None:
+    try:
+        return dict(client.get("stacks", stack, resolve_outputs=False)["stack"])
+    except CommandError as error:
+        if error.http_status != 404:
+            raise
+        return None
+
+
+def _workflow_parameters(given: Sequence[str] | None) -> dict[str, Any]:
+    from stackstep_cli.files import read_values
+
+    return {"workflow_parameters": read_values(given or (), as_yaml=True)}
+
+
+def _say_what_local_servers_skip(client: Client, stack: str, definition: "Definition") -> None:
+    nodes = definition.nodes.values()
+    if not any(node.builtin in ("OS::Nova::Server", "stackstep.nodes.Server") for node in nodes):
+        return
+    skipped = [
+        node.name
+        for node in nodes
+        if node.builtin == "OS::Heat::CloudConfig" or str(node.properties.get("user_data")).startswith("#cloud-config")
+    ]
+    if client.local["servers"] == "idle":
+        output.say(
+            "Servers are idle here: their user data does not run, so they send no signal and have no agent."
+            f" For the command that signals by hand: {client.hint('signals', stack)}"
+        )
+    elif skipped:
+        output.say(f"Warning: local servers have no cloud-init, so they skip the cloud-config of {', '.join(skipped)}.")

@@ -1,0 +1,66 @@
+"""Updating a stack, seeing first what that would do, and barring it."""
+
+from http import HTTPStatus
+from typing import Any
+
+from aws_lambda_powertools.event_handler import Response
+
+from stackstep.api import heat_views, views
+from stackstep.api.routing import STACK, respond, router, visit
+from stackstep.api.shapes import NewStack, Protection, StackUpdate
+from stackstep.aws.bucket import INCOMING
+from stackstep.engine import revisions, runs, updating
+from stackstep.formats.sources import Sources
+from stackstep.model import tags
+from stackstep.model.records import Stack
+
+
+@router.route(STACK, ["PUT", "PATCH"])
+def update_stack(stack: str, body: StackUpdate) -> Response[Any]:
+    """Update a stack. PATCH keeps the template, files, values and tags that it leaves out."""
+    cloud, request, wanted = visit().cloud, body.request(visit().stack), tags.check_all(body.tag_list())
+    keeps_tags = body.tags is None and router.current_event.http_method == "PATCH"
+    run = runs.start(cloud, visit().stack, request, _sources(body))
+
+    def remember(latest: Stack) -> bool:
+        latest.timeout, latest.rolls_back = request.timeout or latest.timeout, request.rollback
+        latest.max_concurrency = request.max_concurrency or latest.max_concurrency
+        if not keeps_tags and wanted != latest.tags:
+            latest.retag(wanted)
+        return not latest.dismantled
+
+    current = cloud.stacks.mutate(visit().stack, remember) or visit().stack
+    if body.upload:
+        cloud.bucket.delete(f"{INCOMING}{body.upload}")
+    return respond(HTTPStatus.ACCEPTED, {"execution": views.execution(cloud, current, run)})
+
+
+@router.route(STACK + "/preview", ["PUT", "PATCH"])
+def preview_update(stack: str, body: StackUpdate) -> dict[str, Any]:
+    """Show what an update would change, and why."""
+    proposal = updating.propose(visit().cloud, visit().stack, body.request(visit().stack), _sources(body))
+    return {"resource_changes": heat_views.resource_changes(proposal), "changes": views.changes(proposal)}
+
+
+@router.post("/stacks/preview")
+def preview_stack(body: NewStack) -> dict[str, Any]:
+    """Show what a new stack would hold."""
+    cloud, target = visit().cloud, body.target()
+    definition = revisions.compile_revision(cloud, body.sources(cloud.bucket), target).definition
+    view = {"id": "None", "stack_name": target.name, "description": definition.description}
+    resources = [heat_views.planned_resource(definition.node_of(name), name, "") for name in definition.instances]
+    return {"stack": view | {"parameters": definition.parameters, "resources": resources}}
+
+
+@router.put(STACK + "/protection")
+def set_protection(stack: str, body: Protection) -> dict[str, Any]:
+    """Make a stack refuse removal, full rollback and replacement, or lift that."""
+    updating.protect(visit().cloud, visit().stack, is_on=body.protected)
+    return {"protected": body.protected}
+
+
+def _sources(body: StackUpdate) -> Sources:
+    cloud = visit().cloud
+    if router.current_event.http_method == "PUT":
+        return body.sources(cloud.bucket)
+    return body.over(revisions.sources_of(cloud, visit().stack), cloud.bucket)

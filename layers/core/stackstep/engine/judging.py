@@ -1,0 +1,140 @@
+"""What a change comes to for one instance, given the values that its prerequisites have now."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from stackstep.engine.scope import Scope
+from stackstep.model import expressions
+from stackstep.model.errors import StackstepError
+from stackstep.model.functions import fingerprint
+from stackstep.model.lifecycle import HALF_REMOVED, State, Verdict
+from stackstep.model.records import UNFINISHED, Instance
+from stackstep.model.schema import conform
+from stackstep.resources.base import APPLIED, CLAIMS, Context
+from stackstep.resources.registry import TYPES
+from stackstep.workflows.comparison import can_update
+
+READ = "read"
+"""The memo entry with the fingerprint of the other nodes' attributes that a node's scripts were last given."""
+
+
+class NotYet(Exception):
+    """In a plan: the value comes from an instance that the change has yet to make or update."""
+
+    def __init__(self, *, will_differ: bool = False) -> None:
+        self.will_differ = will_differ
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    causes: tuple[str, ...] = ()
+    is_certain: bool = True
+    restores: str = ""
+    """The generation of the former that comes back."""
+    old_goes_first: bool = False
+
+
+def judge(scope: Scope, record: Instance) -> Ruling:
+    definition = scope.definition
+    if not definition.node_of(record.id).builtin:
+        return _follow(scope, record) if record.state is State.STARTED else Ruling(Verdict.CREATE)
+    difference = _Difference(scope, record) if record.exists else None
+    if difference and record.state is State.STARTED and not difference.replacing:
+        return (
+            difference.ruling(Verdict.UPDATE, list(difference.changes))
+            if difference.changes
+            else _follow(scope, record)
+        )
+    for former in reversed(record.formers):
+        is_whole = former.state is State.STARTED and not former.is_in_the_way and definition.is_plain(record.id)
+        if is_whole and not _Difference(scope, record.as_it_was(former)).changes:
+            return Ruling(Verdict.RESTORE, restores=former.generation)
+    is_sound = difference and not difference.changes and record.state not in HALF_REMOVED
+    if difference is None or is_sound or not (record.holds_resource or record.state is State.STARTED):
+        return Ruling(Verdict.CREATE)
+    verdict = Verdict.REPLACE if definition.is_plain(record.id) else Verdict.REINSTALL
+    ruling = difference.ruling(verdict, difference.replacing or list(difference.changes) or ["an unfinished delete"])
+    return dataclasses.replace(ruling, old_goes_first=difference.is_in_the_way or record.state in HALF_REMOVED)
+
+
+def attributes_read(scope: Scope, instance_id: str) -> str | None:
+    """None unless the node has update scripts, by which it could follow them."""
+    node = scope.definition.node_of(instance_id)
+    if not can_update(node):
+        return None
+    given = [node.properties, [operation.inputs for operation in node.operations.values()]]
+    values = []
+    for name, args in expressions.calls(given):
+        if name.startswith("get_attribute") and args[0] != node.name:
+            try:
+                values.append(fingerprint(scope.evaluate({expressions.CALL: name, "args": args}, (instance_id,))))
+            except StackstepError:  # the script that needs it will say so
+                continue
+    return fingerprint(sorted(set(values)))
+
+
+def _follow(scope: Scope, record: Instance) -> Ruling:
+    try:
+        now = attributes_read(scope, record.id) if READ in record.memo else None
+    except NotYet:
+        return Ruling(Verdict.UPDATE, ("get_attribute",), is_certain=False)
+    return Ruling(Verdict.UPDATE, ("get_attribute",)) if now and now != record.memo[READ] else Ruling(Verdict.KEEP)
+
+
+class _Difference:
+    """Between what a built-in type was last given and what it would be given now."""
+
+    def __init__(self, scope: Scope, record: Instance) -> None:
+        self._node = node = scope.definition.node_of(record.id)
+        self._type = TYPES[node.builtin]
+        self._doubtful: set[str] = set()
+        self.changes: dict[str, bool] = {}
+        """Each changed property, and whether it replaces the resource."""
+        is_present = record.revision == scope.stack.revision
+        old = node if is_present else scope.cloud.stacks.definition(scope.stack.at(record.revision)).node_of(record.id)
+        others = (other for other in scope.definition.nodes.values() if old.claims and other.name != node.name)
+        self.is_in_the_way = any(not set(old.claims).isdisjoint(other.claims) for other in others)
+        if old.builtin != node.builtin:
+            self.changes = {"type": True}
+        elif node.external_id or old.external_id:
+            self.changes = {} if node.external_id == record.physical_id else {"external_id": True}
+        elif self._type.schema.properties is not None and node.computed is None:
+            self._compare(self._with_what_is_known(scope.context(record)))
+
+    @property
+    def replacing(self) -> list[str]:
+        return [name for name, replaces in self.changes.items() if replaces]
+
+    def ruling(self, verdict: Verdict, causes: list[str]) -> Ruling:
+        return Ruling(verdict, tuple(causes), any(cause.partition(".")[0] not in self._doubtful for cause in causes))
+
+    def _with_what_is_known(self, context: Context) -> Context:
+        rules, unknown = self._type.schema.properties or {}, set[str]()
+        values: dict[str, Any] = {}
+        for name, rule in rules.items():
+            try:
+                values |= conform({name: rule}, {name: context.evaluate(self._node.properties.get(name))})
+            except NotYet as pending:
+                values[name] = rule.default
+                unknown |= set() if rule.ignored else {name}
+                self._doubtful |= set() if pending.will_differ else {name}
+        return dataclasses.replace(context, unknown=frozenset(unknown)).with_properties(values)
+
+    def _compare(self, context: Context) -> None:
+        memo, rules = context.instance.memo, self._type.schema.properties or {}
+        before, now = memo.get(APPLIED, {}), self._type.fingerprints(context.properties)
+        differing = [name for name in rules if name in context.unknown or before.get(name) != now.get(name)]
+        self.changes = dict.fromkeys(memo.get(UNFINISHED, ()), False) | {
+            name: not rules[name].updatable for name in differing
+        }
+        self.is_in_the_way |= not set(memo.get(CLAIMS, ())).isdisjoint(self._type.claims(context.properties))
+        known = set(self.changes)
+        try:
+            self.changes = self._type.revise(context, self.changes)
+        except NotYet:
+            self.changes["dependencies"] = False
+            self._doubtful.add("dependencies")
+        if context.unknown:
+            self._doubtful |= {name.partition(".")[0] for name in self.changes.keys() - known}

@@ -1,0 +1,46 @@
+"""A group's update_policy: how many of its members are created or updated at once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from stackstep.formats.document import Place
+from stackstep.model import expressions
+from stackstep.model.definition import Batching, Turn
+from stackstep.model.functions.conversions import SchemaError
+from stackstep.model.schema import Property, conform
+
+_ACTIONS = {"batch_create": "CREATE", "rolling_update": "UPDATE"}
+_SETTINGS = {
+    "max_batch_size": Property("integer", default=1, minimum=1),
+    "pause_time": Property("number", default=0, minimum=0, maximum=43200),
+    "min_in_service": Property("integer", default=0, minimum=0),
+}
+
+
+def read_batching(policy: Place, compile_value: Callable[[Place], Any], members: int) -> dict[str, Batching]:
+    found = {}
+    for name, place in policy.entries(_ACTIONS).items():
+        place.entries()
+        given = compile_value(place) or {}
+        if expressions.is_unknown(given):
+            continue
+        if not expressions.is_constant(given):
+            raise place.error("An update policy must be known before the stack runs.")
+        try:
+            settings = conform(_SETTINGS, given)
+        except SchemaError as error:
+            raise place.at(error.path).error(error.cause) from None
+        spare = members - settings["min_in_service"] if settings["min_in_service"] else settings["max_batch_size"]
+        found[_ACTIONS[name]] = Batching(max(1, min(settings["max_batch_size"], spare)), settings["pause_time"])
+    return found
+
+
+def turns_of(
+    place: int, members: Sequence[str], batching: Mapping[str, Batching], outer: Mapping[str, Turn]
+) -> dict[str, Turn]:
+    """One in the first batch has only the turns of what is around the group."""
+    turns = dict(outer)
+    for action, (size, pause) in ((action, (each.size, each.pause)) for action, each in batching.items()):
+        if start := place - place % size:
+            turns[action] = Turn(tuple(members[start - size : start]), pause)
+    return turns

@@ -1,0 +1,68 @@
+"""Scale: which copies of a node or a group stay. The blueprint is then compiled again, and the rest is an update."""
+
+from msgspec.structs import replace
+
+from stackstep.model.definition import Definition
+from stackstep.model.errors import InvalidInput, unknown
+from stackstep.model.schema import Property
+from stackstep.workflows.lifecycle import Parameters
+
+PARAMETERS = {
+    "scalable_entity_name": Property("string", required=True),
+    "delta": Property("integer", default=1),
+    "scale_compute": Property("boolean", default=False),
+    "include_instances": Property("any"),
+    "exclude_instances": Property("any"),
+    "ignore_failure": Property("boolean", default=False),
+    "rollback_if_failed": Property("boolean", default=True),
+    "abort_started": Property("boolean", default=False),
+}
+
+
+def resized(definition: Definition, parameters: Parameters) -> Definition:
+    """The definition with only its `scales` changed."""
+    name, delta = _entity(definition, parameters), parameters["delta"]
+    scale = definition.scales[name]
+    count = scale.count + delta
+    if count < scale.lowest or (scale.highest is not None and count > scale.highest):
+        bound = f"at least {scale.lowest}" if count < scale.lowest else f"at most {scale.highest}"
+        raise InvalidInput(f"{name} has {scale.count} and must have {bound}, so it cannot be scaled by {delta}.")
+    first, never = (_copies(definition, name, parameters[key]) for key in ("include_instances", "exclude_instances"))
+    if (first or never) and delta > 0:
+        raise InvalidInput("include_instances and exclude_instances choose what goes, so they need a negative delta.")
+    if first & never:
+        raise InvalidInput("An instance cannot be both included and excluded.")
+    kept = {}
+    for outer, copies in scale.copies.items():
+        going = sorted(set(copies) - never, key=lambda copy: (copy not in first, -copy))[: max(0, -delta)]
+        if len(going) < -delta:
+            raise InvalidInput(f"exclude_instances leaves only {len(going)} of {name} to remove.")
+        kept[outer] = tuple(copy for copy in copies if copy not in going)
+    return replace(definition, scales=definition.scales | {name: replace(scale, count=count, copies=kept)})
+
+
+def _entity(definition: Definition, parameters: Parameters) -> str:
+    name: str = parameters["scalable_entity_name"]
+    if not definition.scales:
+        raise InvalidInput("Only a blueprint's nodes and groups scale. To resize a ResourceGroup, update its count.")
+    if name not in definition.scales:
+        raise InvalidInput(unknown("node or scaling group", name, definition.scales))
+    hosts = [
+        each.host for each in definition.instances_by_node.get(name, ()) if each.host and parameters["scale_compute"]
+    ]
+    return definition.instances[hosts[0]].node if hosts else name
+
+
+def _copies(definition: Definition, entity: str, given: object) -> set[int]:
+    """The copies that the named instances are, or are in."""
+    found = set()
+    for name in given if isinstance(given, list) else filter(None, [given]):
+        if str(name) not in definition.instances:
+            raise InvalidInput(unknown("instance", name, definition.instances))
+        placement = definition.instances[str(name)]
+        while placement.node != entity and entity not in placement.copies:
+            if (outer := definition.container_of(placement.id)) is None:
+                raise InvalidInput(f"{name} is not part of {entity}.")
+            placement = definition.instances[outer]
+        found.add(placement.copies.get(entity, placement.index))
+    return found

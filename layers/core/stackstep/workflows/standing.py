@@ -1,0 +1,62 @@
+"""A stack as it stands. After a change that did not finish, its instances belong to several revisions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from stackstep.model import graph
+from stackstep.model.definition import Definition
+from stackstep.model.lifecycle import DELETE
+from stackstep.model.plan import Step
+from stackstep.model.records import Instance
+
+
+@dataclass(frozen=True)
+class Standing:
+    definition: Definition
+    instances: Mapping[str, Instance]
+    """With those that the definition no longer has."""
+    revision: int = 1
+    earlier: Callable[[int], Definition] | None = None
+    is_protected: bool = False
+
+    def at(self, revision: int | None) -> Definition:
+        return self.earlier(revision) if self.earlier and revision and revision != self.revision else self.definition
+
+    def revision_of(self, instance: str) -> int | None:
+        """None for the present one."""
+        revision = self.instances[instance].revision
+        return None if revision == self.revision else revision
+
+    def definition_of(self, instance: str) -> Definition:
+        return self.at(self.instances[instance].revision)
+
+    @property
+    def leftovers(self) -> list[str]:
+        return [name for name in self.instances if name not in self.definition.instances]
+
+    @property
+    def is_mid_change(self) -> bool:
+        return any(each.formers or (each.exists and each.revision != self.revision) for each in self.instances.values())
+
+    def discards(self, instance: str) -> list[Step]:
+        return [
+            Step(operation=DELETE, former=former.generation) for former in reversed(self.instances[instance].formers)
+        ]
+
+    def removal_order(self, *, with_present: bool = True) -> dict[str, list[str]]:
+        """Dependants first, by every revision that something still belongs to."""
+        belongs = {
+            name: {former.revision for former in record.formers} | {record.revision}
+            for name, record in self.instances.items()
+        }
+        revisions = set().union(*belongs.values()) - (set() if with_present else {self.revision})
+        if not with_present and any(f.revision == self.revision for r in self.instances.values() for f in r.formers):
+            revisions.add(self.revision)
+        edges: dict[str, dict[str, None]] = {name: {} for name in self.instances}
+        firm = set()
+        for revision in sorted(revisions):
+            for name, placement in self.at(revision).instances.items():
+                targets = [target for target in placement.prerequisites if target in edges and name in edges]
+                edges.get(name, {}).update(dict.fromkeys(targets))
+                firm |= {(name, target) for target in targets if revision in belongs[name]}
+        return graph.reverse(graph.without_cycles(edges, firm) if len(revisions) > 1 else edges)

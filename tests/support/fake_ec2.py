@@ -1,0 +1,184 @@
+"""EC2 in memory. Unlike moto, it refuses what is in use, and a machine shows its new state only at the second look."""
+
+import itertools
+from types import SimpleNamespace
+
+from tests.support.fake_aws import error
+
+_SUBNET = {"SubnetId": "subnet-0123456789abcdef0", "VpcId": "vpc-1", "AvailabilityZone": "us-east-1a"}
+
+
+def tags_in(request):
+    return {tag["Key"]: tag["Value"] for tag in request["TagSpecifications"][0]["Tags"]}
+
+
+class FakeEc2:
+    def __init__(self):
+        self.machines = {}
+        self.objects = {}
+        self.refuses = lambda tags: False
+        self._numbers = itertools.count()
+
+    @property
+    def alive(self):
+        return [machine for machine in self.machines.values() if machine.states[-1] != "terminated"]
+
+    def picture(self):
+        """What exists and what it holds, by the names of the nodes."""
+
+        def node(name):
+            return (self.machines.get(name) or self.objects[name]).tags["stackstep:node"]
+
+        machines = [
+            (node(m.id), m.launch["ImageId"], m.flavor, m.states[-1], sorted(map(node, m.holds))) for m in self.alive
+        ]
+        return sorted(machines), sorted(
+            (node(o.id), o.holder and node(o.holder)) for o in self.objects.values() if not o.is_own
+        )
+
+    # Machines
+
+    def run_instances(self, **request):
+        tags, name = self._admit(request), f"i-{request['ClientToken']}"
+        if name not in self.machines:
+            ports = [each["NetworkInterfaceId"] for each in request.get("NetworkInterfaces", ())]
+            if any(self.objects[port].holder for port in ports):
+                raise error("InvalidNetworkInterface.InUse")
+            states, holds = ["pending", "pending", "running"], [*ports, *request.get("SecurityGroupIds", ())]
+            self.machines[name] = SimpleNamespace(
+                id=name, states=states, tags=tags, launch=request, flavor=request["InstanceType"], holds=holds
+            )
+            for port in ports or [self._make("eni", request, is_own=True)]:
+                self.objects[port].holder = name
+        return {"Instances": [self._describe(name)]}
+
+    def describe_instances(self, **request):
+        names = request.get("InstanceIds") or [f"i-{request['Filters'][0]['Values'][0]}"]
+        return {"Reservations": [{"Instances": [self._describe(name)]} for name in names if name in self.machines]}
+
+    def start_instances(self, **request):
+        self.machines[request["InstanceIds"][0]].states = ["pending", "running"]
+
+    def stop_instances(self, **request):
+        self.machines[request["InstanceIds"][0]].states = ["stopping", "stopped"]
+
+    def terminate_instances(self, **request):
+        machine = self.machines[request["InstanceIds"][0]]
+        machine.states, machine.holds = ["shutting-down", "terminated"], []
+        for each in self._held_by(machine.id):
+            each.holder = None
+            if each.is_own:
+                self._remove(each.id)
+
+    def modify_instance_attribute(self, **request):
+        machine = self.machines[request["InstanceId"]]
+        if machine.states != ["stopped"] or self.refuses(machine.tags):
+            raise error("InvalidParameterCombination")
+        machine.flavor = request["InstanceType"]["Value"]
+
+    def modify_network_interface_attribute(self, **request):
+        self.machines[self.objects[request["NetworkInterfaceId"]].holder].holds = [
+            g for g in request["Groups"] if g != "sg-0"
+        ]
+
+    def _describe(self, name):
+        machine = self.machines[name]
+        return {
+            "InstanceId": name,
+            "InstanceType": machine.flavor,
+            "State": {"Name": machine.states.pop(0) if len(machine.states) > 1 else machine.states[0]},
+            "Placement": _SUBNET,
+            "NetworkInterfaces": [self._view(each) for each in self._held_by(name) if each.id.startswith("eni")],
+        }
+
+    # What they come with
+
+    def describe_subnets(self, **request):
+        return {"Subnets": [_SUBNET]}
+
+    def describe_security_groups(self, **request):
+        is_default = request["Filters"][0]["Values"] == ["default"]
+        return {"SecurityGroups": [{"GroupId": "sg-0"}] if is_default else self._find(request)}
+
+    def describe_network_interfaces(self, **request):
+        return dict.fromkeys(("NetworkInterfaces", "Volumes", "Addresses"), self._find(request))
+
+    def create_security_group(self, **request):
+        return {"GroupId": self._make("sg", request)}
+
+    def create_network_interface(self, **request):
+        return {"NetworkInterfaceId": self._make("eni", request)}
+
+    def create_volume(self, **request):
+        return {"VolumeId": self._make("vol", request)}
+
+    def allocate_address(self, **request):
+        return {"AllocationId": self._make("eipalloc", request)}
+
+    def attach_volume(self, **request):
+        self._hold(request["VolumeId"], request["InstanceId"], "VolumeInUse")
+
+    def associate_address(self, **request):
+        self._hold(request["AllocationId"], request["NetworkInterfaceId"], "Resource.AlreadyAssociated")
+
+    def detach_volume(self, **request):
+        self.objects[request.get("VolumeId") or request["AssociationId"]].holder = None
+
+    def delete_volume(self, **request):
+        [name] = request.values()
+        if self.objects[name].holder or any(name in machine.holds for machine in self.alive):
+            raise error("DependencyViolation")
+        self._remove(name)
+
+    def create_tags(self, **request):
+        pass
+
+    describe_volumes = describe_addresses = describe_network_interfaces
+    disassociate_address = detach_volume
+    delete_security_group = delete_network_interface = release_address = delete_volume
+    authorize_security_group_ingress = authorize_security_group_egress = create_tags
+
+    def _admit(self, request):
+        if self.refuses(tags := tags_in(request)):
+            raise error("InstanceLimitExceeded")
+        return tags
+
+    def _make(self, kind, request, is_own=False):
+        name, tags = f"{kind}-{next(self._numbers) + 1}", tags_in(request) if is_own else self._admit(request)
+        self.objects[name] = SimpleNamespace(id=name, tags=tags, holder=None, is_own=is_own)
+        return name
+
+    def _remove(self, name):
+        del self.objects[name]
+        for each in self._held_by(name):
+            each.holder = None
+
+    def _hold(self, name, holder, refusal):
+        if self.objects[name].holder:
+            raise error(refusal)
+        self.objects[name].holder = holder
+
+    def _held_by(self, name):
+        return [each for each in self.objects.values() if each.holder == name]
+
+    def _find(self, request):
+        [wanted] = request["Filters"][0]["Values"]
+        return [
+            self._view(each) for each in self.objects.values() if wanted in (each.id, each.tags["stackstep:launch"])
+        ]
+
+    def _view(self, each):
+        return {
+            **dict.fromkeys(("GroupId", "VolumeId", "AllocationId"), each.id),
+            **_SUBNET,
+            **dict.fromkeys(("State", "Status"), "available"),
+            **dict.fromkeys(("PrivateIpAddress", "PublicIp"), f"10.0.0.{each.id.partition('-')[2]}"),
+            "NetworkInterfaceId": each.id if each.id.startswith("eni") else each.holder,
+            "AssociationId": each.holder and each.id,
+            "Attachment": {"DeviceIndex": 0},
+            "Attachments": [{"InstanceId": each.holder, "State": "attached", "Device": "/dev/sdf"}]
+            if each.holder
+            else [],
+            "Size": 1,
+            "VolumeType": "gp3",
+        }
