@@ -1,4 +1,5 @@
 PYTHON ?= python3
+LAMBDA_PYTHON ?= python3.13
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -7,13 +8,19 @@ SETUP := pyproject.toml constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test lint bench reference install constraints
+.PHONY: demo test test-deployment smoke lint bench generate install constraints
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
 
 test: $(VENV)/.test $(VENV)/.hooks
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --check-grants
+
+test-deployment: $(VENV)/.test .venv-sam/.installed .venv-ministack/.installed
+	$(BIN)/pytest tests/deployment
+
+smoke: install
+	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/smoke.sh
 
 # asl-validator needs Node.js; nothing else here does.
 lint: $(VENV)/.lint node_modules/.package-lock.json
@@ -21,14 +28,14 @@ lint: $(VENV)/.lint node_modules/.package-lock.json
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
-	$(BIN)/cfn-lint template.yaml
-	for machine in statemachines/*.asl.yaml; do node_modules/.bin/asl-validator --yaml-path $$machine || exit 1; done
+	$(BIN)/cfn-lint template.yaml examples/nightly/template.yaml
+	for machine in statemachines/*.asl.json; do node_modules/.bin/asl-validator --json-path $$machine || exit 1; done
 
 bench: $(VENV)/.test
 	$(BIN)/python -m bench.coordinator
 
-reference: install
-	$(BIN)/python scripts/reference.py
+generate: install
+	$(BIN)/python scripts/generate.py
 
 install: $(VENV)/.installed
 
@@ -51,6 +58,12 @@ $(VENV)/.installed: $(SETUP) | $(BIN)/python
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(SETUP) | $(BIN)/python
 	$(PIP) --editable '.[$*]'
 	@touch $@ $(VENV)/.installed
+
+# Each has an environment of its own, since their requirements clash.
+.venv-%/.installed: tests/deployment/%.txt
+	$(LAMBDA_PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
 
 # Only its source distribution has the hooks.
 $(VENV)/.hooks: | $(BIN)/python

@@ -24,6 +24,45 @@ Parameters:
     Description: >-
       Your own parameters that a resolve:ssm image name may use, without the leading slash.
       AWS's public ones are always allowed.
+  DefaultSubnetId:
+    Type: String
+    Default: ""
+    AllowedPattern: "(subnet-[0-9a-f]+)?"
+    Description: The subnet of servers and ports that name no network. Without it, the default VPC is used.
+  DefaultSecurityGroupIds:
+    Type: String
+    Default: ""
+    AllowedPattern: "(sg-[0-9a-f]+(,sg-[0-9a-f]+)*)?"
+    Description: The security groups, separated by commas, of servers and ports that name none.
+  DefaultRootDiskSize:
+    Type: Number
+    MinValue: 0
+    MaxValue: 16384
+    Default: 0
+    Description: The size in GiB of the root disk of servers that give none. 0 leaves it to the image.
+  DefaultInstanceProfile:
+    Type: String
+    Default: ""
+    Description: The instance profile, by name or ARN, of servers that name none. Its role must be in ServerRoleArns.
+  ServerRoleArns:
+    Type: String
+    Default: ""
+    Description: ARNs of the only roles, separated by commas, that servers may be given through an instance profile.
+  ApiVpcEndpointId:
+    Type: String
+    Default: ""
+    AllowedPattern: "(vpce-[0-9a-f]+)?"
+    Description: An execute-api VPC endpoint of yours. With it, the API is private and can be reached only through that.
+  RunnerSubnetIds:
+    Type: String
+    Default: ""
+    AllowedPattern: "(subnet-[0-9a-f]+(,subnet-[0-9a-f]+)*)?"
+    Description: Subnets, separated by commas, for users' scripts to run in. They must reach the API and S3.
+  RunnerSecurityGroupIds:
+    Type: String
+    Default: ""
+    AllowedPattern: "(sg-[0-9a-f]+(,sg-[0-9a-f]+)*)?"
+    Description: Security groups, separated by commas, for users' scripts in those subnets.
   RunnerPolicies:
     Type: String
     Default: ""
@@ -44,7 +83,27 @@ Parameters:
     Default: 30
     Description: How long the functions' logs are kept.
 
+Rules:
+  ScriptsMustReachAPrivateApi:
+    RuleCondition: !Not [!Equals [!Ref ApiVpcEndpointId, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref RunnerSubnetIds, ""]]
+        AssertDescription: With ApiVpcEndpointId, give RunnerSubnetIds too.
+  RunnerSubnetsNeedGroups:
+    RuleCondition: !Not [!Equals [!Ref RunnerSubnetIds, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref RunnerSecurityGroupIds, ""]]
+        AssertDescription: With RunnerSubnetIds, give RunnerSecurityGroupIds too.
+  AProfileNeedsItsRole:
+    RuleCondition: !Not [!Equals [!Ref DefaultInstanceProfile, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref ServerRoleArns, ""]]
+        AssertDescription: With DefaultInstanceProfile, name its role in ServerRoleArns.
+
 Conditions:
+  ApiIsPrivate: !Not [!Equals [!Ref ApiVpcEndpointId, ""]]
+  RunnerIsInVpc: !And [!Not [!Equals [!Ref RunnerSubnetIds, ""]], !Not [!Equals [!Ref RunnerSecurityGroupIds, ""]]]
+  HasServerRoles: !Not [!Equals [!Ref ServerRoleArns, ""]]
   OpenStackDoorIsOn: !Equals [!Ref OpenStackDoor, "on"]
   NotificationsAreOn: !Equals [!Ref Notifications, "on"]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
@@ -141,11 +200,34 @@ Resources:
     Type: AWS::Serverless::Api
     Properties:
       StageName: api
-      EndpointConfiguration: {Type: REGIONAL}
+      AlwaysDeploy: true # or a changed parameter would not reach the stage
+      EndpointConfiguration:
+        Type: !If [ApiIsPrivate, PRIVATE, REGIONAL]
+        VPCEndpointIds: !If [ApiIsPrivate, [!Ref ApiVpcEndpointId], !Ref AWS::NoValue]
       BinaryMediaTypes: ["*~1*"]
       Auth:
         DefaultAuthorizer: AWS_IAM
         InvokeRole: NONE
+        ResourcePolicy:
+          CustomStatements:
+            # To allow more here would let in every principal of the account, whatever its own policy says.
+            - Effect: Allow
+              Principal: "*"
+              Action: execute-api:Invoke
+              Resource: # a * would span slashes, so the stage and the methods are spelt out
+                - execute-api:/api/GET/signals/*
+                - execute-api:/api/HEAD/signals/*
+                - execute-api:/api/PUT/signals/*
+                - execute-api:/api/POST/signals/*
+            - !If
+              - ApiIsPrivate
+              - Effect: Deny
+                Principal: "*"
+                Action: execute-api:Invoke
+                Resource: execute-api:/*
+                Condition:
+                  StringNotEquals: {aws:SourceVpce: !Ref ApiVpcEndpointId}
+              - !Ref AWS::NoValue
         Authorizers:
           OpenStackToken:
             FunctionArn: !GetAtt AuthorizerFunction.Arn
@@ -157,7 +239,10 @@ Resources:
       Name: !Sub /stackstep/${AWS::StackName}/api-url
       Description: Where signed URLs point. The functions read it here, because the API refers to them.
       Type: String
-      Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/api
+      Value: !If # the first form works with or without the endpoint's private DNS
+        - ApiIsPrivate
+        - !Sub https://${Api}-${ApiVpcEndpointId}.execute-api.${AWS::Region}.${AWS::URLSuffix}/api
+        - !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/api
 
   OpenStackToken:
     Type: AWS::SecretsManager::Secret
@@ -191,7 +276,7 @@ Resources:
   ApiFunction:
     Type: AWS::Serverless::Function
     Properties:
-      Description: Serves the IAM and OpenStack doors.
+      Description: Serves the IAM, reader and OpenStack doors.
       CodeUri: functions/api
       Handler: api_handler.handle
       Layers: [!Ref CoreLayer]
@@ -201,16 +286,17 @@ Resources:
         Variables:
           STACKSTEP_NOTIFIER: !Ref NotifierFunction
       Events:
-        IamDoor:
-          Type: Api
-          Properties: {RestApiId: !Ref Api, Path: "/v1/{proxy+}", Method: any}
-        OpenStackDoor:
-          Type: Api
-          Properties:
-            RestApiId: !Ref Api
-            Path: /openstack/v1/{proxy+}
-            Method: any
-            Auth: {Authorizer: OpenStackToken}
+        IamGet: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/v1/{proxy+}", Method: get}}
+        IamPost: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/v1/{proxy+}", Method: post}}
+        IamPut: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/v1/{proxy+}", Method: put}}
+        IamPatch: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/v1/{proxy+}", Method: patch}}
+        IamDelete: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/v1/{proxy+}", Method: delete}}
+        ReaderGet: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/reader/v1/{proxy+}", Method: get}}
+        OpenStackGet: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/openstack/v1/{proxy+}", Method: get, Auth: {Authorizer: OpenStackToken}}}
+        OpenStackPost: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/openstack/v1/{proxy+}", Method: post, Auth: {Authorizer: OpenStackToken}}}
+        OpenStackPut: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/openstack/v1/{proxy+}", Method: put, Auth: {Authorizer: OpenStackToken}}}
+        OpenStackPatch: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/openstack/v1/{proxy+}", Method: patch, Auth: {Authorizer: OpenStackToken}}}
+        OpenStackDelete: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/openstack/v1/{proxy+}", Method: delete, Auth: {Authorizer: OpenStackToken}}}
 
   ApiLogs:
     Type: AWS::Logs::LogGroup
@@ -270,6 +356,16 @@ Resources:
               - Effect: Allow
                 Action: lambda:InvokeFunction
                 Resource: !GetAtt NotifierFunction.Arn
+              - Sid: Doctor # none of these takes a resource
+                Effect: Allow
+                Action:
+                  - lambda:GetAccountSettings
+                  - ec2:DescribeInstances
+                  - ec2:DescribeSecurityGroups
+                  - ec2:DescribeNetworkInterfaces
+                  - ec2:DescribeAddresses
+                  - ec2:DescribeVolumes
+                Resource: "*"
 
   SignalsFunction:
     Type: AWS::Serverless::Function
@@ -284,13 +380,10 @@ Resources:
         Variables:
           STACKSTEP_RUNNER: !Ref RunnerFunction
       Events:
-        SignedDoor:
-          Type: Api
-          Properties:
-            RestApiId: !Ref Api
-            Path: /signals/{proxy+}
-            Method: any
-            Auth: {Authorizer: NONE}
+        SignedGet: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/signals/{proxy+}", Method: get, Auth: {Authorizer: NONE}}}
+        SignedHead: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/signals/{proxy+}", Method: head, Auth: {Authorizer: NONE}}}
+        SignedPost: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/signals/{proxy+}", Method: post, Auth: {Authorizer: NONE}}}
+        SignedPut: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/signals/{proxy+}", Method: put, Auth: {Authorizer: NONE}}}
 
   SignalsLogs:
     Type: AWS::Logs::LogGroup
@@ -396,6 +489,10 @@ Resources:
       Environment:
         Variables:
           STACKSTEP_RUNNER: !Ref RunnerFunction
+          STACKSTEP_SUBNET: !Ref DefaultSubnetId
+          STACKSTEP_SECURITY_GROUPS: !Ref DefaultSecurityGroupIds
+          STACKSTEP_ROOT_DISK_SIZE: !Ref DefaultRootDiskSize
+          STACKSTEP_INSTANCE_PROFILE: !Ref DefaultInstanceProfile
       Events:
         ExecutionCutShort:
           Type: EventBridgeRule
@@ -484,6 +581,7 @@ Resources:
               - Effect: Allow
                 Action:
                   - ec2:DescribeInstances
+                  - ec2:DescribeImages
                   - ec2:DescribeSubnets
                   - ec2:DescribeSecurityGroups
                   - ec2:DescribeNetworkInterfaces
@@ -508,6 +606,14 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:key-pair/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:network-interface/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:volume/*
+              - !If
+                - HasServerRoles
+                - Effect: Allow
+                  Action: iam:PassRole
+                  Resource: !Split [",", !Ref ServerRoleArns]
+                  Condition:
+                    StringEquals: {iam:PassedToService: ec2.amazonaws.com}
+                - !Ref AWS::NoValue
               - Sid: MakeOnlyWithOurTag
                 Effect: Allow
                 Action: [ec2:CreateSecurityGroup, ec2:CreateNetworkInterface, ec2:AllocateAddress, ec2:CreateVolume, ec2:CreateSnapshot]
@@ -540,6 +646,7 @@ Resources:
                   - ec2:StartInstances
                   - ec2:StopInstances
                   - ec2:TerminateInstances
+                  - ec2:GetConsoleOutput
                   - ec2:ModifyInstanceAttribute
                   - ec2:ModifyNetworkInterfaceAttribute
                   - ec2:ModifyVolume
@@ -590,6 +697,10 @@ Resources:
         - !Split [",", !Sub "${RunnerLayers},${ScriptingLayer}"]
         - [!Ref ScriptingLayer]
       Timeout: 900
+      VpcConfig: !If
+        - RunnerIsInVpc
+        - {SubnetIds: !Split [",", !Ref RunnerSubnetIds], SecurityGroupIds: !Split [",", !Ref RunnerSecurityGroupIds]}
+        - !Ref AWS::NoValue
       Role: !GetAtt RunnerRole.Arn
       LoggingConfig: {LogGroup: !Ref RunnerLogs}
       Environment:
@@ -618,6 +729,21 @@ Resources:
               - Effect: Allow
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt RunnerLogs.Arn
+              - !If
+                - RunnerIsInVpc
+                - Sid: ForLambdaItselfButNotForScripts # only calls from a function's code have a source function
+                  Effect: Allow
+                  Action:
+                    - ec2:CreateNetworkInterface
+                    - ec2:DescribeNetworkInterfaces
+                    - ec2:DescribeSubnets
+                    - ec2:DeleteNetworkInterface
+                    - ec2:AssignPrivateIpAddresses
+                    - ec2:UnassignPrivateIpAddresses
+                  Resource: "*"
+                  Condition:
+                    "Null": {lambda:SourceFunctionArn: "true"}
+                - !Ref AWS::NoValue
 
   # Notifications
 
@@ -759,7 +885,7 @@ Resources:
     Type: AWS::Serverless::StateMachine
     Properties:
       Name: !Sub ${AWS::StackName}-workflow
-      DefinitionUri: statemachines/workflow.asl.yaml
+      DefinitionUri: statemachines/workflow.asl.json
       DefinitionSubstitutions:
         EngineFunction: !GetAtt EngineFunction.Arn
       Policies:
@@ -769,20 +895,102 @@ Resources:
     Type: AWS::Serverless::StateMachine
     Properties:
       Name: !Sub ${AWS::StackName}-instance
-      DefinitionUri: statemachines/instance.asl.yaml
+      DefinitionUri: statemachines/instance.asl.json
       DefinitionSubstitutions:
         EngineFunction: !GetAtt EngineFunction.Arn
       Policies:
         - LambdaInvokePolicy: {FunctionName: !Ref EngineFunction}
 
+  FailedWorkflowsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: "A workflow failed. Run: stackstep stacks"
+      Namespace: Stackstep
+      MetricName: FailedWorkflows
+      Dimensions: [{Name: service, Value: stackstep}, {Name: deployment, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  LostWorkAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: "An execution or a runner was lost, and its work was started again. The functions' logs name the stack."
+      Namespace: Stackstep
+      MetricName: LostWork
+      Dimensions: [{Name: service, Value: stackstep}, {Name: deployment, Value: !Ref AWS::StackName}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  # Policies for callers
+
+  ReaderPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Reads stacks, but for signed URLs and the scripts that hold them.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: execute-api:Invoke
+            Resource: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/api/GET/reader/v1/*
+          - Effect: Allow
+            Action: cloudformation:DescribeStacks
+            Resource: !Ref AWS::StackId
+
+  OperatorPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Does all that the stackstep command and the Step Functions console can.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: execute-api:Invoke
+            Resource: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/api/*
+          - Effect: Allow
+            Action: cloudformation:DescribeStacks
+            Resource: !Ref AWS::StackId
+          - Effect: Allow
+            Action: [states:StartExecution, states:DescribeStateMachine, states:ListExecutions]
+            Resource: !Ref WorkflowMachine
+          - Effect: Allow
+            Action: [states:DescribeExecution, states:GetExecutionHistory, states:StopExecution]
+            Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-workflow:*
+          - Effect: Allow
+            Action: s3:PutObject
+            Resource: !Sub ${Bucket.Arn}/uploads/*
+          - Sid: Watch
+            Effect: Allow
+            Action: [sqs:CreateQueue, sqs:SetQueueAttributes, sqs:ReceiveMessage, sqs:DeleteMessage, sqs:DeleteQueue]
+            Resource: !Sub arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:stackstep-watch-*
+          - Effect: Allow
+            Action: [sns:Subscribe, sns:Unsubscribe]
+            Resource: !Ref NotificationTopic
+
 Outputs:
+  ReaderPolicyArn:
+    Description: Attach this to those who may look.
+    Value: !Ref ReaderPolicy
+  OperatorPolicyArn:
+    Description: Attach this to those who may launch servers and run scripts.
+    Value: !Ref OperatorPolicy
   ApiUrl:
     Description: The API, for stackstep --url.
-    Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/api
+    Value: !GetAtt ApiUrlParameter.Value
   OpenStackUrl:
     Condition: OpenStackDoorIsOn
     Description: The endpoint for OpenStack clients.
-    Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/api/openstack/v1
+    Value: !Sub ${ApiUrlParameter.Value}/openstack/v1
   OpenStackTokenSecretArn:
     Condition: OpenStackDoorIsOn
     Description: The secret that holds the token for OpenStack clients.

@@ -23,6 +23,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.grants import pytest_addoption, pytest_sessionfinish, pytest_testnodedown  # noqa: E402, F401
 from tests.support.runtime import Runtime  # noqa: E402
 
 

@@ -27,15 +27,27 @@ class Client:
     """The options that select the same target again."""
     local: Mapping[str, Any] = field(default_factory=dict)
     """The status of the local runtime, if that is the target."""
+    _doors: list[str] = field(default_factory=lambda: ["v1", "reader/v1"])
+    """Whoever may not read at the first is tried at the second."""
 
     def get(self, *path: str, **query: object) -> Any:
         return self.request("GET", *path, query=query)
 
     def request(self, method: str, *path: str, body: Any = None, query: Mapping[str, object] | None = None) -> Any:
         given = {name: value for name, value in (query or {}).items() if value not in (None, "")}
-        url = f"{self.url.rstrip('/')}/v1/{'/'.join(map(_segment, path))}"
-        url += f"?{urlencode(given, quote_via=quote)}" if given else ""
+        route = "/".join(map(_segment, path)) + (f"?{urlencode(given, quote_via=quote)}" if given else "")
         data = None if body is None else json.dumps(body).encode()
+        while True:
+            try:
+                return self._send_patiently(
+                    method, f"{self.url.rstrip('/')}/{self._doors[0] if method == 'GET' else 'v1'}/{route}", data
+                )
+            except CommandError as error:
+                if error.http_status != 403 or method != "GET" or len(self._doors) == 1:
+                    raise
+                del self._doors[0]
+
+    def _send_patiently(self, method: str, url: str, data: bytes | None) -> Any:
         for pause in _RETRY_PAUSES:
             try:
                 return self._send(method, url, data)

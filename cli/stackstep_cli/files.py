@@ -1,7 +1,9 @@
 """Reads the user's files, and values given as KEY=VALUE."""
 
+import dataclasses
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +49,11 @@ def read_values(given: Sequence[str], *, as_yaml: bool) -> dict[str, Any]:
 class Project:
     """A template with its inputs, compiled here so that mistakes show before anything is sent."""
 
-    def __init__(self, path: Path, inputs: Sequence[str], environments: Sequence[Path]) -> None:
+    def __init__(
+        self, path: Path, inputs: Sequence[str], environments: Sequence[Path], kept: Mapping[str, Any] | None = None
+    ) -> None:
+        """`kept` is the environment and the files of a stack that keeps them through this update."""
+        self._kept_files = kept["files"] if kept else {}
         self._folder = path.parent
         self._used: dict[str, bytes] = {}
         self._sources = Sources(
@@ -61,7 +67,15 @@ class Project:
                 for environment in environments
             ),
         )
-        self.definition: Definition = compile_stack(self._sources, CATALOG)
+        earlier = {key: kept["environment"][key] for key in ("resource_registry", "parameter_defaults")} if kept else {}
+        is_empty = earlier in ({}, {"resource_registry": {"resources": {}}, "parameter_defaults": {}})
+        everything = (
+            *(() if is_empty else [("the stack's environment", json.dumps(earlier))]),
+            *self._sources.environments,
+        )
+        self.definition: Definition = compile_stack(
+            dataclasses.replace(self._sources, environments=everything), CATALOG
+        )
         if self.definition.format == "blueprint":
             self._check_that_files_are_inside()
 
@@ -88,7 +102,7 @@ class Project:
         try:
             self._used[name] = path.read_bytes()
         except (OSError, ValueError):
-            return None
+            return self._kept_files[name].encode() if name in self._kept_files else None
         return self._used[name]
 
 

@@ -12,6 +12,7 @@ from stackstep_cli import options, output
 from stackstep_cli.commands import (
     agents,
     catalog,
+    diagnosis,
     local,
     notifications,
     pictures,
@@ -76,6 +77,8 @@ app = _group(
         "events": reading.events,
         "executions": reading.executions,
         "signals": reading.signals,
+        "logs": diagnosis.logs,
+        "doctor": diagnosis.doctor,
         "watch": notifications.watch,
         "agent-command": agents.agent_command,
     },

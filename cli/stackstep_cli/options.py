@@ -33,7 +33,7 @@ Parameters = Annotated[
     list[str] | None,
     Option("--parameter", "-p", metavar="KEY=VALUE|FILE", help="A parameter of the workflow, as YAML."),
 ]
-Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before destroying anything.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Answer yes to any question.")]
 Force = Annotated[bool, Option("--force", help="Take the stack down though other stacks use it.")]
 Rollback = Annotated[bool, Option("--rollback", help="Undo an install or an update that fails.")]
 

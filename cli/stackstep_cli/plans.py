@@ -5,13 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stackstep_cli import output
+from stackstep_cli.errors import CommandError, Exit
 from stackstep_cli.options import Common
 
 Changes = Sequence[Mapping[str, Any]]
 _LISTED = 30
 
 
-def show(changes: Changes, common: Common) -> None:
+def show(plan: Mapping[str, Any], common: Common) -> None:
+    changes = plan["changes"]
+    if plan.get("refusal"):
+        output.say(f"This would be refused. {plan['refusal']}")
     if common.as_json:
         output.show_json(changes)
         return
@@ -21,13 +25,17 @@ def show(changes: Changes, common: Common) -> None:
     output.say(_summary(changes))
 
 
-def announce(changes: Changes, *, assumed: bool) -> None:
+def announce(plan: Mapping[str, Any], *, assumed: bool) -> None:
     """Say what is about to happen, and ask first if something would be replaced."""
+    changes = plan["changes"]
+    if plan["refusal"]:
+        raise CommandError(plan["refusal"], Exit.REFUSED)
     for change in sorted(changes, key=lambda change: not change["destructive"])[:_LISTED]:
-        output.say(f"  {_verb(change)} {change['instance']}" + (f": {_causes(change)}" if change["causes"] else ""))
+        output.say(f"  {_verb(change)} {change['instance']}" + (f": {_causes(change)}" if _causes(change) else ""))
     output.say(_summary(changes))
     if lost := [change for change in changes if change["destructive"]]:
         verb = "replaces" if any(change["certain"] for change in lost) else "may replace"
+        verb += " or deletes" * any(change["change"] == "delete" for change in lost)
         more = f" and {len(lost) - 5} more" if len(lost) > 5 else ""
         output.confirm(f"This {verb} {', '.join(change['instance'] for change in lost[:5])}{more}.", assumed=assumed)
 
@@ -37,7 +45,7 @@ def _verb(change: Mapping[str, Any]) -> str:
 
 
 def _causes(change: Mapping[str, Any]) -> str:
-    return ", ".join(change["causes"]) + (" (the old one goes first)" if change["old_first"] else "")
+    return " ".join([", ".join(change["causes"]), *(f"({note})" for note in change["notes"])]).strip()
 
 
 def _summary(changes: Changes) -> str:

@@ -89,12 +89,10 @@ class Postmortem:
         return lines
 
     def _silent_servers(self, instances: list[dict[str, Any]]) -> list[str]:
-        servers = [found for found in instances if (found["physical_id"] or "").startswith("i-")]
-        where = "aws ec2 get-console-output --instance-id {}"
-        if self._client.local:
-            where = f"{self._client.local['home']}/servers/{{}}/console.log"
-        lines = [f"  The output of {server['id']}: {where.format(server['physical_id'])}" for server in servers[:5]]
-        return [*lines, "  User data runs only once, so a retry does not run it again."] if lines else []
+        if not any((found["physical_id"] or "").startswith("i-") for found in instances):
+            return []
+        hint = self._client.hint("logs", self._stack)
+        return [f"  For the servers' consoles: {hint}", "  User data runs only once, so a retry does not run it again."]
 
     def _ways_on(self, execution: Mapping[str, Any], *, has_unresolved: bool) -> list[str]:
         going_on = "Continue the rollback" if execution["rolling_back"] else "Continue the workflow"
@@ -104,6 +102,8 @@ class Postmortem:
         }
         if execution["workflow"] in ("install", "update"):
             ways["Update it from mended files"] = "up FILE"
+        if "is protected" in execution["reason"]:
+            ways = {"Lift the protection": "protect --off"} | ways
         if has_unresolved and not is_change:
             ways["Roll back the unresolved"] = "run rollback"
         if execution["phase"] == "uninstall" and execution["status"] == "failed" and not execution["rolled_back"]:

@@ -40,7 +40,7 @@ _PAGE = """<!doctype html>
 <div class="row"><div class="name" title="{{ instance }}">{{ instance }}</div><div class="track" style="height: {{ 26 * lanes | length + 2 }}px">
 {% for lane in lanes %}{% set top = 26 * loop.index0 + 3 %}{% for span in lane %}
 <div class="bar {{ span.kind }}{{ ' critical' if span.is_critical }}" title="{{ span.label }}, {{ '%.2f' % (span.end - span.start) }} s. {{ span.detail }}"
- style="top: {{ top }}px; left: {{ '%.3f' % (100 * (span.start - start) / total) }}%; width: {{ '%.3f' % (100 * (span.end - span.start) / total) }}%">{{ span.label }}</div>
+ style="top: {{ top }}px; left: {{ '%.3f' % (100 * (span.start - start) / total) }}%; width: {{ '%.3f' % (100 * (span.end - span.start) / total) }}%">{{ span.label if span.end - span.start > total / 22 }}</div>
 {% endfor %}{% endfor %}
 </div></div>
 {% else %}<p>No instance had anything to do.</p>{% endfor %}

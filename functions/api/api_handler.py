@@ -1,4 +1,4 @@
-"""The IAM and OpenStack doors."""
+"""The IAM, reader and OpenStack doors."""
 
 from typing import Any
 

@@ -12,6 +12,7 @@ logger = Logger()
 
 def handle(event: dict[str, Any], context: object) -> Any:
     with logger.append_context_keys(**log_keys(event)):
+        logger.info("Called")
         try:
             return dispatch(from_environment(), event)
         except Exception:

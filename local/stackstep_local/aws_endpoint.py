@@ -1,7 +1,6 @@
 """The port that AWS SDKs call: it checks who is asking, then hands the request to its service."""
 
 import json
-import logging
 from collections.abc import Callable, Mapping
 from urllib.parse import unquote
 
@@ -9,20 +8,26 @@ from stackstep_local.faults import Faults
 from stackstep_local.functions import MAX_ASYNC_PAYLOAD, FunctionError, Functions
 from stackstep_local.home import OPERATOR
 from stackstep_local.meter import Meter
-from stackstep_local.permissions import Roles, action_of
+from stackstep_local.needs import TagsOf, action_of, needs_of
+from stackstep_local.permissions import Roles
 from stackstep_local.sigv4 import Verifier
 from stackstep_local.web import Request, Response, aws_error
 
 MAX_BODY = 128 * 1024 * 1024
 Service = Callable[[Request], Response]
 
-logger = logging.getLogger(__name__)
-
 
 class AwsEndpoint:
     def __init__(
-        self, verifier: Verifier, services: Mapping[str, Service], roles: Roles | None, meter: Meter, faults: Faults
+        self,
+        verifier: Verifier,
+        services: Mapping[str, Service],
+        roles: Roles,
+        meter: Meter,
+        faults: Faults,
+        tags_of: TagsOf,
     ) -> None:
+        self._tags_of = tags_of
         self._faults = faults
         self._meter = meter
         self._verifier = verifier
@@ -36,9 +41,10 @@ class AwsEndpoint:
             return aws_error(request, 403, "InvalidSignatureException", f"The signature is not valid. {advice}")
         if caller.service not in self._services:
             return aws_error(request, 400, "UnknownService", f"The local runtime has no {caller.service}.")
-        if self._roles and (denial := self._roles.denial(caller.identity, caller.service, request)):
-            logger.error("AccessDenied: %s", denial)
-            return aws_error(request, 403, "AccessDenied", denial)
+        if denial := self._roles.denial(caller.identity, needs_of(caller.service, request, self._tags_of)):
+            return aws_error(
+                request, 403, "UnauthorizedOperation" if caller.service == "ec2" else "AccessDenied", denial
+            )
         action, service = action_of(caller.service, request), self._services[caller.service]
         self._meter.count_call(caller.identity, caller.service, action, request)
         if caller.identity == OPERATOR:
@@ -48,6 +54,8 @@ class AwsEndpoint:
 
 def lambda_service(functions: Functions) -> Service:
     def invoke(request: Request) -> Response:
+        if action_of("lambda", request) == "GetAccountSettings":
+            return Response.json(200, {"AccountLimit": {"UnreservedConcurrentExecutions": functions.account.limit}})
         try:
             function = functions[unquote(request.path.split("/")[3])]
         except LookupError:

@@ -5,19 +5,22 @@ import json
 import random
 from collections.abc import Callable
 
+from stackstep_local.functions import Account
 from stackstep_local.moto_patches.messaging import accept_unheard
 from stackstep_local.web import Request, Response, aws_error
 
 
 class Faults:
-    def __init__(self) -> None:
+    def __init__(self, account: Account) -> None:
+        self._account = account
         self._rules: list[tuple[str, str, float]] = []
         self._dice = random.Random()
 
     def __call__(self, request: Request) -> Response:
-        """Take `{seed, rules: [[service:Action pattern, fault, probability]]}`, signed for the service `faults`."""
+        """Take `{seed, concurrency, rules: [[service:Action, fault, probability]]}`, signed for `faults`."""
         given = json.loads(request.body)
         self._rules, self._dice = given["rules"], random.Random(given.get("seed"))
+        self._account.limit = given.get("concurrency") or Account().limit
         return Response(204)
 
     def serve(self, action: str, request: Request, service: Callable[[Request], Response]) -> Response:

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from stackstep_local import processes
 from stackstep_local.home import Home, Settings
 from stackstep_local.template import Template
 
+THROTTLED = "Lambda.TooManyRequestsException"
 MAX_PAYLOAD = 6 * 1024 * 1024
 MAX_ASYNC_PAYLOAD = 1024 * 1024
 _WORKERS = max(3, min(8, os.cpu_count() or 1))
@@ -37,6 +38,27 @@ class FunctionError(Exception):
         self.payload = {"errorType": kind, "errorMessage": message}
 
 
+class Account:
+    """The concurrency that all functions share."""
+
+    def __init__(self) -> None:
+        self.limit = 10_000  # a call that queues for a worker holds a slot, so the usual 1,000 would be unfair
+        self._running = 0
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def slot(self) -> Iterator[None]:
+        with self._lock:
+            if self._running >= self.limit:
+                raise FunctionError(THROTTLED, "Rate Exceeded.")
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._running -= 1
+
+
 @dataclass(frozen=True)
 class Configuration:
     name: str
@@ -44,10 +66,12 @@ class Configuration:
     handler: str
     timeout: int
     environment: Mapping[str, str]
+    retries: int
 
 
 class Function:
-    def __init__(self, configuration: Configuration, home: Home) -> None:
+    def __init__(self, configuration: Configuration, home: Home, account: Account) -> None:
+        self._account = account
         self.configuration = configuration
         self._log = home.logs / f"{configuration.name}.log"
         self._scratch = home.scratch
@@ -64,12 +88,13 @@ class Function:
         payload = json.dumps(event).encode()
         if len(payload) > MAX_PAYLOAD:
             raise FunctionError("RequestEntityTooLargeException", f"The event is over {MAX_PAYLOAD} bytes")
-        worker = self._acquire(limit)
-        try:
-            reply = self._exchange(worker, payload)
-        except FunctionError:
-            self._discard(worker)
-            raise
+        with self._account.slot():
+            worker = self._acquire(limit)
+            try:
+                reply = self._exchange(worker, payload)
+            except FunctionError:
+                self._discard(worker)
+                raise
         with self._changed:
             self._idle.append(worker)
             self._changed.notify()
@@ -81,16 +106,22 @@ class Function:
         return answer["result"]
 
     def invoke_later(self, event: Any) -> None:
-        """An asynchronous invocation, tried three times as Lambda does."""
+        """An asynchronous invocation. As on Lambda, it waits while it is throttled, and a failure is tried again."""
 
         def deliver() -> None:
-            for pause in (*_ASYNC_RETRY_SECONDS, None):
+            pauses = list(_ASYNC_RETRY_SECONDS[: self.configuration.retries])
+            while True:
                 try:
                     self.invoke(event, _ASYNC_WORKERS)
                     return
                 except FunctionError as error:
+                    if error.payload["errorType"] == THROTTLED:
+                        time.sleep(1)
+                        continue
                     logger.warning("%s failed: %s", self.configuration.name, error)
-                    time.sleep(pause or 0)
+                    if not pauses:
+                        return
+                    time.sleep(pauses.pop(0))
 
         threading.Thread(target=deliver, daemon=True).start()
 
@@ -150,6 +181,9 @@ class Functions:
         layers = template.resources("AWS::Lambda::LayerVersion")
         shutil.rmtree(home.scratch, ignore_errors=True)
         home.scratch.mkdir(mode=0o700, exist_ok=True)
+        configs = template.resources("AWS::Lambda::EventInvokeConfig").values()
+        retries = {config["FunctionName"]: config["MaximumRetryAttempts"] for config in configs}
+        self.account = Account()
         self.by_name: dict[str, Function] = {}
         for logical_id, function in template.resources("AWS::Lambda::Function").items():
             name = template.name(logical_id)
@@ -173,8 +207,10 @@ class Functions:
                 "TZ": "UTC",
                 "PYTHONPATH": os.pathsep.join([*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")])]),
             }
-            configuration = Configuration(name, function["Role"], function["Handler"], function["Timeout"], environment)
-            self.by_name[name] = Function(configuration, home)
+            configuration = Configuration(
+                name, function["Role"], function["Handler"], function["Timeout"], environment, retries.get(name, 2)
+            )
+            self.by_name[name] = Function(configuration, home, self.account)
 
     def __getitem__(self, name_or_arn: str) -> Function:
         return self.by_name[name_or_arn.rpartition(":function:")[2].removesuffix("/invocations")]

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs
 
-from stackstep_local.functions import FunctionError, Functions
-from stackstep_local.home import ACCOUNT, OPERATOR, REGION
+from stackstep_local.functions import THROTTLED, FunctionError, Functions
+from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.needs import Need
+from stackstep_local.permissions import Roles
 from stackstep_local.sigv4 import Caller, Verifier
 from stackstep_local.template import API_ID, Template
 from stackstep_local.web import Request, Response
@@ -21,13 +23,15 @@ _GREEDY = "{proxy+}"
 
 @dataclass(frozen=True)
 class _Route:
+    method: str
     resource: str
     function: str
     security: Mapping[str, Any] | None
 
 
 class Gateway:
-    def __init__(self, template: Template, functions: Functions, verifier: Verifier, host: str) -> None:
+    def __init__(self, template: Template, functions: Functions, verifier: Verifier, roles: Roles, host: str) -> None:
+        self._roles = roles
         [api] = template.resources("AWS::ApiGateway::RestApi").values()
         [stage] = template.resources("AWS::ApiGateway::Stage").values()
         self._stage = stage["StageName"]
@@ -38,42 +42,49 @@ class Gateway:
         schemes = api["Body"]["components"]["securitySchemes"]
         self._routes = []
         for resource, methods in api["Body"]["paths"].items():
-            method = methods["x-amazon-apigateway-any-method"]
-            names = [name for requirement in method.get("security", ()) for name in requirement if name != "NONE"]
-            function = method["x-amazon-apigateway-integration"]["uri"]
-            self._routes.append(_Route(resource, function, schemes[names[0]] if names else None))
+            for verb, method in methods.items():
+                names = [name for requirement in method.get("security", ()) for name in requirement if name != "NONE"]
+                function = method["x-amazon-apigateway-integration"]["uri"]
+                self._routes.append(_Route(verb.upper(), resource, function, schemes[names[0]] if names else None))
 
     def __call__(self, request: Request) -> Response:
         stage, _, rest = request.path.removeprefix("/").partition("/")
         path = f"/{rest}"
-        route = next((route for route in self._routes if path.startswith(route.resource.removesuffix(_GREEDY))), None)
+        routes = (route for route in self._routes if route.method == request.method)
+        route = next((route for route in routes if path.startswith(route.resource.removesuffix(_GREEDY))), None)
         if stage != self._stage or route is None:
             return Response.json(403, {"message": "Missing Authentication Token"})
         try:
-            if refusal := self._refusal(route, request, path):
+            is_iam = route.security and "x-amazon-apigateway-authorizer" not in route.security
+            caller = self._verifier.caller(request) if is_iam else None
+            if refusal := self._refusal(route, request, path, caller):
                 return refusal
-            reply = self._functions[route.function].invoke(self._event(route, request, path))
+            reply = self._functions[route.function].invoke(self._event(route, request, path, caller))
         except FunctionError as error:
             if error.payload["errorType"] == "RequestEntityTooLargeException":
                 return Response.json(413, {"message": "Request Too Long"})
-            return Response.json(502, {"message": "Internal server error"})
+            return Response.json(
+                500 if error.payload["errorType"] == THROTTLED else 502, {"message": "Internal server error"}
+            )
         body = reply.get("body") or ""
         headers = {name: ", ".join(values) for name, values in reply.get("multiValueHeaders", {}).items()}
         content = base64.b64decode(body) if reply.get("isBase64Encoded") else body.encode()
         return Response(reply["statusCode"], content, headers | reply.get("headers", {}))
 
-    def _refusal(self, route: _Route, request: Request, path: str) -> Response | None:
+    def _refusal(self, route: _Route, request: Request, path: str, caller: Caller | None) -> Response | None:
         if route.security is None:
             return None
         authorizer = route.security.get("x-amazon-apigateway-authorizer")
+        arn = f"arn:aws:execute-api:{REGION}:{ACCOUNT}:{API_ID}/{self._stage}/{request.method}{path}"
         if authorizer is None:
-            if self._verifier.caller(request) == Caller(OPERATOR, "execute-api"):
-                return None
+            if caller and caller.service == "execute-api":
+                denial = self._roles.denial(caller.identity, [Need("execute-api:Invoke", arn, {})])
+                is_function = ":role/" in caller.identity
+                return Response.json(403, {"Message": denial or "Forbidden"}) if denial or is_function else None
             is_signed = "authorization" in request.headers
             return Response.json(
                 403, {"message": "The signature is not valid" if is_signed else "Missing Authentication Token"}
             )
-        arn = f"arn:aws:execute-api:{REGION}:{ACCOUNT}:{API_ID}/{self._stage}/{request.method}{path}"
         policy = self._policy(authorizer, request.headers.get(route.security["name"].lower(), ""), arn)
         if policy is None:
             return Response.json(401, {"message": "Unauthorized"})
@@ -96,7 +107,7 @@ class Gateway:
         self._policies[token] = (time.time() + authorizer["authorizerResultTtlInSeconds"], answer["policyDocument"])
         return answer["policyDocument"]
 
-    def _event(self, route: _Route, request: Request, path: str) -> dict[str, Any]:
+    def _event(self, route: _Route, request: Request, path: str, caller: Caller | None) -> dict[str, Any]:
         query = parse_qs(request.query, keep_blank_values=True)
         headers = request.headers | {"x-forwarded-proto": "http"}
         return {
@@ -113,7 +124,7 @@ class Gateway:
                 "stage": self._stage,
                 "path": request.path,
                 "domainName": self._host,
-                "identity": {"sourceIp": "127.0.0.1"},
+                "identity": {"sourceIp": "127.0.0.1", "userArn": caller and caller.identity},
             },
             "body": base64.b64encode(request.body).decode() or None,
             "isBase64Encoded": bool(request.body),

@@ -1,91 +1,84 @@
-"""Checks a function's AWS calls against its role in the template. Conditions are not evaluated."""
+"""Decides as IAM would, by the roles and policies of the translated template."""
 
 import fnmatch
-import json
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Mapping
 from typing import Any
-from urllib.parse import parse_qs, unquote
 
-from stackstep_local.home import ACCOUNT, OPERATOR, REGION
+from stackstep_local.home import OPERATOR
+from stackstep_local.meter import Meter
+from stackstep_local.needs import Need
 from stackstep_local.template import Template
-from stackstep_local.web import Request
 
-_TRANSACTION_ACTIONS = {
-    "Put": "PutItem",
-    "Update": "UpdateItem",
-    "Delete": "DeleteItem",
-    "ConditionCheck": "ConditionCheckItem",
-}
-_S3_ACTIONS = {"GET": "GetObject", "HEAD": "GetObject", "PUT": "PutObject", "DELETE": "DeleteObject"}
+logger = logging.getLogger(__name__)
 
 
 class Roles:
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, meter: Meter, *, is_strict: bool) -> None:
+        self._meter = meter
+        self._is_strict = is_strict
         self._statements = {
             template.arn(logical_id): [
                 statement for policy in role.get("Policies", ()) for statement in policy["PolicyDocument"]["Statement"]
             ]
             for logical_id, role in template.resources("AWS::IAM::Role").items()
         }
+        for logical_id, policy in template.resources("AWS::IAM::ManagedPolicy").items():
+            self._statements[template.arn(logical_id)] = policy["PolicyDocument"]["Statement"]
 
     @property
     def names(self) -> list[str]:
+        """Each has credentials of its own. A managed policy stands for someone who has only that."""
         return list(self._statements)
 
-    def denial(self, role: str, service: str, request: Request) -> str | None:
-        for action, resource in () if role == OPERATOR else _needs(service, request):
-            if not any(_allows(statement, f"{service}:{action}", resource) for statement in self._statements[role]):
-                return f"User: {role} is not authorized to perform: {service}:{action} on resource: {resource}"
+    @property
+    def grants(self) -> set[str]:
+        return {
+            _grant(name, action)
+            for name, statements in self._statements.items()
+            for s in statements
+            for action in _listed(s["Action"])
+        }
+
+    def denial(self, identity: str, needs: Iterable[Need]) -> str | None:
+        """Functions' own roles are checked only in a strict runtime, since that takes time."""
+        if identity == OPERATOR or (":role/" in identity and not self._is_strict):
+            return None
+        for need in needs:
+            if not any(_allows(statement, need) for statement in self._statements[identity]):
+                denial = f"User: {identity} is not authorized to perform: {need.action} on resource: {need.resource}"
+                if ":role/" in identity:
+                    logger.error("AccessDenied: %s", denial)
+                return denial
+            self._meter.count(_grant(identity, need.action))
         return None
 
 
-def action_of(service: str, request: Request) -> str:
-    if target := request.headers.get("x-amz-target"):
-        return target.rpartition(".")[2]
-    if service == "lambda":
-        return "InvokeFunction"
-    if service == "s3":
-        if request.path.strip("/").count("/") == 0:
-            return "DeleteObject" if request.method == "POST" else "ListBucket"
-        return _S3_ACTIONS.get(request.method, "PutObject")
-    return parse_qs(request.body.decode(errors="replace")).get("Action", [""])[0]
+def _grant(identity: str, action: str) -> str:
+    return f"grant {identity.rpartition('-')[2]} {action}"
 
 
-def _needs(service: str, request: Request) -> Iterator[tuple[str, str | None]]:
-    """Each action that a request needs, with its resource where that is checked."""
-    action, prefix = action_of(service, request), f"arn:aws:{service}:{REGION}:{ACCOUNT}"
-    body: dict[str, Any] = json.loads(request.body) if "x-amz-target" in request.headers else {}
-    if action == "TransactWriteItems":
-        for kind, item in (pair for entry in body["TransactItems"] for pair in entry.items()):
-            yield _TRANSACTION_ACTIONS[kind], f"{prefix}:table/{item['TableName']}"
-    elif service == "dynamodb":
-        index = f"/index/{body['IndexName']}" if "IndexName" in body else ""
-        for table in body.get("RequestItems") or [body.get("TableName")]:
-            yield action, f"{prefix}:table/{table}{index}"
-    elif service == "s3" and request.method == "POST" and action == "DeleteObject":
-        for piece in request.body.decode().split("<Key>")[1:]:
-            yield action, f"arn:aws:s3:::{request.path.strip('/')}/{piece.partition('</Key>')[0]}"
-    elif service == "s3":
-        yield action, f"arn:aws:s3:::{unquote(request.path).strip('/')}"
-    elif service == "ssm":
-        yield action, f"{prefix}:parameter{body.get('Name') or body.get('Path')}"
-    elif service == "sns":
-        yield action.removesuffix("Batch"), parse_qs(request.body.decode()).get("TopicArn", [""])[0]
-    elif service == "events":
-        yield from (
-            (action, f"{prefix}:{entry['EventBusName']}") for entry in body.get("Entries", [{"EventBusName": ""}])
-        )
-    elif service == "lambda":
-        yield action, f"{prefix}:function:{unquote(request.path.split('/')[3]).rpartition(':')[2]}"
-    else:
-        yield action, body.get("stateMachineArn") or body.get("executionArn") or body.get("SecretId")
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
-def _allows(statement: dict[str, Any], action: str, resource: str | None) -> bool:
-    def matches(key: str, value: str) -> bool:
-        patterns = statement[key] if isinstance(statement[key], list) else [statement[key]]
-        return any(fnmatch.fnmatchcase(value, pattern) for pattern in patterns)
+def _matches(value: str, patterns: Any) -> bool:
+    return any(fnmatch.fnmatchcase(value, pattern) for pattern in _listed(patterns))
 
-    return (
-        statement["Effect"] == "Allow" and matches("Action", action) and (not resource or matches("Resource", resource))
-    )
+
+def _allows(statement: Mapping[str, Any], need: Need) -> bool:
+    assert statement["Effect"] == "Allow"
+    tests = ((test, *pair) for test, pairs in statement.get("Condition", {}).items() for pair in pairs.items())
+    is_about_it = _matches(need.action, statement["Action"]) and _matches(need.resource, statement["Resource"])
+    return is_about_it and all(_holds(test, need.keys.get(key), wanted) for test, key, wanted in tests)
+
+
+def _holds(test: str, value: Any, wanted: Any) -> bool:
+    match test:
+        case "StringEquals":
+            return value in _listed(wanted)
+        case "ForAllValues:StringNotLike":
+            return not any(_matches(each, wanted) for each in value or ())
+        case "Null":
+            return bool((value is None) == (wanted == "true"))
+    raise ValueError(f"The local runtime does not know the condition {test}.")

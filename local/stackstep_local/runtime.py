@@ -35,18 +35,19 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     home.save(settings)  # only now, so that a mistyped setting is not remembered
 
     meter = Meter()
+    roles = Roles(template, meter, is_strict=settings.strict)
     functions = Functions(template, home, settings)
     for function in functions.by_name.values():
         function.warm()
     apps.stop_tracking_models()
     dynamodb.install()
     s3.install(disk)
-    stepfunctions.install(functions, disk, Rules(template, functions).on_execution_end)
+    stepfunctions.install(functions, roles, meter, disk, Rules(template, functions).on_execution_end)
 
     stream = Stream(disk, next(iter(template.resources("AWS::Lambda::EventSourceMapping").values()), None))
     topics, buses = template.resources("AWS::SNS::Topic"), template.resources("AWS::Events::EventBus")
     messages = messaging.Messaging(disk, list(topics.values()), [bus["Name"] for bus in buses.values()])
-    faults = Faults()
+    faults = Faults(functions.account)
     tables = dynamodb.DynamoDb(disk, stream, strict=settings.strict)
     parameters = journal.ParameterStore(disk)
     machines = ec2.Ec2(disk, servers.Servers(home, mode), settings.derive("ec2"))
@@ -62,9 +63,8 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
         **{name: functools.partial(messages.serve, name) for name in ("sns", "sqs", "events")},
         **({"faults": faults} if settings.strict else {}),
     }
-    roles = Roles(template)
     verifier = Verifier(settings, [OPERATOR, *roles.names])
-    aws_server.serve(aws_endpoint.AwsEndpoint(verifier, services, roles if settings.strict else None, meter, faults))
+    aws_server.serve(aws_endpoint.AwsEndpoint(verifier, services, roles, meter, faults, machines.tags_of))
 
     provisioner = Provisioner(template, settings)
     for table in provisioner.tables():
@@ -77,7 +77,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     provisioner.state_machines()
     stepfunctions.restore(disk)
     stream.start(functions, s3.put)
-    api_server.serve(gateway.Gateway(template, functions, verifier, host))
+    api_server.serve(gateway.Gateway(template, functions, verifier, roles, host))
     threading.Thread(target=machines.restore, daemon=True).start()
 
     outputs = template.outputs()

@@ -45,6 +45,15 @@ class Servers:
             elif not os.path.lexists(folder / "booted"):
                 (folder / "booted").touch()
 
+    def console(self, instance_id: str) -> bytes:
+        """Its last 64 KiB, as EC2 keeps them."""
+        path = self._home.servers / Path(instance_id).name / "console.log"
+        if path.is_symlink() or not path.is_file():
+            return b""
+        with path.open("rb") as log:
+            log.seek(max(0, path.stat().st_size - 65536))
+            return log.read()
+
     def _boot(self, instance_id: str, folder: Path, user_data: bytes) -> None:
         """User data runs once, unless the runtime's own stop cut it short. Later boots run the per-boot scripts."""
         if folder.exists() and processes.find_marked(self._home, instance_id):

@@ -1,12 +1,11 @@
 """Reads template.yaml as CloudFormation would see it: translated by SAM, with its intrinsic functions resolved."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from stackstep_local.home import ACCOUNT, REGION, LocalError
 
@@ -16,6 +15,7 @@ _CODE_BUCKET = "bundle"
 _NO_VALUE = object()
 _PSEUDO = {
     "AWS::StackName": STACK_NAME,
+    "AWS::StackId": f"arn:aws:cloudformation:{REGION}:{ACCOUNT}:stack/{STACK_NAME}/local",
     "AWS::Region": REGION,
     "AWS::AccountId": ACCOUNT,
     "AWS::Partition": "aws",
@@ -26,12 +26,14 @@ _PSEUDO = {
 
 def bundle_folder() -> Path:
     """The checkout that this package is in or, in an installed wheel, the copy beside it."""
+    if chosen := os.environ.get("STACKSTEP_BUNDLE"):
+        return Path(chosen).absolute()
     package = Path(__file__).resolve().parent
     is_checkout = package.parent.name == "local" and (package.parents[1] / "template.yaml").is_file()
     return package.parents[1] if is_checkout else package / "bundle"
 
 
-def translate(folder: Path) -> dict[str, Any]:
+def translate(folder: Path, parameters: Mapping[str, str] | None = None) -> dict[str, Any]:
     from samtranslator.parser.parser import Parser
     from samtranslator.translator.translator import Translator
     from samtranslator.yaml_helper import yaml_parse
@@ -43,7 +45,7 @@ def translate(folder: Path) -> dict[str, Any]:
             if name in properties:  # as `sam package` does
                 properties[name] = f"s3://{_CODE_BUCKET}/{properties[name]}"
     translator = Translator({}, Parser(), boto_session=_Region())
-    translated: dict[str, Any] = json.loads(json.dumps(translator.translate(source, {})))
+    translated: dict[str, Any] = json.loads(json.dumps(translator.translate(source, dict(parameters or {}))))
     return translated
 
 
@@ -54,7 +56,7 @@ class _Region:
 class Template:
     def __init__(self, folder: Path, parameters: Mapping[str, str], origin: str) -> None:
         self.folder = folder
-        self._document = translate(folder)
+        self._document = translate(folder, parameters)
         self._origin = origin
         declared = self._document["Parameters"]
         for name, value in parameters.items():
@@ -78,7 +80,7 @@ class Template:
         }
 
     def definition(self, machine: Mapping[str, Any]) -> str:
-        text = json.dumps(yaml.safe_load((self.folder / machine["DefinitionS3Location"]["Key"]).read_text()))
+        text = json.dumps(json.loads((self.folder / machine["DefinitionS3Location"]["Key"]).read_text()))
         return re.sub(r"\$\{(\w+)\}", lambda found: machine["DefinitionSubstitutions"][found[1]], text)
 
     def name(self, logical_id: str) -> str:
@@ -95,7 +97,7 @@ class Template:
             "AWS::SecretsManager::Secret": ("secretsmanager", f"secret:{name}"),
         }.get(kind, (kind.split("::")[1].lower(), name))
         if service == "iam":
-            return f"arn:aws:iam::{ACCOUNT}:role/{name}"
+            return f"arn:aws:iam::{ACCOUNT}:{'role' if kind.endswith('Role') else 'policy'}/{name}"
         return f"arn:aws:s3:::{name}" if service == "s3" else f"arn:aws:{service}:{REGION}:{ACCOUNT}:{resource}"
 
     def _reference(self, name: str) -> Any:
@@ -110,7 +112,9 @@ class Template:
             return API_ID
         if kind == "AWS::Lambda::LayerVersion":
             return logical_id
-        is_arn = attribute.endswith("Arn") or kind.endswith(("StateMachine", "Secret", "Topic"))
+        if attribute == "Value":
+            return self._resolve(self._document["Resources"][logical_id]["Properties"]["Value"])
+        is_arn = attribute.endswith("Arn") or kind.endswith(("StateMachine", "Secret", "Topic", "ManagedPolicy"))
         return self.arn(logical_id) if is_arn else self.name(logical_id)
 
     def _holds(self, condition: str | None) -> bool:
@@ -132,6 +136,8 @@ class Template:
                 return self._resolve(left) == self._resolve(right)
             case {"Fn::Not": [condition]}:
                 return not self._resolve(condition)
+            case {"Fn::And": conditions}:
+                return all(self._resolve(conditions))
             case {"Fn::Join": [separator, items]}:
                 return separator.join(self._resolve(items))
             case {"Fn::Split": [separator, text]}:
@@ -146,12 +152,14 @@ class Template:
 
     def _substitute(self, text: str, given: Mapping[str, str]) -> str:
         text = re.sub(r"\$\{([\w:.]+)\}", lambda found: given.get(found[1]) or self._reference(found[1]), text)
-        return text.replace(f"https://{API_ID}.execute-api.{REGION}.amazonaws.com", self._origin)
+        return re.sub(rf"https://{API_ID}(-vpce-\w+)?\.execute-api\.{REGION}\.amazonaws\.com", self._origin, text)
 
 
 def _check_parameter(name: str, value: str, rule: Mapping[str, Any]) -> None:
     allowed = [str(item) for item in rule.get("AllowedValues", ())]
     if allowed and value not in allowed:
         raise LocalError(f"The parameter {name} must be one of {', '.join(allowed)}.")
+    if not re.fullmatch(rule.get("AllowedPattern", ".*"), value):
+        raise LocalError(f"The parameter {name} must match {rule['AllowedPattern']}")
     if "MinValue" in rule and not (value.isdecimal() and rule["MinValue"] <= int(value) <= rule["MaxValue"]):
         raise LocalError(f"The parameter {name} must be a whole number from {rule['MinValue']} to {rule['MaxValue']}.")

@@ -115,6 +115,8 @@ def test_a_stacks_life(runtime, osc, name):
 def test_the_same_folder_works_with_our_own_command(runtime, folder, name):
     up = runtime.json("up", folder / "main.yaml", "-s", name, "-e", "envs/test.yaml", "-i", "size=1", cwd=folder)
     assert up["outputs"] == {"texts": ["m-0-x"]}
+    (folder / "note.txt").write_text("y")
+    assert runtime.json("up", folder / "main.yaml", "-s", name, "--existing")["outputs"] == {"texts": ["m-0-y"]}
 
 
 def test_signal_and_cancel(runtime, osc, name):

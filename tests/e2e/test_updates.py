@@ -46,6 +46,8 @@ def test_plan_update_protect_and_down(runtime, name, save):
     assert [rule["FromPort"] for rule in group["IpPermissions"]] == [80]
     assert runtime.json("tags", "list", "-s", name) == ["mine"]
 
+    renamed = save(hot({"other": resource("OS::Cinder::Volume", size=1)}))
+    assert "or deletes disk" in runtime.cli("up", renamed, "-s", name, expect=2).stderr
     replacing = template(80, 2, image="ami-0123456789abcdef1")
     assert "This replaces server. To go on, add --yes." in runtime.cli("up", replacing, "-s", name, expect=2).stderr
     runtime.cli("protect", "-s", name)

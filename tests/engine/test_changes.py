@@ -337,3 +337,44 @@ def test_a_failed_scale_out_is_rolled_back(simulation):
     simulation.script = lambda job: {"ending": "abort"}
     assert simulation.run("scale", {"scalable_entity_name": "unit"}).status is Status.FAILED
     assert (simulation.stack.status, simulation.states) == ("ROLLBACK_COMPLETE", before)
+
+
+def test_protection_holds_through_a_failed_update_script_and_its_rollback(simulation):
+    simulation.install(application(update=SCRIPT))
+    updating.protect(simulation.cloud, simulation.stack, is_on=True)
+    calls(simulation)
+    simulation.script = lambda job: {"ending": "abort"} if job["inputs"].get("version") == "2" else DONE
+    simulation.update(application("2", update=python("pass", inputs={"version": "2"})), rollback=True)
+    assert (simulation.stack.status, calls(simulation)) == ("ROLLBACK_COMPLETE", ["db update", "db update"])
+    with pytest.raises(Conflict, match="would delete"):
+        simulation.start("scale", {"scalable_entity_name": "table", "delta": -1})
+
+
+def test_a_reinstall_that_never_began_is_not_held_against_the_next_change(simulation):
+    simulation.install(application())
+    simulation.start_update(application(), {"reinstall_list": ["table"]})
+    simulation.proceed(100, until=lambda: any(record.is_condemned for record in simulation.records.values()))
+    simulation.cancel()
+    simulation.settle()
+    calls(simulation)
+    assert simulation.plan(application()) == {}
+    assert (simulation.update(application()).status, calls(simulation)) == (Status.SUCCEEDED, [])
+
+
+def test_heal_starts_a_machine_that_is_only_stopped(simulation):
+    simulation.install(hot({"server": server()}))
+    simulation.run("stop")
+    simulation.run("heal")
+    assert [machine.states for machine in simulation.ec2.machines.values()] == [["running"]]
+
+
+def test_an_old_machine_stays_if_its_successor_plainly_cannot_be_launched(simulation):
+    simulation.install(
+        hot({"server": server(networks=[{"floating_ip": ref("a")}]), "a": resource("OS::Neutron::FloatingIP")})
+    )
+    broken = server(image=OTHER_IMAGE, networks=[{"floating_ip": ref("a")}], security_groups=["none"])
+    assert (
+        "no security group"
+        in simulation.update(hot({"server": broken, "a": resource("OS::Neutron::FloatingIP")})).failure.reason
+    )
+    assert len(simulation.ec2.alive) == 1

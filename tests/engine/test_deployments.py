@@ -125,3 +125,16 @@ def test_mistakes_are_refused_before_anything_runs(resources, cause):
 def test_a_misspelt_action_warns():
     [warning] = compiled(hot({"config": component({"craete": "a", "backup": "b"})})).warnings
     assert warning.endswith("'craete' is a custom action, so it runs only on demand. Did you mean 'CREATE'?")
+
+
+def test_a_server_that_dies_as_it_boots_leaves_its_reason_in_the_events(simulation):
+    simulation.create(hot({"web": server()}))
+    simulation.start("install")
+    simulation.proceed(50, until=lambda: simulation.ec2.machines)
+    [machine] = simulation.ec2.machines.values()
+    machine.states = ["terminated"]
+    simulation.settle()
+    [event] = simulation.events("evidence")
+    assert (
+        event.message == f"web is {machine.id}, terminated: Server.InternalError. Its console ends with:\nKernel panic"
+    )

@@ -39,6 +39,8 @@ class FakeEc2:
     # Machines
 
     def run_instances(self, **request):
+        if request.get("DryRun"):
+            raise error("DryRunOperation")
         tags, name = self._admit(request), f"i-{request['ClientToken']}"
         if name not in self.machines:
             ports = [each["NetworkInterfaceId"] for each in request.get("NetworkInterfaces", ())]
@@ -81,6 +83,9 @@ class FakeEc2:
             g for g in request["Groups"] if g != "sg-0"
         ]
 
+    def get_console_output(self, **request):
+        return {"Output": "Kernel panic"}
+
     def _describe(self, name):
         machine = self.machines[name]
         return {
@@ -88,6 +93,7 @@ class FakeEc2:
             "InstanceType": machine.flavor,
             "State": {"Name": machine.states.pop(0) if len(machine.states) > 1 else machine.states[0]},
             "Placement": _SUBNET,
+            "StateReason": {"Message": "Server.InternalError"},
             "NetworkInterfaces": [self._view(each) for each in self._held_by(name) if each.id.startswith("eni")],
         }
 

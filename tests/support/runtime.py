@@ -24,6 +24,7 @@ from stackstep_local.home import Home
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
+USED_GRANTS = set()
 
 
 def until(probe, what="the condition", patience=120):
@@ -60,6 +61,8 @@ class Runtime:
         return self
 
     def __exit__(self, *exception):
+        if control.status(self.home) and hasattr(self, "api"):
+            USED_GRANTS.update(key for key in self.usage() if key.startswith("grant "))
         control.stop(self.home)
 
     def start(self, servers="process", **parameters):
@@ -68,6 +71,23 @@ class Runtime:
         credentials = Credentials(keys["AWS_ACCESS_KEY_ID"], keys["AWS_SECRET_ACCESS_KEY"])
         self.api = Client(self.status["url"], keys["AWS_REGION"], credentials, "the test runtime", local=self.status)
         self._session = boto3.Session(credentials.access_key, credentials.secret_key, region_name=keys["AWS_REGION"])
+
+    def environment_of(self, policy):
+        """For the CLI of someone who has only the policy in that output, and reaches this runtime as if on AWS."""
+        return (
+            self.environment
+            | self.home.settings().aws_environment(self.status["outputs"][policy])
+            | {"STACKSTEP_URL": self.status["url"]}
+        )
+
+    def client_of(self, policy):
+        keys = self.environment_of(policy)
+        return Client(
+            self.status["url"],
+            keys["AWS_REGION"],
+            Credentials(keys["AWS_ACCESS_KEY_ID"], keys["AWS_SECRET_ACCESS_KEY"]),
+            policy,
+        )
 
     def kill(self):
         os.kill(self.status["pid"], signal.SIGKILL)
@@ -120,9 +140,9 @@ class Runtime:
     def usage(self):
         return Counter(json.loads(self._control("meter", {}).text))
 
-    def inject(self, *rules, seed=0):
+    def inject(self, *rules, seed=0, concurrency=None):
         """Each rule is (service:Action pattern, fault, probability). They replace the earlier ones."""
-        assert self._control("faults", {"rules": rules, "seed": seed}).status == 204
+        assert self._control("faults", {"rules": rules, "seed": seed, "concurrency": concurrency}).status == 204
 
     def _control(self, service, document):
         keys = self.status["aws_environment"]

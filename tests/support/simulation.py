@@ -20,7 +20,7 @@ from stackstep.api import signed
 from stackstep.aws import clients
 from stackstep.aws.cloud import Cloud
 from stackstep.aws.hosts import Poll
-from stackstep.engine import creation, runs, updating
+from stackstep.engine import creation, proposals, runs
 from stackstep.engine.dispatch import dispatch
 from stackstep.engine.scope import Scope
 from stackstep.formats import archive
@@ -119,7 +119,7 @@ class Simulation:
         assert self.run("install").status == "succeeded", self.stack.reason
 
     def plan(self, template, **parameters):
-        rulings = updating.propose(self.cloud, self.stack, Request("update", parameters), sources(template)).rulings
+        rulings = proposals.propose(self.cloud, self.stack, Request("update", parameters), sources(template)).rulings
         return {name: ruling for name, ruling in rulings.items() if ruling.verdict is not Verdict.KEEP}
 
     def start_update(self, template, parameters=None, **request):

@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
-from stackstep_local.template import translate
+from stackstep_local.template import Template, translate
+from tests.support.grants import EVERY_OPTION
 from tests.support.runtime import ROOT
 
 
@@ -33,13 +36,14 @@ def test_each_function_has_its_own_role_and_a_log_group_that_expires(template):
 
 def test_each_door_has_its_lock_and_the_api_invokes_with_its_own_permission(template):
     api = template["Resources"]["Api"]["Properties"]
-    methods = {path: item["x-amazon-apigateway-any-method"] for path, item in api["Body"]["paths"].items()}
-    assert {path: [*method["security"][0]] for path, method in methods.items()} == {
-        "/v1/{proxy+}": ["AWS_IAM"],
-        "/openstack/v1/{proxy+}": ["OpenStackToken"],
-        "/signals/{proxy+}": ["NONE"],
+    methods = [(path, method) for path, item in api["Body"]["paths"].items() for method in item.values()]
+    assert {(path, *method["security"][0]) for path, method in methods} == {
+        ("/v1/{proxy+}", "AWS_IAM"),
+        ("/reader/v1/{proxy+}", "AWS_IAM"),
+        ("/openstack/v1/{proxy+}", "OpenStackToken"),
+        ("/signals/{proxy+}", "NONE"),
     }
-    assert not any("credentials" in method["x-amazon-apigateway-integration"] for method in methods.values())
+    assert not any("credentials" in method["x-amazon-apigateway-integration"] for _, method in methods)
     assert api["Body"]["x-amazon-apigateway-binary-media-types"] == ["*/*"]
 
 
@@ -50,8 +54,21 @@ def test_each_layer_pins_the_versions_that_are_tested(layer):
     assert pins <= set((ROOT / "constraints.txt").read_text().splitlines())
 
 
-def test_the_runners_role_reaches_only_its_own_log(template):
-    [policy] = template["Resources"]["RunnerRole"]["Properties"]["Policies"]
-    assert [statement["Resource"] for statement in policy["PolicyDocument"]["Statement"]] == [
-        {"Fn::GetAtt": ["RunnerLogs", "Arn"]}
-    ]
+def test_scripts_reach_only_the_runners_own_log():
+    [policy] = Template(ROOT, EVERY_OPTION, "").resources("AWS::IAM::Role")["RunnerRole"]["Policies"]
+    runner = Template(ROOT, EVERY_OPTION, "").resources("AWS::Lambda::Function")["RunnerFunction"]
+    assert runner["VpcConfig"]["SubnetIds"] == [EVERY_OPTION["RunnerSubnetIds"]]
+    log, vpc = policy["PolicyDocument"]["Statement"]
+    assert log["Resource"].endswith("runnerlogs")
+    assert vpc["Condition"] == {"Null": {"lambda:SourceFunctionArn": "true"}}
+
+
+@pytest.mark.parametrize("is_private", [False, True])
+def test_the_apis_policy_lets_strangers_only_signal_and_a_private_one_only_through_its_endpoint(is_private):
+    [api] = Template(ROOT, EVERY_OPTION if is_private else {}, "").resources("AWS::ApiGateway::RestApi").values()
+    allowed, *denied = api["Body"]["x-amazon-apigateway-policy"]["Statement"]
+    assert all(re.fullmatch(r"execute-api:/api/[A-Z]+/signals/\*", each) for each in allowed["Resource"])
+    assert [each["Condition"] for each in denied] == [
+        {"StringNotEquals": {"aws:SourceVpce": EVERY_OPTION["ApiVpcEndpointId"]}}
+    ] * is_private
+    assert api["EndpointConfiguration"]["Types"] == ["PRIVATE" if is_private else "REGIONAL"]

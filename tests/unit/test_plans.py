@@ -62,7 +62,7 @@ def test_a_machine_left_by_an_ignored_failure_is_still_deleted():
         (Request("alt_stop", {"type_names": ["Server"]}), "Valid: OS::Heat::Value, OS::Nova::Server."),
         (
             Request("execute_operation", {"operation": "strat"}),
-            "Did you mean 'start'? Valid: check_status, create, delete, resume",
+            "Did you mean 'start'? Valid: check_status, create, delete, heal, resume",
         ),
         (Request("stop", rollback=True), "Only install, update and scale"),
         (Request("uninstall", {"node_ids": ["a"]}, remove=True), "with no filters"),

@@ -103,8 +103,11 @@ def executions(stack: StackName, common: Common) -> None:
     if common.as_json:
         output.show_json(found)
         return
-    rows = ((e["id"], e["workflow"], e["status"], e["started_at"], e["ended_at"], e["reason"]) for e in found)
-    output.show_table(("ID", "WORKFLOW", "STATUS", "STARTED", "ENDED", "REASON"), rows)
+    rows = (
+        (e["id"], e["workflow"], e["status"], e["started_at"], e["ended_at"], e["started_by"], e["reason"])
+        for e in found
+    )
+    output.show_table(("ID", "WORKFLOW", "STATUS", "STARTED", "ENDED", "BY", "REASON"), rows)
 
 
 def signals(stack: StackName, common: Common) -> None:

@@ -51,16 +51,16 @@ def plan(
     from stackstep.workflows.ordering import targets_first
     from stackstep_cli.files import Project
 
-    project = Project(file, inputs or (), environments or ())
+    project = Project(file, inputs or (), environments or (), _kept(common, stack) if existing and stack else None)
     if stack and _find(client := common.connect(), stack):
         body = project.request_body(client) | _workflow_parameters(parameters)
-        plans.show(
-            client.request("PATCH" if existing else "PUT", "stacks", stack, "preview", body=body)["changes"], common
-        )
+        plans.show(client.request("PATCH" if existing else "PUT", "stacks", stack, "preview", body=body), common)
         return
-    creation = {"change": "create", "causes": [], "certain": True, "old_first": False, "destructive": False}
+    if stack:
+        output.say(f"There is no stack {stack} yet.")
+    creation = {"change": "create", "causes": [], "certain": True, "notes": [], "destructive": False}
     names, node_of = graph.in_order(targets_first(project.definition)), project.definition.node_of
-    plans.show([{"instance": name, "type": node_of(name).type} | creation for name in names], common)
+    plans.show({"changes": [{"instance": name, "type": node_of(name).type} | creation for name in names]}, common)
 
 
 def up(
@@ -79,19 +79,19 @@ def up(
     """Create a stack and install it, or update it, and print its outputs."""
     from stackstep_cli.files import Project
 
-    project = Project(file, inputs or (), environments or ())
+    project = Project(file, inputs or (), environments or (), _kept(common, stack) if existing and stack else None)
     client = common.connect()
     found = _find(client, stack)
     if found and no_install:
         raise CommandError(f"The stack {stack} exists already, and --no-install only stores a new one.", Exit.REFUSED)
-    if not found and (existing or parameters):
-        raise CommandError(f"There is no stack {stack} to update, and --existing and -p are for updates.")
+    if not found and parameters:
+        raise CommandError(f"There is no stack {stack} to update, and -p is for updates.")
     output.say(f"{'Updating' if found else 'Creating'} {stack} on {client.label}.")
     body = project.request_body(client) | options.body() | {"disable_rollback": not rollback}
     if found:
         body |= {"tags": sorted({*found["tags"], *(tags or ())})} | _workflow_parameters(parameters)
         method = "PATCH" if existing else "PUT"
-        plans.announce(client.request(method, "stacks", stack, "preview", body=body)["changes"], assumed=options.yes)
+        plans.announce(client.request(method, "stacks", stack, "preview", body=body), assumed=options.yes)
         execution = client.request(method, "stacks", stack, body=body)["execution"]
     else:
         body |= {"stack_name": stack, "tags": tags, "install": not no_install}
@@ -108,6 +108,11 @@ def _find(client: Client, stack: str) -> dict[str, Any] | None:
         if error.http_status != 404:
             raise
         return None
+
+
+def _kept(common: Common, stack: str) -> dict[str, Any]:
+    client = common.connect()
+    return {part: client.get("stacks", stack, part) for part in ("environment", "files")}
 
 
 def _workflow_parameters(given: Sequence[str] | None) -> dict[str, Any]:

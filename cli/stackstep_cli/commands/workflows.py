@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from stackstep_cli import output, plans, watching
+from stackstep_cli import emptying, output, plans, watching
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_cli.options import Common, Force, Parameters, Rollback, RunOptions, StackName
@@ -35,10 +35,10 @@ def run(
     if dry_run or (workflow in ("update", "scale") and not options.yes):
         foreseen = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
         if dry_run:
-            plans.show(foreseen["changes"], common) if "changes" in foreseen else _show_rehearsal(foreseen, common)
+            plans.show(foreseen, common) if "changes" in foreseen else _show_rehearsal(foreseen, common)
             return
         is_asked_for = values.get("reinstall_list") or values.get("force_reinstall")
-        plans.announce(foreseen["changes"], assumed=bool(is_asked_for))
+        plans.announce(foreseen, assumed=bool(is_asked_for))
     is_full_rollback = rollback or str(values.get("full_rollback")).lower() in TRUE_WORDS
     if is_full_rollback and any(values.get(name) for name in FILTERS):
         output.confirm(f"A full rollback uninstalls all of {stack}, whatever the filters say.", assumed=options.yes)
@@ -71,16 +71,22 @@ def _show_rehearsal(rehearsal: Mapping[str, Any], common: Common) -> None:
 
 
 def down(
-    stack: StackName,
     common: Common,
     options: RunOptions,
+    stack: Annotated[str | None, Option("--stack", "-s", metavar="NAME", help="The stack's name.")] = None,
+    everything: Annotated[bool, Option("--all", help="Every stack, those that others use last.")] = False,
     ignore_failure: Annotated[bool, Option("--ignore-failure", help="Go on when an operation fails.")] = False,
     force: Force = False,
 ) -> None:
     """Uninstall a stack and remove it. A running workflow is cancelled first."""
+    if bool(stack) == everything:
+        raise CommandError("Give either -s NAME or --all.")
     client = common.connect()
-    output.say(f"Removing {stack} from {client.label}.")
     body = {"workflow": "uninstall", "remove": True, "force": force, "parameters": {"ignore_failure": ignore_failure}}
+    if not stack:
+        emptying.remove_all(client, body | options.body(), common, options)
+        return
+    output.say(f"Removing {stack} from {client.label}.")
     execution = client.request("POST", "stacks", stack, "executions", body=body | options.body())["execution"]
     see_through(client, stack, execution, common, options)
 

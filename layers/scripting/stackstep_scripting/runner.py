@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import math
 import os
 import time
@@ -39,6 +40,7 @@ def serve(link: Link, site: Site, last_start: float = math.inf) -> int:
     with contextlib.suppress(Dismissed):
         job = link.ask("next")["job"]
         while job:
+            print(json.dumps({"message": "Running", **{key: job[key] for key in ("stack", "execution", "operation")}}))
             report = run_job(link, job, site)
             count += 1
             job = _report(link, report, is_last=time.monotonic() > last_start)

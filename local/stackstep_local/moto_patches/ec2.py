@@ -34,10 +34,20 @@ class Ec2:
         with self._app.lock:
             self._load()
 
+    def tags_of(self, object_id: str) -> dict[str, str]:
+        with self._app.lock:
+            self._load()
+            return dict(self._backend.tags.get(object_id, {}))
+
     def __call__(self, request: Request) -> Response:
         parameters = dict(parse_qsl(request.body.decode()))
         with self._app.lock:
             self._load()
+            if parameters.get("Action") == "GetConsoleOutput":
+                output = base64.b64encode(self._servers.console(parameters.get("InstanceId", ""))).decode()
+                return Response(
+                    200, f"<GetConsoleOutputResponse><output>{output}</output></GetConsoleOutputResponse>".encode()
+                )
             if parameters.get("Action", "").startswith(("Describe", "Get")):
                 return self._app(request)
             if len(base64.b64decode(parameters.get("UserData", ""))) > MAX_USER_DATA:
@@ -71,8 +81,10 @@ class Ec2:
 
     def _change(self, request: Request, seed: str) -> Response:
         _make_ids_repeatable(seed)
-        response = self._app(request)
         parameters = dict(parse_qsl(request.body.decode()))
+        if profile := parameters.get("IamInstanceProfile.Name") or parameters.get("IamInstanceProfile.Arn"):
+            _provide_profile(profile.rpartition("/")[2])
+        response = self._app(request)
         if response.status == 200 and "ClientToken" in parameters:
             self._launches[parameters["ClientToken"]] = (parameters, response)
         return response
@@ -80,6 +92,14 @@ class Ec2:
     def _follow(self, instance: Any) -> None:
         user_data = base64.b64decode(str(instance.user_data or ""))
         self._servers.follow(instance.id, instance.state, user_data)
+
+
+def _provide_profile(name: str) -> None:
+    """There is no IAM here to make one in, so any name will do."""
+    from moto.iam.models import iam_backends
+
+    if name not in (iam := iam_backends[ACCOUNT]["aws"]).instance_profiles:
+        iam.create_instance_profile(name, "/", [])
 
 
 def _make_ids_repeatable(seed: str) -> None:

@@ -4,7 +4,7 @@ import json
 
 from stackstep_local.disk import Disk, Statement
 from stackstep_local.moto_patches.apps import MotoApp
-from stackstep_local.permissions import action_of
+from stackstep_local.needs import action_of
 from stackstep_local.web import Request, Response
 
 _KEPT_HEADERS = ("host", "content-type", "x-amz-target")

@@ -13,7 +13,7 @@ from stackstep_local.disk import Disk, Statement
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.moto_patches import journal
 from stackstep_local.moto_patches.apps import MotoApp
-from stackstep_local.permissions import action_of
+from stackstep_local.needs import action_of
 from stackstep_local.web import Request, Response
 
 _TRAFFIC = re.compile(r"List|Get|Describe|Test|Publish|PutEvents|SendMessage|DeleteMessage|ChangeMessage|Purge|Receive")

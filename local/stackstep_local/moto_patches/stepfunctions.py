@@ -28,6 +28,9 @@ from moto.stepfunctions.parser.models import StepFunctionsParserBackend, stepfun
 from stackstep_local.disk import Disk
 from stackstep_local.functions import FunctionError, Functions
 from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.meter import Meter
+from stackstep_local.needs import Need
+from stackstep_local.permissions import Roles
 
 MAX_PAYLOAD = 256 * 1024
 MAX_HISTORY = 25_000
@@ -41,14 +44,16 @@ def _wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     return lambda wrapper: setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
 
 
-def install(functions: Functions, disk: Disk, on_end: Callable[[dict[str, Any]], None]) -> None:
+def install(
+    functions: Functions, roles: Roles, meter: Meter, disk: Disk, on_end: Callable[[dict[str, Any]], None]
+) -> None:
     """`on_end` gets the detail of each ended execution's status event."""
     default_user_config["stepfunctions"]["execute_state_machine"] = True
     _parse_once()
-    _invoke_through(functions)
+    _invoke_through(functions, roles)
     _close_spent_tokens()
     _let_a_state_catch_to_itself()
-    _enforce_limits()
+    _enforce_limits(meter)
     _start_and_stop_cleanly()
     _keep_running_executions(disk, on_end)
 
@@ -74,9 +79,13 @@ def _parse_once() -> None:
     json_path.parse = cached(json_path.parse)  # type: ignore[attr-defined,assignment]
 
 
-def _invoke_through(functions: Functions) -> None:
+def _invoke_through(functions: Functions, roles: Roles) -> None:
     def invoke(parameters: dict[str, Any], region: str, state_credentials: Any) -> dict[str, Any]:
         try:
+            if denial := roles.denial(
+                state_credentials.role_arn, [Need("lambda:InvokeFunction", parameters["FunctionName"], {})]
+            ):
+                raise FunctionError("Lambda.AWSLambdaException", denial)
             result = functions[parameters["FunctionName"]].invoke(json.loads(parameters["Payload"]))
         except FunctionError as error:
             return {"StatusCode": 200, "FunctionError": "Unhandled", "Payload": error.payload}
@@ -135,11 +144,12 @@ def _let_a_state_catch_to_itself() -> None:
             original(state, env)
 
 
-def _enforce_limits() -> None:
+def _enforce_limits(meter: Meter) -> None:
     @_wrap(CommonStateField, "_eval_body")
     def enter_state(original: Any, state: Any, env: Any) -> None:
         if env.event_history_context.last_published_event_id >= MAX_HISTORY:
             raise RuntimeError(f"The execution reached the maximum number of history events ({MAX_HISTORY}).")
+        meter.count(f"transitions {env.states.context_object.context_object_data['StateMachine']['Name']}")
         original(state, env)
 
     lock = threading.Lock()

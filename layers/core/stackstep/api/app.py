@@ -1,28 +1,34 @@
-"""The API behind the IAM and OpenStack doors."""
+"""The API behind the IAM, reader and OpenStack doors."""
 
 import re
 from http import HTTPStatus
 from typing import Any
 
-from aws_lambda_powertools import Logger
 from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.exceptions import NotFoundError
 from aws_lambda_powertools.event_handler.openapi.exceptions import RequestValidationError
 
-from stackstep.api import doors, routes  # noqa: F401 (importing the routes registers them)
+from stackstep.api import doors, readers, routes  # noqa: F401 (importing the routes registers them)
 from stackstep.api.replies import describe_error, error_body, reply
-from stackstep.api.routing import respond, router
+from stackstep.api.routing import logger, respond, router
 from stackstep.aws.bucket import MissingObject
 from stackstep.aws.cloud import Cloud
 from stackstep.aws.table import Contended
 from stackstep.model.errors import InvalidInput, NotFound, StackstepError
 
-logger = Logger()
-
 
 def serve(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]:
+    answer = _answer(cloud, event, context)
+    return readers.censored(answer) if readers.is_reader(event) else answer
+
+
+def _answer(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]:
+    stack_id = None
     try:
         visit, routed = doors.admit(cloud, event)
+        stack_id = visit.named_stack and visit.named_stack.id
+        if readers.is_reader(event):
+            readers.check(routed)
         router.append_context(visit=visit)
         return router.resolve(routed, context)
     except doors.Redirect as redirect:
@@ -35,7 +41,7 @@ def serve(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]:
     except MissingObject:
         return reply(*describe_error(NotFound("The stack has just been removed.")))
     except Exception:
-        logger.exception("The request failed", method=event["httpMethod"], path=event["path"])
+        logger.exception("The request failed", method=event["httpMethod"], path=event["path"], stack=stack_id)
         status = HTTPStatus.INTERNAL_SERVER_ERROR
         message = f"Stackstep failed. The API function's log has the cause, under request {context.aws_request_id}."
         return reply(status, error_body(status, "InternalError", message))

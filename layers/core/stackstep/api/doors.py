@@ -1,4 +1,4 @@
-"""Brings requests from both doors, and every way of naming a stack, to one form for the router."""
+"""Brings requests from each door, and every way of naming a stack, to one form for the router."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ class Visit:
     cloud: Cloud
     base_url: str
     """Up to and including the door."""
+    caller: str
     named_stack: Stack | None = None
     within: str = ""
     """The nested template or group that was named as if it were a stack of its own."""
@@ -58,7 +59,8 @@ def admit(cloud: Cloud, event: Mapping[str, Any]) -> tuple[Visit, dict[str, Any]
     route = event["path"].partition(door + "/")[2]
     segments = [unquote(segment) for segment in route.rstrip("/").split("/")]
     base_url = _origin(event) + event["requestContext"]["path"].partition(door + "/")[0] + door
-    visit = Visit(cloud, base_url)
+    caller = event["requestContext"].get("identity", {}).get("userArn") or f"a caller at {door}"
+    visit = Visit(cloud, base_url, caller)
     is_preview = segments == ["stacks", "preview"] and event["httpMethod"] == "POST"
     if segments[0] == "stacks" and len(segments) > 1 and not is_preview:
         is_canonical = len(segments) > 2 and bool(ID_PATTERN.fullmatch(segments[2]))
@@ -72,7 +74,7 @@ def admit(cloud: Cloud, event: Mapping[str, Any]) -> tuple[Visit, dict[str, Any]
         is_read = event["httpMethod"] == "GET" and rest[:1] in ([], ["outputs"], ["events"])
         if within and not (is_read or rest[:1] == ["resources"]):
             raise InvalidInput(f"This is part of the stack {stack.name}. Ask that, with nested_depth if need be.")
-        visit, segments = Visit(cloud, base_url, stack, within), ["stacks", stack.id, *rest]
+        visit, segments = Visit(cloud, base_url, caller, stack, within), ["stacks", stack.id, *rest]
     return visit, {**event, "path": "/" + "/".join(map(_encode, segments)), **_json_body(event)}
 
 
@@ -92,7 +94,9 @@ def _encode(segment: str) -> str:
 
 def _origin(event: Mapping[str, Any]) -> str:
     headers = {name.lower(): value for name, value in (event.get("headers") or {}).items()}
-    return f"{headers.get('x-forwarded-proto', 'https')}://{event['requestContext']['domainName']}"
+    return (
+        f"{headers.get('x-forwarded-proto', 'https')}://{event['requestContext'].get('domainName') or headers['host']}"
+    )
 
 
 def _json_body(event: Mapping[str, Any]) -> dict[str, Any]:

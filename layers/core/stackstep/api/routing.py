@@ -2,17 +2,30 @@
 
 from typing import Any
 
+from aws_lambda_powertools import Logger
 from aws_lambda_powertools.event_handler import APIGatewayRestResolver, Response
+from msgspec.structs import replace
 
 from stackstep.api.doors import Visit
+from stackstep.engine import runs
+from stackstep.formats.sources import Sources
+from stackstep.model.records import Request, Run, Stack
 
 STACK = "/stacks/<stack>"
+logger = Logger()
 router = APIGatewayRestResolver(enable_validation=True)
 
 
 def visit() -> Visit:
     current: Visit = router.context["visit"]
     return current
+
+
+def start(stack: Stack, request: Request, sources: Sources | None = None) -> Run:
+    """Start a workflow in the caller's name."""
+    run = runs.start(visit().cloud, stack, replace(request, by=visit().caller), sources)
+    logger.info("Started", stack=stack.id, execution=run.id, workflow=request.workflow, by=run.started_by)
+    return run
 
 
 def respond(status: int, body: Any = None, **headers: str) -> Response[Any]:

@@ -1,5 +1,6 @@
 """The door of signed URLs. It has no router, so that a cold start, which a booting server waits for, is short."""
 
+import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -48,6 +49,8 @@ def serve(cloud: Cloud, event: Mapping[str, Any]) -> Reply:
         if stack is None or stack.dismantled:
             raise Forbidden(signing.REFUSAL)
         grant.verify(signature, stack.signing_key, time.time())
+        if event["httpMethod"] in ("PUT", "POST"):  # polls are too many, and Powertools' logger is slow to import
+            print(json.dumps({"message": grant.kind, "stack": stack.id, "execution": stack.run and stack.run.id}))
         answer = _SERVERS[grant.kind](_Call(cloud, stack, grant.subject, event))
     except StackstepError as error:
         answer = reply(*describe_error(error))

@@ -9,13 +9,14 @@ from typing import Any
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import runs
 from stackstep.engine.judging import Ruling
+from stackstep.engine.proposals import Proposal
 from stackstep.engine.scope import Scope
-from stackstep.engine.updating import Proposal, is_destructive
 from stackstep.model.definition import Definition
 from stackstep.model.lifecycle import Verdict
 from stackstep.model.records import Callback, Event, Instance, Run, Stack, Status
 from stackstep.model.signals import SUCCESS, Signal, tally
 from stackstep.resources import handles, hosts, waiters
+from stackstep.workflows.comparison import can_update
 from stackstep.workflows.rehearsal import Rehearsed
 
 
@@ -42,6 +43,7 @@ def execution(cloud: Cloud, stack: Stack, run: Run) -> dict[str, Any]:
         "failure": failure and {"instance": failure.instance, "operation": failure.operation, "reason": failure.reason},
         "rolling_back": bool(run.cause),
         "rolled_back": bool(run.cause and run.ended_at and run.outcome is Status.SUCCEEDED),
+        "started_by": run.started_by,
         "started_at": timestamp(run.started_at),
         "ended_at": timestamp(run.ended_at),
         "timeout": run.timeout,
@@ -62,26 +64,39 @@ def rehearsed(planned: Rehearsed) -> dict[str, Any]:
     return view | {"target": call.target, "runs_at": call.runs_at, "script": call.operation.script or None}
 
 
-def changes(proposal: Proposal) -> list[dict[str, Any]]:
+def plan(proposal: Proposal, stack: Stack) -> dict[str, Any]:
     found = [
-        (name, Ruling(Verdict.DELETE, (f"the replaced {former.physical_id}",)))
+        _change(proposal, name, ruling) | {"destructive": proposal.is_destructive(name)}
+        for name, ruling in proposal.rulings.items()
+        if ruling.verdict is not Verdict.KEEP or ruling.causes
+    ]
+    found += [
+        _change(proposal, name, Ruling(Verdict.DELETE, (f"the replaced {former.physical_id}",)))
         for name, record in proposal.standing.instances.items()
         for former in record.formers
         if name not in proposal.rulings or former.generation != proposal.rulings[name].restores
     ]
-    return [
-        {
-            "instance": name,
-            "type": proposal.node_of(name).type,
-            "change": ruling.verdict,
-            "causes": ruling.causes,
-            "certain": ruling.is_certain,
-            "old_first": ruling.old_goes_first,
-            "destructive": is_destructive(ruling, proposal.standing.instances[name]),
-        }
-        for name, ruling in (*proposal.rulings.items(), *found)
-        if ruling.verdict is not Verdict.KEEP
-    ]
+    refusal = proposal.refusal(stack)
+    return {"changes": found, "refusal": refusal and str(refusal)}
+
+
+def _change(proposal: Proposal, name: str, ruling: Ruling) -> dict[str, Any]:
+    node, is_going = proposal.node_of(name), ruling.verdict in (Verdict.DELETE, Verdict.REPLACE)
+    notes = {
+        "the old one goes first": ruling.old_goes_first,
+        "retained": is_going and proposal.is_retained(name),
+        "reinstalled if that fails": ruling.verdict is Verdict.UPDATE and proposal.may_fall_back and can_update(node),
+        "skip_reinstall drops this change for good": ruling.verdict is Verdict.KEEP,
+    }
+    return {
+        "instance": name,
+        "type": node.type,
+        "change": ruling.verdict,
+        "causes": ruling.causes,
+        "certain": ruling.is_certain,
+        "notes": [note for note, holds in notes.items() if holds],
+        "destructive": False,
+    }
 
 
 def instance(cloud: Cloud, definition: Definition, record: Instance, written: Mapping[str, Any]) -> dict[str, Any]:

@@ -49,11 +49,15 @@ class Bucket:
 
     def put_once(self, key: str, value: object) -> None:
         """Store a value as JSON unless the key is taken. Of several writers, all then load the first one's."""
-        try:
-            client("s3").put_object(Bucket=self.name, Key=key, Body=msgspec.json.encode(value), IfNoneMatch="*")
-        except ClientError as error:
-            if code_of(error) != "PreconditionFailed":
-                raise
+        for tries_left in reversed(range(5)):
+            try:
+                client("s3").put_object(Bucket=self.name, Key=key, Body=msgspec.json.encode(value), IfNoneMatch="*")
+            except ClientError as error:
+                if code_of(error) == "ConditionalRequestConflict" and tries_left:  # another is writing it just now
+                    continue
+                if code_of(error) != "PreconditionFailed":
+                    raise
+            return
 
     def load(self, key: str, kind: type[T]) -> T:
         """What `put_once` stored. It never changes, so a warm function keeps it: do not modify it."""

@@ -12,8 +12,8 @@ _CONFIG = Config(
     connect_timeout=5,
     read_timeout=20,
 )
-# Without this, boto3 presigns with SigV2 in older regions.
-_S3_CONFIG = _CONFIG.merge(Config(signature_version="s3v4"))
+# Without these, boto3 presigns with SigV2 in older regions, and for the global name, which redirects a new bucket.
+_S3_CONFIG = _CONFIG.merge(Config(signature_version="s3v4", s3={"addressing_style": "virtual"}))
 
 
 @functools.cache

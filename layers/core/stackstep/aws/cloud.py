@@ -8,7 +8,7 @@ from stackstep.aws.bucket import Bucket
 from stackstep.aws.channels import ChannelStore
 from stackstep.aws.configs import ConfigStore
 from stackstep.aws.deployments import DeploymentStore
-from stackstep.aws.ec2 import Ec2
+from stackstep.aws.ec2 import Defaults, Ec2
 from stackstep.aws.event_log import EventLog
 from stackstep.aws.gates import Gates
 from stackstep.aws.hosts import HostStore
@@ -39,7 +39,14 @@ class Cloud:
         self.gates = Gates(table)
         self.workflow_machine = Machine(settings["STACKSTEP_WORKFLOW_MACHINE"])
         self.instance_machine = Machine(settings["STACKSTEP_INSTANCE_MACHINE"])
-        self.ec2 = Ec2(settings["STACKSTEP_DEPLOYMENT"])
+        self.name = settings["STACKSTEP_DEPLOYMENT"]
+        defaults = Defaults(
+            settings.get("STACKSTEP_SUBNET", ""),
+            settings.get("STACKSTEP_SECURITY_GROUPS", "").replace(",", " ").split(),
+            settings.get("STACKSTEP_INSTANCE_PROFILE", ""),
+            int(settings.get("STACKSTEP_ROOT_DISK_SIZE", 0)),
+        )
+        self.ec2 = Ec2(self.name, defaults)
         self.watchdog_seconds = int(settings["STACKSTEP_WATCHDOG_SECONDS"])
         self._parameter_root = f"/stackstep/{settings['STACKSTEP_DEPLOYMENT']}"
         self.secrets = ParameterFolder(f"{self._parameter_root}/secrets")

@@ -1,5 +1,6 @@
 """EC2 instances."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -49,6 +50,8 @@ class Launch:
     security_groups: Sequence[str]
     key_name: str | None
     availability_zone: str | None
+    instance_profile: str | None = None
+    root_disk_size: int | None = None
 
 
 @dataclass(frozen=True)
@@ -77,22 +80,48 @@ class Machine:
         return self.state in ("shutting-down", "terminated")
 
 
+@dataclass(frozen=True)
+class Defaults:
+    """The operator's, for what a template leaves out."""
+
+    subnet: str = ""
+    security_groups: Sequence[str] = ()
+    instance_profile: str = ""
+    root_disk_size: int = 0
+
+
 class Ec2:
-    def __init__(self, deployment: str) -> None:
+    def __init__(self, deployment: str, defaults: Defaults) -> None:
         self._deployment = deployment
+        self._defaults = defaults
 
     def launch(self, launch: Launch) -> Machine:
+        return _machine(self._run(launch, ClientToken=launch.token)["Instances"][0])
+
+    def rehearse(self, launch: Launch) -> None:
+        """Raises what EC2 can tell without launching. What the old machine still holds is no objection."""
+        try:
+            self._run(launch, DryRun=True)
+        except Refused as refusal:
+            if refusal.code != "DryRunOperation" and not refusal.code.endswith(".InUse"):
+                raise
+
+    def _run(self, launch: Launch, **mode: Any) -> Any:
         makes_interfaces = not launch.interfaces or not all(interface.existing for interface in launch.interfaces)
         kinds = ("instance", "volume", *["network-interface"] * makes_interfaces)
+        profile = launch.instance_profile or self._defaults.instance_profile
+        size = launch.root_disk_size or self._defaults.root_disk_size
         optional = {
+            "IamInstanceProfile": profile and {"Arn" if profile.startswith("arn:") else "Name": profile},
+            "BlockDeviceMappings": size and [{"DeviceName": _root_device(launch.image), "Ebs": {"VolumeSize": size}}],
             "UserData": launch.user_data,
             "KeyName": launch.key_name,
             "Placement": launch.availability_zone and {"AvailabilityZone": launch.availability_zone},
             **self._networking(launch),
         }
-        reply = call(
+        return call(
             "run_instances",
-            ClientToken=launch.token,
+            **mode,
             ImageId=launch.image,
             InstanceType=launch.instance_type,
             MinCount=1,
@@ -101,7 +130,6 @@ class Ec2:
             TagSpecifications=self.tagging(launch.token, launch.tags, *kinds),
             **{name: value for name, value in optional.items() if value},
         )
-        return _machine(reply["Instances"][0])
 
     def tagging(self, token: str, tags: Mapping[str, str], *kinds: str) -> list[dict[str, Any]]:
         """Whatever is made carries its deployment, by which the role may delete it, and its token, to be found by."""
@@ -111,7 +139,8 @@ class Ec2:
         ]
 
     def subnet(self, subnet_id: str | None, zone: str | None = None) -> Subnet:
-        """Given no id, a default subnet: the zone's, or else the first."""
+        """Given no id, the operator's default subnet, or else EC2's: the zone's, or the first."""
+        subnet_id = subnet_id or self._defaults.subnet
         defaults = {"default-for-az": "true"} | ({"availability-zone": zone} if zone else {})
         found = search("describe_subnets", "Subnets", {"subnet-id": subnet_id} if subnet_id else defaults)
         if not found and subnet_id:
@@ -136,6 +165,18 @@ class Ec2:
         found = search("describe_instances", "Reservations", {f"tag:{LAUNCH_TAG}": token})
         return _machine(found[0]["Instances"][0]) if found else None
 
+    def console(self, machine_id: str) -> str:
+        try:
+            reply = call("get_console_output", InstanceId=machine_id, Latest=True)
+        except Refused as refusal:
+            if refusal.code != "UnsupportedOperation":  # only Nitro types have the latest
+                raise
+            reply = call("get_console_output", InstanceId=machine_id)
+        return str(reply.get("Output") or "")
+
+    def all_of_ours(self, operation: str, result: str) -> list[Any]:
+        return search(operation, result, {f"tag:{OWNER_TAG}": self._deployment})
+
     def start(self, machine_id: str) -> None:
         call("start_instances", InstanceIds=[machine_id])
 
@@ -146,7 +187,7 @@ class Ec2:
         call("modify_instance_attribute", InstanceId=machine_id, InstanceType={"Value": instance_type})
 
     def set_groups(self, interface_id: str, subnet: str, groups: Sequence[str]) -> None:
-        ids = [self.group_id(group, subnet) for group in groups or ["default"]]
+        ids = self.group_ids(groups, subnet) or [self._group_id("default", subnet)]
         call("modify_network_interface_attribute", NetworkInterfaceId=interface_id, Groups=ids)
 
     def retag(self, object_id: str, tags: Mapping[str, str], removed: Sequence[str]) -> None:
@@ -159,9 +200,13 @@ class Ec2:
 
     def _networking(self, launch: Launch) -> dict[str, Any]:
         first = launch.interfaces[0] if launch.interfaces else Interface()
-        groups = [self.group_id(group, first.subnet) for group in launch.security_groups]
+        groups = self.group_ids(launch.security_groups, first.subnet)
         if len(launch.interfaces) < 2 and not first.existing:
-            return {"SubnetId": first.subnet, "PrivateIpAddress": first.address, "SecurityGroupIds": groups}
+            return {
+                "SubnetId": first.subnet or self._defaults.subnet,
+                "PrivateIpAddress": first.address,
+                "SecurityGroupIds": groups,
+            }
         interfaces = [
             {"NetworkInterfaceId": each.existing}
             if each.existing
@@ -180,13 +225,20 @@ class Ec2:
             ]
         }
 
-    def group_id(self, group: str, subnet: str | None) -> str:
+    def group_ids(self, groups: Sequence[str], subnet: str | None) -> list[str]:
+        return [self._group_id(group, subnet) for group in groups or self._defaults.security_groups]
+
+    def _group_id(self, group: str, subnet: str | None) -> str:
         """Inside a subnet EC2 takes groups only by id, and a name is unique only within its VPC."""
         if group.startswith("sg-"):
             return group
         vpc = self.subnet(subnet).vpc
         for name in ("group-name", "tag:Name"):  # ours have a suffix to their name
-            if found := search("describe_security_groups", "SecurityGroups", {name: group, "vpc-id": vpc}):
+            if found := search(
+                "describe_security_groups",
+                "SecurityGroups",
+                {name: re.sub(r"[*?\\]", r"\\\g<0>", group), "vpc-id": vpc},
+            ):
                 return str(found[0]["GroupId"])
         raise Refused("InvalidGroup.NotFound", f"{vpc} has no security group named '{group}'.")
 
@@ -211,6 +263,15 @@ def search(operation: str, result: str, filters: Mapping[str, str]) -> list[Any]
         if not page.get("NextToken"):
             return found
         request["NextToken"] = page["NextToken"]
+
+
+def _root_device(image: str) -> str:
+    """A mapping for any other device would add a disk."""
+    if image.startswith("resolve:ssm:"):
+        found = client("ssm").get_parameters(Names=[image.removeprefix("resolve:ssm:")])["Parameters"]
+        image = found[0]["Value"] if found else image
+    images = search("describe_images", "Images", {"image-id": image})
+    return str(images[0]["RootDeviceName"]) if images else "/dev/xvda"  # the launch will say what is wrong with it
 
 
 def _machine(described: Mapping[str, Any]) -> Machine:

@@ -13,7 +13,7 @@ from itertools import islice
 import msgspec
 
 from stackstep.aws.table import Key, Table
-from stackstep.model import text
+from stackstep.model import masking, text
 from stackstep.model.errors import InvalidInput
 from stackstep.model.records import Event, Record, Stack
 
@@ -106,7 +106,7 @@ def _batches(events: Sequence[Event]) -> Iterator[list[Event]]:
     batch: list[Event] = []
     size = 0
     for event in events:
-        event.message = text.shorten(event.message, MAX_MESSAGE_LENGTH)
+        event.message = text.shorten(masking.without_signed_urls(event.message), MAX_MESSAGE_LENGTH)
         batch.append(event)
         size += len(msgspec.json.encode(event))
         if size > _ENTRY_BYTES or len(batch) == _ENTRY_EVENTS:

@@ -17,3 +17,7 @@ def invoke(function: str, event: Mapping[str, Any]) -> Any:
     if "FunctionError" in reply:
         raise RuntimeError(f"{function} failed with {answer.get('errorType')}")
     return answer
+
+
+def unreserved_concurrency() -> int:
+    return int(client("lambda").get_account_settings()["AccountLimit"]["UnreservedConcurrentExecutions"])

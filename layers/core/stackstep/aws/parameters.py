@@ -5,7 +5,7 @@ import re
 from botocore.exceptions import ClientError
 
 from stackstep.aws.clients import client, code_of
-from stackstep.model.errors import InvalidInput
+from stackstep.model.errors import Conflict, InvalidInput
 
 MAX_VALUE_BYTES = 4096
 _MAX_ENCODED_NAME = 700
@@ -41,6 +41,8 @@ class ParameterFolder:
         try:
             client("ssm").put_parameter(Name=self._full_name(name), Value=value, Type=kind, Overwrite=True)
         except ClientError as error:
+            if code_of(error) in ("TooManyUpdates", "ParameterLimitExceeded"):
+                raise Conflict(f"Parameter Store refused '{name}' with {code_of(error)}.") from None
             if code_of(error) == "ValidationException":
                 raise InvalidInput(
                     f"Parameter Store refused the value of '{name}'. It takes no '{{{{...}}}}'."

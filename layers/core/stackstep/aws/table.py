@@ -72,6 +72,7 @@ class Table:
 
     def get_many(self, keys: Sequence[Key], kind: type[R]) -> dict[Key, R]:
         found: dict[Key, R] = {}
+        keys = list(dict.fromkeys(keys))  # DynamoDB refuses a batch that names a key twice
         for start in range(0, len(keys), _READ_BATCH):
             wanted = {"Keys": [_key(key) for key in keys[start : start + _READ_BATCH]], "ConsistentRead": True}
             pending = {self._name: wanted}
@@ -163,7 +164,7 @@ class Table:
                 raise
 
     def delete_many(self, keys: Iterable[Key]) -> None:
-        self._write_batches([{"DeleteRequest": {"Key": _key(key)}} for key in keys])
+        self._write_batches([{"DeleteRequest": {"Key": _key(key)}} for key in dict.fromkeys(keys)])
 
     def delete_page(self, partition: str, prefix: str = "") -> bool:
         """Delete some of a partition's items, and say whether any may remain."""

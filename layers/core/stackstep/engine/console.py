@@ -36,12 +36,17 @@ class ConsoleInput(msgspec.Struct, frozen=True):
     template: str = ""
     inputs: dict[str, Any] = {}
     tags: list[str] = []
+    started_by: Annotated[str, msgspec.Meta(max_length=200)] = ""
 
 
 def read(cloud: Cloud, given: Any, run_id: str) -> tuple[Stack, Request, Sources | None]:
     """The stack that an input names, created if it gives a template, what to run on it, and an update's files."""
     parsed = _parse(given)
-    request = msgspec.convert(msgspec.structs.asdict(parsed) | {"workflow": parsed.workflow or "install"}, Request)
+    # Step Functions does not say who started an execution, so this is only the input's own claim.
+    by = "the state machine" + (f", for {parsed.started_by}" if parsed.started_by else "")
+    request = msgspec.convert(
+        msgspec.structs.asdict(parsed) | {"workflow": parsed.workflow or "install", "by": by}, Request
+    )
     if parsed.template and parsed.workflow != "update":
         target = Target(str(uuid.uuid5(uuid.UUID(run_id), "stack")), parsed.stack, parsed.timeout)
         return creation.create(cloud, _sources(cloud, parsed), target, request, parsed.tags), request, None

@@ -37,4 +37,9 @@ def dispatch(cloud: Cloud, event: Mapping[str, Any]) -> Any:
 def log_keys(event: Mapping[str, Any]) -> dict[str, Any]:
     """The ids in an event, for every log line that it causes."""
     ids = event.get("ticket") or event.get("caller") or event.get("state", {}).get("caller") or {}
-    return {"action": event.get("action", "status"), **ids}
+    return {
+        "action": event.get("action", "status"),
+        "stack": ids.get("stack"),
+        "execution": ids.get("run"),
+        "instance": ids.get("instance"),
+    }

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from stackstep.aws import metrics
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import halting, tickets
 from stackstep.engine.stage import lease
@@ -42,6 +43,8 @@ def revive(cloud: Cloud, stack: Stack, execution: str, status: str | None) -> St
                 f"The workflow's execution was lost {lost.revivals} times. The last was {execution}."
             )
 
+    if status != "ABORTED":
+        metrics.count("LostWork", cloud.name, stack.id, run.id)
     return hand_over(cloud, stack, run, note)
 
 

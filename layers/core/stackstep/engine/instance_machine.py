@@ -62,7 +62,7 @@ def _take_turn(stage: Stage, record: Instance, ticket: Ticket) -> dict[str, Any]
     if not saved:
         return None
     if progress.attempt != ticket.attempt:
-        tickets.start_execution(stage.cloud, stage.stack.id, stepper.instance)
+        tickets.start_execution(stage, stepper.instance)
         return _next(ticket, "end")
     if isinstance(progress.waiting, Pause):
         # Whoever halted the run just now may have looked at this instance before the pause was saved.

@@ -79,8 +79,12 @@ def _follow(scope: Scope, record: Instance) -> Ruling:
     try:
         now = attributes_read(scope, record.id) if READ in record.memo else None
     except NotYet:
-        return Ruling(Verdict.UPDATE, ("get_attribute",), is_certain=False)
-    return Ruling(Verdict.UPDATE, ("get_attribute",)) if now and now != record.memo[READ] else Ruling(Verdict.KEEP)
+        return Ruling(Verdict.UPDATE, ("the attributes that it reads",), is_certain=False)
+    return (
+        Ruling(Verdict.UPDATE, ("the attributes that it reads",))
+        if now and now != record.memo[READ]
+        else Ruling(Verdict.KEEP)
+    )
 
 
 class _Difference:
@@ -134,7 +138,7 @@ class _Difference:
         try:
             self.changes = self._type.revise(context, self.changes)
         except NotYet:
-            self.changes["dependencies"] = False
-            self._doubtful.add("dependencies")
+            self.changes["its targets"] = False
+            self._doubtful.add("its targets")
         if context.unknown:
             self._doubtful |= {name.partition(".")[0] for name in self.changes.keys() - known}

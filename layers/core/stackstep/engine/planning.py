@@ -40,14 +40,14 @@ def interpret(cloud: Cloud, stack: Stack, request: Request) -> Intent:
     definition = cloud.stacks.definition(stack)
     registry.check(request, cloud.stacks.definition(stack.at(request.revise.wanted if request.revise else None)))
     if stack.run is None:  # otherwise it is refused as busy
-        _check_states(cloud, stack, request)
+        check_states(cloud, stack, request)
     intent = _retry(cloud, stack, request) if request.workflow == registry.RETRY else Intent(request)
     if any(operation.refusal for operation in definition.operations()):
         rehearsal.refuse_the_impossible(standing_of(cloud, stack), rehearse(cloud, stack, intent))
     return _with_effects(cloud, stack, intent)
 
 
-def _check_states(cloud: Cloud, stack: Stack, request: Request) -> None:
+def check_states(cloud: Cloud, stack: Stack, request: Request) -> None:
     needs_one_revision = request.workflow in ("install", "suspend", "check", "scale", "heal")
     if needs_one_revision and stack.revision != stack.settled and standing_of(cloud, stack).is_mid_change:
         raise Conflict(
@@ -107,10 +107,10 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
     if plan := cloud.stacks.plan(stack.id, run.epoch):
         return plan
     plan = _remainder(cloud, stack, run.resumes, records) if len(run.phases) == 1 else None
-    standing, request = standing_of(cloud, stack, records), run.request
-    if run.cause and run.phase in CHANGE_PHASES:  # the way back is a plain update, which nothing may bar
-        standing, request = dataclasses.replace(standing, is_protected=False), Request("update")
-    plan = plan or registry.plan(run.phase, request, standing)
+    is_way_back = run.cause and run.phase in CHANGE_PHASES
+    plan = plan or registry.plan(
+        run.phase, Request("update") if is_way_back else run.request, standing_of(cloud, stack, records)
+    )
     return cloud.stacks.fix_plan(stack.id, run.epoch, plan)
 
 

@@ -19,7 +19,7 @@ from stackstep.workflows.standing import Standing
 
 def rulings(cloud: Cloud, stack: Stack, standing: Standing, parameters: Mapping[str, Any]) -> dict[str, Ruling]:
     """For every instance, in the order of their turns."""
-    definition, comparison = standing.definition, Comparison(standing, parameters)
+    definition, comparison = standing.definition, Comparison(standing, parameters, is_new_change=True)
     reinstalls = comparison.reinstalls(changes.asked_to_reinstall(definition, parameters))
     scope = _Foresight(cloud, stack.at(standing.revision), standing)
     for name in graph.in_order(in_turns(definition, "UPDATE")):
@@ -32,6 +32,8 @@ def rulings(cloud: Cloud, stack: Stack, standing: Standing, parameters: Mapping[
             is_relinked = definition.node_of(name).has_scripts and any(comparison.relinks(name))
             if causes := comparison.updates.get(name, []) + ["relationships"] * is_relinked:
                 ruling = Ruling(Verdict.UPDATE, tuple(dict.fromkeys([*causes, *ruling.causes])))
+        if ruling.verdict is Verdict.KEEP and name in comparison.skipped:
+            ruling = Ruling(Verdict.KEEP, tuple(comparison.skipped[name]))
         scope.rulings[name] = ruling
     leaving = (name for name in graph.in_order(standing.removal_order()) if name not in definition.instances)
     return scope.rulings | {name: Ruling(Verdict.DELETE) for name in leaving if standing.instances[name].exists}

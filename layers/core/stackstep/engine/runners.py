@@ -6,7 +6,7 @@ import uuid
 
 from msgspec.structs import replace
 
-from stackstep.aws import functions, machines
+from stackstep.aws import functions, machines, metrics
 from stackstep.aws.cloud import Cloud
 from stackstep.aws.jobs import SlotLost
 from stackstep.engine.stage import Stage
@@ -74,6 +74,8 @@ def recover(stage: Stage, slot: Slot) -> Slot:
     cloud, stack_id, job = stage.cloud, stage.stack.id, slot.job
     if job is None or job.epoch != stage.epoch:
         return slot
+    if job.result is None:
+        metrics.count("LostWork", cloud.name, stack_id, stage.run.id)
     if job.result is None and job.losses < MAX_LOSSES:
         slot = cloud.jobs.requeue(stack_id, slot, replace(job, losses=job.losses + 1))
         message = "The script's runner went silent, so the script runs again."

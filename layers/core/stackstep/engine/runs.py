@@ -5,7 +5,7 @@ import uuid
 
 from msgspec.structs import replace
 
-from stackstep.aws import machines
+from stackstep.aws import machines, metrics
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import halting, handover, planning, runners, updating
 from stackstep.engine.stage import lease
@@ -50,6 +50,7 @@ def take_lock(
     run = Run(
         id=run_id,
         request=request,
+        started_by=asked.by,
         action=intent.action,
         resumes=intent.resumes,
         cause=intent.cause,
@@ -142,7 +143,7 @@ def turn_back(stack: Stack, run: Run) -> None:
 
 def announce_turn(cloud: Cloud, stack: Stack, run: Run) -> None:
     assert run.cause
-    status = f"{registry.WORKFLOWS[run.request.workflow].action}_FAILED"
+    status = None if run.undoes_cancel else f"{registry.WORKFLOWS[run.request.workflow].action}_FAILED"
     failed = Event(time=time.time(), type="progress", message=run.cause.reason, execution=run.id, status=status)
     cloud.events.append(stack.id, [failed, _event(run, "progress", f"Stack {ROLLBACK} started", "IN_PROGRESS")])
 
@@ -188,7 +189,10 @@ def end(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
             latest.removed_at = run.ended_at
         return True
 
-    return cloud.stacks.mutate(stack, close) or cloud.stacks.require(stack.id)
+    closed = cloud.stacks.mutate(stack, close)
+    if closed and closed.last and closed.last.status is Status.FAILED:
+        metrics.count("FailedWorkflows", cloud.name, stack.id, run_id)
+    return closed or cloud.stacks.require(stack.id)
 
 
 def publish(cloud: Cloud, stack: Stack, run: Run) -> None:

@@ -84,7 +84,7 @@ class Scheduler:
         stepper.progress.due = time.time() + lease(stage.cloud)
         if self.commit(stepper):
             self._log()  # its prerequisites' events come before its own
-            tickets.start_execution(stage.cloud, stage.stack.id, stepper.instance)
+            tickets.start_execution(stage, stepper.instance)
 
     def _arrive(self, gate: int, instance_id: str) -> None:
         members = self._routes.members[gate]

@@ -102,10 +102,7 @@ class Stepper:
                 return
             self.progress.next_step()
         self._settle()
-        self._end(
-            Status.SUCCEEDED,
-            "it is to be reinstalled" if self.progress.verdict is Verdict.REINSTALL else "state changed",
-        )
+        self._end(Status.SUCCEEDED, "state changed")
 
     def must_stop(self) -> bool:
         """Whether what the instance is waiting for is no longer worth the wait."""
@@ -165,8 +162,10 @@ class Stepper:
                 judged = judging.judge(Scope(stage.cloud, stage.stack, stage.finished), instance)
                 ruling = ruling if ruling and judged.verdict is Verdict.KEEP else judged
             is_loss = ruling and ruling.verdict is Verdict.REPLACE and instance.state is State.STARTED
-            if is_loss and stage.stack.is_protected and not stage.run.cause:
+            if is_loss and stage.stack.is_protected:
                 raise Conflict(PROTECTED)
+            if ruling and ruling.old_goes_first and (rehearse := TYPES[self._node.builtin].rehearse):
+                rehearse(Scope(stage.cloud, stage.stack, stage.finished).context(instance))
         except StackstepError as error:
             self.progress.verdict = Verdict.UPDATE if instance.exists else Verdict.CREATE
             self.fail(secrecy.mask(stage, f"Error: resources.{instance.id}: {error}"))
@@ -268,10 +267,11 @@ class Stepper:
         return self._scope_for(step).definition.node_of(self.instance.id) if step.former else self._node
 
     def _context(self, scope: Scope, step: Step) -> Context:
-        def emit(kind: str, message: str, level: str | None) -> None:
+        def emit(kind: str, message: str, level: str | None = None, target: str | None = None) -> None:
             if kind != "warning" or not any(said.endswith(message) for said in self._stage.definition.warnings):
                 masked = secrecy.mask(self._stage, message, scope.secrets.values())
-                self._emit(kind, masked, step.operation).level = level
+                event = self._emit(kind, masked, step.operation)
+                event.level, event.target = level, None if target == self.instance.id else target
 
         def retag(added: list[str], removed: list[str]) -> None:
             self._retagging |= dict.fromkeys(removed, False) | dict.fromkeys(added, True)
@@ -313,7 +313,11 @@ class Stepper:
         self.progress.waiting = None
         self.progress.token = ""
         if self.progress.begun:
-            self._set_status("COMPLETE" if status is Status.SUCCEEDED else "FAILED", reason)
+            is_condemned = status is Status.SUCCEEDED and self.progress.verdict is Verdict.REINSTALL
+            if not is_condemned:
+                self._set_status("COMPLETE" if status is Status.SUCCEEDED else "FAILED", reason)
+            elif self._action:
+                self._set_status("FAILED", "It is to be reinstalled")
 
     def _set_status(self, status: str, reason: str) -> None:
         operation = self.progress.failure.operation if self.progress.failure else None

@@ -46,7 +46,8 @@ def applies(step: Step, instance: Instance) -> bool:
 
 
 def note(step: Step, instance: Instance, revision: int) -> None:
-    instance.is_condemned |= step.condemns
+    if step.condemns is not None:
+        instance.is_condemned = step.condemns
     instance.unlinked = [*instance.unlinked, *step.unlinks]
     if step.links:
         bring_in_line(instance, revision)

@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct, to_builtins
 
-from stackstep.aws.cloud import Cloud
+from stackstep.engine.stage import Stage
 from stackstep.model.records import Instance
 
 
@@ -13,14 +13,16 @@ class Ticket(Struct, frozen=True):
     instance: str
     epoch: int
     attempt: int
+    run: str = ""
+    """Only for the log."""
 
     def is_valid_for(self, instance: Instance) -> bool:
         return (instance.progress.epoch, instance.progress.attempt) == (self.epoch, self.attempt)
 
 
-def start_execution(cloud: Cloud, stack_id: str, instance: Instance) -> None:
-    ticket = Ticket(stack_id, instance.id, instance.progress.epoch, instance.progress.attempt)
-    cloud.instance_machine.start(execution_name(instance), {"ticket": to_builtins(ticket)})
+def start_execution(stage: Stage, instance: Instance) -> None:
+    ticket = Ticket(stage.stack.id, instance.id, instance.progress.epoch, instance.progress.attempt, stage.run.id)
+    stage.cloud.instance_machine.start(execution_name(instance), {"ticket": to_builtins(ticket)})
 
 
 def execution_name(instance: Instance) -> str:

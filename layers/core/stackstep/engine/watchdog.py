@@ -2,7 +2,7 @@
 
 import time
 
-from stackstep.aws import machines
+from stackstep.aws import machines, metrics
 from stackstep.engine import runners, tickets
 from stackstep.engine.scheduler import Scheduler
 from stackstep.engine.stage import Stage, lease, work_deadline
@@ -81,6 +81,7 @@ def _ask_after(stage: Stage, scheduler: Scheduler, record: Instance) -> None:
 
         stage.cloud.instances.mutate(stage.stack.id, record, extend)
         return
+    metrics.count("LostWork", stage.cloud.name, stage.stack.id, stage.run.id)
     stepper = Stepper(stage, record)
     progress = stepper.progress
     if progress.losses >= MAX_LOSSES:
@@ -94,4 +95,4 @@ def _ask_after(stage: Stage, scheduler: Scheduler, record: Instance) -> None:
     progress.attempt, progress.turn, progress.losses = progress.attempt + 1, 0, progress.losses + 1
     progress.due, progress.token = due, ""
     if scheduler.commit(stepper):
-        tickets.start_execution(stage.cloud, stage.stack.id, stepper.instance)
+        tickets.start_execution(stage, stepper.instance)

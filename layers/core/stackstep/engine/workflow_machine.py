@@ -1,10 +1,10 @@
 """What the workflow machine's states call."""
 
-import logging
 import time
 import uuid
 from typing import Any
 
+from aws_lambda_powertools import Logger
 from msgspec import Struct
 
 from stackstep.aws import machines
@@ -21,7 +21,7 @@ MAX_TICKS = 2000
 """A tick adds some 10 events to a history that AWS ends at 25,000."""
 SUPERSEDED = "superseded"
 
-logger = logging.getLogger(__name__)
+logger = Logger(child=True)
 
 
 class Caller(Struct, frozen=True):

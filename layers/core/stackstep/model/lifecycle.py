@@ -53,7 +53,8 @@ AWAIT_AGENT = INTERFACES + "cloudify_agent.create"
 DISMISS_AGENT = INTERFACES + "cloudify_agent.delete"
 CUSTOM_ACTIONS = "stackstep.interfaces.actions."
 CHECK = INTERFACES + "validation.check_status"
-HEAL_OPERATIONS = tuple(LIFECYCLE + name for name in ("preheal", "heal", "postheal"))
+HEAL = LIFECYCLE + "heal"
+HEAL_OPERATIONS = (LIFECYCLE + "preheal", HEAL, LIFECYCLE + "postheal")
 UPDATE_OPERATIONS = tuple(
     LIFECYCLE + name
     for name in ("preupdate", "update", "postupdate", "update_config", "update_apply", "update_postapply")

@@ -35,3 +35,13 @@ def spellings(secrets: Iterable[str]) -> list[str]:
 
 def mask(text: str, patterns: list[str]) -> str:
     return re.sub("|".join(patterns), MASK, text) if patterns else text
+
+
+def without_signatures(text: str) -> str:
+    """Masks all that could be a URL's signature, in hexadecimal or inside base64. A long hash or key goes too."""
+    return re.sub(r"[A-Za-z0-9+/]{76,}", MASK, re.sub(r"[0-9a-f]{64,}", MASK, text))
+
+
+def without_signed_urls(text: str) -> str:
+    """Masks only what is plainly a signature of ours."""
+    return re.sub(r"((?:/signals/[\w./~-]{40,300}/|X-Auth-Token: ))[0-9a-f]{64}", rf"\1{MASK}", text)

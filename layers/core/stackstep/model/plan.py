@@ -63,8 +63,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
     """Notes that the links to these instances are undone."""
     links: tuple[str, ...] = ()
     """Notes that all but establishing the links to these instances is done."""
-    condemns: bool = False
-    """Notes that the instance must be reinstalled."""
+    condemns: bool | None = None
+    """Notes that the instance must be reinstalled, or no longer must."""
     refusal: str = ""
     """Fails the task."""
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, ClassVar, Literal, Self
+from uuid import UUID, uuid5
 
 from msgspec import Struct, field, json
 from msgspec.structs import replace
@@ -127,6 +128,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
     force: bool = False
     """Take the stack down though other stacks use it."""
     revise: Revise | None = None
+    by: str = ""
 
 
 class Resumption(Struct, frozen=True, omit_defaults=True):
@@ -147,6 +149,7 @@ class Run(Record, kw_only=True, omit_defaults=True):
     execution: str
     """The name of the execution that drives it now."""
     started_at: float
+    started_by: str = ""
     due: float
     """When its execution must next be heard from."""
     timeout: int | None = None
@@ -341,7 +344,7 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
     linking: list[str] = []
     """Those whose links a change has begun to establish, so they may or may not be."""
     is_condemned: bool = False
-    """The next change reinstalls it."""
+    """The change that is under way reinstalls it, and so does a retry of that."""
 
     ENGINE_FIELDS: ClassVar = (
         "updated_at",
@@ -390,6 +393,10 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
     def generation(self) -> str:
         """Tells apart the things that it has had, one after another."""
         return str(self.memo.get("generation", 0))
+
+    @property
+    def incarnation(self) -> UUID:
+        return uuid5(UUID(self.uuid), self.generation)
 
     def start_afresh(self, tag: str = "") -> None:
         self.physical_id = ""

@@ -65,6 +65,8 @@ class TypeSchema:
     """Given all nodes, names those whose update it must wait for though it does not depend on them."""
     can_be_external: bool = False
     takes_snapshots: bool = False
+    is_precious: bool = False
+    """It holds data that is lost with it."""
     is_host: bool = False
     """In a blueprint it is a Compute, whose agent runs the scripts of the nodes that it contains."""
 

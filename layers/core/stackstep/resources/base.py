@@ -65,13 +65,13 @@ class Context:
     """What the workflow gives every operation."""
     unknown: frozenset[str] = frozenset()
     """In the plan of an update, the properties whose values are yet to be made. They hold their defaults."""
-    emit: Callable[[str, str, str | None], None] = lambda kind, message, level: None
+    emit: Callable[..., None] = lambda kind, message, level=None, target=None: None
     save: Callable[[], None] = lambda: None
     """Saves the instance now. It does not return if the instance has been taken over."""
     retag: Callable[[list[str], list[str]], None] = lambda added, removed: None
 
     def warn(self, message: str) -> None:
-        self.emit("warning", message, None)
+        self.emit("warning", message)
 
     @functools.cached_property
     def properties(self) -> dict[str, Any]:
@@ -103,7 +103,7 @@ class Context:
     @property
     def incarnation(self) -> uuid.UUID:
         """An id that stays the same, however often an operation is repeated, until `forget` is called."""
-        return uuid.uuid5(uuid.UUID(self.instance.uuid), self.instance.generation)
+        return self.instance.incarnation
 
     @property
     def physical_name(self) -> str:
@@ -147,6 +147,8 @@ class ResourceType:
     """Takes the place of delete for what is retained. It drops only Stackstep's own records."""
     revise: Callable[[Context, dict[str, bool]], dict[str, bool]] = lambda context, changes: changes
     """Given each changed property and whether it replaces the resource, has the last word on that."""
+    rehearse: Callable[[Context], None] | None = None
+    """Raises if a create would plainly fail. It is called before an old one is deleted to make way."""
     has_fixed_attributes: bool = False
     """Though their names depend on its properties, an unknown one is an error once it is created."""
 

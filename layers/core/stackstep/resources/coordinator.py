@@ -62,6 +62,6 @@ COORDINATOR = ResourceType(
     ),
     immediate={CREATE: _gather, APPLY: _gather, DELETE: Context.forget},
     revise=lambda context, changes: (
-        changes | ({} if _gather(context).attributes == context.attributes else {"targets": False})
+        changes | ({} if _gather(context).attributes == context.attributes else {"its targets": False})
     ),
 )

@@ -14,7 +14,7 @@ from stackstep.model.records import Callback
 from stackstep.model.signals import Dialect, Signal
 from stackstep.model.signing import Grant
 from stackstep.model.software import STARTED, Config
-from stackstep.resources import hosts
+from stackstep.resources import evidence, hosts
 from stackstep.resources.base import Context, Failed
 
 NO_SIGNAL = "NO_SIGNAL"
@@ -210,6 +210,8 @@ def give_up(context: Context) -> str:
             said[name] = "the server has fetched the deployment, and not answered"
         elif mailbox:
             said[name] = hosts.describe_silence(mailbox)
+    silent = filter(None, (cloud.hosts.find(memo["hosts"][name]) for name in said))
+    evidence.keep_if_timed_out(context, {host.instance: host.machine for host in silent})
     withdraw(context, list(said))
     cloud.channels.close(context.stack.id, memo["channel"])  # at which an agent kills its script
     return "; ".join(f"{name}: {text}" if len(memo["members"]) > 1 else text for name, text in said.items())

@@ -115,7 +115,7 @@ def _await_own_agent(context: Context) -> Outcome:
         context.save()  # so that the command works by the time that it is announced
         if isinstance(outcome := await_agent(context), Callback):
             hint = f"stackstep agent-command -s {context.stack.name} {shlex.quote(context.instance.id)}"
-            context.emit("agent_wanted", f"Waiting for an agent. For the line that starts it: {hint}", None)
+            context.emit("agent_wanted", f"Waiting for an agent. For the line that starts it: {hint}")
         return outcome
     return await_agent(context)
 

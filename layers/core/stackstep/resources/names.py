@@ -39,14 +39,14 @@ KINDS = {
 _STOCK_FLAVOR = re.compile(r"m1\.(nano|micro|small|medium|large|xlarge)")
 
 
+def is_valid(kind: str, value: str) -> bool:
+    return bool(re.fullmatch(KINDS[kind].pattern, value)) or (kind in ("network", "zone") and value == DEFAULT)
+
+
 def check_entry(kind: str, value: str | None = None) -> None:
     if kind not in KINDS:
         raise InvalidInput(unknown("kind of catalog entry", kind, KINDS))
-    if (
-        value is not None
-        and not re.fullmatch(KINDS[kind].pattern, value)
-        and not (kind in ("network", "zone") and value == DEFAULT)
-    ):
+    if value is not None and not is_valid(kind, value):
         raise InvalidInput(f"'{value}' is not {KINDS[kind].wanted}, such as {KINDS[kind].example}.")
 
 

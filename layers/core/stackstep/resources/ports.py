@@ -20,7 +20,7 @@ def _create_port(context: Context) -> Outcome:
         addresses = [each["ip_address"] for each in properties["fixed_ips"] if each["ip_address"]]
         return {
             "SubnetId": subnet,
-            "Groups": [ec2.group_id(group, subnet) for group in properties["security_groups"]],
+            "Groups": ec2.group_ids(properties["security_groups"], subnet),
             "PrivateIpAddresses": [{"PrivateIpAddress": ip, "Primary": ip == addresses[0]} for ip in addresses],
         }
 

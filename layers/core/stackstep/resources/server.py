@@ -6,10 +6,10 @@ from typing import Any
 
 from stackstep.aws.ec2 import Address, Machine, Refused
 from stackstep.model import tags
-from stackstep.model.lifecycle import APPLY, AWAIT_AGENT, CHECK, CREATE, DELETE, RESUME, START, STOP, SUSPEND
+from stackstep.model.lifecycle import APPLY, AWAIT_AGENT, CHECK, CREATE, DELETE, HEAL, RESUME, START, STOP, SUSPEND
 from stackstep.model.records import UNCONFIRMED
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.resources import hosts, names, owning, ports, server_launch, whereabouts
+from stackstep.resources import evidence, hosts, names, owning, ports, server_launch, whereabouts
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 
 VISIBLE_WITHIN_SECONDS = 120
@@ -26,6 +26,7 @@ def _create(context: Context) -> Outcome:
         return context.later()
     if machine is None or machine.is_gone:
         reason = _loss(context, machine)
+        evidence.keep(context, {context.instance.id: context.instance.physical_id})
         hosts.close_host(context)
         return Failed(reason, "ResourceInError")
     if machine.state == "pending":
@@ -168,6 +169,11 @@ def _await_agent(context: Context) -> Outcome:
     return hosts.await_agent(context) if isinstance(started, Done) else started
 
 
+def _give_up(context: Context) -> str:
+    evidence.keep_if_timed_out(context, {context.instance.id: context.instance.physical_id})
+    return "the server never polled"
+
+
 def _delete(context: Context) -> Outcome:
     machine = _own_machine(context)
     if machine and not machine.is_gone:
@@ -247,7 +253,7 @@ _NETWORK = {
     "allocate_network": _ignored("without a subnet, EC2 uses the default VPC."),
     "tag": _ignored("EC2 has no device tags."),
 }
-_DISKS = _ignored("the image decides the disks.")
+_DISKS = _ignored("the image decides the disks. Use root_disk_size, or attach a volume.")
 
 SERVER = ResourceType(
     TypeSchema(
@@ -259,6 +265,8 @@ SERVER = ResourceType(
                 "string", "An EC2 instance type, or a name in the catalog.", required=True, updatable=True
             ),
             "name": Property("string", "The Name tag.", updatable=True),
+            "instance_profile": Property("string", "By name or ARN. The operator must have allowed its role."),
+            "root_disk_size": Property("integer", "In GiB.", minimum=1, maximum=16384),
             "key_name": Property("string", "An EC2 key pair."),
             "user_data": Property("string", "Text, or a config's id. Compressed if over EC2's 16 KiB.", default=""),
             "user_data_format": Property(
@@ -318,20 +326,23 @@ SERVER = ResourceType(
         },
         review=server_launch.review,
         claims=server_launch.claims,
+        is_precious=True,
     ),
     lasting={
         CREATE: owning.patiently(_create),
         APPLY: owning.patiently(_update),
         CHECK: lambda context: _read(context, must_run=True),
-        START: _start,
-        STOP: _stop_unless_deleting,
-        SUSPEND: _suspend,
-        RESUME: _resume,
+        HEAL: owning.patiently(_start),
+        START: owning.patiently(_start),
+        STOP: owning.patiently(_stop_unless_deleting),
+        SUSPEND: owning.patiently(_suspend),
+        RESUME: owning.patiently(_resume),
         DELETE: _delete,
     },
     preflight=server_launch.preflight,
     adopt=_read,
     revise=_revise,
+    rehearse=lambda context: context.cloud.ec2.rehearse(server_launch.describe_launch(context)),
     release=hosts.close_host,
 )
 
@@ -348,5 +359,5 @@ HOST_SERVER = dataclasses.replace(
         is_host=True,
     ),
     lasting={**SERVER.lasting, AWAIT_AGENT: _await_agent},
-    interrupt=lambda context: "the server never polled",
+    interrupt=_give_up,
 )

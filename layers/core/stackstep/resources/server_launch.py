@@ -36,6 +36,8 @@ def describe_launch(context: Context) -> Launch:
         interfaces=interfaces,
         security_groups=properties["security_groups"],
         key_name=properties["key_name"],
+        instance_profile=properties["instance_profile"],
+        root_disk_size=properties["root_disk_size"],
         availability_zone=whereabouts.zone_of_server(context, has_subnet=has_subnet),
     )
 

@@ -175,6 +175,7 @@ CINDER_VOLUME = ResourceType(
             "display_description": "Its description.",
         },
         takes_snapshots=True,
+        is_precious=True,
     ),
     lasting={
         CREATE: owning.patiently(_create),

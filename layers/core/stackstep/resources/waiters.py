@@ -14,7 +14,7 @@ from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.records import Callback
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import SUCCESS, Dialect, Signal, tally
-from stackstep.resources import handles
+from stackstep.resources import evidence, handles
 from stackstep.resources.base import BORN, Context, Done, Failed, Outcome, ResourceType
 
 MAX_TIMEOUT = 43200
@@ -82,8 +82,6 @@ def _births(context: Context) -> list[float]:
 
 def _servers_of_handle(waiter: Node, nodes: Mapping[str, Node]) -> list[str]:
     """Those that are given the handle's URL, directly or through configs, values and nested templates' outputs."""
-    if waiter.properties.get("wait_again") in (None, False):
-        return []
     reads = {name: expressions.nodes_in([node.properties, node.computed]) for name, node in nodes.items()}
     handle = {
         name
@@ -121,7 +119,21 @@ def _time_out(context: Context, channel: Channel, counted: Sequence[Signal]) -> 
     if channel.refusals:
         reason += f" ({channel.refusals} refused as malformed, the last because: {channel.last_refusal})"
     context.warn(_who_was_silent(context, channel, counted))
+    evidence.keep(context, _machines(context, counted))
     return Failed(reason, f"{channel.dialect}Timeout")
+
+
+def _give_up(context: Context) -> str:
+    evidence.keep_if_timed_out(context, _machines(context, ()))
+    return ""
+
+
+def _machines(context: Context, counted: Sequence[Signal]) -> dict[str, str]:
+    """Those of the handle's servers that did not call by their own name, the newest first."""
+    nodes, heard = _servers_of_handle(context.node, context.definition.nodes), {signal.id for signal in counted}
+    servers = [context.look_up(each.id) for node in nodes for each in context.definition.instances_by_node[node]]
+    servers.sort(key=lambda server: -server.memo.get(BORN, (0, 0))[0])
+    return {server.id: server.physical_id for server in servers if server.id not in heard}
 
 
 def _who_was_silent(context: Context, channel: Channel, counted: Sequence[Signal]) -> str:
@@ -198,11 +210,12 @@ def _waiter(
             properties={spell(key): rule for key, rule in properties.items()} | {"wait_again": _WAIT_AGAIN},
             attributes={spell("data"): "A JSON string that maps each signal's id to its data."},
             review=_review,
-            follows=_servers_of_handle,
+            follows=lambda node, nodes: _servers_of_handle(node, nodes) if node.properties.get("wait_again") else [],
         ),
         immediate={DELETE: functools.partial(_delete, dialect)},
         lasting=dict.fromkeys((CREATE, APPLY), functools.partial(_wait, dialect)),
         revise=lambda context, changes: changes | ({"wait_again": False} if _births(context) else {}),
+        interrupt=_give_up,
         live_attributes=lambda context: {spell(key): data for key, data in _live_data(dialect, context).items()},
     )
 

@@ -22,7 +22,7 @@ from stackstep.workflows.ordering import arrange, in_turns, pause_of, targets_fi
 from stackstep.workflows.standing import Standing
 
 CONDEMN = Step(condemns=True, only=(Verdict.REINSTALL,))
-PROTECTED = "The stack is protected, so nothing in it is replaced or reinstalled."
+PROTECTED = "It would be replaced or reinstalled, but the stack is protected. To lift that: stackstep protect --off"
 _MAKING = (Verdict.CREATE, Verdict.REPLACE)
 _HALF_DONE = {State.CREATING: CREATE, State.STARTING: START}
 
@@ -46,7 +46,7 @@ def attempts(node: Node, operations: Iterable[str], otherwise: Verdict | None) -
 
 def plan_mend(standing: Standing, parameters: Parameters) -> Plan:
     """An update script whose targets are about to change waits for them, in the third phase."""
-    definition, comparison = standing.definition, Comparison(standing, parameters)
+    definition, comparison = standing.definition, Comparison(standing, parameters, is_new_change=True)
     asked, order = asked_to_reinstall(definition, parameters), targets_first(definition)
     reinstalls = comparison.reinstalls(asked)
     unsteady: set[str] = set()
@@ -61,9 +61,9 @@ def plan_mend(standing: Standing, parameters: Parameters) -> Plan:
         if name in asked and standing.instances[name].exists:
             return Task((CONDEMN,), verdict=Verdict.REINSTALL)
         if name not in comparison.updates or name in unsteady:
-            return Task()
-        steps = attempts(definition.node_of(name), UPDATE_OPERATIONS, _fallback(parameters))
-        return Task((*steps, CONDEMN), verdict=Verdict.UPDATE, settles=True)
+            return Task(pardon(standing, name))
+        steps = attempts(definition.node_of(name), UPDATE_OPERATIONS, fallback(standing, parameters))
+        return Task((*pardon(standing, name), *steps, CONDEMN), verdict=Verdict.UPDATE, settles=True)
 
     return arrange(order, task_of)
 
@@ -110,7 +110,7 @@ def plan_converge(standing: Standing, parameters: Parameters, installable: Itera
             making += sequences.install(node, placement, record.state)
         steps = [replace(step, only=(*_MAKING, Verdict.UPDATE)) for step in pause_of(node, "UPDATE")]
         steps += [replace(step, only=_MAKING) for step in making]
-        steps += attempts(node, [APPLY], None) + attempts(node, UPDATE_OPERATIONS, _fallback(parameters))
+        steps += attempts(node, [APPLY], None) + attempts(node, UPDATE_OPERATIONS, fallback(standing, parameters))
         if not definition.is_plain(name):
             targets = comparison.relinks(name)[1]
             linking = sequences.links(node, placement, "establish", targets)
@@ -145,5 +145,12 @@ def _removing(standing: Standing, name: str, *, ignore: bool) -> Task:
     return uninstalling(standing, name, ignore=ignore or is_half_done)
 
 
-def _fallback(parameters: Parameters) -> Verdict | None:
-    return None if parameters.get("skip_reinstall") else Verdict.REINSTALL
+def fallback(standing: Standing, parameters: Parameters) -> Verdict | None:
+    """What a failed update script leads to."""
+    return None if parameters.get("skip_reinstall") or standing.is_protected else Verdict.REINSTALL
+
+
+def pardon(standing: Standing, name: str) -> tuple[Step, ...]:
+    """A new change decides afresh about what an earlier one condemned but never touched."""
+    record = standing.instances[name]
+    return (Step(condemns=False),) if record.is_condemned and record.state is State.STARTED else ()

@@ -16,12 +16,15 @@ def can_update(node: Node) -> bool:
 
 
 class Comparison:
-    def __init__(self, standing: Standing, parameters: Mapping[str, Any]) -> None:
+    def __init__(self, standing: Standing, parameters: Mapping[str, Any], *, is_new_change: bool = False) -> None:
+        self._is_new_change = is_new_change
         self._standing = standing
         self._wanted = standing.definition
         self._records = standing.instances
         self.updates: dict[str, list[str]] = {}
         """The instances whose update scripts are to run, each with the causes."""
+        self.skipped: dict[str, list[str]] = {}
+        """Those that have changed, and that skip_reinstall leaves as they are."""
         self._reinstalls: dict[str, list[str]] = {}
         for name in self._wanted.instances:
             if self._records[name].exists:
@@ -68,8 +71,8 @@ class Comparison:
     def _sort(self, name: str, *, may_reinstall: bool) -> None:
         record, before = self._records[name], self._standing.definition_of(name)
         old, new = before.node_of(name), self._wanted.node_of(name)
-        if record.is_condemned:
-            self._reinstalls[name] = ["an earlier attempt"]
+        if record.is_condemned and not (self._is_new_change and record.state is State.STARTED):
+            self._reinstalls[name] = ["an unfinished reinstall"]
             return
         if before.is_plain(name) and self._wanted.is_plain(name):
             return
@@ -88,6 +91,8 @@ class Comparison:
                 self.updates[name] = causes
         elif fixed or (causes and may_reinstall):
             self._reinstalls[name] = fixed + causes
+        elif causes:
+            self.skipped[name] = causes
 
 
 def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

@@ -1,6 +1,8 @@
 """Heal: a change that keeps the revision, and mends or reinstalls what is unhealthy."""
 
-from stackstep.model.lifecycle import CHECK, HEAL_OPERATIONS, State, Verdict
+from msgspec.structs import replace
+
+from stackstep.model.lifecycle import CHECK, HEAL, HEAL_OPERATIONS, State, Verdict
 from stackstep.model.plan import Plan, Step, Task
 from stackstep.model.schema import Property
 from stackstep.workflows import changes
@@ -31,15 +33,21 @@ def covered(standing: Standing, parameters: Parameters) -> set[str]:
 def plan_diagnosis(standing: Standing, parameters: Parameters) -> Plan:
     definition, chosen = standing.definition, covered(standing, parameters)
     last_resort = changes.CONDEMN if parameters["allow_reinstall"] or parameters["force_reinstall"] else _NOT_ALLOWED
+    if standing.is_protected:
+        last_resort = replace(_NOT_ALLOWED, refusal=changes.PROTECTED)
 
     def task_of(name: str) -> Task:
+        task = diagnosis(name)
+        return replace(task, steps=(*changes.pardon(standing, name), *task.steps))
+
+    def diagnosis(name: str) -> Task:
         node, record = definition.node_of(name), standing.instances[name]
         if name not in chosen:
             return Task()
         if parameters["force_reinstall"] or record.state is not State.STARTED:
             return Task((last_resort,), verdict=Verdict.REINSTALL)
         healing = changes.attempts(node, HEAL_OPERATIONS, Verdict.REINSTALL)
-        if_unhealthy = Verdict.UPDATE if HEAL_OPERATIONS[1] in node.operations else Verdict.REINSTALL
+        if_unhealthy = Verdict.UPDATE if HEAL in node.operations else Verdict.REINSTALL
         if CHECK in node.operations and parameters["check_status"]:
             return Task((Step(operation=CHECK, otherwise=if_unhealthy), *healing, last_resort), verdict=Verdict.KEEP)
         is_suspect = record.status == "CHECK_FAILED" or (

@@ -128,8 +128,8 @@ def check(request: Request, definition: Definition) -> None:
         raise InvalidInput("A stack is removed only after the workflow uninstall, with no filters.")
     if request.rollback and request.workflow not in ("install", "update", "scale"):
         raise InvalidInput("Only install, update and scale can be followed by an automatic rollback.")
-    if named := parameters.get("node_instance_id"):
-        definition.placement(named)
+    if (named := parameters.get("node_instance_id")) and named not in definition.instances:
+        raise InvalidInput(unknown("instance", named, definition.instances))
     changes.asked_to_reinstall(definition, parameters)
 
 

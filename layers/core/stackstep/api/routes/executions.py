@@ -6,9 +6,9 @@ from typing import Any
 from aws_lambda_powertools.event_handler import Response
 
 from stackstep.api import paging, views
-from stackstep.api.routing import STACK, respond, router, visit
+from stackstep.api.routing import STACK, respond, router, start, visit
 from stackstep.api.shapes import ExecutionAction, NewExecution
-from stackstep.engine import handover, planning, runs, updating
+from stackstep.engine import handover, planning, proposals, runs
 from stackstep.model.errors import InvalidInput, NotFound
 from stackstep.model.records import Run, Stack
 from stackstep.workflows import registry
@@ -19,8 +19,8 @@ def start_execution(stack: str, body: NewExecution) -> Response[Any]:
     """Start a workflow or, with dry_run, list its operations."""
     cloud = visit().cloud
     if body.dry_run and body.workflow in ("update", "scale"):
-        proposal = updating.propose(cloud, visit().stack, body.request())
-        return respond(HTTPStatus.OK, {"changes": views.changes(proposal)})
+        proposal = proposals.propose(cloud, visit().stack, body.request())
+        return respond(HTTPStatus.OK, views.plan(proposal, visit().stack))
     if body.dry_run:
         intent = planning.interpret(cloud, visit().stack, body.request())
         if registry.is_change(intent.request):
@@ -30,7 +30,7 @@ def start_execution(stack: str, body: NewExecution) -> Response[Any]:
         calls = planning.rehearse(cloud, visit().stack, intent)
         operations, more = paging.fill_page(map(views.rehearsed, calls), limit=1_000_000)
         return respond(HTTPStatus.OK, {"operations": operations, "more": more})
-    run = runs.start(cloud, visit().stack, body.request())
+    run = start(visit().stack, body.request())
     view = views.execution(cloud, visit().stack, run)
     return respond(
         HTTPStatus.CREATED, {"execution": view}, Location=visit().url_of(visit().stack, "executions", run.id)

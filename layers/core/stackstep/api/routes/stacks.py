@@ -10,7 +10,7 @@ from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.params import Query
 
 from stackstep.api import heat_views, nesting, stack_listing, views
-from stackstep.api.routing import STACK, respond, router, visit
+from stackstep.api.routing import STACK, respond, router, start, visit
 from stackstep.api.shapes import NewStack, NewUpload, StackAction
 from stackstep.aws.bucket import INCOMING
 from stackstep.engine import creation, handover, runs
@@ -28,7 +28,7 @@ def create_stack(body: NewStack) -> Response[Any]:
     """Create a stack from a template or a blueprint, and install it."""
     cloud, request = visit().cloud, body.request()
     stack = creation.create(cloud, body.sources(cloud.bucket), body.target(), request, body.tag_list())
-    run = runs.start(cloud, stack, request)
+    run = start(stack, request)
     if body.upload:
         cloud.bucket.delete(f"{INCOMING}{body.upload}")
     url = visit().url_of(stack)
@@ -67,7 +67,7 @@ def show_stack(stack: str, resolve_outputs: bool = True) -> dict[str, Any]:
 @router.delete(STACK)
 def delete_stack(stack: str) -> Response[Any]:
     """Uninstall a stack and remove it."""
-    runs.start(visit().cloud, visit().stack, Request("uninstall", remove=True))
+    start(visit().stack, Request("uninstall", remove=True))
     return respond(HTTPStatus.NO_CONTENT)
 
 
@@ -76,7 +76,7 @@ def act_on_stack(stack: str, body: StackAction) -> Response[Any]:
     """Suspend, resume, check or cancel."""
     action, current = body.name(), visit().stack
     if not action.startswith("cancel"):
-        runs.start(visit().cloud, current, Request(action))
+        start(current, Request(action))
     elif current.run is None:
         raise InvalidInput(f"Cancelling a stack when it is {current.status} is not supported.")
     else:

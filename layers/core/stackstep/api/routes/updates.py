@@ -6,10 +6,10 @@ from typing import Any
 from aws_lambda_powertools.event_handler import Response
 
 from stackstep.api import heat_views, views
-from stackstep.api.routing import STACK, respond, router, visit
+from stackstep.api.routing import STACK, respond, router, start, visit
 from stackstep.api.shapes import NewStack, Protection, StackUpdate
 from stackstep.aws.bucket import INCOMING
-from stackstep.engine import revisions, runs, updating
+from stackstep.engine import proposals, revisions, updating
 from stackstep.formats.sources import Sources
 from stackstep.model import tags
 from stackstep.model.records import Stack
@@ -20,7 +20,7 @@ def update_stack(stack: str, body: StackUpdate) -> Response[Any]:
     """Update a stack. PATCH keeps the template, files, values and tags that it leaves out."""
     cloud, request, wanted = visit().cloud, body.request(visit().stack), tags.check_all(body.tag_list())
     keeps_tags = body.tags is None and router.current_event.http_method == "PATCH"
-    run = runs.start(cloud, visit().stack, request, _sources(body))
+    run = start(visit().stack, request, _sources(body))
 
     def remember(latest: Stack) -> bool:
         latest.timeout, latest.rolls_back = request.timeout or latest.timeout, request.rollback
@@ -38,8 +38,8 @@ def update_stack(stack: str, body: StackUpdate) -> Response[Any]:
 @router.route(STACK + "/preview", ["PUT", "PATCH"])
 def preview_update(stack: str, body: StackUpdate) -> dict[str, Any]:
     """Show what an update would change, and why."""
-    proposal = updating.propose(visit().cloud, visit().stack, body.request(visit().stack), _sources(body))
-    return {"resource_changes": heat_views.resource_changes(proposal), "changes": views.changes(proposal)}
+    proposal = proposals.propose(visit().cloud, visit().stack, body.request(visit().stack), _sources(body))
+    return {"resource_changes": heat_views.resource_changes(proposal)} | views.plan(proposal, visit().stack)
 
 
 @router.post("/stacks/preview")

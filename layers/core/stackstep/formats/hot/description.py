@@ -5,6 +5,7 @@ from typing import Any
 
 from stackstep.formats import document
 from stackstep.formats.document import Place
+from stackstep.formats.hot.environment import beside, is_template_name
 from stackstep.formats.hot.parameters import read_rule
 from stackstep.model.definition import Definition
 from stackstep.model.masking import MASK, texts_in
@@ -41,10 +42,18 @@ def environment(
     for name, content in files:
         root = document.load(name, content, [])
         for section, merged in sections.items():
-            merged |= root[section].value or {}
+            given = root[section].value or {}
+            merged |= _located(given, name) if section == "resource_registry" else given
     sections["parameters"] |= inputs
     for values in (sections["parameters"], sections["parameter_defaults"]):
         for name, value in values.items():
             if definition.parameters.get(name) == MASK or not set(definition.hidden).isdisjoint(texts_in(value)):
                 values[name] = MASK
     return sections | {"encrypted_param_names": [], "event_sinks": []}
+
+
+def _located(registry: Any, file: str) -> Any:
+    """With each template under the name that it has among the stack's files."""
+    if isinstance(registry, dict):
+        return {key: _located(value, file) for key, value in registry.items()}
+    return beside(file, registry) if isinstance(registry, str) and is_template_name(registry) else registry

@@ -1,15 +1,17 @@
-"""Writes the pages that are made from the code: docs/openapi.json and docs/types.md."""
+"""Writes the files that are made from others: the API's and the types' reference, and the state machines as JSON."""
 
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from stackstep.api.app import router
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.registry import CATALOG
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
 _ERROR = {"description": "An error in Heat's shape: {code, title, explanation, error: {type, message}}"}
 
 
@@ -35,7 +37,7 @@ def openapi() -> str:
 
 
 def types() -> str:
-    lines = ["# Built-in types", "", "`make reference` writes this page from the code. A property that is not marked"]
+    lines = ["# Built-in types", "", "`make generate` writes this page from the code. A property that is not marked"]
     lines += ["*in place* replaces the resource when an [update](updates.md) changes it."]
     for _, schema in sorted(CATALOG.items()):
         lines += _section(schema)
@@ -67,8 +69,18 @@ def _rows(rules: Mapping[str, Property], prefix: str) -> Iterator[str]:
     yield from (f"| {', '.join(names)} | | {reason} |" for reason, names in unused.items())
 
 
-PAGES = {"openapi.json": openapi, "types.md": types}
+def machine(name: str) -> str:
+    """What is deployed has no YAML aliases, which CloudFormation does not promise to read."""
+    return json.dumps(yaml.safe_load((ROOT / f"statemachines/{name}.asl.yaml").read_text()), indent=1) + "\n"
+
+
+FILES = {
+    "docs/openapi.json": openapi,
+    "docs/types.md": types,
+    "statemachines/workflow.asl.json": lambda: machine("workflow"),
+    "statemachines/instance.asl.json": lambda: machine("instance"),
+}
 
 if __name__ == "__main__":
-    for page, write in PAGES.items():
-        (DOCS / page).write_text(write())
+    for path, write in FILES.items():
+        (ROOT / path).write_text(write())

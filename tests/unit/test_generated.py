@@ -3,12 +3,14 @@ import re
 
 import pytest
 
-from scripts.reference import DOCS, PAGES
+from scripts.generate import FILES, ROOT
+
+DOCS = ROOT / "docs"
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_the_generated_pages_are_current(page):
-    assert (DOCS / page).read_text() == PAGES[page](), "run: make reference"
+@pytest.mark.parametrize("path", FILES)
+def test_generated_files_are_current(path):
+    assert (ROOT / path).read_text() == FILES[path](), "run: make generate"
 
 
 def test_every_route_is_described():

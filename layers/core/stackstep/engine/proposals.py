@@ -1,0 +1,104 @@
+"""What an update or a scale would do, and whether that is allowed."""
+
+import dataclasses
+import functools
+
+from stackstep.aws.cloud import Cloud
+from stackstep.engine import creation, planning, preview, revisions
+from stackstep.engine.judging import Ruling
+from stackstep.formats.sources import Sources, Target
+from stackstep.model.definition import Definition, Node
+from stackstep.model.errors import Conflict, InvalidInput
+from stackstep.model.lifecycle import State, Verdict
+from stackstep.model.plan import Phase
+from stackstep.model.records import Instance, Request, Stack
+from stackstep.resources.registry import CATALOG
+from stackstep.workflows import changes, registry, rehearsal, scaling
+from stackstep.workflows.standing import Standing
+
+_UNSTORED = -1
+
+
+@dataclasses.dataclass
+class Proposal:
+    revision: revisions.Revision | None
+    standing: Standing
+    rulings: dict[str, Ruling]
+    may_fall_back: bool
+    """Whether a failed update script leads to a reinstall."""
+
+    def is_retained(self, instance: str) -> bool:
+        old = self.standing.definition_of(instance).node_of(instance)
+        return bool(old.external_id) or old.deletion_policy == "Retain"
+
+    def loses(self, instance: str) -> bool:
+        """Whether something installed is replaced, or something that may hold data is deleted."""
+        verdict, node = self.rulings[instance].verdict, self.node_of(instance)
+        if verdict is Verdict.DELETE:
+            is_lost = (
+                node.has_scripts or bool(node.builtin and CATALOG[node.builtin].is_precious)
+            ) and not self.is_retained(instance)
+        else:
+            is_lost = verdict in (Verdict.REPLACE, Verdict.REINSTALL)
+        return is_lost and self.standing.instances[instance].state is State.STARTED
+
+    def is_destructive(self, instance: str) -> bool:
+        """Whether to ask first. Leaving something out asks for its delete, unless it is a volume or looks renamed."""
+        node = self.node_of(instance)
+        if self.rulings[instance].verdict is not Verdict.DELETE or not self.loses(instance):
+            return self.loses(instance)
+        schema = CATALOG.get(node.builtin)
+        return bool(schema and schema.is_precious and (schema.takes_snapshots or node.type in self._created_types))
+
+    def refusal(self, stack: Stack) -> Conflict | None:
+        for name, ruling in self.rulings.items() if stack.is_protected else ():
+            if ruling.is_certain and self.loses(name):
+                return planning.protected(
+                    stack, f"{ruling.verdict} {name}" + (f", for {', '.join(ruling.causes)}" if ruling.causes else "")
+                )
+        return None
+
+    @functools.cached_property
+    def _created_types(self) -> set[str]:
+        return {self.node_of(name).type for name, ruling in self.rulings.items() if ruling.verdict is Verdict.CREATE}
+
+    def node_of(self, instance: str) -> Node:
+        is_wanted = instance in self.standing.definition.instances
+        return (self.standing.definition if is_wanted else self.standing.definition_of(instance)).node_of(instance)
+
+
+def propose(cloud: Cloud, stack: Stack, request: Request, sources: Sources | None = None) -> Proposal:
+    """What an update or a scale would do. Nothing is stored."""
+    if stack.dismantled or stack.status.startswith("SUSPEND_"):
+        hint = "" if stack.dismantled else f" First: stackstep run resume -s {stack.name}"
+        raise InvalidInput(f"Updating a stack when it is {stack.status} is not supported.{hint}")
+    if stack.run is None:
+        planning.check_states(cloud, stack, request)
+    standing, parameters = planning.standing_of(cloud, stack), registry.parameters_of(request)
+    previous, revision = standing.definition, None
+    if request.workflow == "scale":
+        previous, sources = scaling.resized(previous, parameters), revisions.sources_of(cloud, stack)
+    if sources:
+        references = {record.physical_id: name for name, record in standing.instances.items() if record.physical_id}
+        target = Target(stack.id, stack.name, request.timeout or stack.timeout, previous, references)
+        revision = revisions.compile_revision(cloud, sources, target)
+        standing = _towards(stack, standing, revision.definition)
+    registry.check(request, standing.definition)
+    if any(operation.refusal for operation in standing.definition.operations()):
+        rehearsal.refuse_the_impossible(standing, rehearsal.rehearse(Request("install"), standing, Phase.INSTALL))
+    creation.check_named(cloud, standing.definition)
+    return Proposal(
+        revision,
+        standing,
+        preview.rulings(cloud, stack, standing, parameters),
+        bool(changes.fallback(standing, parameters)),
+    )
+
+
+def _towards(stack: Stack, standing: Standing, wanted: Definition) -> Standing:
+    if wanted.format != stack.format:
+        raise InvalidInput("A template cannot update a blueprint's stack, nor a blueprint a template's.")
+    added = {name: Instance.new(stack.at(_UNSTORED), wanted, name) for name in wanted.instances}
+    return dataclasses.replace(
+        standing, definition=wanted, revision=_UNSTORED, instances=added | dict(standing.instances)
+    )

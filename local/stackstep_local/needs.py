@@ -1,0 +1,139 @@
+"""What IAM would be asked about a request: each action, its resource, and the keys that conditions can test."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import parse_qs, parse_qsl, unquote
+
+from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.web import Request
+
+TagsOf = Callable[[str], Mapping[str, str]]
+"""Gives an EC2 object's tags."""
+_TRANSACTION_ACTIONS = {
+    "Put": "PutItem",
+    "Update": "UpdateItem",
+    "Delete": "DeleteItem",
+    "ConditionCheck": "ConditionCheckItem",
+}
+_S3_ACTIONS = {"GET": "GetObject", "HEAD": "GetObject", "PUT": "PutObject", "DELETE": "DeleteObject"}
+
+
+_EC2_KINDS = {
+    "i": "instance",
+    "vol": "volume",
+    "eni": "network-interface",
+    "sg": "security-group",
+    "eipalloc": "elastic-ip",
+    "subnet": "subnet",
+    "vpc": "vpc",
+    "snap": "snapshot",
+    "ami": "image",
+}
+_MADE_BY = {
+    "RunInstances": "instance",
+    "CreateVolume": "volume",
+    "CreateNetworkInterface": "network-interface",
+    "CreateSecurityGroup": "security-group",
+    "AllocateAddress": "elastic-ip",
+    "CreateSnapshot": "snapshot",
+}
+
+
+class Need(NamedTuple):
+    action: str
+    resource: str
+    keys: Mapping[str, Any]
+
+
+def action_of(service: str, request: Request) -> str:
+    if target := request.headers.get("x-amz-target"):
+        return target.rpartition(".")[2]
+    if service == "lambda":
+        return "GetAccountSettings" if "account-settings" in request.path else "InvokeFunction"
+    if service == "s3":
+        if request.path.strip("/").count("/") == 0:
+            return "DeleteObject" if request.method == "POST" else "ListBucket"
+        return _S3_ACTIONS.get(request.method, "PutObject")
+    return parse_qs(request.body.decode(errors="replace")).get("Action", [""])[0]
+
+
+def needs_of(service: str, request: Request, tags_of: TagsOf) -> Iterator[Need]:
+    if service == "ec2":
+        yield from _ec2_needs(dict(parse_qsl(request.body.decode())), tags_of)
+    else:
+        yield from (Need(f"{service}:{action}", resource or "*", {}) for action, resource in _actions(service, request))
+
+
+def _actions(service: str, request: Request) -> Iterator[tuple[str, str | None]]:
+    """Each action that a request needs, with its resource where that is checked."""
+    action, prefix = action_of(service, request), f"arn:aws:{service}:{REGION}:{ACCOUNT}"
+    body: dict[str, Any] = json.loads(request.body) if "x-amz-target" in request.headers else {}
+    if action == "TransactWriteItems":
+        for kind, item in (pair for entry in body["TransactItems"] for pair in entry.items()):
+            yield _TRANSACTION_ACTIONS[kind], f"{prefix}:table/{item['TableName']}"
+    elif service == "dynamodb":
+        index = f"/index/{body['IndexName']}" if "IndexName" in body else ""
+        for table in body.get("RequestItems") or [body.get("TableName")]:
+            yield action, f"{prefix}:table/{table}{index}"
+    elif service == "s3" and request.method == "POST" and action == "DeleteObject":
+        for piece in request.body.decode().split("<Key>")[1:]:
+            yield action, f"arn:aws:s3:::{request.path.strip('/')}/{piece.partition('</Key>')[0]}"
+    elif service == "s3":
+        yield action, f"arn:aws:s3:::{unquote(request.path).strip('/')}"
+    elif service == "ssm" and "Names" in body:
+        yield from (
+            (action, f"{prefix}:parameter{name}".replace(f"{ACCOUNT}:parameter/aws/", ":parameter/aws/"))
+            for name in body["Names"]
+        )
+    elif service == "sqs":
+        yield (
+            action.removesuffix("Batch"),
+            f"{prefix}:{body.get('QueueName') or body.get('QueueUrl', '').rpartition('/')[2]}",
+        )
+    elif service == "ssm":
+        yield action, f"{prefix}:parameter{body.get('Name') or body.get('Path')}"
+    elif service == "sns":
+        given = dict(parse_qsl(request.body.decode()))
+        yield action.removesuffix("Batch"), given.get("TopicArn") or given.get("SubscriptionArn", "").rpartition(":")[0]
+    elif service == "events":
+        yield from (
+            (action, f"{prefix}:{entry['EventBusName']}") for entry in body.get("Entries", [{"EventBusName": ""}])
+        )
+    elif action == "InvokeFunction":
+        yield action, f"{prefix}:function:{unquote(request.path.split('/')[3]).rpartition(':')[2]}"
+    else:
+        yield action, body.get("stateMachineArn") or body.get("executionArn") or body.get("SecretId")
+
+
+def _ec2_needs(given: Mapping[str, str], tags_of: TagsOf) -> Iterator[Need]:
+    name, prefix = given.get("Action", ""), f"arn:aws:ec2:{REGION}:{ACCOUNT}"
+    action = f"ec2:{name}"
+    if name.startswith("Describe"):
+        yield Need(action, "*", {})
+        return
+    tags = {
+        value: given.get(f"{key[:-3]}Value", "") for key, value in given.items() if re.search(r"Tag\.\d+\.Key$", key)
+    }
+    keys: dict[str, Any] = {f"aws:RequestTag/{key}": value for key, value in tags.items()}
+    keys |= {"aws:TagKeys": list(tags), "ec2:MetadataHttpTokens": given.get("MetadataOptions.HttpTokens")}
+    if name in _MADE_BY:
+        yield Need(action, f"{prefix}:{_MADE_BY[name]}/new", keys)
+    if name == "DisassociateAddress":
+        yield Need(action, f"{prefix}:elastic-ip/any", keys)
+    for key, value in given.items():
+        kind = (
+            _EC2_KINDS.get(value.partition("-")[0])
+            if re.search(r"Id(\.\d+)?$", key) and "IpPermissions" not in key
+            else None
+        )
+        if key.endswith(".ResourceType"):
+            yield Need("ec2:CreateTags", f"{prefix}:{value}/new", keys | {"ec2:CreateAction": name})
+        elif key.startswith("IamInstanceProfile."):  # here a profile holds the role of the same name
+            role = f"arn:aws:iam::{ACCOUNT}:role/{value.rpartition('/')[2]}"
+            yield Need("iam:PassRole", role, {"iam:PassedToService": "ec2.amazonaws.com"})
+        elif kind:
+            own = {f"aws:ResourceTag/{tag}": text for tag, text in tags_of(value).items()}
+            # The tags of a create are those of what it makes, not of what it uses.
+            yield Need(action, f"{prefix}:{kind}/{value}", own | ({} if name in _MADE_BY else keys))

@@ -1,0 +1,66 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+from samtranslator.yaml_helper import yaml_parse
+
+from stackstep_local.template import Template
+from tests.deployment.conftest import SAM, sam
+from tests.e2e.test_api import SAMPLE_ANSWERS
+from tests.support.runtime import ROOT
+
+RESOURCES = yaml_parse((ROOT / "template.yaml").read_text())["Resources"]
+FUNCTIONS = [name for name, each in RESOURCES.items() if each["Type"] == "AWS::Serverless::Function"]
+INVOKE = """
+import importlib, json, sys, types
+assert sys.version_info[:2] == (3, 13)
+module, name = sys.argv[1].split(".")
+context = types.SimpleNamespace(aws_request_id="1", get_remaining_time_in_millis=lambda: 60_000)
+try:
+    print(json.dumps(getattr(importlib.import_module(module), name)(json.load(sys.stdin), context)))
+except PermissionError as error:
+    print(json.dumps({"errorMessage": str(error)}))
+"""
+
+
+def as_on_lambda(project, runtime, logical_id):
+    """The function's settings, its folders, and the environment in which only those can be imported."""
+    function = Template(ROOT, runtime.status["parameters"], "").resources("AWS::Lambda::Function")[logical_id]
+    build = project / ".aws-sam/build"
+    folders = [build / logical_id, *(build / layer[:-10] / "python" for layer in function["Layers"])]  # SAM adds a hash
+    environment = function["Environment"]["Variables"] | runtime.home.settings().aws_environment(function["Role"])
+    return function, folders, environment | {"PYTHONPATH": ":".join(map(str, folders)), "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def test_the_template_lints(project):
+    assert "is a valid SAM Template" in sam("validate", "--lint", cwd=project)
+
+
+@pytest.mark.parametrize("logical_id", FUNCTIONS)
+def test_each_built_function_fits_and_serves_its_sample_event(project, runtime, tmp_path, logical_id):
+    function, folders, environment = as_on_lambda(project, runtime, logical_id)
+    assert sum(path.stat().st_size for folder in folders for path in folder.rglob("*")) < 250 * 10**6
+    for folder in folders:
+        shutil.make_archive(tmp_path / "part", "zip", folder)
+        assert (tmp_path / "part.zip").stat().st_size < 50 * 10**6
+    assert len(json.dumps(function["Environment"])) < 4000
+    name = logical_id.removesuffix("Function").lower()
+    event = (ROOT / f"events/{name}.json").read_text().replace("API_URL", runtime.status["url"])
+    command = [SAM / "python", "-S", "-c", INVOKE, function["Handler"]]
+    done = subprocess.run(
+        command, input=event, env=environment, cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+    assert SAMPLE_ANSWERS[name] in done.stdout, done.stderr
+
+
+def test_what_is_imported_only_when_needed_is_in_the_layers_too(project, runtime, tmp_path):
+    program = """
+from stackstep.aws import metrics
+from stackstep.engine import desk, polling
+from stackstep.model.functions import queries
+metrics.count("LostWork", "d", "s", "e")
+assert queries.yaql("$.data.sum()", [1, 2]) == 3 and "jinja2/__init__.py" in polling.toolkit()
+"""
+    environment = as_on_lambda(project, runtime, "SignalsFunction")[2]
+    subprocess.run([SAM / "python", "-S", "-c", program], env=environment, cwd=tmp_path, check=True)
