@@ -5,7 +5,7 @@ import json
 import random
 from collections.abc import Callable
 
-from stackstep_local.functions import Account
+from stackstep_local.functions import UNLIMITED, Account
 from stackstep_local.moto_patches.messaging import accept_unheard
 from stackstep_local.web import Request, Response, aws_error
 
@@ -20,7 +20,7 @@ class Faults:
         """Take `{seed, concurrency, rules: [[service:Action, fault, probability]]}`, signed for `faults`."""
         given = json.loads(request.body)
         self._rules, self._dice = given["rules"], random.Random(given.get("seed"))
-        self._account.limit = given.get("concurrency") or Account().limit
+        self._account.limit = given.get("concurrency") or UNLIMITED
         return Response(204)
 
     def serve(self, action: str, request: Request, service: Callable[[Request], Response]) -> Response:

@@ -18,9 +18,12 @@ from typing import Any
 
 from stackstep_local import processes
 from stackstep_local.home import Home, Settings
+from stackstep_local.meter import Meter
 from stackstep_local.template import Template
 
 THROTTLED = "Lambda.TooManyRequestsException"
+UNLIMITED = 10_000
+"""A call that queues for a worker holds a slot, so an account's usual 1,000 would be unfair."""
 MAX_PAYLOAD = 6 * 1024 * 1024
 MAX_ASYNC_PAYLOAD = 1024 * 1024
 _WORKERS = max(3, min(8, os.cpu_count() or 1))
@@ -41,8 +44,9 @@ class FunctionError(Exception):
 class Account:
     """The concurrency that all functions share."""
 
-    def __init__(self) -> None:
-        self.limit = 10_000  # a call that queues for a worker holds a slot, so the usual 1,000 would be unfair
+    def __init__(self, meter: Meter) -> None:
+        self.limit = UNLIMITED
+        self.meter = meter
         self._running = 0
         self._lock = threading.Lock()
 
@@ -50,6 +54,7 @@ class Account:
     def slot(self) -> Iterator[None]:
         with self._lock:
             if self._running >= self.limit:
+                self.meter.count("throttles")
                 raise FunctionError(THROTTLED, "Rate Exceeded.")
             self._running += 1
         try:
@@ -177,13 +182,13 @@ class Function:
 
 
 class Functions:
-    def __init__(self, template: Template, home: Home, settings: Settings) -> None:
+    def __init__(self, template: Template, home: Home, settings: Settings, meter: Meter) -> None:
         layers = template.resources("AWS::Lambda::LayerVersion")
         shutil.rmtree(home.scratch, ignore_errors=True)
         home.scratch.mkdir(mode=0o700, exist_ok=True)
         configs = template.resources("AWS::Lambda::EventInvokeConfig").values()
         retries = {config["FunctionName"]: config["MaximumRetryAttempts"] for config in configs}
-        self.account = Account()
+        self.account = Account(meter)
         self.by_name: dict[str, Function] = {}
         for logical_id, function in template.resources("AWS::Lambda::Function").items():
             name = template.name(logical_id)

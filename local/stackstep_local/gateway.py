@@ -78,9 +78,9 @@ class Gateway:
         arn = f"arn:aws:execute-api:{REGION}:{ACCOUNT}:{API_ID}/{self._stage}/{request.method}{path}"
         if authorizer is None:
             if caller and caller.service == "execute-api":
-                denial = self._roles.denial(caller.identity, [Need("execute-api:Invoke", arn, {})])
-                is_function = ":role/" in caller.identity
-                return Response.json(403, {"Message": denial or "Forbidden"}) if denial or is_function else None
+                needs = [Need("execute-api:Invoke", arn, {})]
+                denial = "Forbidden" if ":role/" in caller.identity else self._roles.denial(caller.identity, needs)
+                return Response.json(403, {"Message": denial}) if denial else None
             is_signed = "authorization" in request.headers
             return Response.json(
                 403, {"message": "The signature is not valid" if is_signed else "Missing Authentication Token"}

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stackstep_local.home import OPERATOR
 from stackstep_local.meter import Meter
 from stackstep_local.needs import Need
 from stackstep_local.template import Template
@@ -42,7 +41,7 @@ class Roles:
 
     def denial(self, identity: str, needs: Iterable[Need]) -> str | None:
         """Functions' own roles are checked only in a strict runtime, since that takes time."""
-        if identity == OPERATOR or (":role/" in identity and not self._is_strict):
+        if identity not in self._statements or (":role/" in identity and not self._is_strict):
             return None
         for need in needs:
             if not any(_allows(statement, need) for statement in self._statements[identity]):

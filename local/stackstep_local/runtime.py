@@ -36,7 +36,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
 
     meter = Meter()
     roles = Roles(template, meter, is_strict=settings.strict)
-    functions = Functions(template, home, settings)
+    functions = Functions(template, home, settings, meter)
     for function in functions.by_name.values():
         function.warm()
     apps.stop_tracking_models()

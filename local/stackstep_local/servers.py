@@ -119,7 +119,7 @@ def _unpack(user_data: bytes, scripts: Path) -> list[str]:
     notes = []
     for name, part in parts.items():
         if part.startswith(b"#!"):
-            (scripts / name).write_bytes(part)
+            (scripts / name).write_bytes(part.replace(b"\r\n", b"\n"))  # as cloud-init does
             (scripts / name).chmod(0o700)
         elif part.startswith(b"#cloud-config"):
             keys = ", ".join(key.decode() for key in re.findall(rb"^([a-z_]+):", part, re.MULTILINE))

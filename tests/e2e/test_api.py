@@ -71,7 +71,8 @@ def test_heats_routes(runtime, heat, name):
 
 def test_stacks_are_paged(runtime, heat, name):
     ids = [runtime.create(f"{name}-{n}", hot(), install=False)["stack_id"] for n in range(3)]
-    assert [stack["id"] for stack in heat("GET", f"/stacks?limit=2&marker={ids[0]}").json["stacks"]] == ids[1:]
+    assert [stack["id"] for stack in heat("GET", f"/stacks?limit=2&marker={ids[2]}").json["stacks"]] == ids[1::-1]
+    assert [stack["id"] for stack in runtime.api.get("stacks", limit=2, marker=ids[0])["stacks"]] == ids[1:]
 
 
 def test_a_handle_takes_a_signal_through_the_api(runtime, name):

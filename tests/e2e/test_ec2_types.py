@@ -22,9 +22,8 @@ def test_a_server_with_all_that_it_comes_with_is_made_once_though_replies_are_lo
     own_runtime.inject()
     ids, ec2 = own_runtime.nodes("shop", "physical_id"), own_runtime.aws("ec2")
     made = own_runtime.in_ec2("shop")
-    spare = {each for each in made if each.startswith("eipalloc-")} - {ids["address"]}  # it takes no token
     assert {ids[name] for name in ("rules", "port", "address", "disk", "server")} <= made
-    assert len(made - spare) == 6  # with the root disk
+    assert len(made) == 6  # with the root disk
     [address] = ec2.describe_addresses(AllocationIds=[ids["address"]])["Addresses"]
     assert (address["NetworkInterfaceId"], address["PublicIp"]) == (ids["port"], own_runtime.outputs("shop")["address"])
     [volume] = ec2.describe_volumes(VolumeIds=[ids["disk"]])["Volumes"]

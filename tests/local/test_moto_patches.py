@@ -122,5 +122,8 @@ def test_a_token_works_once_and_a_stopped_wait_ends(runtime, name):
 def test_a_function_is_held_to_its_role(shared_runtime):
     keys = shared_runtime.home.settings().aws_environment("arn:aws:iam::123456789012:role/stackstep-signalsrole")
     session = boto3.Session(keys["AWS_ACCESS_KEY_ID"], keys["AWS_SECRET_ACCESS_KEY"])
-    assert code_of(session.client("ec2", endpoint_url=keys["AWS_ENDPOINT_URL"]).describe_instances) == "AccessDenied"
+    assert (
+        code_of(session.client("ec2", endpoint_url=keys["AWS_ENDPOINT_URL"]).describe_instances)
+        == "UnauthorizedOperation"
+    )
     assert "ec2:DescribeInstances" in shared_runtime.new_faults()[-1]

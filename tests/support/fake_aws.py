@@ -16,6 +16,7 @@ class FakeDynamoDb:
 
     def __init__(self):
         self.partitions = {}
+        self.stream = []
 
     def get_item(self, **request):
         return {"Item": self._find(request["Key"])}
@@ -44,7 +45,7 @@ class FakeDynamoDb:
         [(kind, added)] = request["ExpressionAttributeValues"][":value"].items()
         before = item.get("tally", {}).get(kind)
         item["tally"] = {kind: str(int(before or 0) + int(added)) if kind == "N" else list({*(before or ()), *added})}
-        self._apply({"Item": item})
+        self._apply({"Item": item | ({"expires": {}} if ":expires" in request["ExpressionAttributeValues"] else {})})
         return {"Attributes": item}
 
     def batch_write_item(self, **request):
@@ -74,7 +75,12 @@ class FakeDynamoDb:
     def _apply(self, write):
         key = write.get("Key") or write["Item"]
         partition = self.partitions.setdefault(key["pk"]["S"], {})
-        partition.pop(key["sk"]["S"], None)
+        old = partition.pop(key["sk"]["S"], None)
+        if "news" in write.get("Item", ()) and write["Item"] != old:
+            self.stream.append({"eventName": "MODIFY", "dynamodb": {"Keys": key, "NewImage": write["Item"]}})
+        elif old and "Item" not in write and key["pk"]["S"].startswith("instances#"):
+            change = {"Keys": key, "OldImage": old, "ApproximateCreationDateTime": 0}
+            self.stream.append({"eventName": "REMOVE", "dynamodb": change})
         if "Item" in write:
             partition[key["sk"]["S"]] = write["Item"]
 

@@ -12,10 +12,15 @@ def tags_in(request):
     return {tag["Key"]: tag["Value"] for tag in request["TagSpecifications"][0]["Tags"]}
 
 
+class Objects(dict):
+    def __missing__(self, name):
+        raise error("InvalidId.NotFound")
+
+
 class FakeEc2:
     def __init__(self):
         self.machines = {}
-        self.objects = {}
+        self.objects = Objects()
         self.refuses = lambda tags: False
         self._numbers = itertools.count()
 
@@ -33,7 +38,7 @@ class FakeEc2:
             (node(m.id), m.launch["ImageId"], m.flavor, m.states[-1], sorted(map(node, m.holds))) for m in self.alive
         ]
         return sorted(machines), sorted(
-            (node(o.id), o.holder and node(o.holder)) for o in self.objects.values() if not o.is_own
+            (node(o.id), node(o.holder) if o.holder else "") for o in self.objects.values() if not o.is_own
         )
 
     # Machines
@@ -110,6 +115,8 @@ class FakeEc2:
         return dict.fromkeys(("NetworkInterfaces", "Volumes", "Addresses"), self._find(request))
 
     def create_security_group(self, **request):
+        if any(each.tags == tags_in(request) for each in self.objects.values()):
+            raise error("InvalidGroup.Duplicate")
         return {"GroupId": self._make("sg", request)}
 
     def create_network_interface(self, **request):

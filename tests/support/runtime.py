@@ -27,11 +27,11 @@ SHARED = ROOT.parent / "shared"
 USED_GRANTS = set()
 
 
-def until(probe, what="the condition", patience=120):
+def until(probe, what="the condition", patience=120, pause=0.1):
     deadline = time.monotonic() + patience
     while not (found := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
+        time.sleep(pause)
     return found
 
 
@@ -120,12 +120,12 @@ class Runtime:
     def run(self, name, workflow, **body):
         return self.finish(self.start_workflow(name, workflow, **body))
 
-    def finish(self, execution, patience=240):
+    def finish(self, execution, patience=240, pause=0.1):
         def ended():
             found = self.api.get("stacks", execution["stack_id"], "executions", execution["id"])["execution"]
             return found["ended_at"] and found
 
-        return until(ended, f"the workflow {execution['workflow']} to end", patience)
+        return until(ended, f"the workflow {execution['workflow']} to end", patience, pause)
 
     def instances(self, name):
         return {instance["id"]: instance for instance in self.api.instances(name)}

@@ -26,6 +26,7 @@ from stackstep.engine.scope import Scope
 from stackstep.formats import archive
 from stackstep.formats.sources import Sources, Target
 from stackstep.model.lifecycle import Verdict
+from stackstep.model.plan import Phase
 from stackstep.model.records import Request
 from tests.support.fake_aws import FakeDynamoDb, FakeParameterStore, FakeS3, error
 from tests.support.fake_ec2 import FakeEc2
@@ -38,6 +39,10 @@ DONE = {"ending": "done"}
 @functools.cache
 def machine(name):
     return yaml.safe_load((ROOT / f"statemachines/{name}.asl.yaml").read_text())
+
+
+class InvocationFailed(Exception):
+    pass
 
 
 @dataclass
@@ -85,7 +90,10 @@ class Simulation:
         """If set, it is given each deployment's inputs as soon as that is posted, and gives the reply."""
         self.statuses = {}
         self._answered = set()
+        self.inputs = {}
+        """Of each execution, its machine and its input."""
         self._actors = {}
+        self._running = set()
         self._tokens = {}
         self._numbers = itertools.count()
 
@@ -94,7 +102,11 @@ class Simulation:
         self._patches = contextlib.ExitStack()
         self._patches.callback(clients.client.cache_clear)
         for owner, name, replacement in (
-            (clients, "boto3", SimpleNamespace(client=lambda service, config: services.get(service, self))),
+            (
+                clients,
+                "boto3",
+                SimpleNamespace(client=lambda service, config: self.client(services.get(service, self))),
+            ),
             (time, "time", lambda: self.now),
             (time, "sleep", lambda seconds: None),
             (uuid, "uuid4", lambda: uuid.UUID(int=self.random.getrandbits(128))),
@@ -151,20 +163,55 @@ class Simulation:
         for _ in range(turns):
             if not self._actors or until():
                 return
-            due = {name: self._due(wait) for name, (_, wait) in self._actors.items()}
-            self.now = max(self.now + 0.001, min(due.values()))
-            name = self.random.choice([name for name, moment in due.items() if moment <= self.now])
+            self.now = max(self.now + 0.001, min(self._due(wait) for _, wait in self._actors.values()))
             self._serve_deployments()
-            actor, _ = self._actors[name]
+            self.step()
+
+    def step(self):
+        """Let one of those that are due go on. It may be called in the middle of another's turn."""
+        due = [
+            name
+            for name, (_, wait) in self._actors.items()
+            if self._due(wait) <= self.now and name not in self._running
+        ]
+        if due:
+            actor, _ = self._actors[name := self.random.choice(due)]
+            self._running.add(name)
             wait = next(actor, None)
-            if wait is None or name not in self._actors:
-                self._actors.pop(name, None)
-            else:
+            self._running.remove(name)
+            if self._actors.get(name, (None,))[0] is actor:
                 self._actors[name] = (actor, wait)
+                if wait is None:
+                    del self._actors[name]
+
+    def spawn(self, kind, actor, until=0):
+        self._actors[f"{kind}-{next(self._numbers)}"] = (actor, Wait(until))
+
+    # Where a subclass brings in faults
+
+    def client(self, service):
+        return service
+
+    def call_engine(self, event):
+        return json.loads(json.dumps(dispatch(self.cloud, event)))
+
+    def acknowledged(self, job, result):
+        pass
+
+    def ask(self, url, body, method="POST"):
+        """A request that is repeated until it is answered."""
+        return self.request(url, body, method)
+        yield
 
     @property
     def stack(self):
         return self.cloud.stacks.get(self.stack_id)
+
+    @property
+    def phase(self):
+        """Read past any fault."""
+        stored = json.loads(self.table.partitions[f"stack#{self.stack_id}"]["stack"]["doc"]["S"])
+        return Phase(stored["run"]["phases"][-1]) if stored.get("run", {}).get("phases") else None
 
     @property
     def definition(self):
@@ -183,20 +230,15 @@ class Simulation:
         scope = Scope(self.cloud, self.stack)
         return {name: scope.evaluate(output.value) for name, output in self.definition.outputs.items()}
 
-    def leftovers(self):
+    def leftovers(self, *, may_expire=False):
         """What a removed stack has left, beyond the record of its removal."""
-        kept = {f"stack#{self.stack_id}": ["stack"]}
-        items = {
-            name: list(found)
+        items = [
+            (name, key)
             for name, found in self.table.partitions.items()
-            if found and not name.startswith("events#")
-        }
-        return [
-            *(pair for pair in items.items() if pair not in kept.items()),
-            *self.bucket.objects,
-            *self.ec2.alive,
-            *self.ec2.objects,
+            for key, item in found.items()
+            if not ("expires" in item and (may_expire or name.startswith(("events#", "stack#"))))
         ]
+        return [*items, *self.bucket.objects, *self.ec2.alive, *self.ec2.objects]
 
     def _serve_deployments(self):
         for partition in [name for name in self.table.partitions if self.agent and name.startswith("host#")]:
@@ -205,7 +247,7 @@ class Simulation:
                 if post.id not in self._answered:
                     self._answered.add(post.id)
                     inputs = {each["name"]: each["value"] for each in self.cloud.hosts.document(post)["inputs"]}
-                    self.request(inputs["deploy_signal_id"], self.agent(inputs))
+                    self.spawn("agent", self.ask(inputs["deploy_signal_id"], self.agent(inputs)))
             if mailbox and mailbox.poll is None:
                 self.cloud.hosts.note_poll(mailbox.host.id, Poll(self.now, ""))
 
@@ -225,12 +267,13 @@ class Simulation:
 
     def start_execution(self, **request):
         if request["name"] not in self.statuses:
-            self.statuses[request["name"]] = "RUNNING"
-            definition = machine(request["stateMachineArn"].rpartition("-")[2])
-            self._actors[request["name"]] = (
-                self._execute(definition, request["name"], json.loads(request["input"])),
-                Wait(),
-            )
+            self.inputs[request["name"]] = (request["stateMachineArn"], request["input"])
+            self.run_from_the_top(request["name"])
+
+    def run_from_the_top(self, name):
+        arn, given = self.inputs[name]
+        self.statuses[name] = "RUNNING"
+        self._actors[name] = (self._execute(machine(arn.rpartition("-")[2]), name, json.loads(given)), Wait())
 
     def describe_execution(self, **request):
         if (name := request["executionArn"].rpartition(":")[2]) not in self.statuses:
@@ -262,16 +305,35 @@ class Simulation:
             elif state["Type"] == "Wait":
                 yield Wait(self.now + (state.get("Seconds") or at(state["SecondsPath"], document)))
             else:
-                document, following = yield from self._task(state, name, document)
+                document, following = yield from self._retried_task(state, name, document)
+                if following is None:
+                    break
             state = definition["States"][following]
         self.statuses[name] = "SUCCEEDED" if state["Type"] == "Succeed" else "FAILED"
+
+    def _retried_task(self, state, name, document):
+        rule = next(
+            (rule for rule in state.get("Retry", ()) if "States.ALL" in rule["ErrorEquals"]), {"MaxAttempts": 0}
+        )
+        for attempt in range(rule["MaxAttempts"] + 1):
+            with contextlib.suppress(InvocationFailed):
+                return (yield from self._task(state, name, document))
+            yield Wait(self.now + self.random.uniform(0, min(20, 2**attempt)))
+        catch = next((rule for rule in state.get("Catch", ()) if "States.ALL" in rule["ErrorEquals"]), None)
+        return catch and document | {catch["ResultPath"].removeprefix("$."): {"Error": "Fault"}}, catch and catch[
+            "Next"
+        ]
 
     def _task(self, state, name, document):
         token = f"token-{next(self._numbers)}"
         context = {"Execution": {"Name": name, "StartTime": "then"}, "Task": {"Token": token}}
         self._tokens[token] = None
         yield Wait()
-        result = json.loads(json.dumps(dispatch(self.cloud, fill(state["Parameters"]["Payload"], document, context))))
+        try:
+            result = self.call_engine(fill(state["Parameters"]["Payload"], document, context))
+        except InvocationFailed:
+            self._tokens.pop(token, None)
+            raise
         if not state["Resource"].endswith("waitForTaskToken"):
             return result, state["Next"]
         yield Wait(self.now + at(state["TimeoutSecondsPath"], document), token)
@@ -284,16 +346,18 @@ class Simulation:
         return document | {state["ResultPath"].removeprefix("$."): answer}, state["Next"]
 
     def _run_jobs(self, name, url):
-        answer = self.request(url, {"do": "next", "runner": name})
+        answer = yield from self.ask(url, {"do": "next", "runner": name})
         while job := answer and answer["job"]:
             subject, *target = (instance["id"] for instance in job["instances"])
             call = (subject, job["operation"].rpartition(".")[2], target[0] if target else None)
             self.trace.append(("began", *call))
-            self.phases.append(phase := self.stack.run.phase)
+            self.phases.append(phase := self.phase)
             yield Wait(self.now + self.random.choice([0, 0, 0.1, 2]))
             if (result := self.script(job)) is None:
                 return
             self.trace.append(("ended", *call))
             self.phases.append(phase)
             report = {"do": "next", "runner": name, "job": job["id"], "changes": result.get("changes", [])}
-            answer = self.request(url, report | {"result": result, "last": self.random.random() < 0.2})
+            answer = yield from self.ask(url, report | {"result": result, "last": self.random.random() < 0.2})
+            if answer:
+                self.acknowledged(job, result)

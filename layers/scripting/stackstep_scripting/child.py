@@ -68,7 +68,9 @@ def _run(job: dict[str, Any], root: str, ctx: context.Context) -> None:
     script = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(script).update(__file__=path, __builtins__=builtins)
     with open(path, "rb") as source:
-        code = compile(source.read(), path, "exec", dont_inherit=True)
+        content = source.read()
+    is_utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+    code = compile(content.decode("utf-16") if is_utf16 else content, path, "exec", dont_inherit=True)
     try:
         exec(code, vars(script))
     except ImportError as error:

@@ -33,7 +33,10 @@ class DeploymentStore:
         self._table = table
 
     def add(self, deployments: Iterable[Deployment]) -> None:
-        self._table.put_many((Key(_PARTITION, deployment.id), deployment) for deployment in deployments)
+        rows = [(Key(_PARTITION, deployment.id), deployment) for deployment in deployments]
+        # A late worker may write a stack's delete after another has cleared it away.
+        is_leaving = all(each.instance and each.action == "DELETE" for _, each in rows)
+        self._table.put_many(rows, expiring=is_leaving)
 
     def get(self, deployment_id: str) -> Deployment | None:
         return (

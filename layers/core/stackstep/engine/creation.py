@@ -45,6 +45,7 @@ def create(cloud: Cloud, sources: Sources, target: Target, request: Request, tag
         timeout=target.timeout,
         max_concurrency=request.max_concurrency,
         rolls_back=request.rollback,
+        with_secrets=[1] * definition.has_secrets,
     )
     planning.check_new(stack, definition, request)
     is_installed = request.workflow == "install"

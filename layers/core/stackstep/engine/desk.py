@@ -97,7 +97,7 @@ class Desk:
         stage = self._stage_of(job)
         if job.result is None:
             pause = None if result.retry_after is None else min(max(result.retry_after, 0), MAX_TIMEOUT)
-            said = text.shorten(secrecy.mask(stage, result.message), _MESSAGE_LENGTH)
+            said = text.shorten(secrecy.mask(stage.cloud, stage.stack, result.message), _MESSAGE_LENGTH)
             is_conflict = result.ending is Ending.CONFLICT
             conflict = said if is_conflict else self._save(job, Result(result.ending, said, pause))
             if is_conflict or conflict is not None:
@@ -198,7 +198,9 @@ class Desk:
         template = self._event(job, "log", "")
         for at, level, line in self._message.lines:
             at = min(max(at, job.started_at or 0), template.time)  # a host's clock may be wrong
-            events.append(replace(template, time=at, level=level[:10], message=secrecy.mask(stage, line)))
+            events.append(
+                replace(template, time=at, level=level[:10], message=secrecy.mask(stage.cloud, stage.stack, line))
+            )
         return events
 
     def _event(self, job: Job, kind: str, message: str) -> Event:

@@ -5,6 +5,7 @@ import time
 from stackstep.aws import machines
 from stackstep.aws.channels import Channel
 from stackstep.aws.cloud import Cloud
+from stackstep.engine import secrecy
 from stackstep.model import signals, software
 from stackstep.model.errors import InvalidInput, TooLarge, near_miss
 from stackstep.model.records import Event, Stack
@@ -65,7 +66,7 @@ def _log(cloud: Cloud, stack: Stack, channel: Channel, kind: str, status: str | 
     event = Event(
         time=time.time(),
         type=kind,
-        message=message,
+        message=secrecy.mask(cloud, stack, message),
         execution=stack.run.id if stack.run else None,
         instance=channel.owner,
         status=status,

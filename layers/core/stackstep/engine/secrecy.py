@@ -1,28 +1,28 @@
-"""Masks a stack's secrets and hidden inputs in what its scripts and resources say."""
+"""Masks a stack's secrets and hidden inputs in what its scripts, resources and servers say."""
 
 import contextlib
 from collections.abc import Iterable
 
-from stackstep.engine.stage import Stage
+from stackstep.aws.cloud import Cloud
 from stackstep.model import functions, masking
 from stackstep.model.errors import StackstepError
+from stackstep.model.records import Stack
 
 _KEPT_STACKS = 32
 _patterns: dict[tuple[str, int], list[str]] = {}
 """By stack and epoch, since Parameter Store answers only 40 requests a second."""
 
 
-def mask(stage: Stage, text: str, also: Iterable[str] = ()) -> str:
+def mask(cloud: Cloud, stack: Stack, text: str, also: Iterable[str] = ()) -> str:
     """A script may print a secret that it found in a runtime property, so all that the stack names are masked."""
-    key = (stage.stack.id, stage.epoch)
+    key = (stack.id, stack.epoch)
     if key not in _patterns:
         if len(_patterns) >= _KEPT_STACKS:
             _patterns.clear()
-        revisions = {None, stage.stack.settled, *(task.revision for task in stage.plan.tasks.values())}
-        definitions = [stage.cloud.stacks.definition(stage.stack.at(revision)) for revision in revisions]
+        definitions = [cloud.stacks.definition(stack.at(revision)) for revision in stack.with_secrets]
         names = {name for definition in definitions for name in definition.named["get_secret"]}
         hidden = [value for definition in definitions for value in definition.hidden]
-        _patterns[key] = patterns_for([*filter(None, map(stage.cloud.secrets.get, names)), *hidden])
+        _patterns[key] = patterns_for([*filter(None, map(cloud.secrets.get, names)), *hidden])
     return masking.mask(text, patterns_for(also) + _patterns[key])
 
 

@@ -168,7 +168,7 @@ class Stepper:
                 rehearse(Scope(stage.cloud, stage.stack, stage.finished).context(instance))
         except StackstepError as error:
             self.progress.verdict = Verdict.UPDATE if instance.exists else Verdict.CREATE
-            self.fail(secrecy.mask(stage, f"Error: resources.{instance.id}: {error}"))
+            self.fail(secrecy.mask(stage.cloud, stage.stack, f"Error: resources.{instance.id}: {error}"))
             return
         self.progress.verdict = ruling.verdict if ruling else None
         if ruling and task.settles:
@@ -252,7 +252,9 @@ class Stepper:
         elif not former and isinstance(outcome, Done | Failed) and outcome.attributes is not None:
             self.instance.attributes = stage.cloud.instances.pack(stage.stack.id, outcome.attributes)
         if isinstance(outcome, Failed):
-            return replace(outcome, reason=secrecy.mask(stage, outcome.reason, scope.secrets.values()))
+            return replace(
+                outcome, reason=secrecy.mask(stage.cloud, stage.stack, outcome.reason, scope.secrets.values())
+            )
         return outcome
 
     def _scope_for(self, step: Step) -> Scope:
@@ -269,7 +271,7 @@ class Stepper:
     def _context(self, scope: Scope, step: Step) -> Context:
         def emit(kind: str, message: str, level: str | None = None, target: str | None = None) -> None:
             if kind != "warning" or not any(said.endswith(message) for said in self._stage.definition.warnings):
-                masked = secrecy.mask(self._stage, message, scope.secrets.values())
+                masked = secrecy.mask(self._stage.cloud, self._stage.stack, message, scope.secrets.values())
                 event = self._emit(kind, masked, step.operation)
                 event.level, event.target = level, None if target == self.instance.id else target
 

@@ -50,6 +50,8 @@ def switch(cloud: Cloud, stack: Stack, revision: int) -> None:
     stack.had_scripts |= cloud.stacks.definition(stack).has_scripts
     stack.revision = revision
     definition = cloud.stacks.definition(stack)
+    earlier = [each for each in stack.with_secrets if each == stack.settled or each in stack.with_secrets[-3:]]
+    stack.with_secrets = list(dict.fromkeys([*earlier, *[revision] * definition.has_secrets]))
     stack.size, stack.stored = len(definition.instances), 0
     stack.description = text.shorten(definition.description, 2000)
 

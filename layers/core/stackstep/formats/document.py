@@ -14,7 +14,7 @@ from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.functions import kind_of
 
 MAX_BYTES = 4 * 1024 * 1024
-MAX_VALUES = 500_000
+MAX_VALUES = 250_000
 MAX_DEPTH = 64
 _TAG = "tag:yaml.org,2002:"
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*"|-?[0-9][0-9.eE+-]*')
@@ -168,7 +168,7 @@ class _Reader:
             self._count(event, size, depth + height)
             return value
         values_before, deepest_outside, self._deepest = self._values, self._deepest, 0
-        self._count(event, 1, depth)
+        self._count(event, 1 + len(getattr(event, "value", "")) // 32, depth)
         if event.tag not in (None, "!") and not event.tag.startswith(_TAG):
             raise self._error(event, f"The YAML tag {event.tag} is not supported.")
         if isinstance(event, yaml.ScalarEvent):
@@ -184,7 +184,11 @@ class _Reader:
         self._values += values
         self._deepest = max(self._deepest, depth)
         if self._values > MAX_VALUES:
-            raise self._error(event, f"The file holds more than {MAX_VALUES:,} values, counting each use of an alias.")
+            raise self._error(
+                event,
+                f"The file holds more than {MAX_VALUES:,} values, counting each use of an alias,"
+                " and each 32 characters of a string.",
+            )
         if depth > MAX_DEPTH:
             raise self._error(event, f"The file is nested more than {MAX_DEPTH} levels deep.")
 

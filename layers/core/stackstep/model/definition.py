@@ -193,6 +193,10 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
                 found[name].add(args[0])
         return found
 
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self.hidden or self.named["get_secret"])
+
     def operations(self) -> Iterator[Operation]:
         for node in self.nodes.values():
             yield from node.operations.values()

@@ -206,6 +206,8 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     """The last revision that all its instances were brought in line with."""
     had_scripts: bool = False
     """In an earlier revision."""
+    with_secrets: list[int] = []
+    """Its latest revisions that have something to mask."""
     is_protected: bool = False
     updated_at: float | None = None
     timeout: int | None = None

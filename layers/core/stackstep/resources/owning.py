@@ -68,9 +68,18 @@ def obtain(
     return kind.get(instance.physical_id)
 
 
+def delete_twins(context: Context, kind: Kind) -> None:
+    """Without a token, a request that the SDK sent twice may have made two."""
+    made = (each[kind.id_key] for each in kind.made_with(str(context.incarnation)))
+    if twins := [name for name in made if name != context.instance.physical_id]:
+        context.save()  # so that no rival has chosen one of them
+        for name in twins:
+            kind.remove(name)
+
+
 def dispose(context: Context, kind: Kind, prepare: Callable[[Described], bool] = lambda found: True) -> Outcome:
     """`prepare` says whether an object is ready to be deleted."""
-    # Without a token, a request that the SDK sent twice may have made two.
+    # EC2 may not have shown a twin at the create.
     found = kind.made_with(str(context.incarnation)) if context.instance.holds_resource else []
     found = found or _own(context, kind)
     if not found and _may_be_hidden(context):

@@ -58,6 +58,8 @@ def _port_attributes(context: Context, found: Described) -> Done:
 
 def _create_address(context: Context) -> Outcome:
     found = owning.obtain(context, ADDRESS, lambda: {"Domain": "vpc"}, owning.standard_tags(context, None))
+    if found:
+        owning.delete_twins(context, ADDRESS)
     if found and context.properties["port_id"]:
         found = associate(
             context, found["AllocationId"], context.properties["port_id"], context.properties["fixed_ip_address"]

@@ -12,7 +12,7 @@ from stackstep.model.functions import weight
 from stackstep.model.schema import Catalog, TypeSchema
 
 DEFAULT_TIMEOUT = 3600
-MAX_COPIED_VALUES = 4_000_000
+MAX_COPIED_VALUES = 2_000_000
 
 
 @dataclass
@@ -55,5 +55,5 @@ class Compilation:
         """Count what is copied, since groups and nesting multiply it."""
         self._copied += weight(value)
         if self._copied > MAX_COPIED_VALUES:
-            raise place.error(f"Parameters, files and groups copy more than {MAX_COPIED_VALUES:,} values in all.")
+            raise place.error(f"Functions and groups copy more than {MAX_COPIED_VALUES:,} values in all.")
         return value

@@ -105,7 +105,7 @@ class Intrinsics:
                 raise arguments.error(f"Template version {self._version} no longer has the function {name}.")
             if name in self._present:
                 try:
-                    return self._function(name, arguments)
+                    return self._template.compilation.copy(self._function(name, arguments), arguments)
                 except EvaluationError as error:
                     raise arguments.error(str(error)) from None
             self._warn_if_meant_as_function(name, arguments)
@@ -192,7 +192,7 @@ class Intrinsics:
             raise place.error("get_file takes a file's name, written out.")
         _, content = self._template.compilation.read(self._template.file, place.value, place)
         try:
-            return self._template.compilation.copy(text.decode(content), place)
+            return text.decode(content)
         except UnicodeError:
             raise place.error(f"The file '{place.value}' is not UTF-8 or UTF-16 text.") from None
 

@@ -73,7 +73,7 @@ class Template:
     def parameter(self, name: str, place: Place) -> Any:
         if name not in self.parameters.values:
             raise place.error(unknown("parameter", name, self.parameters.values))
-        return self.compilation.copy(self.parameters.values[name], place)
+        return self.parameters.values[name]
 
     def outputs(self) -> dict[str, Output]:
         found = {}
@@ -331,7 +331,7 @@ class Group(Container):
             given = compilation.copy([definition.get("properties"), definition.get("metadata")], place)
             membership = Membership(*_with_index(given, marker, name))
             members[name] = make_resource(
-                self._template, f"{self.name}/{name}", place["resource_def"], definition["type"], membership
+                self._template, f"{self.name}/{name}", place["resource_def"], str(definition["type"]), membership
             )
         return members
 

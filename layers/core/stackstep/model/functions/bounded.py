@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 
 from stackstep.model.functions.values import MAX_TEXT_LENGTH, EvaluationError
 
-MAX_SECONDS = 3
-_MAX_GROWTH_BYTES = 256 * 1024 * 1024
+MAX_SECONDS = 0.75
+_MAX_GROWTH_BYTES = 192 * 1024 * 1024
 
 
 def bounded(subject: str, compute: Callable[[], Any]) -> Any:
