@@ -5,25 +5,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 
+from bench.report import Peers, print_table
 from tests.support.oversized import OVERSIZED
 
 
-def measure() -> Iterator[tuple[str, float, float, str]]:
-    for name, (content, _) in OVERSIZED.items():
-        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-            file.write(content)
-            file.flush()
-            began = time.monotonic()
-            with subprocess.Popen(
-                [sys.executable, "-m", "stackstep_cli", "validate", file.name], stderr=subprocess.PIPE, text=True
-            ) as command:
-                said = command.stderr.read() if command.stderr else ""
-                usage = os.wait4(command.pid, 0)[2]
-            yield name, time.monotonic() - began, usage.ru_maxrss / 1024, said.strip()
+def _refuse(kind: str) -> list[str]:
+    content, cause = OVERSIZED[kind]
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+        file.write(content)
+        file.flush()
+        began, line = time.monotonic(), [sys.executable, "-m", "stackstep_cli", "validate", file.name]
+        with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as command:
+            if not command.stderr or cause not in command.stderr.read():
+                raise RuntimeError(f"Not refused for its cause: {kind}")
+            usage = os.wait4(command.pid, 0)[2]
+    return [kind, f"{time.monotonic() - began:.2f} s", f"{usage.ru_maxrss / 1024:.0f} MB"]
 
 
-if __name__ == "__main__":
-    for name, seconds, megabytes, said in measure():
-        print(f"{name:24} {seconds:5.2f} s {megabytes:4.0f} MB  {said[-90:]}", flush=True)
+def measure(peers: Peers) -> None:
+    print_table(["Too much of", "Refused after", "Peak memory"], map(_refuse, OVERSIZED))

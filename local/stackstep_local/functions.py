@@ -46,7 +46,7 @@ class Account:
 
     def __init__(self, meter: Meter) -> None:
         self.limit = UNLIMITED
-        self.meter = meter
+        self._meter = meter
         self._running = 0
         self._lock = threading.Lock()
 
@@ -54,7 +54,7 @@ class Account:
     def slot(self) -> Iterator[None]:
         with self._lock:
             if self._running >= self.limit:
-                self.meter.count("throttles")
+                self._meter.count("throttles")
                 raise FunctionError(THROTTLED, "Rate Exceeded.")
             self._running += 1
         try:
@@ -63,6 +63,15 @@ class Account:
             with self._lock:
                 self._running -= 1
 
+    @contextlib.contextmanager
+    def billing(self, function: "Configuration") -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._meter.count(f"invocations {function.name}")
+            self._meter.count(f"gb-seconds {function.name}", (time.monotonic() - began) * function.megabytes / 1024)
+
 
 @dataclass(frozen=True)
 class Configuration:
@@ -70,6 +79,7 @@ class Configuration:
     role: str
     handler: str
     timeout: int
+    megabytes: int
     environment: Mapping[str, str]
     retries: int
 
@@ -96,7 +106,8 @@ class Function:
         with self._account.slot():
             worker = self._acquire(limit)
             try:
-                reply = self._exchange(worker, payload)
+                with self._account.billing(self.configuration):
+                    reply = self._exchange(worker, payload)
             except FunctionError:
                 self._discard(worker)
                 raise
@@ -213,7 +224,13 @@ class Functions:
                 "PYTHONPATH": os.pathsep.join([*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")])]),
             }
             configuration = Configuration(
-                name, function["Role"], function["Handler"], function["Timeout"], environment, retries.get(name, 2)
+                name,
+                function["Role"],
+                function["Handler"],
+                function["Timeout"],
+                function["MemorySize"],
+                environment,
+                retries.get(name, 2),
             )
             self.by_name[name] = Function(configuration, home, self.account)
 

@@ -11,6 +11,7 @@ from urllib.parse import parse_qs
 
 from stackstep_local.functions import THROTTLED, FunctionError, Functions
 from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.meter import Meter
 from stackstep_local.needs import Need
 from stackstep_local.permissions import Roles
 from stackstep_local.sigv4 import Caller, Verifier
@@ -30,7 +31,10 @@ class _Route:
 
 
 class Gateway:
-    def __init__(self, template: Template, functions: Functions, verifier: Verifier, roles: Roles, host: str) -> None:
+    def __init__(
+        self, template: Template, functions: Functions, verifier: Verifier, roles: Roles, meter: Meter, host: str
+    ) -> None:
+        self._meter = meter
         self._roles = roles
         [api] = template.resources("AWS::ApiGateway::RestApi").values()
         [stage] = template.resources("AWS::ApiGateway::Stage").values()
@@ -48,6 +52,7 @@ class Gateway:
                 self._routes.append(_Route(verb.upper(), resource, function, schemes[names[0]] if names else None))
 
     def __call__(self, request: Request) -> Response:
+        self._meter.count("api-requests")
         stage, _, rest = request.path.removeprefix("/").partition("/")
         path = f"/{rest}"
         routes = (route for route in self._routes if route.method == request.method)

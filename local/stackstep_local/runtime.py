@@ -48,7 +48,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     topics, buses = template.resources("AWS::SNS::Topic"), template.resources("AWS::Events::EventBus")
     messages = messaging.Messaging(disk, list(topics.values()), [bus["Name"] for bus in buses.values()])
     faults = Faults(functions.account)
-    tables = dynamodb.DynamoDb(disk, stream, strict=settings.strict)
+    tables = dynamodb.DynamoDb(disk, stream, meter, strict=settings.strict)
     parameters = journal.ParameterStore(disk)
     machines = ec2.Ec2(disk, servers.Servers(home, mode), settings.derive("ec2"))
     services: dict[str, aws_endpoint.Service] = {
@@ -77,7 +77,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     provisioner.state_machines()
     stepfunctions.restore(disk)
     stream.start(functions, s3.put)
-    api_server.serve(gateway.Gateway(template, functions, verifier, roles, host))
+    api_server.serve(gateway.Gateway(template, functions, verifier, roles, meter, host))
     threading.Thread(target=machines.restore, daemon=True).start()
 
     outputs = template.outputs()

@@ -65,8 +65,8 @@ class Runtime:
             USED_GRANTS.update(key for key in self.usage() if key.startswith("grant "))
         control.stop(self.home)
 
-    def start(self, servers="process", **parameters):
-        self.status = control.start(self.home, servers, parameters, strict=True)
+    def start(self, servers="process", strict=True, **parameters):
+        self.status = control.start(self.home, servers, parameters, strict=strict)
         keys = self.status["aws_environment"]
         credentials = Credentials(keys["AWS_ACCESS_KEY_ID"], keys["AWS_SECRET_ACCESS_KEY"])
         self.api = Client(self.status["url"], keys["AWS_REGION"], credentials, "the test runtime", local=self.status)
@@ -139,6 +139,9 @@ class Runtime:
 
     def usage(self):
         return Counter(json.loads(self._control("meter", {}).text))
+
+    def transitions(self, machine=""):
+        return sum(n for key, n in self.usage().items() if key.startswith("transitions") and key.endswith(machine))
 
     def inject(self, *rules, seed=0, concurrency=None):
         """Each rule is (service:Action pattern, fault, probability). They replace the earlier ones."""

@@ -61,7 +61,7 @@ def laughs():
         ("a: &x [*x]\n", r"alias \*x"),
         ("a: .nan\n", "no such number"),
         ("[" * 100 + "]" * 100, "more than 64 levels"),
-        (laughs(), "more than 500,000 values"),
+        (laughs(), "more than 250,000 values"),
         (b"a: \xff\xfa\n", "not UTF-8"),
     ],
     ids=lambda given: given[:12],

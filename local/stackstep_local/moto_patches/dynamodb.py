@@ -16,6 +16,7 @@ from werkzeug.exceptions import HTTPException
 
 from stackstep_local.disk import Disk, Statement
 from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.meter import Meter
 from stackstep_local.moto_patches.apps import MotoApp
 from stackstep_local.stream import Stream
 from stackstep_local.web import Request, Response, aws_error
@@ -69,7 +70,8 @@ def _query_one_partition(
 
 
 class DynamoDb:
-    def __init__(self, disk: Disk, stream: Stream, *, strict: bool) -> None:
+    def __init__(self, disk: Disk, stream: Stream, meter: Meter, *, strict: bool) -> None:
+        self._meter = meter
         self._stream = stream
         self._disk = disk
         self._strict = strict
@@ -117,8 +119,12 @@ class DynamoDb:
         before = {address: self._read(address) for address in addresses}
         try:
             response = self._call(request, action, parameters, before)
+            after = {address: self._read(address) for address in addresses}
+            for address, item in after.items():
+                self._meter.count_write(before[address], item, in_transaction=action == "TransactWriteItems")
+            if not addresses:
+                self._meter.count_reads(response)
             if response.status == 200:
-                after = {address: self._read(address) for address in addresses}
                 changed = {address: item for address, item in after.items() if item != before[address]}
                 records = [
                     row for address, item in changed.items() for row in self._stream.record(before[address], item)

@@ -159,6 +159,7 @@ def _enforce_limits(meter: Meter) -> None:
         _check_size(document)
         if name and not _NAME.fullmatch(name):
             raise StepFunctionsException("InvalidName", f"Invalid Name: '{name}'")
+        meter.count(f"transitions {machine.rpartition(':')[2]}", 2)  # AWS's price examples count Start and End
         with lock:
             executions = backend.describe_state_machine(machine).executions
             if len(executions) > 2 * _KEPT_EXECUTIONS:

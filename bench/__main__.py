@@ -1,0 +1,41 @@
+"""Measures the local runtime beside real Heat and Cloudify, and prints the tables of docs/performance.md."""
+
+import argparse
+import os
+import platform
+
+import psutil
+
+from bench import coordinator, refusals, scripts, startup, templates
+from bench.report import Peers
+
+PARTS = {
+    "templates": templates.compare,
+    "values": templates.many_values,
+    "waits": templates.many_waits,
+    "scripts": scripts.compare,
+    "instances": scripts.many_instances,
+    "coordinator": coordinator.measure,
+    "startup": startup.measure,
+    "refusals": refusals.measure,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"some of: {', '.join(PARTS)}")
+    parser.add_argument("--heat-url", help="Heat's endpoint, with its token in OS_TOKEN; without it Heat is left out")
+    parser.add_argument("--cloudify-python", help="a Python with cloudify-common; without it Cloudify is left out")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - PARTS.keys():
+        parser.error(f"there is no part {', '.join(sorted(unknown))}")
+    peers = Peers(given.heat_url, os.environ.get("OS_TOKEN", "any"), given.cloudify_python)
+    memory = psutil.virtual_memory().total / 2**30
+    print(f"{os.cpu_count()} cores ({platform.machine()}), {memory:.0f} GiB, Python {platform.python_version()}")
+    for name in given.parts or PARTS:
+        print(f"\n## {name}\n", flush=True)
+        PARTS[name](peers)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Installs a blueprint with Cloudify's local workflows. It runs in an environment that has cloudify-common."""
+
+import json
+import sys
+
+from cloudify.workflows import local
+from dsl_parser.import_resolver.default_import_resolver import DefaultImportResolver
+
+# cloudify-common does not come with its types.yaml. This is the least that an install needs.
+STEPS = ("precreate", "create", "configure", "start", "poststart", "prestop", "stop", "delete", "postdelete")
+TYPES = {
+    "plugins": {
+        name: {"executor": "central_deployment_agent", "install": False} for name in ("default_workflows", "script")
+    },
+    "node_types": {
+        "cloudify.nodes.Root": {"interfaces": {"cloudify.interfaces.lifecycle": {step: {} for step in STEPS}}}
+    },
+    "workflows": {"install": "default_workflows.cloudify.plugins.workflows.install"},
+}
+
+
+class Resolver(DefaultImportResolver):
+    def resolve(self, import_url: str) -> str:
+        return json.dumps(TYPES)
+
+    def fetch_import(self, import_url: str, **options: object) -> str:
+        return self.resolve(import_url)
+
+
+if __name__ == "__main__":
+    deployment = local.init_env(sys.argv[1], resolver=Resolver())
+    deployment.execute("install", task_retries=0, task_thread_pool_size=5)
+    if not all(each.runtime_properties.get("done") for each in deployment.storage.get_node_instances()):
+        sys.exit("A script did not run.")

@@ -1,0 +1,46 @@
+"""What the benchmark's parts share: the peers, a runtime, a clock and a table."""
+
+import contextlib
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support.runtime import Runtime
+
+
+class Peers(NamedTuple):
+    heat_url: str | None
+    heat_token: str
+    cloudify_python: str | None
+
+
+@contextlib.contextmanager
+def new_runtime() -> Iterator[Runtime]:
+    """As users run it: calls are not checked against roles."""
+    with tempfile.TemporaryDirectory() as folder, Runtime(Path(folder)) as runtime:
+        runtime.start("idle", strict=False)
+        yield runtime
+
+
+def timed(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def median(measure: Callable[[], float], runs: int) -> float:
+    return statistics.median(measure() for _ in range(runs))
+
+
+def beside(work: str, ours: float, theirs: float | None, target: float) -> list[str]:
+    peer = [f"{theirs:.2f} s", f"{ours / theirs:.3f}"] if theirs else ["not run", ""]
+    return [work, f"{ours:.2f} s", *peer, f"{target:g}"]
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(f'{cell:,}' if isinstance(cell, int) else str(cell) for cell in row)} |", flush=True)

@@ -1,0 +1,131 @@
+"""Heat templates. One client sends the same requests to Heat and to Stackstep's OpenStack door."""
+
+import functools
+import json
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+from bench.report import Peers, beside, median, new_runtime, print_table, timed
+from tests.support.runtime import Runtime, http, until
+from tests.support.templates import HANDLE, hot, value, waiter
+
+
+@dataclass(frozen=True)
+class Orchestrator:
+    url: str
+    token: str
+
+    @classmethod
+    def of(cls, runtime: Runtime) -> "Orchestrator":
+        return cls(runtime.status["openstack_url"], runtime.status["token"])
+
+    def ask(self, method: str, path: str, body: Any = b"") -> Any:
+        reply = http(method, f"{self.url}/{path}", body, X_Auth_Token=self.token, Content_Type="application/json")
+        if reply.status >= 300:
+            raise RuntimeError(f"{method} {path}: {reply.status} {reply.text}")
+        return json.loads(reply.text)
+
+    def create(self, template: dict[str, Any]) -> str:
+        name = f"bench-{uuid.uuid4().hex[:8]}"
+        created = self.ask("POST", "stacks", {"stack_name": name, "template": template})
+        return f"stacks/{name}/{created['stack']['id']}"
+
+    def complete(self, stack: str) -> None:
+        began = time.monotonic()
+        while "IN_PROGRESS" in (status := self.ask("GET", f"{stack}?resolve_outputs=false")["stack"]["stack_status"]):
+            time.sleep(0.01 + (time.monotonic() - began) / 50)  # looking takes the same two cores
+        if status != "CREATE_COMPLETE":
+            raise RuntimeError(f"{stack} is {status}")
+
+    def time_to_create(self, template: dict[str, Any]) -> float:
+        return timed(lambda: self.complete(self.create(template)))
+
+    def time_after_signal(self, delay: float) -> float:
+        stack = self.create(hot({"handle": HANDLE, "waiter": waiter()}))
+
+        def resource(name: str) -> Any:
+            return self.ask("GET", f"{stack}/resources/{name}")["resource"]
+
+        until(lambda: resource("waiter")["resource_status"] == "CREATE_IN_PROGRESS")
+        url = resource("handle")["attributes"]["endpoint"]
+        time.sleep(1 + delay)
+        return timed(lambda: (http("PUT", url, {"status": "SUCCESS"}), self.complete(stack)))
+
+
+def values(count: int) -> dict[str, Any]:
+    return hot({f"v{n}": value(n) for n in range(count)})
+
+
+def chain(length: int) -> dict[str, Any]:
+    return hot({f"v{n}": value({"get_attr": [f"v{n - 1}", "value"]} if n else 0) for n in range(length)})
+
+
+def _signals(side: Orchestrator) -> float:
+    """The signals are spread over the second between two of Heat's polls."""
+    delays = iter(range(9))
+    return median(lambda: side.time_after_signal(next(delays) / 9), 9)
+
+
+def _creates(template: dict[str, Any], runs: int, side: Orchestrator) -> float:
+    return median(lambda: side.time_to_create(template), runs)
+
+
+def compare(peers: Peers) -> None:
+    works: list[tuple[str, Callable[[Orchestrator], float], float]] = [
+        ("Last signal sent to stack complete", _signals, 0.25),
+        ("Chain of 20 values", functools.partial(_creates, chain(20), 9), 0.15),
+        ("200 independent values", functools.partial(_creates, values(200), 1), 0.02),
+    ]
+    heat = Orchestrator(peers.heat_url.rstrip("/"), peers.heat_token) if peers.heat_url else None
+    with new_runtime() as runtime:
+        ours = Orchestrator.of(runtime)
+        for side in filter(None, (ours, heat)):
+            side.time_after_signal(0)  # warms it
+        rows = (beside(name, measure(ours), heat and measure(heat), target) for name, measure, target in works)
+        print_table(["Work", "Stackstep", "Heat", "Ratio", "Target"], rows)
+
+
+def many_values(peers: Peers) -> None:
+    rows = []
+    for count in (1000, 10_000):
+        with new_runtime() as runtime:
+            Orchestrator.of(runtime).time_to_create(values(1))
+            before = runtime.transitions()
+            seconds = Orchestrator.of(runtime).time_to_create(values(count))
+            rows.append((count, seconds, runtime.transitions() - before))
+    print_table(
+        ["Values", "Time", "Ratio", "State transitions"],
+        ([count, f"{seconds:.1f} s", f"{seconds / rows[0][1]:.1f}", states] for count, seconds, states in rows),
+    )
+
+
+def many_waits(peers: Peers, count: int = 1000) -> None:
+    resources = {f"h{n}": HANDLE for n in range(count)} | {f"w{n}": waiter(f"h{n}", timeout=3600) for n in range(count)}
+    template = hot(resources, {f"u{n}": {"get_attr": [f"h{n}", "endpoint"]} for n in range(count)})
+    with new_runtime() as runtime:
+        ours, began = Orchestrator.of(runtime), time.monotonic()
+        stack = ours.create(template)
+        name = stack.split("/")[1]
+        until(lambda: list(runtime.statuses(name).values()).count("CREATE_IN_PROGRESS") == count, patience=900, pause=2)
+        waiting, memory = time.monotonic() - began, _megabytes(runtime)
+        with ThreadPoolExecutor(4) as senders:
+            began = time.monotonic()
+            list(senders.map(lambda url: http("PUT", url, {}), runtime.outputs(name).values()))
+            memory = max(memory, _megabytes(runtime))
+        ours.complete(stack)
+        ending, memory = time.monotonic() - began, max(memory, _megabytes(runtime))
+    print_table(
+        ["Waits at once", "Until all wait", "Signalling all, to complete", "The runtime with its workers"],
+        [[count, f"{waiting:.0f} s", f"{ending:.0f} s", f"{memory:,.0f} MB"]],
+    )
+
+
+def _megabytes(runtime: Runtime) -> float:
+    process = psutil.Process(runtime.status["pid"])
+    return sum(each.memory_info().rss for each in (process, *process.children(recursive=True))) / 1e6
