@@ -8,13 +8,19 @@ SETUP := pyproject.toml constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test test-deployment smoke lint bench generate install constraints
+.PHONY: demo test test-quick faults test-deployment smoke lint bench generate install constraints
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
 
 test: $(VENV)/.test $(VENV)/.hooks
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --check-grants
+
+test-quick: $(VENV)/.test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/unit tests/engine
+
+faults: $(VENV)/.test
+	SCHEDULES=200 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/e2e/test_faults.py tests/engine/test_faults.py
 
 test-deployment: $(VENV)/.test .venv-sam/.installed .venv-ministack/.installed
 	$(BIN)/pytest tests/deployment
@@ -31,8 +37,8 @@ lint: $(VENV)/.lint node_modules/.package-lock.json
 	$(BIN)/cfn-lint template.yaml examples/nightly/template.yaml
 	for machine in statemachines/*.asl.json; do node_modules/.bin/asl-validator --json-path $$machine || exit 1; done
 
-bench: $(VENV)/.test
-	$(BIN)/python -m bench.coordinator
+bench: $(VENV)/.test .venv-cloudify/.installed
+	$(BIN)/python -m bench --cloudify-python .venv-cloudify/bin/python $(if $(HEAT_URL),--heat-url $(HEAT_URL)) $(PARTS)
 
 generate: install
 	$(BIN)/python scripts/generate.py
@@ -63,6 +69,11 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(SETUP) | $(BIN)/python
 .venv-%/.installed: tests/deployment/%.txt
 	$(LAMBDA_PYTHON) -m venv .venv-$*
 	.venv-$*/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
+.venv-cloudify/.installed: bench/cloudify.txt
+	$(PYTHON) -m venv .venv-cloudify
+	.venv-cloudify/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
 # Only its source distribution has the hooks.

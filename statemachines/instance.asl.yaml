@@ -1,6 +1,20 @@
 Comment: Runs one instance's steps. The engine starts it; the table, not this execution, holds the progress.
-StartAt: Run steps
+StartAt: "What next?"
 States:
+  "What next?":
+    Type: Choice
+    Choices:
+      - Variable: $.next
+        StringEquals: run
+        Next: Run steps
+      - Variable: $.next
+        StringEquals: callback
+        Next: Wait for a callback
+      - Variable: $.next
+        StringEquals: pause
+        Next: Pause
+    Default: Ended
+
   Run steps:
     Type: Task
     Resource: arn:aws:states:::lambda:invoke
@@ -19,17 +33,6 @@ States:
         MaxAttempts: 8
         JitterStrategy: FULL
     Next: "What next?"
-
-  "What next?":
-    Type: Choice
-    Choices:
-      - Variable: $.next
-        StringEquals: callback
-        Next: Wait for a callback
-      - Variable: $.next
-        StringEquals: pause
-        Next: Pause
-    Default: Ended
 
   Wait for a callback:
     Type: Task

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 # No test may find a real account, a real deployment or the user's own runtime.
 for name in [name for name in os.environ if name.startswith(("AWS_", "STACKSTEP_"))]:
     del os.environ[name]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile its modules
 os.environ.update(
     AWS_ACCESS_KEY_ID="dummy",
     AWS_SECRET_ACCESS_KEY="dummy",

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import parse_qs, parse_qsl, unquote
+from urllib.parse import parse_qsl, unquote
 
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.web import Request
@@ -56,7 +56,8 @@ def action_of(service: str, request: Request) -> str:
         if request.path.strip("/").count("/") == 0:
             return "DeleteObject" if request.method == "POST" else "ListBucket"
         return _S3_ACTIONS.get(request.method, "PutObject")
-    return parse_qs(request.body.decode(errors="replace")).get("Action", [""])[0]
+    found = re.search(rb"(?:^|&)Action=(\w+)", request.body)
+    return found[1].decode() if found else ""
 
 
 def needs_of(service: str, request: Request, tags_of: TagsOf) -> Iterator[Need]:

@@ -39,7 +39,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     functions = Functions(template, home, settings, meter)
     for function in functions.by_name.values():
         function.warm()
-    apps.stop_tracking_models()
+    apps.install()
     dynamodb.install()
     s3.install(disk)
     stepfunctions.install(functions, roles, meter, disk, Rules(template, functions).on_execution_end)

@@ -1,6 +1,7 @@
 """The runtime's process. It reads its settings from standard input and answers with one line: ready, or why not."""
 
 import fcntl
+import gc
 import json
 import logging
 import os
@@ -26,12 +27,15 @@ def main(home: Home, settings: Settings) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
             disk = Disk(home.database)
+            gc.disable()  # nearly all that is loaded stays, so collecting it would only take time
             from stackstep_local.runtime import launch  # moto reads the environment as it is imported
 
             write_private(home.status, launch(home, settings, disk))
         except LocalError as error:
             print(error, flush=True)
             return
+        gc.freeze()
+        gc.enable()
         print(control.READY, flush=True)
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         stopping.wait()

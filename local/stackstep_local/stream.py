@@ -12,7 +12,8 @@ from stackstep_local.disk import Disk, Statement
 from stackstep_local.functions import FunctionError, Functions
 from stackstep_local.rules import matches
 
-_GATHER_SECONDS = 0.05
+_POLL_SECONDS = 0.25
+"""Lambda looks at a stream four times a second."""
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,6 @@ class Stream:
             )
             if not rows:
                 self.has_news.wait()
-                time.sleep(_GATHER_SECONDS)
                 continue
             records = [json.loads(record) for _, record in rows]
             for (position, _), record in zip(rows, records, strict=True):
@@ -67,6 +67,8 @@ class Stream:
                     "Gave up on %d stream records. Send them with: stackstep notifications replay", len(failed)
                 )
             self._disk.write([("DELETE FROM stream WHERE position <= ?", (rows[-1][0],))])
+            if len(rows) < mapping["BatchSize"]:
+                time.sleep(_POLL_SECONDS)
 
 
 def _deliver(mapping: Mapping[str, Any], functions: Functions, records: list[Any]) -> list[Any]:

@@ -27,11 +27,12 @@ SHARED = ROOT.parent / "shared"
 USED_GRANTS = set()
 
 
-def until(probe, what="the condition", patience=120, pause=0.1):
-    deadline = time.monotonic() + patience
+def until(probe, what="the condition", patience=120, pause=0.05):
+    began = time.monotonic()
     while not (found := probe()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(pause)
+        waited = time.monotonic() - began
+        assert waited < patience, f"gave up waiting for {what}"
+        time.sleep(pause + min(waited / 10, 0.4))  # looking takes the same cores as the work
     return found
 
 
@@ -120,7 +121,7 @@ class Runtime:
     def run(self, name, workflow, **body):
         return self.finish(self.start_workflow(name, workflow, **body))
 
-    def finish(self, execution, patience=240, pause=0.1):
+    def finish(self, execution, patience=240, pause=0.05):
         def ended():
             found = self.api.get("stacks", execution["stack_id"], "executions", execution["id"])["execution"]
             return found["ended_at"] and found
@@ -140,8 +141,8 @@ class Runtime:
     def usage(self):
         return Counter(json.loads(self._control("meter", {}).text))
 
-    def transitions(self, machine=""):
-        return sum(n for key, n in self.usage().items() if key.startswith("transitions") and key.endswith(machine))
+    def transitions(self):
+        return sum(n for key, n in self.usage().items() if key.startswith("transitions"))
 
     def inject(self, *rules, seed=0, concurrency=None):
         """Each rule is (service:Action pattern, fault, probability). They replace the earlier ones."""
@@ -157,6 +158,12 @@ class Runtime:
     def total(usage, kind):
         """Of the work itself: following it through the API is left out."""
         return sum(n for key, n in usage.items() if key.split()[:2] in ([kind, "engine"], [kind, "signals"]))
+
+    def wait_for_every_execution(self):
+        client = self.aws("stepfunctions")
+        for machine in client.list_state_machines()["stateMachines"]:
+            running = {"stateMachineArn": machine["stateMachineArn"], "statusFilter": "RUNNING"}
+            until(lambda running=running: not client.list_executions(**running)["executions"])
 
     def longest_history(self):
         client, workflow = self.aws("stepfunctions"), self.status["outputs"]["WorkflowStateMachineArn"]

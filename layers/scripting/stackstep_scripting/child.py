@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import json
 import os
 import sys
@@ -17,6 +18,7 @@ _PROCESS_KEYS = ("env", "cwd", "args", "command_prefix", "eval_python")
 
 
 def main() -> None:
+    gc.freeze()  # spares the exit a walk through all that is imported
     root, descriptor = sys.argv[1], int(sys.argv[2])
     with open(path := os.path.join(root, "job.json")) as file:
         job = json.load(file)

@@ -1,12 +1,14 @@
 """Calls moto's web application for one service, in this process."""
 
 import contextlib
+import functools
 import io
 import sys
 import threading
 from typing import Any
 from urllib.parse import unquote
 
+from moto.core import responses
 from moto.core.common_models import BaseModel
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.test import run_wsgi_app
@@ -14,8 +16,10 @@ from werkzeug.test import run_wsgi_app
 from stackstep_local.web import Request, Response
 
 
-def stop_tracking_models() -> None:
-    """moto keeps every model object that it ever made, for its dashboard."""
+def install() -> None:
+    # moto lists a handler's methods anew for each request.
+    responses.method_names_from_class = functools.cache(responses.method_names_from_class)  # type: ignore[attr-defined]
+    # It also keeps every model object that it ever made, for its dashboard.
     BaseModel.__new__ = lambda cls, *args, **kwargs: object.__new__(cls)  # type: ignore[method-assign]
 
 

@@ -1,15 +1,15 @@
 """moto's DynamoDB, made atomic, durable, and as cheap for a large table as for a small one."""
 
-import copy
 import json
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from moto.core.exceptions import ServiceException
+from moto.dynamodb.comparisons import OpDefault
 from moto.dynamodb.models import dynamodb_backends
 from moto.dynamodb.models.dynamo_type import DynamoType
-from moto.dynamodb.models.table import StreamShard, Table
+from moto.dynamodb.models.table import RESULT_SIZE_LIMIT, StreamShard, Table
 from moto.dynamodb.models.utilities import dynamo_json_dump
 from moto.dynamodb.responses import DynamoHandler
 from werkzeug.exceptions import HTTPException
@@ -46,27 +46,24 @@ def install() -> None:
     Table.query = _query_one_partition  # type: ignore[method-assign,assignment]
 
 
-def _query_one_partition(
-    table: Any,
-    hash_key: Any,
-    comparison: Any,
-    values: Any,
-    limit: Any,
-    start: Any,
-    forward: Any,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    """moto looks through the whole table, so it is shown only the items that can be on this page."""
-    index = kwargs.get("index_name", args[1] if len(args) > 1 else None)
-    if not index and table.range_key_type == "S" and forward is not False and comparison in (None, "BEGINS_WITH"):
-        prefix = values[0].value if comparison else ""
-        after = start[table.range_key_attr]["S"] if start else ""
-        found = {key.value: item for key, item in table.items.get(hash_key, {}).items()}
-        keys = sorted(key for key in found if key > after and key.startswith(prefix))[: limit + 1 if limit else None]
-        table, start = copy.copy(table), None
-        table.all_items = lambda: [found[key] for key in keys]
-    return _query(table, hash_key, comparison, values, limit, start, forward, *args, **kwargs)
+def _query_one_partition(table: Any, *args: Any, **conditions: Any) -> Any:
+    """moto looks through the whole table and copies what it finds, which a plain query does not need."""
+    hash_key, comparison, values, limit, start, forward, projection, index, _, filter_ = args
+    is_plain = table.range_key_type == "S" and forward is not False and comparison in (None, "BEGINS_WITH")
+    if not is_plain or projection or index or not isinstance(filter_, OpDefault) or len(conditions) > 2:
+        return _query(table, *args, **conditions)
+    prefix = values[0].value if comparison else ""
+    after = start[table.range_key_attr]["S"] if start else ""
+    partition = table.items.get(hash_key, {}).items()
+    found = {key.value: item for key, item in partition if key.value.startswith(prefix) and key.value > after}
+    page: list[Any] = []
+    size = 0
+    for key in sorted(found):
+        size += found[key].size()
+        if len(page) == limit or size > RESULT_SIZE_LIMIT:
+            return page, len(page), table._get_last_evaluated_key(page[-1], None)
+        page.append(found[key])
+    return page, len(page), None
 
 
 class DynamoDb:

@@ -13,6 +13,7 @@ from moto.core.config import default_user_config
 from moto.stepfunctions.exceptions import StepFunctionsException
 from moto.stepfunctions.parser import utils
 from moto.stepfunctions.parser.api import ExecutionStatus
+from moto.stepfunctions.parser.asl.component.common.path import result_path
 from moto.stepfunctions.parser.asl.component.state.exec.execute_state import ExecutionState
 from moto.stepfunctions.parser.asl.component.state.exec.state_task import lambda_eval_utils
 from moto.stepfunctions.parser.asl.component.state.state import CommonStateField
@@ -76,7 +77,7 @@ def _parse_once() -> None:
         return locked
 
     AmazonStateLanguageParser.parse = staticmethod(cached(AmazonStateLanguageParser.parse))  # type: ignore[assignment]
-    json_path.parse = cached(json_path.parse)  # type: ignore[attr-defined,assignment]
+    json_path.parse = result_path.parse = cached(json_path.parse)  # type: ignore[attr-defined,assignment]
 
 
 def _invoke_through(functions: Functions, roles: Roles) -> None:

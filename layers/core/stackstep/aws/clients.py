@@ -11,6 +11,7 @@ _CONFIG = Config(
     retries={"mode": "standard", "max_attempts": 6},
     connect_timeout=5,
     read_timeout=20,
+    parameter_validation=False,  # the service checks them again
 )
 # Without these, boto3 presigns with SigV2 in older regions, and for the global name, which redirects a new bucket.
 _S3_CONFIG = _CONFIG.merge(Config(signature_version="s3v4", s3={"addressing_style": "virtual"}))

@@ -1,10 +1,7 @@
 """What the instance machine's states call."""
 
-import math
 import time
 from typing import Any
-
-from msgspec import to_builtins
 
 from stackstep.aws import machines
 from stackstep.aws.cloud import Cloud
@@ -18,8 +15,6 @@ from stackstep.model.records import Callback, Halt, Instance, Pause, Scripts, St
 
 MAX_TURNS = 1000
 """A turn adds some 15 events to a history that AWS ends at 25,000."""
-MAX_WAIT_SECONDS = 300
-"""A wait reports in this often, which bounds how long a lost execution goes unnoticed."""
 
 
 def advance(cloud: Cloud, ticket: Ticket) -> dict[str, Any]:
@@ -28,7 +23,7 @@ def advance(cloud: Cloud, ticket: Ticket) -> dict[str, Any]:
         stage = Stage.of(cloud, cloud.stacks.get(ticket.stack), ticket.epoch)
         record = cloud.instances.get(ticket.stack, ticket.instance)
         if stage is None or record is None or not ticket.is_valid_for(record):
-            return _next(ticket, "end")
+            return ticket.sent_to("end")
         if answer := _take_turn(stage, record, ticket):
             return answer
 
@@ -42,7 +37,7 @@ def _take_turn(stage: Stage, record: Instance, ticket: Ticket) -> dict[str, Any]
     if record.progress.status is not Status.RUNNING:
         scheduler.release(record)  # the invocation that ended it may have died before doing so
         scheduler.drain()
-        return _next(ticket, "end")
+        return ticket.sent_to("end")
     stepper = Stepper(stage, record)
     try:
         stepper.proceed()
@@ -51,8 +46,7 @@ def _take_turn(stage: Stage, record: Instance, ticket: Ticket) -> dict[str, Any]
         return None
     progress, seconds = stepper.progress, 0
     if progress.waiting:
-        until = min(progress.waiting.until, stage.run.deadline or math.inf)
-        seconds = max(0, min(MAX_WAIT_SECONDS, math.ceil(until - time.time())))
+        seconds = tickets.seconds_of(progress.waiting, stage.run.deadline)
         progress.due, progress.token = time.time() + seconds + lease(stage.cloud), ""
         if progress.turn >= MAX_TURNS:
             progress.attempt, progress.turn = progress.attempt + 1, 0
@@ -63,20 +57,23 @@ def _take_turn(stage: Stage, record: Instance, ticket: Ticket) -> dict[str, Any]
         return None
     if progress.attempt != ticket.attempt:
         tickets.start_execution(stage, stepper.instance)
-        return _next(ticket, "end")
+        return ticket.sent_to("end")
     if isinstance(progress.waiting, Pause):
         # Whoever halted the run just now may have looked at this instance before the pause was saved.
         stage.refresh()
-        return None if stepper.must_stop() else _next(ticket, "pause", seconds)
-    return _next(ticket, "callback", max(1, seconds)) if progress.waiting else _next(ticket, "end")
+        return None if stepper.must_stop() else ticket.sent_to("pause", seconds)
+    return ticket.sent_to("callback", max(1, seconds)) if progress.waiting else ticket.sent_to("end")
 
 
 def park(cloud: Cloud, ticket: Ticket, token: str) -> None:
     """Leave the token where a sender will find it, then look for whatever came before it was there."""
 
     def keep_token(instance: Instance) -> bool:
-        instance.progress.token = token
-        return ticket.is_valid_for(instance) and isinstance(instance.progress.waiting, Callback | Scripts)
+        progress = instance.progress
+        if not (ticket.is_valid_for(instance) and isinstance(progress.waiting, Callback | Scripts)):
+            return False
+        progress.token, progress.due = token, time.time() + tickets.seconds_of(progress.waiting) + lease(cloud)
+        return True
 
     record = cloud.instances.get(ticket.stack, ticket.instance)
     record = record and cloud.instances.mutate(ticket.stack, record, keep_token)
@@ -93,7 +90,3 @@ def _has_news(stage: Stage, record: Instance) -> bool:
         return True
     channels.listen(stage.stack.id, waiting.channel, record.id)
     return len(channels.signals(stage.stack.id, waiting.channel)) != waiting.seen
-
-
-def _next(ticket: Ticket, state: str, seconds: int = 0) -> dict[str, Any]:
-    return {"ticket": to_builtins(ticket), "next": state, "seconds": seconds}

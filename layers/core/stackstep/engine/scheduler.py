@@ -15,6 +15,7 @@ from stackstep.model import graph
 from stackstep.model.records import Event, Failure, Instance, Stack, Status
 
 _EVENT_BATCH = 200
+_START_BATCH = 20
 
 
 class Scheduler:
@@ -25,6 +26,7 @@ class Scheduler:
         self._ready: deque[str] = deque()
         self._arrivals: dict[int, set[int]] = defaultdict(set)
         self._events: list[Event] = []
+        self._unstarted: list[Instance] = []
         self._must_report = self._is_over = False
 
     def start(self, instance_id: str) -> None:
@@ -61,9 +63,9 @@ class Scheduler:
         while True:
             while self._ready and time.time() < deadline:
                 self._begin(self._ready.popleft())
-                if len(self._events) >= _EVENT_BATCH:
-                    self._log()
-            self._log()
+                if len(self._events) >= _EVENT_BATCH or len(self._unstarted) >= _START_BATCH:
+                    self._flush()
+            self._flush()
             self._record_arrivals()
             if not self._ready or time.time() >= deadline:
                 break
@@ -77,14 +79,13 @@ class Scheduler:
         if record is None or record.progress.epoch >= stage.epoch:
             return
         stepper = Stepper(stage, record)
-        if stage.run.halt or stepper.can_end_at_once():
+        if stage.run.halt or stepper.starts_lightly():
             stepper.proceed()
-            self.commit(stepper)
-            return
-        stepper.progress.due = time.time() + lease(stage.cloud)
-        if self.commit(stepper):
-            self._log()  # its prerequisites' events come before its own
-            tickets.start_execution(stage, stepper.instance)
+        needs_execution = stepper.progress.status is Status.RUNNING
+        if needs_execution:
+            stepper.progress.due = time.time() + lease(stage.cloud)
+        if self.commit(stepper) and needs_execution:
+            self._unstarted.append(stepper.instance)
 
     def _arrive(self, gate: int, instance_id: str) -> None:
         members = self._routes.members[gate]
@@ -119,6 +120,9 @@ class Scheduler:
             stage.refresh()
             self._must_report = True  # the workflow ends the waits for signals
 
-    def _log(self) -> None:
+    def _flush(self) -> None:
+        """The events go first, so that they are in the log before any that an execution adds."""
         self._stage.cloud.events.append(self._stage.stack.id, self._events)
         self._events = []
+        while self._unstarted:
+            tickets.start_execution(self._stage, self._unstarted.pop(0))

@@ -80,14 +80,18 @@ class Stepper:
         """An update that fell back on a reinstall must still end its status."""
         return "UPDATE" if self.instance.status == "UPDATE_IN_PROGRESS" else ""
 
-    def can_end_at_once(self) -> bool:
-        """Whether the task needs no execution. It may take its verdict to tell."""
+    def starts_lightly(self) -> bool:
+        """Whether it ends, or comes to a script, with no slow call on the way. It may take its verdict to tell."""
         if self._task.is_judged or self._task.verdict:
             self._begin()
-        steps = [step for step in self._task.steps if succession.applies(step, self.instance)]
-        operations = (self._node_for(step).operations[step.operation] for step in steps if step.operation)
-        is_quick = not any(step.pairs or step.pause for step in steps) and all(each.immediate for each in operations)
-        return is_quick or self.progress.status is not Status.RUNNING
+        for step in self._task.steps if self.progress.status is Status.RUNNING else ():
+            if not succession.applies(step, self.instance):
+                continue
+            if step.operation and self._is_scripted(step):
+                break
+            if step.pause or (step.operation and not self._node_for(step).operations[step.operation].immediate):
+                return False
+        return True
 
     def proceed(self) -> None:
         """Run steps until the task ends or has to wait."""
@@ -236,7 +240,7 @@ class Stepper:
                 if step.pause and time.time() < resume_at
                 else Done()
             )
-        if step.pairs or not self._node_for(step).operations[step.operation].is_builtin:
+        if self._is_scripted(step):
             return self._run_scripts(step)
         scope, former = self._scope_for(step), self.instance.find_former(step.former)
         if former and former.state is not State.DELETING:
@@ -256,6 +260,9 @@ class Stepper:
                 outcome, reason=secrecy.mask(stage.cloud, stage.stack, outcome.reason, scope.secrets.values())
             )
         return outcome
+
+    def _is_scripted(self, step: Step) -> bool:
+        return bool(step.pairs) or not self._node_for(step).operations[step.operation].is_builtin
 
     def _scope_for(self, step: Step) -> Scope:
         stage, former = self._stage, self.instance.find_former(step.former)

@@ -1,0 +1,38 @@
+"""What AWS would bill grows with scripts, and not with values."""
+
+import pytest
+
+from bench import prices
+from tests.support.blueprints import blueprint, node, python
+from tests.support.templates import hot, value
+
+NOTE = python("ctx.instance.runtime_properties['done'] = True")
+
+
+@pytest.fixture
+def cost_of(own_runtime):
+    own_runtime.start("idle", WatchdogSeconds="120")
+
+    def cost_of(name, template):
+        before = own_runtime.usage()
+        execution = own_runtime.create(name, template)
+        assert own_runtime.finish(execution)["status"] == "succeeded"
+        own_runtime.wait_for_every_execution()
+        return own_runtime.usage() - before
+
+    return cost_of
+
+
+def transitions(usage):
+    return prices.bill(usage)["State transitions"][0]
+
+
+def test_no_transition_for_a_value_three_for_a_script_and_four_more_for_its_instance(cost_of):
+    base = transitions(cost_of("one", hot({"v": value(0)})))
+    assert transitions(cost_of("many", hot({f"v{n}": value(n) for n in range(150)}))) == base
+    three_scripts = cost_of("three", blueprint({"n": node(count=2, create=NOTE, configure=NOTE, start=NOTE)}))
+    assert transitions(three_scripts) == base + 2 * (3 * 3 + 4)
+    one_script = cost_of("scripts", blueprint({"n": node(count=20, create=NOTE)}))
+    assert transitions(one_script) == base + 20 * (3 + 4)
+    assert 20 * 10 < one_script["write-units"] < 20 * 40
+    assert one_script["invocations stackstep-enginefunction"] == 20 * 2 + 4
