@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from stackstep.formats import document
+from stackstep.formats import archive, document
 from stackstep.formats.compiler import compile_stack
 from stackstep.formats.sources import Sources
 from stackstep.model import text
@@ -18,9 +18,18 @@ from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError
 
 
+def _read_bounded(path: Path) -> bytes:
+    """No file that Stackstep takes is larger than a blueprint's whole folder may be."""
+    with path.open("rb") as file:
+        content = file.read(archive.MAX_BYTES + 1)
+    if len(content) > archive.MAX_BYTES:
+        raise CommandError(f"{path} is larger than {archive.MAX_BYTES >> 20} MB.")
+    return content
+
+
 def read(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        return _read_bounded(path)
     except OSError as error:
         raise CommandError(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -100,7 +109,7 @@ class Project:
     def _read_beside(self, name: str) -> bytes | None:
         path = self._folder / name.removeprefix("file://")
         try:
-            self._used[name] = path.read_bytes()
+            self._used[name] = _read_bounded(path)
         except (OSError, ValueError):
             return self._kept_files[name].encode() if name in self._kept_files else None
         return self._used[name]

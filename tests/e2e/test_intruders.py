@@ -174,3 +174,25 @@ def test_users_text_stays_text_in_commands_headers_and_on_the_terminal(runtime, 
     created = http("PUT", redirect.headers["Location"], **token)
     assert (redirect.status, created.status) == (302, 201) and "Set-Cookie" not in {*redirect.headers, *created.headers}
     runtime.run(name, "uninstall", remove=True)
+
+
+def test_a_link_takes_no_file_from_outside_a_blueprints_folder(runtime, name, tmp_path):
+    folder = tmp_path / "blueprint"
+    folder.mkdir()
+    for file, content in (("private.py", "print('private')"), ("private.yaml", "outputs: {}")):
+        (tmp_path / file).write_text(content)
+        (folder / file).symlink_to(tmp_path / file)
+    (folder / "above").symlink_to(tmp_path)
+
+    def up(document, expect):
+        (folder / "b.yaml").write_text(json.dumps(document))
+        return runtime.cli("up", folder / "b.yaml", "-s", name, "--task-retries", "0", expect=expect).stderr
+
+    for needy in (
+        blueprint({"n": node(create="private.py")}),
+        blueprint({"n": node(create="above/private.py")}),
+        blueprint({}, imports=["private.yaml"]),
+    ):
+        assert "is a link that leads out of the blueprint's folder" in up(needy, 2)
+    said = up(blueprint({"n": node(create=python("print(ctx.get_resource('private.py'))"))}), 1)
+    assert said.count("so it is left out") == 3 and "print('private')" not in said

@@ -1,4 +1,3 @@
-import boto3
 import pytest
 from moto import mock_aws
 
@@ -11,14 +10,13 @@ def rig(monkeypatch):
     step_functions = FakeStepFunctions()
     monkeypatch.setattr(machines, "client", lambda service: step_functions)
     with mock_aws(config={"core": {"reset_boto3_session": False}}):
-        clients.client.cache_clear()
         keys = (("pk", "HASH"), ("sk", "RANGE"))
-        boto3.client("dynamodb").create_table(
+        clients.client("dynamodb").create_table(
             TableName="table",
             BillingMode="PAY_PER_REQUEST",
             AttributeDefinitions=[{"AttributeName": name, "AttributeType": "S"} for name, _ in keys],
             KeySchema=[{"AttributeName": name, "KeyType": kind} for name, kind in keys],
         )
-        boto3.client("s3").create_bucket(Bucket="bucket")
-        boto3.client("ssm").put_parameter(Name="/stackstep/test/api-url", Value="http://127.0.0.1/api", Type="String")
+        clients.client("s3").create_bucket(Bucket="bucket")
+        clients.client("ssm").put_parameter(Name="/stackstep/test/api-url", Value="http://127.0.0.1/api", Type="String")
         yield Rig(step_functions)

@@ -1,0 +1,47 @@
+"""A home of each released format opens whole, and its stacks go on."""
+
+import contextlib
+import json
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from stackstep_local.home import FORMAT
+from tests.local.homes import record
+from tests.support.runtime import http
+
+HOMES = Path(record.__file__).parent
+
+
+def known_part(now, then):
+    """A later release may show more fields."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: known_part(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(known_part, now, then))
+    return now
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_kept_home_opens_whole_and_goes_on(own_runtime, number):
+    runtime, kept = own_runtime, HOMES / f"format-{number}"
+    seen, settings = (json.loads((kept / name).read_text()) for name in ("seen.json", "settings.json"))
+    runtime.home.prepare()
+    free = runtime.home.settings()  # the ports that it had may be taken here
+    ports = {"api_port": free.api_port, "aws_port": free.aws_port}
+    (runtime.home.path / "settings.json").write_text(json.dumps(settings | ports))
+    with contextlib.closing(sqlite3.connect(runtime.home.database)) as database:
+        database.executescript((kept / "state.sql").read_text())
+    runtime.start("idle")
+    assert known_part(record.picture(runtime, settings["api_port"]), seen) == seen
+
+    url = runtime.outputs("shop")["url"].replace(f":{settings['api_port']}/", f":{free.api_port}/")
+    assert http("PUT", url, {"data": "later"}).status == 201
+    [waiting] = runtime.api.get("stacks", "waiting", "executions")["executions"]
+    runtime.api.request("PUT", "secrets", "gate", body={"value": "open"})
+    assert runtime.finish(waiting)["status"] == runtime.run("failed", "retry")["status"] == "succeeded"
+    update = runtime.api.request("PUT", "stacks", "shop", body={"template": record.shop(3)})["execution"]
+    assert runtime.finish(update)["status"] == "succeeded"
+    assert sorted(runtime.in_ec2("shop")) == seen["shop"]["in_ec2"]
+    assert runtime.run("shop", "uninstall", remove=True)["status"] == "succeeded" and not runtime.in_ec2("shop")
