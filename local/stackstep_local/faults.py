@@ -20,7 +20,7 @@ class Faults:
         """Take `{seed, concurrency, rules: [[service:Action, fault, probability]]}`, signed for `faults`."""
         given = json.loads(request.body)
         self._rules, self._dice = given["rules"], random.Random(given.get("seed"))
-        self._account.limit = given.get("concurrency") or UNLIMITED
+        self._account.limit = UNLIMITED if given.get("concurrency") is None else given["concurrency"]
         return Response(204)
 
     def serve(self, action: str, request: Request, service: Callable[[Request], Response]) -> Response:

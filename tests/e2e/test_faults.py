@@ -89,16 +89,13 @@ def test_twenty_stacks_at_once_with_ten_lambdas(own_runtime, tmp_path):
 
     def life(name):
         execution = patiently(lambda: runtime.create(name, templates[name]))
-        installed = patiently(lambda: runtime.finish(execution, 600, pause=2))["status"]
+        installed = patiently(lambda: runtime.finish(execution, 600, pause=2))
+        assert installed["status"] == "succeeded", installed["reason"]
         removal = patiently(lambda: runtime.start_workflow(name, "uninstall", remove=True))
-        return (
-            installed,
-            patiently(lambda: runtime.finish(removal, 600, pause=2))["status"],
-            len(runtime.machines(name)),
-        )
+        return patiently(lambda: runtime.finish(removal, 600, pause=2))["status"], len(runtime.machines(name))
 
     with ThreadPoolExecutor(20) as pool:
-        assert list(pool.map(life, templates)) == [("succeeded", "succeeded", 0 if n % 2 else 2) for n in range(20)]
+        assert list(pool.map(life, templates)) == [("succeeded", 0 if n % 2 else 2) for n in range(20)]
     runs = (tmp_path / "ledger").read_text().splitlines()
     assert len(runs) == len(set(runs)) == 50
     assert runtime.usage()["throttles"] > 0

@@ -4,9 +4,9 @@ import pytest
 
 from stackstep.engine import runs, updating
 from stackstep.model.errors import Conflict, InvalidInput
-from stackstep.model.records import Status
+from stackstep.model.run import Status
 from tests.support.blueprints import blueprint, host, link, node, python
-from tests.support.simulation import DONE, Simulation
+from tests.support.simulation import DONE, InvocationFailed, Simulation
 from tests.support.templates import (
     HANDLE,
     OWN_SERVER,
@@ -378,3 +378,18 @@ def test_an_old_machine_stays_if_its_successor_plainly_cannot_be_launched(simula
         in simulation.update(hot({"server": broken, "a": resource("OS::Neutron::FloatingIP")})).failure.reason
     )
     assert len(simulation.ec2.alive) == 1
+
+
+def test_a_clean_up_that_is_entered_again_after_it_deleted_records_ends(simulation, monkeypatch):
+    simulation.install(hot({"kept": value(1), "removed": value(2)}))
+
+    def die(*arguments):
+        monkeypatch.undo()
+        raise InvocationFailed
+
+    monkeypatch.setattr(runs, "end", die)
+    simulation.start_update(hot({"kept": value(1)}))
+    simulation.proceed(500, until=lambda: "removed" not in simulation.records)
+    simulation.run_from_the_top(simulation.stack.run.execution)
+    simulation.settle()
+    assert (simulation.stack.status, simulation.stack.run) == ("UPDATE_COMPLETE", None)

@@ -1,7 +1,7 @@
 import pytest
 
 from stackstep.model.errors import Conflict, InvalidInput
-from stackstep.model.records import Status
+from stackstep.model.run import Status
 from tests.support.blueprints import blueprint, link, node, python
 from tests.support.simulation import Simulation
 from tests.support.templates import OWN_SERVER, compiled, component, deployment, hot, server

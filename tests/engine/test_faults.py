@@ -11,7 +11,7 @@ import pytest
 from stackstep.engine import runs
 from stackstep.engine.tagging import Tagged
 from stackstep.model.errors import Conflict, NotFound
-from stackstep.model.records import Request, Status
+from stackstep.model.run import Request, Status
 from stackstep.notifications.messages import messages_of
 from tests.engine.test_random_updates import Choices, World, fresh, random_blueprint, random_template
 from tests.support.hostile import HostileSimulation

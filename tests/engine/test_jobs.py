@@ -4,7 +4,7 @@ import pytest
 
 from stackstep.engine import runners
 from stackstep.model.errors import InvalidInput
-from stackstep.model.records import Status
+from stackstep.model.run import Status
 from tests.support.blueprints import blueprint, link, node, python
 from tests.support.simulation import DONE, Simulation
 

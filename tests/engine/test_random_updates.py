@@ -6,7 +6,7 @@ import random
 import pytest
 
 from stackstep.model.lifecycle import State, Verdict
-from stackstep.model.records import Status
+from stackstep.model.run import Status
 from tests.support.blueprints import blueprint, link, node, python
 from tests.support.simulation import Simulation
 from tests.support.templates import component, hot, ref, resource, server, value

@@ -7,7 +7,7 @@ import pytest
 
 from stackstep.model import graph
 from stackstep.model.lifecycle import UNRESOLVED, State
-from stackstep.model.records import Status
+from stackstep.model.run import Status
 from stackstep.workflows.ordering import targets_first
 from stackstep.workflows.selection import select
 from tests.support.blueprints import blueprint, link, node, python

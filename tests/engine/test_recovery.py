@@ -8,7 +8,7 @@ import pytest
 from stackstep.aws.ec2 import Ec2
 from stackstep.engine import handover, instance_machine, runs, scheduler, tickets, watchdog, workflow_machine
 from stackstep.model.errors import Conflict
-from stackstep.model.records import Request
+from stackstep.model.run import Request
 from tests.support.templates import HANDLE, hot, server, value, waiter, waiting_stack
 
 

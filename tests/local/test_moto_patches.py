@@ -88,6 +88,25 @@ def run_machine(runtime, name, states):
     return client, client.start_execution(stateMachineArn=machine)["executionArn"]
 
 
+def test_a_wait_that_is_retried_gets_a_new_token(runtime, name):
+    ticket = {"stack": "none", "instance": "none", "epoch": 1, "attempt": 1}  # so the engine answers at once
+    payload = {"action": "park", "ticket": ticket, "token.$": "$$.Task.Token"}
+    wait = {
+        "Type": "Task",
+        "Resource": "arn:aws:states:::lambda:invoke.waitForTaskToken",
+        "Parameters": {"FunctionName": "stackstep-enginefunction", "Payload": payload},
+        "Retry": [{"ErrorEquals": ["Lambda.TooManyRequestsException"], "MaxAttempts": 8}],
+        "End": True,
+    }
+    runtime.inject(concurrency=0)
+    try:
+        client, arn = run_machine(runtime, name, {"A": wait})
+        until(lambda: "TaskFailed" in str(client.get_execution_history(executionArn=arn)["events"]))
+    finally:
+        runtime.inject()
+    assert runtime.console_result(arn)["status"] == "SUCCEEDED"
+
+
 def test_a_history_ends_at_25000_events(runtime, name):
     _, arn = run_machine(runtime, name, {"A": {"Type": "Pass", "Next": "A"}})
     assert "maximum number of history events" in runtime.console_result(arn)["cause"]

@@ -22,6 +22,7 @@ class FakeEc2:
         self.machines = {}
         self.objects = Objects()
         self.refuses = lambda tags: False
+        self._made_with = {}
         self._numbers = itertools.count()
 
     @property
@@ -157,8 +158,12 @@ class FakeEc2:
         return tags
 
     def _make(self, kind, request, is_own=False):
+        if made := not is_own and self._made_with.get(request.get("ClientToken")):
+            return made
         name, tags = f"{kind}-{next(self._numbers) + 1}", tags_in(request) if is_own else self._admit(request)
         self.objects[name] = SimpleNamespace(id=name, tags=tags, holder=None, is_own=is_own)
+        if "ClientToken" in request and not is_own:
+            self._made_with[request["ClientToken"]] = name
         return name
 
     def _remove(self, name):

@@ -11,7 +11,7 @@ from stackstep.aws.cloud import Cloud
 from stackstep.engine import creation, intake, runs
 from stackstep.engine.dispatch import dispatch
 from stackstep.formats.sources import Sources, Target
-from stackstep.model.records import Request
+from stackstep.model.run import Request
 
 MACHINES = "arn:aws:states:us-east-1:123456789012:stateMachine:test"
 SETTINGS = {

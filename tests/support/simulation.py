@@ -27,7 +27,7 @@ from stackstep.formats import archive
 from stackstep.formats.sources import Sources, Target
 from stackstep.model.lifecycle import Verdict
 from stackstep.model.plan import Phase
-from stackstep.model.records import Request
+from stackstep.model.run import Request
 from tests.support.fake_aws import FakeDynamoDb, FakeParameterStore, FakeS3, error
 from tests.support.fake_ec2 import FakeEc2
 from tests.support.rig import SETTINGS

@@ -1,9 +1,10 @@
 import pytest
 
 from stackstep.model.errors import InvalidInput
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import CREATE, DELETE, START, State
 from stackstep.model.plan import Phase
-from stackstep.model.records import Instance, Request
+from stackstep.model.run import Request
 from stackstep.workflows import registry
 from stackstep.workflows.standing import Standing
 from tests.support.templates import compiled, hot, server, value

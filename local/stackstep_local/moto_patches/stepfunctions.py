@@ -16,6 +16,7 @@ from moto.stepfunctions.parser.api import ExecutionStatus
 from moto.stepfunctions.parser.asl.component.common.path import result_path
 from moto.stepfunctions.parser.asl.component.state.exec.execute_state import ExecutionState
 from moto.stepfunctions.parser.asl.component.state.exec.state_task import lambda_eval_utils
+from moto.stepfunctions.parser.asl.component.state.exec.state_task.service.state_task_service import StateTaskService
 from moto.stepfunctions.parser.asl.component.state.state import CommonStateField
 from moto.stepfunctions.parser.asl.eval.callback.callback import CallbackOutcomeSuccess, CallbackPoolManager
 from moto.stepfunctions.parser.asl.eval.environment import Environment
@@ -96,7 +97,7 @@ def _invoke_through(functions: Functions, roles: Roles) -> None:
 
 
 def _close_spent_tokens() -> None:
-    """moto searches every execution for a token, and takes one again after it was answered or timed out."""
+    """moto searches every execution for a token, takes one again after it was spent, and gives a retry no new one."""
     open_tokens: dict[str, Any] = {}
 
     def close(pool: Any) -> None:
@@ -112,6 +113,8 @@ def _close_spent_tokens() -> None:
 
     @_wrap(ExecutionState, "_evaluate_with_timeout")
     def evaluate(original: Any, state: Any, env: Any) -> None:
+        if isinstance(state, StateTaskService) and state.resource.condition and not env.callback_pool_manager._pool:
+            env.callback_pool_manager.add(env.states.context_object.update_task_token())
         try:
             original(state, env)
         finally:

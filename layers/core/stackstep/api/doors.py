@@ -10,7 +10,8 @@ from stackstep.aws.cloud import Cloud
 from stackstep.model import text
 from stackstep.model.definition import instance_uuid, nested_stack_name
 from stackstep.model.errors import InvalidInput, NotFound
-from stackstep.model.records import ID_PATTERN, Stack
+from stackstep.model.records import ID_PATTERN
+from stackstep.model.stack import Stack
 
 
 class Redirect(Exception):

@@ -11,8 +11,10 @@ from stackstep.engine.scope import Scope
 from stackstep.formats.hot.parameters import PROJECT
 from stackstep.model.definition import Definition, Node, Output
 from stackstep.model.errors import StackstepError
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import Verdict
-from stackstep.model.records import Event, Instance, Stack
+from stackstep.model.records import Event
+from stackstep.model.stack import Stack
 
 _SECTIONS = {
     Verdict.KEEP: "unchanged",

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from stackstep.model.records import Instance
+from stackstep.model.instance import Instance
 
 MAX_DEPTH = 100
 

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from stackstep.api.doors import Visit
 from stackstep.engine import runs
 from stackstep.formats.sources import Sources
-from stackstep.model.records import Request, Run, Stack
+from stackstep.model.run import Request, Run
+from stackstep.model.stack import Stack
 
 STACK = "/stacks/<stack>"
 logger = Logger()

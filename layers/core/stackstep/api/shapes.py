@@ -13,8 +13,9 @@ from stackstep.engine import revisions
 from stackstep.formats import archive
 from stackstep.formats.sources import Sources, Target, inside
 from stackstep.model.errors import InvalidInput, TooLarge, unknown
-from stackstep.model.records import MAX_CONCURRENCY, MAX_TIMEOUT, Request, Stack
+from stackstep.model.run import MAX_CONCURRENCY, MAX_TIMEOUT, Request
 from stackstep.model.software import Config
+from stackstep.model.stack import Stack
 
 Seconds = Annotated[int, Field(ge=1, le=MAX_TIMEOUT)]
 Depth = Annotated[str, Query(pattern="^([0-9]{1,9}|MAX)$")]

@@ -16,8 +16,8 @@ from stackstep.aws.hosts import Mailbox
 from stackstep.engine import intake, polling
 from stackstep.model import signing
 from stackstep.model.errors import Forbidden, InvalidInput, StackstepError
-from stackstep.model.records import Stack
 from stackstep.model.signals import Dialect
+from stackstep.model.stack import Stack
 
 Reply = dict[str, Any]
 

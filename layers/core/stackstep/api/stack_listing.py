@@ -9,7 +9,7 @@ from stackstep.api import heat_views, nesting, paging
 from stackstep.api.doors import Visit
 from stackstep.model.errors import InvalidInput, NotFound, unknown
 from stackstep.model.functions.conversions import TRUE_WORDS
-from stackstep.model.records import Stack
+from stackstep.model.stack import Stack
 from stackstep.model.tags import Search
 
 Query = Mapping[str, list[str]]

@@ -12,9 +12,12 @@ from stackstep.engine.judging import Ruling
 from stackstep.engine.proposals import Proposal
 from stackstep.engine.scope import Scope
 from stackstep.model.definition import Definition
+from stackstep.model.instance import Callback, Instance
 from stackstep.model.lifecycle import Verdict
-from stackstep.model.records import Callback, Event, Instance, Run, Stack, Status
+from stackstep.model.records import Event
+from stackstep.model.run import Run, Status
 from stackstep.model.signals import SUCCESS, Signal, tally
+from stackstep.model.stack import Stack
 from stackstep.resources import handles, hosts, waiters
 from stackstep.workflows.comparison import can_update
 from stackstep.workflows.rehearsal import Rehearsed

@@ -19,8 +19,8 @@ from stackstep.aws.parameters import ParameterFolder
 from stackstep.aws.properties import PropertyStore
 from stackstep.aws.stacks import StackStore
 from stackstep.aws.table import Table
-from stackstep.model.records import Stack
 from stackstep.model.signing import Grant
+from stackstep.model.stack import Stack
 
 
 class Cloud:

@@ -15,7 +15,8 @@ import msgspec
 from stackstep.aws.table import Key, Table
 from stackstep.model import masking, text
 from stackstep.model.errors import InvalidInput
-from stackstep.model.records import Event, Record, Stack
+from stackstep.model.records import Event, Record
+from stackstep.model.stack import Stack
 
 MAX_MESSAGE_LENGTH = 8000
 _ENTRY_BYTES = 100_000

@@ -5,7 +5,8 @@ from typing import Any
 
 from stackstep.aws.bucket import Bucket
 from stackstep.aws.table import Key, Table, Write
-from stackstep.model.records import ID_PATTERN, INSTANCES, Instance
+from stackstep.model.instance import Instance
+from stackstep.model.records import ID_PATTERN, INSTANCES
 from stackstep.model.tags import Search
 
 

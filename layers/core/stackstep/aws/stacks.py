@@ -12,7 +12,9 @@ from stackstep.aws.table import Key, Table
 from stackstep.model.definition import Definition
 from stackstep.model.errors import Conflict, NameTaken, NotFound
 from stackstep.model.plan import Plan
-from stackstep.model.records import ID_PATTERN, REMOVED, STACKS, Record, Run, Stack
+from stackstep.model.records import ID_PATTERN, REMOVED, STACKS, Record
+from stackstep.model.run import Run
+from stackstep.model.stack import Stack
 from stackstep.model.tags import Search
 
 _NAMES = "names"

@@ -15,7 +15,8 @@ from stackstep.engine import creation
 from stackstep.formats import archive, document
 from stackstep.formats.sources import Sources, Target, inside
 from stackstep.model.errors import InvalidInput, NotFound, near_miss, unknown
-from stackstep.model.records import MAX_CONCURRENCY, MAX_TIMEOUT, Request, Stack
+from stackstep.model.run import MAX_CONCURRENCY, MAX_TIMEOUT, Request
+from stackstep.model.stack import Stack
 from stackstep.workflows.registry import WORKFLOWS
 
 _INSTALL = WORKFLOWS["install"]

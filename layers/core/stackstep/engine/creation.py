@@ -17,7 +17,10 @@ from stackstep.model import tags as tag_rules
 from stackstep.model import text
 from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput
-from stackstep.model.records import ID_PATTERN, Instance, Request, Stack
+from stackstep.model.instance import Instance
+from stackstep.model.records import ID_PATTERN
+from stackstep.model.run import Request
+from stackstep.model.stack import Stack
 from stackstep.resources import sharing
 
 

@@ -18,7 +18,9 @@ from stackstep.engine.stage import Stage
 from stackstep.model import text
 from stackstep.model.errors import Conflict, InvalidInput, StackstepError
 from stackstep.model.jobs import CENTRAL, Change, Ending, Job, Result, Slot
-from stackstep.model.records import MAX_TIMEOUT, Event, Stack
+from stackstep.model.records import Event
+from stackstep.model.run import MAX_TIMEOUT
+from stackstep.model.stack import Stack
 
 _CHANGES_AT_ONCE = TRANSACTION_SIZE - 2
 _WRITES_PER_SAVE = 1000

@@ -2,7 +2,8 @@
 
 from stackstep.aws import machines
 from stackstep.aws.cloud import Cloud
-from stackstep.model.records import Halt, Run, Stack, Status
+from stackstep.model.run import Halt, Run, Status
+from stackstep.model.stack import Stack
 
 
 def halt(cloud: Cloud, stack: Stack, run_id: str, why: Halt) -> Stack:

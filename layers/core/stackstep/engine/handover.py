@@ -7,7 +7,8 @@ from stackstep.aws import metrics
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import halting, tickets
 from stackstep.engine.stage import lease
-from stackstep.model.records import Failure, Halt, Request, Run, Stack, Status
+from stackstep.model.run import Failure, Halt, Request, Run, Status
+from stackstep.model.stack import Stack
 
 MAX_REVIVALS = 5
 

@@ -11,7 +11,8 @@ from stackstep.engine.scheduler import Scheduler
 from stackstep.engine.stage import Stage, lease
 from stackstep.engine.stepper import Stepper, Superseded
 from stackstep.engine.tickets import Ticket
-from stackstep.model.records import Callback, Halt, Instance, Pause, Scripts, Status
+from stackstep.model.instance import Callback, Instance, Pause, Scripts
+from stackstep.model.run import Halt, Status
 
 MAX_TURNS = 1000
 """A turn adds some 15 events to a history that AWS ends at 25,000."""

@@ -8,8 +8,9 @@ from stackstep.aws.cloud import Cloud
 from stackstep.engine import secrecy
 from stackstep.model import signals, software
 from stackstep.model.errors import InvalidInput, TooLarge, near_miss
-from stackstep.model.records import Event, Stack
+from stackstep.model.records import Event
 from stackstep.model.software import STARTED
+from stackstep.model.stack import Stack
 
 
 def receive(cloud: Cloud, stack: Stack, channel: Channel, body: bytes) -> None:

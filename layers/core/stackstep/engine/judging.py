@@ -8,8 +8,8 @@ from stackstep.engine.scope import Scope
 from stackstep.model import expressions
 from stackstep.model.errors import StackstepError
 from stackstep.model.functions import fingerprint
+from stackstep.model.instance import UNFINISHED, Instance
 from stackstep.model.lifecycle import HALF_REMOVED, State, Verdict
-from stackstep.model.records import UNFINISHED, Instance
 from stackstep.model.schema import conform
 from stackstep.resources.base import APPLIED, CLAIMS, Context
 from stackstep.resources.registry import TYPES

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from stackstep.aws.cloud import Cloud
 from stackstep.model.definition import Definition
 from stackstep.model.errors import Conflict
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import UNRESOLVED
 from stackstep.model.plan import CHANGE_PHASES, Phase, Plan
-from stackstep.model.records import Failure, Instance, Request, Resumption, Run, Stack, Status
+from stackstep.model.run import Failure, Request, Resumption, Run, Status
+from stackstep.model.stack import Stack
 from stackstep.workflows import registry, rehearsal, resumption
 from stackstep.workflows.standing import Standing
 

@@ -11,8 +11,8 @@ from typing import Any
 from stackstep.aws.cloud import Cloud
 from stackstep.aws.hosts import Mailbox, Poll
 from stackstep.engine import intake
-from stackstep.model.records import Stack
 from stackstep.model.signals import Signal
+from stackstep.model.stack import Stack
 from stackstep.resources import hosts
 
 _NOTE_SECONDS = 60

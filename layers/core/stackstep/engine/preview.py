@@ -9,8 +9,9 @@ from stackstep.engine.judging import NotYet, Ruling, judge
 from stackstep.engine.scope import Scope
 from stackstep.model import graph
 from stackstep.model.errors import InvalidInput, StackstepError
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import Verdict
-from stackstep.model.records import Instance, Stack
+from stackstep.model.stack import Stack
 from stackstep.workflows import changes
 from stackstep.workflows.comparison import Comparison
 from stackstep.workflows.ordering import in_turns

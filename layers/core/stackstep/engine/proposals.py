@@ -9,9 +9,11 @@ from stackstep.engine.judging import Ruling
 from stackstep.formats.sources import Sources, Target
 from stackstep.model.definition import Definition, Node
 from stackstep.model.errors import Conflict, InvalidInput
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import State, Verdict
 from stackstep.model.plan import Phase
-from stackstep.model.records import Instance, Request, Stack
+from stackstep.model.run import Request
+from stackstep.model.stack import Stack
 from stackstep.resources.registry import CATALOG
 from stackstep.workflows import changes, registry, rehearsal, scaling
 from stackstep.workflows.standing import Standing

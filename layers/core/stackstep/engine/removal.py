@@ -4,7 +4,7 @@ import time
 
 from stackstep.aws.cloud import Cloud
 from stackstep.engine.stage import work_deadline
-from stackstep.model.records import Stack
+from stackstep.model.stack import Stack
 from stackstep.resources import sharing
 
 

@@ -12,7 +12,7 @@ from stackstep.formats.hot.environment import Environment
 from stackstep.formats.sources import Sources, Target
 from stackstep.model import text
 from stackstep.model.definition import Definition
-from stackstep.model.records import Stack
+from stackstep.model.stack import Stack
 from stackstep.resources.registry import CATALOG, catalog_for
 
 

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from stackstep.engine import runners
 from stackstep.engine.stage import Stage
+from stackstep.model.instance import Instance, Pause, Scripts
 from stackstep.model.jobs import CENTRAL, Ending, Job, Result, call_of
 from stackstep.model.lifecycle import CHECK
-from stackstep.model.records import Instance, Pause, Scripts
 from stackstep.model.signing import FAR_FUTURE
 from stackstep.resources import hosts
 from stackstep.resources.base import Done, Failed, Outcome

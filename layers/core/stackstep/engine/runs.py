@@ -12,7 +12,9 @@ from stackstep.engine.stage import lease
 from stackstep.formats.sources import Sources
 from stackstep.model.errors import Busy, Conflict, NotFound
 from stackstep.model.plan import Phase
-from stackstep.model.records import Event, Failure, Halt, Request, Run, Stack, Status
+from stackstep.model.records import Event
+from stackstep.model.run import Failure, Halt, Request, Run, Status
+from stackstep.model.stack import Stack
 from stackstep.workflows import registry
 
 ROLLBACK = "ROLLBACK"

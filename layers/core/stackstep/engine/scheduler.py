@@ -12,7 +12,10 @@ from stackstep.engine import tickets
 from stackstep.engine.stage import Stage, lease, work_deadline
 from stackstep.engine.stepper import Stepper, Superseded
 from stackstep.model import graph
-from stackstep.model.records import Event, Failure, Instance, Stack, Status
+from stackstep.model.instance import Instance
+from stackstep.model.records import Event
+from stackstep.model.run import Failure, Status
+from stackstep.model.stack import Stack
 
 _EVENT_BATCH = 200
 _START_BATCH = 20

@@ -12,7 +12,8 @@ from stackstep.model import expressions
 from stackstep.model.definition import Definition
 from stackstep.model.errors import unknown
 from stackstep.model.functions import EvaluationError, pick
-from stackstep.model.records import Instance, Stack
+from stackstep.model.instance import Instance
+from stackstep.model.stack import Stack
 from stackstep.model.tags import Search
 from stackstep.resources import sharing
 from stackstep.resources.base import Context

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from stackstep.aws.cloud import Cloud
 from stackstep.model import functions, masking
 from stackstep.model.errors import StackstepError
-from stackstep.model.records import Stack
+from stackstep.model.stack import Stack
 
 _KEPT_STACKS = 32
 _patterns: dict[tuple[str, int], list[str]] = {}

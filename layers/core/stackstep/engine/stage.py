@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 from stackstep.aws.cloud import Cloud
 from stackstep.model.definition import Definition
+from stackstep.model.instance import Instance
 from stackstep.model.plan import Plan
-from stackstep.model.records import Halt, Instance, Run, Stack
+from stackstep.model.run import Halt, Run
+from stackstep.model.stack import Stack
 
 
 @dataclass

@@ -11,7 +11,8 @@ from stackstep.aws import machines
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import handover
 from stackstep.engine.tickets import Ticket
-from stackstep.model.records import Instance, Status
+from stackstep.model.instance import Instance
+from stackstep.model.run import Status
 
 
 def on_execution_ended(cloud: Cloud, detail: Mapping[str, Any]) -> None:

@@ -12,21 +12,12 @@ from stackstep.engine.stage import Stage
 from stackstep.model import text
 from stackstep.model.definition import Node
 from stackstep.model.errors import Conflict, StackstepError
+from stackstep.model.instance import Callback, Instance, Pause, Progress, Scripts, Waiting
 from stackstep.model.jobs import TASK_NAME
 from stackstep.model.lifecycle import State, Verdict
 from stackstep.model.plan import Step
-from stackstep.model.records import (
-    Callback,
-    Event,
-    Failure,
-    Halt,
-    Instance,
-    Pause,
-    Progress,
-    Scripts,
-    Status,
-    Waiting,
-)
+from stackstep.model.records import Event
+from stackstep.model.run import Failure, Halt, Status
 from stackstep.model.tags import MAX_TAGS
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.registry import TYPES

@@ -1,9 +1,9 @@
 """Putting a ruling into effect on an instance's record. What is set aside stays in its item, and is never lost."""
 
 from stackstep.engine.judging import Ruling
+from stackstep.model.instance import UNFINISHED, Former, Instance
 from stackstep.model.lifecycle import State, Verdict
 from stackstep.model.plan import Step
-from stackstep.model.records import UNFINISHED, Former, Instance
 from stackstep.resources.base import APPLIED
 
 ACTIONS = {Verdict.CREATE: "CREATE", Verdict.REPLACE: "CREATE", Verdict.UPDATE: "UPDATE", Verdict.RESTORE: "UPDATE"}

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from stackstep.aws.cloud import Cloud
 from stackstep.model import tags as rules
 from stackstep.model.errors import Conflict, InvalidInput, NotFound
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import State
-from stackstep.model.records import Instance, Stack, Subject
+from stackstep.model.records import Subject
+from stackstep.model.stack import Stack
 
 _SETTLED = (State.CREATED, State.CONFIGURED, State.STARTED, State.STOPPED)
 """As in Nova, what is being built or deleted takes no tags."""

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, to_builtins
 
 from stackstep.engine.stage import Stage
-from stackstep.model.records import Instance, Scripts, Waiting
+from stackstep.model.instance import Instance, Scripts, Waiting
 
 MAX_WAIT_SECONDS = 300
 """A wait reports in this often, which bounds how long a lost execution goes unnoticed."""

@@ -7,7 +7,8 @@ from stackstep.engine.proposals import propose
 from stackstep.formats.sources import Sources
 from stackstep.model import text
 from stackstep.model.errors import Conflict
-from stackstep.model.records import Request, Revise, Stack
+from stackstep.model.run import Request, Revise
+from stackstep.model.stack import Stack
 from stackstep.resources import sharing
 from stackstep.workflows import registry
 

@@ -7,7 +7,8 @@ from stackstep.engine import runners, tickets
 from stackstep.engine.scheduler import Scheduler
 from stackstep.engine.stage import Stage, lease, work_deadline
 from stackstep.engine.stepper import Stepper
-from stackstep.model.records import Callback, Instance, Pause, Scripts, Status
+from stackstep.model.instance import Callback, Instance, Pause, Scripts
+from stackstep.model.run import Status
 
 DESCRIBED_PER_TICK = 5
 MAX_LOSSES = 5
@@ -18,6 +19,8 @@ def inspect(stage: Stage, records: dict[str, Instance]) -> None:
     scheduler = Scheduler(stage, records)
     statuses = {id_: r.progress.status for id_, r in records.items() if r.progress.epoch == stage.epoch}
     stage.finished |= {id_: records[id_] for id_, status in statuses.items() if status is not Status.RUNNING}
+    # A clean-up that has succeeded deletes records, and is entered again if its execution is lost just then.
+    statuses |= dict.fromkeys(stage.plan.tasks.keys() - records.keys(), Status.SUCCEEDED)
     # The failure comes first: it decides which waits must stop.
     for record in sorted(stage.finished.values(), key=lambda record: record.updated_at or 0):
         if record.progress.failure and not stage.run.failure:

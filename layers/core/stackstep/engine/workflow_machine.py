@@ -14,7 +14,8 @@ from stackstep.engine.stage import Stage, lease
 from stackstep.model import text
 from stackstep.model.errors import StackstepError
 from stackstep.model.plan import Phase
-from stackstep.model.records import Failure, Halt, Run, Stack, Status
+from stackstep.model.run import Failure, Halt, Run, Status
+from stackstep.model.stack import Stack
 from stackstep.workflows import registry
 
 MAX_TICKS = 2000

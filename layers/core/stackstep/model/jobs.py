@@ -7,7 +7,8 @@ from msgspec import UNSET, Struct
 
 from stackstep.model.definition import Definition, Operation
 from stackstep.model.plan import Step
-from stackstep.model.records import Record, Request
+from stackstep.model.records import Record
+from stackstep.model.run import Request
 
 CENTRAL = "central"
 """The lane of the jobs that run in Lambda. Each host has a lane of its own."""

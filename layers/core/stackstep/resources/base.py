@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from stackstep.model.definition import Definition, Node
 from stackstep.model.functions import fingerprint
+from stackstep.model.instance import UNFINISHED, Callback, Instance, Pause
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE
-from stackstep.model.records import UNFINISHED, Callback, Instance, Pause, Stack
 from stackstep.model.schema import TypeSchema, conform
+from stackstep.model.stack import Stack
 
 if TYPE_CHECKING:
     from stackstep.aws.cloud import Cloud

@@ -4,8 +4,8 @@ import functools
 import random
 import time
 
+from stackstep.model.instance import Pause
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE, RESUME, SUSPEND
-from stackstep.model.records import Pause
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.software import ACTIONS
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType

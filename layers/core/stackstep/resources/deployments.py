@@ -12,8 +12,8 @@ from stackstep.model.errors import InvalidInput
 from stackstep.model.expressions import is_call
 from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import SchemaError
+from stackstep.model.instance import Callback, Pause
 from stackstep.model.lifecycle import APPLY, CREATE, CUSTOM_ACTIONS, DELETE, RESUME, SUSPEND
-from stackstep.model.records import Callback, Pause
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.software import RESULTS, Config
 from stackstep.resources import configs, firing

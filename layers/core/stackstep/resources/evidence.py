@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from stackstep.aws.ec2 import Refused
 from stackstep.model import masking
-from stackstep.model.records import Halt
+from stackstep.model.run import Halt
 from stackstep.resources.base import Context
 
 _SERVERS = 10

@@ -10,7 +10,7 @@ from stackstep.aws.deployments import Deployment
 from stackstep.aws.hosts import Post
 from stackstep.model import signals, software
 from stackstep.model.errors import InvalidInput
-from stackstep.model.records import Callback
+from stackstep.model.instance import Callback
 from stackstep.model.signals import Dialect, Signal
 from stackstep.model.signing import Grant
 from stackstep.model.software import STARTED, Config

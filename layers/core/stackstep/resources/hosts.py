@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from stackstep.aws.channels import Channel
 from stackstep.aws.hosts import Host, Mailbox
 from stackstep.model import multipart
+from stackstep.model.instance import Callback
 from stackstep.model.lifecycle import APPLY, AWAIT_AGENT, CREATE, DELETE, DISMISS_AGENT, RESUME, SUSPEND
-from stackstep.model.records import Callback, Stack
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import Dialect
 from stackstep.model.signing import Grant
+from stackstep.model.stack import Stack
 from stackstep.resources.base import Context, Done, Outcome, ResourceType
 
 if TYPE_CHECKING:

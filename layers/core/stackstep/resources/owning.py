@@ -7,7 +7,7 @@ from typing import Any
 from stackstep.aws.ec2 import Refused
 from stackstep.aws.ec2_objects import Described, Kind
 from stackstep.model.errors import StackstepError
-from stackstep.model.records import UNCONFIRMED
+from stackstep.model.instance import UNCONFIRMED
 from stackstep.resources.base import Context, Outcome, Perform
 
 VISIBLE_WITHIN_SECONDS = 60

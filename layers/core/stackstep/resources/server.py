@@ -6,8 +6,8 @@ from typing import Any
 
 from stackstep.aws.ec2 import Address, Machine, Refused
 from stackstep.model import tags
+from stackstep.model.instance import UNCONFIRMED
 from stackstep.model.lifecycle import APPLY, AWAIT_AGENT, CHECK, CREATE, DELETE, HEAL, RESUME, START, STOP, SUSPEND
-from stackstep.model.records import UNCONFIRMED
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources import evidence, hosts, names, owning, ports, server_launch, whereabouts
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from stackstep.model.expressions import call
 from stackstep.model.functions import EvaluationError
 from stackstep.model.lifecycle import CREATE, DELETE
-from stackstep.model.records import Stack
 from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.stack import Stack
 from stackstep.resources.base import Context, Done, ResourceType
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import Any
 from stackstep.aws.channels import Channel
 from stackstep.model import expressions, graph
 from stackstep.model.definition import Node
+from stackstep.model.instance import Callback
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE
-from stackstep.model.records import Callback
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import SUCCESS, Dialect, Signal, tally
 from stackstep.resources import evidence, handles

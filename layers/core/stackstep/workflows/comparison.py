@@ -6,8 +6,8 @@ from typing import Any
 
 from stackstep.model import graph
 from stackstep.model.definition import Node
+from stackstep.model.instance import UNFINISHED
 from stackstep.model.lifecycle import HALF_REMOVED, UPDATE_OPERATIONS, State
-from stackstep.model.records import UNFINISHED
 from stackstep.workflows.standing import Standing
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Container, Mapping
 from typing import Any
 
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import ABSENT, UNRESOLVED, State
 from stackstep.model.plan import Plan, Task
-from stackstep.model.records import Instance
 from stackstep.workflows import sequences
 from stackstep.workflows.ordering import arrange, in_turns, pause_of
 from stackstep.workflows.selection import select

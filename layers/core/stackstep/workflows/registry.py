@@ -10,7 +10,7 @@ from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import LIFECYCLE, START, STOP
 from stackstep.model.plan import CHANGE_PHASES, Phase, Plan
-from stackstep.model.records import Request
+from stackstep.model.run import Request
 from stackstep.model.schema import Property, conform
 from stackstep.workflows import changes, healing, scaling
 from stackstep.workflows.lifecycle import Instances, Parameters, plan_install, plan_rollback, plan_uninstall

@@ -10,7 +10,7 @@ from stackstep.model.errors import InvalidInput
 from stackstep.model.jobs import Call, calls_of
 from stackstep.model.lifecycle import DELETE
 from stackstep.model.plan import Phase, Plan, Step
-from stackstep.model.records import Request
+from stackstep.model.run import Request
 from stackstep.workflows import registry
 from stackstep.workflows.standing import Standing
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from stackstep.model.definition import Definition
 from stackstep.model.plan import Plan, Task
-from stackstep.model.records import Status
+from stackstep.model.run import Status
 from stackstep.workflows import sequences
 from stackstep.workflows.lifecycle import Instances
 from stackstep.workflows.ordering import arrange

@@ -5,6 +5,7 @@ from collections.abc import Container
 from msgspec.structs import replace
 
 from stackstep.model.definition import Node, Placement, Side
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import (
     ABSENT,
     AWAIT_AGENT,
@@ -19,7 +20,6 @@ from stackstep.model.lifecycle import (
     State,
 )
 from stackstep.model.plan import Pair, Step
-from stackstep.model.records import Instance
 
 NOTHING = ": nothing to do"
 _SIDES: tuple[Side, ...] = ("source", "target")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from stackstep.model import graph
 from stackstep.model.definition import Definition
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import DELETE
 from stackstep.model.plan import Step
-from stackstep.model.records import Instance
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from stackstep.api.routing import STACK, respond, router, start, visit
 from stackstep.api.shapes import ExecutionAction, NewExecution
 from stackstep.engine import handover, planning, proposals, runs
 from stackstep.model.errors import InvalidInput, NotFound
-from stackstep.model.records import Run, Stack
+from stackstep.model.run import Run
+from stackstep.model.stack import Stack
 from stackstep.workflows import registry
 
 

@@ -12,7 +12,7 @@ from stackstep.engine import intake, planning, polling
 from stackstep.engine.scope import Scope
 from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput, TooLarge
-from stackstep.model.records import Instance
+from stackstep.model.instance import Instance
 from stackstep.workflows.ordering import sources_first
 
 

@@ -20,7 +20,7 @@ from stackstep.formats.hot import description
 from stackstep.model import text
 from stackstep.model.definition import Output
 from stackstep.model.errors import InvalidInput, NotFound, near_miss
-from stackstep.model.records import Request
+from stackstep.model.run import Request
 
 
 @router.post("/stacks")

@@ -13,7 +13,8 @@ from stackstep.api.routing import respond, router, visit
 from stackstep.api.shapes import NewTags
 from stackstep.engine.tagging import Tagged
 from stackstep.model.errors import InvalidInput, NotFound
-from stackstep.model.records import ID_PATTERN, Instance
+from stackstep.model.instance import Instance
+from stackstep.model.records import ID_PATTERN
 from stackstep.model.tags import Search
 
 _PAGE = 1000

@@ -12,7 +12,7 @@ from stackstep.aws.bucket import INCOMING
 from stackstep.engine import proposals, revisions, updating
 from stackstep.formats.sources import Sources
 from stackstep.model import tags
-from stackstep.model.records import Stack
+from stackstep.model.stack import Stack
 
 
 @router.route(STACK, ["PUT", "PATCH"])

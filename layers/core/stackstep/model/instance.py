@@ -1,0 +1,202 @@
+"""An instance's record, and how far it is through its task."""
+
+from typing import Any, ClassVar
+from uuid import UUID, uuid5
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from stackstep.model.definition import Definition, instance_uuid
+from stackstep.model.lifecycle import ABSENT, State, Verdict
+from stackstep.model.plan import Step
+from stackstep.model.records import INSTANCES, Subject
+from stackstep.model.run import Failure, Status
+from stackstep.model.stack import Stack
+
+UNCONFIRMED = "unconfirmed"
+"""The memo entry that an operation saves before asking AWS for something, in case the answer is lost."""
+UNFINISHED = "unfinished"
+"""The memo entry that names what an update in place is changing, until it has succeeded."""
+
+
+class Waiting(Struct, frozen=True, tag=True, omit_defaults=True):
+    until: float
+
+
+class Pause(Waiting, frozen=True):
+    """The operation is asked again at `until`."""
+
+
+class Callback(Waiting, frozen=True):
+    """The operation is asked again when the channel holds more than `seen` signals, or at `until`."""
+
+    channel: str
+    seen: int
+    is_busy: bool = False
+    """A script is running at the other end, so a cancel or another's failure waits for it."""
+
+
+class Scripts(Waiting, frozen=True):
+    """The step goes on when each of its pending calls has run once more."""
+
+    since: float
+
+
+class Progress(Struct, kw_only=True, omit_defaults=True):
+    """How far an instance is through its task. `epoch`, `attempt` and `turn` are the fence."""
+
+    epoch: int = 0
+    attempt: int = 1
+    """Names the execution that may move it on."""
+    turn: int = 0
+    """Counts this attempt's writes."""
+    status: Status = Status.RUNNING
+    begun: bool = False
+    verdict: Verdict | None = None
+    step: int = 0
+    step_started_at: float | None = None
+    state_before: State | None = None
+    """The state to go back to if the step is cancelled before any of its scripts starts."""
+    retry: int = 0
+    pending: str = ""
+    """The step's calls that have yet to succeed, as bits in hexadecimal. Empty stands for all."""
+    waiting: Pause | Callback | Scripts | None = None
+    token: str = ""
+    due: float = 0
+    losses: int = 0
+    failure: Failure | None = None
+
+    @property
+    def fence(self) -> tuple[int, int, int]:
+        return self.epoch, self.attempt, self.turn
+
+    def pending_calls(self, step: Step) -> list[int]:
+        bits = int(self.pending or "-1", 16)
+        return [call for call in range(len(step.pairs) or 1) if bits >> call & 1]
+
+    def next_step(self) -> None:
+        self.step, self.retry, self.pending = self.step + 1, 0, ""
+        self.step_started_at = self.state_before = self.waiting = None
+
+
+class Former(Struct, kw_only=True, omit_defaults=True):
+    """What an instance had before it was replaced. It stays in the instance's own item until it is deleted."""
+
+    revision: int
+    state: State
+    physical_id: str
+    attributes: dict[str, Any] | str
+    memo: dict[str, Any]
+    is_in_the_way: bool = False
+    """It holds something that its successor needs, so it goes first."""
+
+    @property
+    def generation(self) -> str:
+        return str(self.memo.get("generation", 0))
+
+
+class Instance(Subject, kw_only=True, omit_defaults=True):
+    id: str
+    uuid: str
+    created_at: float
+    updated_at: float | None = None
+    state: State = State.UNINITIALIZED
+    stack_name: str = ""
+    node: str = ""
+    type: str = ""
+    """Like the two before it, this is here because notifications are made from the item alone."""
+    status: str = "INIT_COMPLETE"
+    reason: str = ""
+    physical_id: str = ""
+    attributes: dict[str, Any] | str = {}
+    """What its built-in operations produced, or the key of the S3 object that holds it."""
+    memo: dict[str, Any] = {}
+    """What its built-in operations keep for themselves."""
+    progress: Progress = field(default_factory=Progress)
+    revision: int = 1
+    """The one that it was last brought in line with, and by which it is taken down."""
+    formers: list[Former] = []
+    unlinked: list[str] = []
+    """Targets in that revision whose links a change has undone."""
+    linking: list[str] = []
+    """Those whose links a change has begun to establish, so they may or may not be."""
+    is_condemned: bool = False
+    """The change that is under way reinstalls it, and so does a retry of that."""
+
+    ENGINE_FIELDS: ClassVar = (
+        "updated_at",
+        "state",
+        "status",
+        "reason",
+        "physical_id",
+        "attributes",
+        "memo",
+        "progress",
+        "type",
+        "revision",
+        "formers",
+        "unlinked",
+        "linking",
+        "is_condemned",
+    )
+    """Those that a step may write. Other writers share the item, and their fields are left alone."""
+
+    @classmethod
+    def new(cls, stack: Stack, definition: Definition, instance_id: str) -> "Instance":
+        node = definition.node_of(instance_id)
+        return cls(
+            id=instance_id,
+            uuid=instance_uuid(stack.id, instance_id),
+            created_at=stack.updated_at or stack.created_at,
+            revision=stack.revision,
+            # An update may have removed one of this name, whose numbers must not be used again.
+            sequence=stack.epoch * 1_000_000,
+            memo={"generation": str(stack.epoch)} if stack.epoch else {},
+            stack_name=stack.name,
+            node=node.name,
+            type=node.type,
+        )
+
+    @property
+    def listing(self) -> tuple[str, str]:
+        return INSTANCES, self.uuid
+
+    def announce(self, kind: Any, **details: Any) -> None:
+        super().announce(
+            kind, **{"old_state": self.state, "state": self.state, "is_suspended": self.is_suspended} | details
+        )
+
+    @property
+    def generation(self) -> str:
+        """Tells apart the things that it has had, one after another."""
+        return str(self.memo.get("generation", 0))
+
+    @property
+    def incarnation(self) -> UUID:
+        return uuid5(UUID(self.uuid), self.generation)
+
+    def start_afresh(self, tag: str = "") -> None:
+        self.physical_id = ""
+        self.memo = {"generation": f"{self.progress.epoch}.{self.progress.step}{tag}"}
+
+    def find_former(self, generation: str) -> Former | None:
+        return next((former for former in self.formers if former.generation == generation), None)
+
+    def as_it_was(self, former: Former) -> "Instance":
+        same = ("revision", "state", "physical_id", "attributes", "memo")
+        return replace(self, **{name: getattr(former, name) for name in same})
+
+    @property
+    def exists(self) -> bool:
+        """Whether there is anything to take down, beside its formers."""
+        return self.state not in ABSENT or self.holds_resource
+
+    @property
+    def is_suspended(self) -> bool:
+        """Wholly or in part."""
+        return self.status.startswith(("SUSPEND_", "RESUME_")) and self.status != "RESUME_COMPLETE"
+
+    @property
+    def holds_resource(self) -> bool:
+        """Whether something made for it may still exist, whatever its state says."""
+        return bool(self.physical_id or self.memo.get(UNCONFIRMED))

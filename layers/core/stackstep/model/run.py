@@ -1,0 +1,128 @@
+"""A run: what was asked, and how it stands."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from stackstep.model.plan import Phase
+from stackstep.model.records import Record
+
+MAX_CONCURRENCY = 200
+MAX_TIMEOUT = 365 * 24 * 3600
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Halt(StrEnum):
+    """Why a run starts nothing more."""
+
+    CANCEL = "cancel"
+    FORCE = "force"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+
+    @property
+    def is_abrupt(self) -> bool:
+        """Whether running operations are left behind rather than awaited."""
+        return self is not Halt.CANCEL
+
+    @property
+    def status(self) -> Status:
+        return Status.CANCELLED if self in (Halt.CANCEL, Halt.FORCE) else Status.FAILED
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    reason: str
+    instance: str | None = None
+    operation: str | None = None
+
+
+class Revise(Struct, frozen=True):
+    """From which revision of a stack to which."""
+
+    base: int
+    wanted: int
+
+
+class Request(Struct, frozen=True, omit_defaults=True):
+    """What someone asked to run."""
+
+    workflow: str
+    parameters: dict[str, Any] = {}
+    timeout: int | None = None
+    remove: bool = False
+    """Remove the stack once it is uninstalled."""
+    task_retries: int | None = None
+    task_retry_interval: float | None = None
+    max_concurrency: int | None = None
+    rollback: bool = False
+    """Follow a failed install with a full rollback, and a failed change with a return to the previous revision."""
+    force: bool = False
+    """Take the stack down though other stacks use it."""
+    revise: Revise | None = None
+    by: str = ""
+
+
+class Resumption(Struct, frozen=True, omit_defaults=True):
+    """Where a retry picks up."""
+
+    phase: Phase
+    epoch: int | None = None
+    """That of the plan which it continues, if one was made."""
+
+
+class Run(Record, kw_only=True, omit_defaults=True):
+    """One workflow on one stack. It may span several executions of the workflow machine."""
+
+    id: str
+    request: Request
+    action: str
+    """Heat's name for what it is doing; empty if it leaves the stack's status alone."""
+    execution: str
+    """The name of the execution that drives it now."""
+    started_at: float
+    started_by: str = ""
+    due: float
+    """When its execution must next be heard from."""
+    timeout: int | None = None
+    deadline: float | None = None
+    status: Status = Status.RUNNING
+    ended_at: float | None = None
+    phases: list[Phase] = []
+    """Those entered so far."""
+    epoch: int = 0
+    halt: Halt | None = None
+    failure: Failure | None = None
+    """The present phase's."""
+    cause: Failure | None = None
+    """The failure that it rolls back."""
+    undoes_cancel: bool = False
+    """A change that was cancelled, and is to be rolled back."""
+    lap: int = 0
+    """Counts the times that it has started its phases over."""
+    resumes: Resumption | None = None
+    token: str = ""
+    ticks: int = 0
+    """Entries into a phase by the present execution, which measure the length of its history."""
+    handovers: int = 0
+    revivals: int = 0
+    first_entry: int = 0
+    last_entry: int = 0
+    """The places in the event log that are reserved for its first and last lines."""
+
+    @property
+    def phase(self) -> Phase | None:
+        return self.phases[-1] if self.phases else None
+
+    @property
+    def outcome(self) -> Status:
+        """How the present phase ends once nothing is left running."""
+        if self.halt:
+            return self.halt.status
+        return Status.FAILED if self.failure else Status.SUCCEEDED

@@ -1,0 +1,60 @@
+"""A stack's record, which holds its lock."""
+
+from msgspec.structs import replace
+
+from stackstep.model.records import REMOVED, STACKS, Subject
+from stackstep.model.run import Run
+
+
+class Stack(Subject, kw_only=True, omit_defaults=True):
+    id: str
+    name: str
+    format: str
+    description: str
+    created_at: float
+    signing_key: str
+    size: int
+    """How many instances it has."""
+    stored: int = 0
+    """How many of them have their record."""
+    revision: int = 1
+    settled: int = 1
+    """The last revision that all its instances were brought in line with."""
+    had_scripts: bool = False
+    """In an earlier revision."""
+    with_secrets: list[int] = []
+    """Its latest revisions that have something to mask."""
+    is_protected: bool = False
+    updated_at: float | None = None
+    timeout: int | None = None
+    max_concurrency: int | None = None
+    rolls_back: bool = False
+    """Whether it was created with automatic rollback."""
+    users: dict[str, str] = {}
+    """The names of the stacks that read its capabilities, by `<their id>/<the instance that does, if one does>`."""
+    uses: list[str] = []
+    """The ids of the stacks that may list it among their users."""
+    status: str = "INIT_COMPLETE"
+    reason: str = ""
+    epoch: int = 0
+    """Counts the phases ever begun. An instance takes no write from a phase older than its last."""
+    run: Run | None = None
+    """The lock."""
+    successor: Run | None = None
+    """Takes the lock when `run` ends."""
+    last: Run | None = None
+    log_start: int = 1
+    dismantled: bool = False
+    """Its data is being deleted, or has been."""
+    removed_at: float | None = None
+
+    @property
+    def listing(self) -> tuple[str, str]:
+        return (REMOVED, self.id) if self.removed_at else (STACKS, self.name)
+
+    def at(self, revision: int | None) -> "Stack":
+        """A view of it with an earlier revision. Without a version, it cannot be saved."""
+        return self if revision in (None, self.revision) else replace(self, revision=revision, version="")
+
+    def find_run(self, run_id: str) -> Run | None:
+        return next((run for run in (self.run, self.successor, self.last) if run and run.id == run_id), None)
