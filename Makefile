@@ -8,7 +8,7 @@ SETUP := pyproject.toml constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test test-quick faults test-deployment smoke lint bench generate install constraints
+.PHONY: demo test test-quick test-docs faults test-deployment smoke lint bench generate install constraints
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
@@ -18,6 +18,9 @@ test: $(VENV)/.test $(VENV)/.hooks
 
 test-quick: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/unit tests/engine
+
+test-docs: $(VENV)/.test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/docs
 
 faults: $(VENV)/.test
 	SCHEDULES=200 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/e2e/test_faults.py tests/engine/test_faults.py

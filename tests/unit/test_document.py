@@ -55,6 +55,7 @@ def laughs():
     ("content", "message"),
     [
         ("a:\n\tb: 1\n", r"t.yaml:2: Not valid YAML.*not tabs"),
+        ("a:\xa01\nb: 2\n", r"t.yaml:2: Not valid YAML.*no-break space"),
         ("a: [1\nb: 2\n", r"t.yaml:2: Not valid YAML"),
         ("a: !Ref b\n", r"t.yaml:1: The YAML tag !Ref"),
         ("a: 1\n---\nb: 2\n", "more than one YAML document"),

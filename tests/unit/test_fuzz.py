@@ -1,6 +1,9 @@
 """Real files with random parts swapped for random values: each compiles, or is refused with a message."""
 
+import contextlib
 import copy
+import inspect
+import itertools
 import json
 import os
 
@@ -14,6 +17,7 @@ from stackstep.formats.compiler import compile_stack
 from stackstep.formats.sources import Sources
 from stackstep.model.definition import Definition
 from stackstep.model.errors import StackstepError
+from stackstep.model.functions import PURE_FUNCTIONS, EvaluationError
 from stackstep.resources.registry import CATALOG
 from tests.support.runtime import ROOT
 from tests.support.templates import TARGET, equipped_server, hot, resource, value
@@ -121,3 +125,15 @@ def test_a_mutant_compiles_to_something_that_can_be_stored_or_is_refused(cases):
 @given(st.binary(max_size=40) | st.text("[]{}:,-&*!|>'\"%#?<\n\t a1.", max_size=40).map(str.encode))
 def test_any_text_is_refused_with_the_files_name(content):
     assert compile_or_refuse(Sources("t.yaml", content), None).startswith("t.yaml")
+
+
+CALLED_BY_COMPILERS = {"select", "pick", "from_json", "parameter", "replace_in"}
+KINDS = [None, True, -1, 1.5, "", "a", ".member.0.a=b", [], ["a", ".member.0.a=b"], [[1], {}], {}, {"a": [1]}]
+
+
+@pytest.mark.parametrize("name", sorted(PURE_FUNCTIONS.keys() - CALLED_BY_COMPILERS - {"yaql"}))
+def test_a_function_refuses_any_kind_of_value_that_it_cannot_take(name):
+    function = PURE_FUNCTIONS[name]
+    for arguments in itertools.product(KINDS, repeat=len(inspect.signature(function).parameters)):
+        with contextlib.suppress(EvaluationError):
+            json.dumps(function(*arguments))

@@ -114,13 +114,18 @@ def load(name: str, content: bytes | str, warnings: list[str]) -> Place:
         return Place(_Reader(source, _tidy_json(content)).read(), source, 1)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        hint = (
-            " Indent with spaces, not tabs." if line and "\t" in "".join(content.split("\n")[line - 1 : line]) else ""
-        )
+        hint = _hint(content.split("\n")[max(0, line - 2) : line]) if line else ""
         cause = ", ".join(filter(None, [error.context, error.problem]))
         raise Place(None, source, line).error(f"Not valid YAML: {cause}.{hint}") from None
     except yaml.YAMLError as error:
         raise whole.error(f"Not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _hint(lines: list[str]) -> str:
+    """About what looks like a space, on the line of a mistake or the one before it."""
+    if "\t" in "".join(lines[-1:]):
+        return " Indent with spaces, not tabs."
+    return " Replace the no-break space here or just above with a plain one." if "\xa0" in "".join(lines) else ""
 
 
 def _tidy_json(content: str) -> str:

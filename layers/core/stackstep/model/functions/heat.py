@@ -200,6 +200,8 @@ def cfn_select(index: Any, items: Any) -> Any:
 
 
 def member_list_to_map(key_name: Any, value_name: Any, members: Any) -> dict[str, Any]:
+    for name in (key_name, value_name):
+        _expect(name, str, "A field's name in Fn::MemberListToMap")
     fields: dict[str, dict[str, str]] = {}
     for member in _expect(members, list, "The list of Fn::MemberListToMap"):
         if found := re.fullmatch(r"\.member\.([0-9]+)\.([^=]+)=(.*)", str(member), re.DOTALL):
