@@ -7,8 +7,8 @@ from samtranslator.yaml_helper import yaml_parse
 
 from stackstep_local.template import Template
 from tests.deployment.conftest import SAM, sam
-from tests.e2e.test_api import SAMPLE_ANSWERS
 from tests.support.runtime import ROOT
+from tests.support.sample_events import SAMPLE_ANSWERS
 
 RESOURCES = yaml_parse((ROOT / "template.yaml").read_text())["Resources"]
 FUNCTIONS = [name for name, each in RESOURCES.items() if each["Type"] == "AWS::Serverless::Function"]

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.e2e.test_software import free_port
+from tests.support.ports import free_port
 from tests.support.runtime import ROOT
 from tests.support.templates import waiting_stack
 

@@ -13,8 +13,8 @@ from samtranslator.yaml_helper import yaml_parse
 
 from stackstep_cli.errors import CommandError
 from stackstep_cli.subscription import subscribed
-from tests.e2e.test_software import free_port
 from tests.support.blueprints import blueprint, node, shell
+from tests.support.ports import free_port
 from tests.support.runtime import ROOT, until
 from tests.support.templates import OWN_SERVER, component, deployment, hot, resource, server, value, waiter
 

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.runtime import ROOT, http
+from tests.support.sample_events import SAMPLE_ANSWERS
 from tests.support.templates import hot, value, waiting_stack
 
 
@@ -107,16 +108,6 @@ def test_errors_have_heats_shape(heat, method, path, body, status, message):
     reply = heat(method, path, body)
     assert (reply.status, reply.json["code"]) == (status, status)
     assert message in reply.json["error"]["message"]
-
-
-SAMPLE_ANSWERS = {
-    "api": '"statusCode": 200',
-    "signals": '"statusCode": 403',
-    "authorizer": '"errorMessage": "Unauthorized"',
-    "engine": '"phase": "refused"',
-    "notifier": '"batchItemFailures": []',
-    "runner": '"jobs": 0',
-}
 
 
 @pytest.mark.parametrize("function", sorted(path.name for path in (ROOT / "functions").iterdir()))

@@ -9,8 +9,8 @@ import pytest
 
 from stackstep_cli.errors import CommandError
 from stackstep_local import processes
-from tests.e2e.test_notifications import Inbox, data
 from tests.support.blueprints import blueprint, node, shell
+from tests.support.inbox import Inbox, data
 from tests.support.runtime import until
 from tests.support.templates import HANDLE, hot, server, waiter
 

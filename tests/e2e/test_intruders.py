@@ -12,8 +12,8 @@ from botocore.credentials import Credentials
 from stackstep.model.signing import Grant
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError
-from tests.e2e.test_notifications import Inbox
 from tests.support.blueprints import blueprint, node, python
+from tests.support.inbox import Inbox
 from tests.support.runtime import ROOT, http, until
 from tests.support.templates import (
     HANDLE,

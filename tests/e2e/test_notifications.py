@@ -4,59 +4,25 @@ import json
 import os
 import random
 import re
-import runpy
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import jsonschema
 import pytest
 
 from stackstep_cli.errors import CommandError
 from tests.support.blueprints import blueprint, node, python
+from tests.support.inbox import Inbox, data, example
 from tests.support.runtime import ROOT, until
 from tests.support.templates import HANDLE, hot, value
 
 DOCS = ROOT / "docs/notifications"
-example = SimpleNamespace(**runpy.run_path(ROOT / "examples/tag-index/tag_index.py"))
 VOLATILE = {
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}": "00000000-0000-4000-8000-000000000000",
     r"\d{4}-\d\d-\d\dT[\d:]{8}Z": "2027-01-02T03:04:05Z",
     r"\d{4}-\d\d-\d\d [\d:.]{15}": "2027-01-02 03:04:05.678901",
 }
-
-
-class Inbox:
-    def __init__(self, runtime, name, source="topic", **filters):
-        self.sqs, self.received = runtime.aws("sqs"), []
-        outputs, is_fifo = runtime.status["outputs"], source == "topic"
-        queue = f"{source}.fifo" if is_fifo else source
-        self.url = self.sqs.create_queue(QueueName=name + queue, Attributes={"FifoQueue": "true"} if is_fifo else {})[
-            "QueueUrl"
-        ]
-        arn = f"arn:aws:sqs:us-east-1:123456789012:{name}{queue}"
-        if is_fifo:
-            settings = {"RawMessageDelivery": "true", "FilterPolicy": json.dumps({"stack": [name], **filters})}
-            runtime.aws("sns").subscribe(
-                TopicArn=outputs["NotificationTopicArn"], Protocol="sqs", Endpoint=arn, Attributes=settings
-            )
-        else:
-            events, bus = runtime.aws("events"), outputs["EventBusName"]
-            events.put_rule(Name=name, EventBusName=bus, EventPattern=json.dumps({"source": ["stackstep"]}))
-            events.put_targets(Rule=name, EventBusName=bus, Targets=[{"Id": "queue", "Arn": arn}])
-
-    def until(self, is_last):
-        def has_come():
-            example.take_batch(self.sqs, self.url, lambda body: self.received.append(body.get("detail", body)), 1)
-            return any(map(is_last, self.received))
-
-        until(has_come, "the last notification")
-        return self.received
-
-
-def data(notification):
-    return notification["payload"]["nova_object.data"]
 
 
 def is_removal(notification):

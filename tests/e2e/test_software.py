@@ -2,7 +2,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tarfile
@@ -13,21 +12,12 @@ import pytest
 
 from stackstep_local.home import LocalError
 from tests.support.blueprints import blueprint, link, node, python, shell
+from tests.support.ports import answers, free_port
 from tests.support.runtime import ROOT, http, until
 from tests.support.templates import OWN_SERVER, component, deployment, hot, server
 
 WITH_AGENT = {"user_data_format": "SOFTWARE_CONFIG"}
 MACHINE = {"image": "ami-0123456789abcdef0", "flavor": "t3.small"}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def answers(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def agents_of(runtime, name):

@@ -13,8 +13,8 @@ from stackstep.engine.tagging import Tagged
 from stackstep.model.errors import Conflict, NotFound
 from stackstep.model.run import Request, Status
 from stackstep.notifications.messages import messages_of
-from tests.engine.test_random_updates import Choices, World, fresh, random_blueprint, random_template
 from tests.support.hostile import HostileSimulation
+from tests.support.random_stacks import Choices, World, fresh, random_blueprint, random_template
 from tests.support.simulation import InvocationFailed, Wait, sources
 from tests.support.templates import HANDLE, waiter
 

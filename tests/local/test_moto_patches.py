@@ -146,3 +146,13 @@ def test_a_function_is_held_to_its_role(shared_runtime):
         == "UnauthorizedOperation"
     )
     assert "ec2:DescribeInstances" in shared_runtime.new_faults()[-1]
+
+
+def test_a_queue_still_counts_its_messages_when_asked(runtime, name):
+    sqs = runtime.aws("sqs")
+    url = sqs.create_queue(QueueName=name)["QueueUrl"]
+    sqs.send_message(QueueUrl=url, MessageBody="one")
+    assert (
+        sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]["ApproximateNumberOfMessages"]
+        == "1"
+    )

@@ -19,6 +19,7 @@ from stackstep_local.web import Request, Response
 _TRAFFIC = re.compile(r"List|Get|Describe|Test|Publish|PutEvents|SendMessage|DeleteMessage|ChangeMessage|Purge|Receive")
 """Actions that configure nothing. The others are journalled."""
 _VISIBILITY_CHECK_SECONDS = 0.5
+_COUNTS = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "Delayed", "NotVisible")]
 
 
 class Messaging:
@@ -40,6 +41,7 @@ class Messaging:
             return accept_unheard(request)
         with self._changed:
             self._load()
+            _count_messages(action == "GetQueueAttributes")
             if action == "ReceiveMessage":
                 return self._receive(request)
             seed = secrets.token_hex(16)
@@ -108,6 +110,14 @@ class Messaging:
                 )
         self._on_disk = set(held)
         return statements
+
+
+def _count_messages(is_wanted: bool) -> None:
+    """moto walks a whole queue three times whenever it reads any of its attributes, as it does for each message."""
+    from moto.sqs.models import Queue
+
+    settings = [name for name in Queue.BASE_ATTRIBUTES if name not in _COUNTS]
+    Queue.BASE_ATTRIBUTES = [*_COUNTS, *settings] if is_wanted else settings
 
 
 class _Forgetful(list[Any]):

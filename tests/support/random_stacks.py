@@ -1,0 +1,173 @@
+"""Seeded stacks of both formats, and a picture of what they have made."""
+
+import random
+
+from stackstep.model.lifecycle import State
+from stackstep.model.run import Status
+from tests.support.blueprints import blueprint, link, node, python
+from tests.support.simulation import Simulation
+from tests.support.templates import component, hot, ref, resource, server, value
+
+IMAGES = ("ami-0123456789abcdef0", "ami-0123456789abcdef1")
+
+FLAVORS = ("t3.small", "t3.large")
+
+
+class Choices:
+    """The same answers for the same seed, but for a share of the questions."""
+
+    def __init__(self, seed, variant):
+        self._seed, self._variant = seed, variant
+
+    def __call__(self, question, options):
+        own = random.Random(f"{self._seed} {question} {self._variant}")
+        return (own if own.random() < 0.25 else random.Random(f"{self._seed} {question}")).choice(list(options))
+
+
+def random_template(pick):
+    resources, outputs = {}, {}
+
+    def some_text(question):
+        name = pick(question, ["x", "y", *"abcd"])
+        return outputs.get(name, name)
+
+    for name in pick("order", ["abcd", "abcd", "dcba"]):
+        kind = pick(name, ["value", "test", "config", "group", None])
+        if kind == "value":
+            resources[name], outputs[name] = value(some_text(f"{name} text")), {"get_attr": [name, "value"]}
+        elif kind == "test":
+            replaces = pick(f"{name} replaces", [True, False])
+            resources[name] = resource(
+                "OS::Heat::TestResource", value=some_text(f"{name} text"), update_replace=replaces
+            )
+            outputs[name] = {"get_attr": [name, "output"]}
+        elif kind == "config":
+            resources[name] = resource("OS::Heat::SoftwareConfig", config=some_text(f"{name} text"))
+            outputs[name] = {"get_attr": [name, "config"]}
+        elif kind == "group":
+            member = value({"list_join": ["%index%", ["", some_text(f"{name} text")]]})
+            resources[name] = resource(
+                "OS::Heat::ResourceGroup", count=pick(f"{name} count", range(4)), resource_def=member
+            )
+            resources[name]["update_policy"] = {"rolling_update": {"pause_time": pick("pause", [0, 5])}}
+            outputs[name] = {"list_join": ["+", {"get_attr": [name, "value"]}]}
+    add_machines(pick, resources, outputs, some_text)
+    return hot(resources, outputs)
+
+
+def add_machines(pick, resources, outputs, some_text):
+    servers = [name for name in ("s", "t") if pick(name, [True, True, False])]
+    with_port = pick("port", [None, "s", "t"])
+    for name in servers:
+        wiring = {}
+        if name == with_port:
+            resources["port"], wiring = resource("OS::Neutron::Port"), {"networks": [{"port": ref("port")}]}
+        elif group := pick(f"{name} group", [None, "g", "h"]):
+            resources[group], wiring = resource("OS::Neutron::SecurityGroup"), {"security_groups": [ref(group)]}
+        looks = {"image": pick(f"{name} image", IMAGES), "flavor": pick(f"{name} flavor", FLAVORS)}
+        resources[name] = server(user_data_format="SOFTWARE_CONFIG", **looks, **wiring)
+    if (holder := pick("disk", [None, "s", "t"])) in servers:
+        resources["disk"] = resource("OS::Cinder::Volume", size=1)
+        resources[pick("mount", ["mount", "mount2"])] = resource(
+            "OS::Cinder::VolumeAttachment", volume_id=ref("disk"), instance_uuid=ref(holder)
+        )
+    if (holder := pick("address", [None, "s", "t"])) in servers:
+        port = {"get_attr": [holder, "addresses", "private", 0, "port"]}
+        resources["address"] = resource("OS::Neutron::FloatingIP")
+        resources[pick("route", ["route", "route2"])] = resource(
+            "OS::Neutron::FloatingIPAssociation", floatingip_id=ref("address"), port_id=port
+        )
+    if servers and (kind := pick("deployment", [None, "", "Group"])) is not None:
+        inputs = [{"name": "text", "replace_on_change": pick("pinned", [True, False])}]
+        resources["software"] = component(
+            dict.fromkeys(("create", "update", "delete"), pick("script", "pq")), inputs=inputs
+        )
+        where = {"servers": {name: ref(name) for name in servers}} if kind else {"server": ref(servers[0])}
+        given = {"config": ref("software"), "input_values": {"text": some_text("input")}}
+        resources["deployed"] = resource(f"OS::Heat::SoftwareDeployment{kind}", **where, **given)
+        outputs["deployed"] = {"get_attr": ["deployed", "deploy_stdouts" if kind else "deploy_stdout"]}
+
+
+def random_blueprint(pick):
+    nodes, script = {}, python("pass")
+    for name in "abcd":
+        if pick(name, [True, True, True, False]):
+            kinds = {other: pick(f"{name} to {other}", [None, None, "connected_to", "depends_on"]) for other in nodes}
+            kinds[pick(f"{name} in", "abxy")] = "contained_in"
+            links = [
+                link(other, kind, establish=script, unlink=script)
+                for other, kind in kinds.items()
+                if kind and other in nodes
+            ]
+            marked = python("pass", inputs={"mark": pick(f"{name} mark", "xy")})
+            updating = {"update": marked} if pick(f"{name} updates", [True, False]) else {}
+            nodes[name] = node(*links, count=pick(f"{name} count", [1, 1, 2]), create=marked, delete=script, **updating)
+    if pick("server", [True, False]):
+        looks = {"image": pick("image", IMAGES), "flavor": pick("flavor", FLAVORS)}
+        nodes["s"] = node(
+            kind="OS::Nova::Server", properties=looks, **({"configure": script} if pick("hybrid", [0, 1]) else {})
+        )
+    return blueprint(nodes or {"only": node()})
+
+
+class World:
+    """What the scripts have made, and the failures that they and EC2 meet."""
+
+    def __init__(self, simulation, seed):
+        self.simulation, self.dice, self.odds = simulation, random.Random(seed), 0
+        self.installed, self.links, self.has_failed = {}, set(), False
+        simulation.script, simulation.agent = self._script, self._agent
+        simulation.ec2.refuses = lambda tags: self._fails()
+
+    def picture(self):
+        records, definition = self.simulation.records, self.simulation.definition
+        assert records.keys() == definition.instances.keys()
+        assert all(each.state is State.STARTED and not each.formers for each in records.values())
+        scripted = [name for name in records if not definition.node_of(name).builtin]
+        assert self.links == {(name, target) for name in scripted for target in definition.links_of(name)}
+        marks = sorted((records[name].node, mark) for name, mark in self.installed.items())
+        return self.simulation.outputs, self.simulation.ec2.picture(), marks
+
+    def _fails(self):
+        fails = self.dice.random() < self.odds
+        self.has_failed |= fails
+        return fails
+
+    def _agent(self, inputs):
+        return {"deploy_status_code": 1} if self._fails() else {"deploy_stdout": inputs["text"]}
+
+    def _script(self, job):
+        operation, ends = job["operation"].rpartition(".")[2], tuple(each["id"] for each in job["instances"])
+        # What was never fully installed is removed whatever its scripts say, so these two never fail.
+        if operation not in ("delete", "unlink") and self._fails():
+            return {"ending": "abort"}
+        if operation in ("create", "update"):
+            self.installed[ends[0]] = job["inputs"]["mark"]
+        elif operation == "delete":
+            self.installed.pop(ends[0], None)
+        elif operation in ("establish", "unlink"):
+            (self.links.add if operation == "establish" else self.links.discard)(ends)
+        return {"ending": "done"}
+
+
+def fresh(template):
+    with Simulation() as simulation:
+        world = World(simulation, 0)
+        simulation.install(template)
+        return world.picture()
+
+
+def shaky_update(world, template, **request):
+    simulation, world.odds = world.simulation, world.dice.choice([0, 0.3])
+    simulation.start_update(template, **request)
+    if world.odds and world.dice.random() < 0.3:
+        simulation.proceed(world.dice.randint(0, 50))
+        simulation.cancel()
+    last, world.odds = simulation.settle(), 0
+    return last
+
+
+def remove(world):
+    simulation = world.simulation
+    assert simulation.run("uninstall", remove=True).status is Status.SUCCEEDED, simulation.stack.reason
+    assert (simulation.leftovers(), world.installed) == ([], {})

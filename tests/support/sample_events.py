@@ -1,0 +1,10 @@
+"""What each function answers to its file in events/."""
+
+SAMPLE_ANSWERS = {
+    "api": '"statusCode": 200',
+    "signals": '"statusCode": 403',
+    "authorizer": '"errorMessage": "Unauthorized"',
+    "engine": '"phase": "refused"',
+    "notifier": '"batchItemFailures": []',
+    "runner": '"jobs": 0',
+}
