@@ -13,8 +13,9 @@ export SAM_CLI_TELEMETRY := 0
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
 
+# Three workers fill two cores, since many tests wait for a timer.
 test: $(VENV)/.test $(VENV)/.hooks
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --check-grants
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --check-grants
 
 test-quick: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/unit tests/engine

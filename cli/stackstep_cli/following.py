@@ -43,4 +43,4 @@ def follow(client: Client, stack_id: str, marker: str = "", execution: str | Non
             last_running = now
         elif awaited <= ended or now - last_running > _LAST_LINE_PATIENCE:
             return
-        time.sleep(min(1 if client.local else 3, 0.1 + (now - last_news) / 10))
+        time.sleep(min(1 if client.local else 3, 0.2 + (now - last_news) / 10))

@@ -1,5 +1,6 @@
 """The command tree, and the one place where errors become a message and an exit status."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -127,6 +128,8 @@ app.add_typer(
 
 
 def main() -> None:
+    gc.freeze()  # what is imported stays, so collecting it would only take time
+    gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -1,6 +1,7 @@
 """Decides as IAM would, by the roles and policies of the translated template."""
 
 import fnmatch
+import functools
 import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ class Roles:
     def __init__(self, template: Template, meter: Meter, *, is_strict: bool) -> None:
         self._meter = meter
         self._is_strict = is_strict
+        self._about = functools.cache(self._statements_about)
         self._statements = {
             template.arn(logical_id): [
                 statement for policy in role.get("Policies", ()) for statement in policy["PolicyDocument"]["Statement"]
@@ -44,13 +46,16 @@ class Roles:
         if identity not in self._statements or (":role/" in identity and not self._is_strict):
             return None
         for need in needs:
-            if not any(_allows(statement, need) for statement in self._statements[identity]):
+            if not any(_allows(statement, need) for statement in self._about(identity, need.action)):
                 denial = f"User: {identity} is not authorized to perform: {need.action} on resource: {need.resource}"
                 if ":role/" in identity:
                     logger.error("AccessDenied: %s", denial)
                 return denial
             self._meter.count(_grant(identity, need.action))
         return None
+
+    def _statements_about(self, identity: str, action: str) -> list[Any]:
+        return [statement for statement in self._statements[identity] if _matches(action, statement["Action"])]
 
 
 def _grant(identity: str, action: str) -> str:
@@ -68,7 +73,7 @@ def _matches(value: str, patterns: Any) -> bool:
 def _allows(statement: Mapping[str, Any], need: Need) -> bool:
     assert statement["Effect"] == "Allow"
     tests = ((test, *pair) for test, pairs in statement.get("Condition", {}).items() for pair in pairs.items())
-    is_about_it = _matches(need.action, statement["Action"]) and _matches(need.resource, statement["Resource"])
+    is_about_it = _matches(need.resource, statement["Resource"])
     return is_about_it and all(_holds(test, need.keys.get(key), wanted) for test, key, wanted in tests)
 
 

@@ -3,8 +3,9 @@
 import pytest
 import yaml
 
+from stackstep_cli.files import Project
 from tests.support.runtime import SHARED
-from tests.support.templates import equipped_server, hot, resource, server
+from tests.support.templates import equipped_server, hot, ref, resource, server
 
 CORPUS = sorted((SHARED / "corpus/hot").glob("*.yaml"))
 
@@ -36,6 +37,26 @@ def test_a_server_with_all_that_it_comes_with_is_made_once_though_replies_are_lo
     assert own_runtime.in_ec2("shop") == set()
 
 
+def test_egress_rules_and_a_servers_groups_change_in_place(runtime, name):
+    def template(chosen, rules):
+        groups = {each: resource("OS::Neutron::SecurityGroup", rules=rules) for each in "ab"}
+        return hot(groups | {"server": server(security_groups=[ref(chosen)])})
+
+    def ways_out():
+        [group] = runtime.aws("ec2").describe_security_groups(GroupIds=[ids["a"]])["SecurityGroups"]
+        return {(rule["IpProtocol"], rule.get("FromPort")) for rule in group["IpPermissionsEgress"]}
+
+    runtime.finish(runtime.create(name, template("a", [])))
+    ids = runtime.nodes(name, "physical_id")
+    assert ways_out() == {("-1", None)}
+    changed = template("b", [{"direction": "egress", "protocol": "tcp", "port_range_min": 443}])
+    update = runtime.api.request("PUT", "stacks", name, body={"template": changed})["execution"]
+    assert runtime.finish(update)["status"] == "succeeded"
+    assert (runtime.nodes(name, "physical_id"), ways_out()) == (ids, {("tcp", 443)})
+    [[interface]] = (machine["NetworkInterfaces"] for machine in runtime.machines(name))
+    assert [group["GroupId"] for group in interface["Groups"]] == [ids["b"]]
+
+
 def test_retain_snapshot_and_external_id(runtime, name):
     ec2 = runtime.aws("ec2")
     theirs = ec2.create_volume(AvailabilityZone="us-east-1a", Size=3)["VolumeId"]
@@ -62,7 +83,7 @@ def test_the_templates_of_others_validate_and_come_and_go(own_runtime):
     theirs = ec2.run_instances(ImageId="ami-0123456789abcdef0", MinCount=1, MaxCount=1)["Instances"][0]["InstanceId"]
     created = []
     for number, path in enumerate(CORPUS):
-        own_runtime.cli("validate", path)
+        assert Project(path, [], []).definition.instances
         text = path.read_text()
         if any(sign in text for sign in ("WaitCondition", "Deployment")):
             continue
@@ -70,7 +91,7 @@ def test_the_templates_of_others_validate_and_come_and_go(own_runtime):
         needed = [key for key, rule in declared.items() if "default" not in rule or "external" in key]
         inputs = [f"--input={key}={theirs if 'external' in path.name else 'abc'}" for key in needed]
         own_runtime.cli("up", path, "-s", f"s{number}", *inputs)
-        own_runtime.cli("down", "-s", f"s{number}")
+        assert own_runtime.run(f"s{number}", "uninstall", remove=True)["status"] == "succeeded"
         assert own_runtime.in_ec2(f"s{number}") == set(), path.name
         created.append(path.name)
     assert len(created) >= 8

@@ -4,7 +4,7 @@ import gzip
 import pytest
 
 from stackstep_cli.errors import CommandError
-from tests.support.templates import hot, server, waiting_stack
+from tests.support.templates import hot, server, value, waiting_stack
 
 
 def test_properties_reach_ec2_and_attributes_come_back(runtime, name):
@@ -77,3 +77,13 @@ def test_the_catalog_and_its_fallback(runtime, name):
     assert [(m["InstanceType"], m["ImageId"]) for m in runtime.machines(name)] == [
         ("m7g.large", "resolve:ssm:/aws/service/x")
     ]
+
+
+def test_a_name_that_is_known_only_at_run_time_and_is_not_in_the_catalog_gets_a_hint(runtime, name):
+    template = hot({"name": value("Debain 11"), "server": server(image={"get_attr": ["name", "value"]})})
+    runtime.api.request("PUT", "catalog", "image", "Debian 11", body={"value": "ami-0123456789abcdef0"})
+    runtime.api.request("DELETE", "catalog", "image", "*")
+    try:
+        assert "Did you mean 'Debian 11'?" in runtime.finish(runtime.create(name, template))["reason"]
+    finally:
+        runtime.api.request("PUT", "catalog", "image", "*", body={"value": "ami-00000000000000000"})

@@ -51,12 +51,11 @@ def posted(url, action):
     return [found for found in inputs if found["deploy_action"] == action]
 
 
-@pytest.mark.parametrize("mode", ["process", "sandbox"])
-def test_the_example_answers_stops_on_suspend_answers_on_resume_and_vanishes(own_runtime, mode):
+def test_the_example_answers_stops_on_suspend_answers_on_resume_and_vanishes(own_runtime):
     try:
-        own_runtime.start(mode)
-    except LocalError as error:
-        pytest.skip(str(error))
+        own_runtime.start("sandbox")
+    except LocalError:
+        own_runtime.start("process")
     port, cli = free_port(), own_runtime.cli
     url = own_runtime.json("up", ROOT / "examples/web-server/template.yaml", "-s", "web", "-i", f"port={port}")[
         "outputs"

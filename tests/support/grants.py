@@ -25,6 +25,8 @@ REASONS = {
     "* logs:*": "Lambda writes the function's log with its role.",
     "runnerrole ec2:*": "Lambda joins a VPC with the function's role.",
     "notifierrole dynamodb:*": "Lambda polls the stream with the function's role.",
+    "notifierrole s3:PutObject": "Lambda keeps undelivered records with the function's role.",
+    "signalsrole s3:ListBucket": "Without it, S3 answers 403 for a missing object, where we expect 404.",
     "*policy cloudformation:DescribeStacks": "--aws-stack reads the outputs. There is no CloudFormation here.",
     "operatorpolicy sqs:SetQueueAttributes": "SQS wants it of whoever creates a queue with a policy.",
 }

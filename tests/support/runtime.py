@@ -27,12 +27,12 @@ SHARED = ROOT.parent / "shared"
 USED_GRANTS = set()
 
 
-def until(probe, what="the condition", patience=120, pause=0.05):
+def until(probe, what="the condition", patience=120, pause=0.1):
     began = time.monotonic()
     while not (found := probe()):
         waited = time.monotonic() - began
         assert waited < patience, f"gave up waiting for {what}"
-        time.sleep(pause + min(waited / 10, 0.4))  # looking takes the same cores as the work
+        time.sleep(pause + min(waited / 5, 0.6))  # looking takes the same cores as the work
     return found
 
 
@@ -63,8 +63,11 @@ class Runtime:
 
     def __exit__(self, *exception):
         if control.status(self.home) and hasattr(self, "api"):
-            USED_GRANTS.update(key for key in self.usage() if key.startswith("grant "))
+            self._note_grants()
         control.stop(self.home)
+
+    def _note_grants(self):
+        USED_GRANTS.update(key for key in self.usage() if key.startswith("grant "))
 
     def start(self, servers="process", strict=True, **parameters):
         self.status = control.start(self.home, servers, parameters, strict=strict)
@@ -91,6 +94,7 @@ class Runtime:
         )
 
     def kill(self):
+        self._note_grants()
         os.kill(self.status["pid"], signal.SIGKILL)
         until(lambda: control.status(self.home) is None, "the runtime to die")
 
@@ -121,7 +125,7 @@ class Runtime:
     def run(self, name, workflow, **body):
         return self.finish(self.start_workflow(name, workflow, **body))
 
-    def finish(self, execution, patience=240, pause=0.05):
+    def finish(self, execution, patience=240, pause=0.1):
         def ended():
             found = self.api.get("stacks", execution["stack_id"], "executions", execution["id"])["execution"]
             return found["ended_at"] and found

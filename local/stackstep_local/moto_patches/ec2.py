@@ -32,12 +32,20 @@ class Ec2:
 
     def restore(self) -> None:
         with self._app.lock:
-            self._load()
+            if journal.kept(self._disk, "ec2"):
+                self._load()
 
     def tags_of(self, object_id: str) -> dict[str, str]:
         with self._app.lock:
             self._load()
-            return dict(self._backend.tags.get(object_id, {}))
+            return dict(self._backend.tags.get(object_id) or self._tags_at_launch(object_id))
+
+    def _tags_at_launch(self, interface_id: str) -> Any:
+        """moto ignores the tags that a launch asks for on the interfaces that it makes. Ours are the machine's."""
+        machine = getattr(self._backend.enis.get(interface_id), "instance", None)
+        launch, _ = self._launches.get(machine.client_token, ({}, None)) if machine else ({}, None)
+        is_tagged = "network-interface" in launch.values() and interface_id not in launch.values()
+        return self._backend.tags.get(machine.id, {}) if machine and is_tagged else {}
 
     def __call__(self, request: Request) -> Response:
         parameters = dict(parse_qsl(request.body.decode()))
@@ -87,6 +95,10 @@ class Ec2:
         response = self._app(request)
         if response.status == 200 and "ClientToken" in parameters:
             self._launches[parameters["ClientToken"]] = (parameters, response)
+        if response.status == 200 and parameters["Action"] == "ModifyNetworkInterfaceAttribute":
+            interface = self._backend.enis[parameters["NetworkInterfaceId"]]
+            if interface.instance:  # or moto would go on listing the groups that it was launched with
+                interface.instance.security_groups = list(interface._group_set)
         return response
 
     def _follow(self, instance: Any) -> None:
