@@ -6,15 +6,19 @@ import sys
 from cloudify.workflows import local
 from dsl_parser.import_resolver.default_import_resolver import DefaultImportResolver
 
-# cloudify-common does not come with its types.yaml. This is the least that an install needs.
-STEPS = ("precreate", "create", "configure", "start", "poststart", "prestop", "stop", "delete", "postdelete")
+# cloudify-common does not come with its types.yaml, so these stand in for the operations of its root type.
+INTERFACES = {
+    "lifecycle": "precreate create configure start poststart prestop stop delete postdelete suspend resume pull"
+    " check_status preheal heal postheal check_drift preupdate update postupdate",
+    "validation": "create delete",
+    "monitoring": "start stop",
+}
+ROOT = {f"cloudify.interfaces.{name}": {each: {} for each in names.split()} for name, names in INTERFACES.items()}
 TYPES = {
     "plugins": {
         name: {"executor": "central_deployment_agent", "install": False} for name in ("default_workflows", "script")
     },
-    "node_types": {
-        "cloudify.nodes.Root": {"interfaces": {"cloudify.interfaces.lifecycle": {step: {} for step in STEPS}}}
-    },
+    "node_types": {"cloudify.nodes.Root": {"interfaces": ROOT}},
     "workflows": {"install": "default_workflows.cloudify.plugins.workflows.install"},
 }
 

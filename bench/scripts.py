@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import psutil
 import yaml
 
 from bench import prices
@@ -16,6 +17,7 @@ from tests.support.blueprints import blueprint, node
 from tests.support.runtime import Runtime
 
 SCRIPT = "from cloudify import ctx\n\nctx.instance.runtime_properties['done'] = True\n"
+WARM_UP = {"n": node(count=20, create="create.py")}
 
 
 def _write(folder: str, nodes: dict[str, Any]) -> Path:
@@ -41,23 +43,39 @@ def _cloudify(python: str, nodes: dict[str, Any]) -> float:
         return timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
 
 
-def compare(peers: Peers) -> None:
-    nodes, python = {f"n{n}": node(create="create.py") for n in range(200)}, peers.cloudify_python
+def _processor_seconds(runtime: Runtime) -> Counter[str]:
+    server, used = psutil.Process(runtime.status["pid"]), Counter[str]()
+    used["The runtime: moto, the gateway and SQLite"] = sum(server.cpu_times()[:2])
+    for worker in server.children():
+        user, system, *children = worker.cpu_times()[:4]
+        used[f"The {worker.cmdline()[-2].partition('_')[0]} function"] += user + system
+        used["The script's own process"] += sum(children)
+    return used
+
+
+def compare(peers: Peers, count: int = 200, runs: int = 3) -> None:
+    nodes, python = {f"n{n}": node(create="create.py") for n in range(count)}, peers.cloudify_python
     with new_runtime() as runtime:
-        _ours(runtime, {"n": node(count=20, create="create.py")})  # warms it
-        ours = median(lambda: _ours(runtime, nodes)[0], 3)
-    theirs = median(lambda: _cloudify(python, nodes), 3) if python else None
-    row = beside("200 nodes with a script each", ours, theirs, 2)
+        _ours(runtime, WARM_UP)
+        before = _processor_seconds(runtime)
+        ours = median(lambda: _ours(runtime, nodes)[0], runs)
+        used = _processor_seconds(runtime) - before
+    theirs = median(lambda: _cloudify(python, nodes), runs) if python else None
+    row = beside(f"{count} nodes with a script each", ours, theirs, 2)
     print_table(["Work", "Stackstep", "Cloudify", "Ratio", "Target"], [row])
+    print()
+    shares = ([name, f"{seconds / count / runs * 1000:.0f} ms"] for name, seconds in used.most_common())
+    print_table(["Processor time for one node", ""], shares)
 
 
 def many_instances(peers: Peers) -> None:
     rows, first = [], 0.0
-    for count in (100, 1000):
+    for count, runs in ((100, 5), (1000, 1)):
         nodes = {"n": node(count=count, create="create.py")}
         with new_runtime() as runtime:
-            _ours(runtime, {"n": node(count=20, create="create.py")})
-            seconds, usage = _ours(runtime, nodes)
+            _ours(runtime, WARM_UP)
+            results = sorted((_ours(runtime, nodes) for _ in range(runs)), key=lambda result: result[0])
+        seconds, usage = results[runs // 2]
         first = first or seconds
         theirs = f"{_cloudify(peers.cloudify_python, nodes):.1f} s" if peers.cloudify_python else "not run"
         rows.append([count, f"{seconds:.1f} s", f"{seconds / first:.1f}", theirs])

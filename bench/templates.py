@@ -79,14 +79,15 @@ def _creates(template: dict[str, Any], runs: int, side: Orchestrator) -> float:
 def compare(peers: Peers) -> None:
     works: list[tuple[str, Callable[[Orchestrator], float], float]] = [
         ("Last signal sent to stack complete", _signals, 0.25),
-        ("Chain of 20 values", functools.partial(_creates, chain(20), 9), 0.15),
+        ("Chain of 20 values", functools.partial(_creates, chain(20), 15), 0.15),
         ("200 independent values", functools.partial(_creates, values(200), 1), 0.02),
     ]
     heat = Orchestrator(peers.heat_url.rstrip("/"), peers.heat_token) if peers.heat_url else None
     with new_runtime() as runtime:
         ours = Orchestrator.of(runtime)
         for side in filter(None, (ours, heat)):
-            side.time_after_signal(0)  # warms it
+            side.time_after_signal(0)  # these warm it
+            _creates(chain(20), 3, side)
         rows = (beside(name, measure(ours), heat and measure(heat), target) for name, measure, target in works)
         print_table(["Work", "Stackstep", "Heat", "Ratio", "Target"], rows)
 
