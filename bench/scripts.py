@@ -65,7 +65,7 @@ def compare(peers: Peers, count: int = 200, runs: int = 3) -> None:
     print_table(["Work", "Stackstep", "Cloudify", "Ratio", "Target"], [row])
     print()
     shares = ([name, f"{seconds / count / runs * 1000:.0f} ms"] for name, seconds in used.most_common())
-    print_table(["Processor time for one node", ""], shares)
+    print_table(["Process", "Processor time for one node"], shares)
 
 
 def many_instances(peers: Peers) -> None:
@@ -79,7 +79,7 @@ def many_instances(peers: Peers) -> None:
         first = first or seconds
         theirs = f"{_cloudify(peers.cloudify_python, nodes):.1f} s" if peers.cloudify_python else "not run"
         rows.append([count, f"{seconds:.1f} s", f"{seconds / first:.1f}", theirs])
-    print_table(["Instances", "Stackstep", "Ratio", "Cloudify"], rows)
+    print_table(["Instances", "Stackstep", "Times the first", "Cloudify"], rows)
     print()
     bill = prices.bill(usage)
     lines = [[item, round(amount), f"${price:.4f}"] for item, (amount, price) in bill.items()]

@@ -101,7 +101,7 @@ def many_values(peers: Peers) -> None:
             seconds = Orchestrator.of(runtime).time_to_create(values(count))
             rows.append((count, seconds, runtime.transitions() - before))
     print_table(
-        ["Values", "Time", "Ratio", "State transitions"],
+        ["Values", "Time", "Times the first", "State transitions"],
         ([count, f"{seconds:.1f} s", f"{seconds / rows[0][1]:.1f}", states] for count, seconds, states in rows),
     )
 
@@ -122,7 +122,7 @@ def many_waits(peers: Peers, count: int = 1000) -> None:
         ours.complete(stack)
         ending, memory = time.monotonic() - began, max(memory, _megabytes(runtime))
     print_table(
-        ["Waits at once", "Until all wait", "Signalling all, to complete", "The runtime with its workers"],
+        ["Waits at once", "Until all wait", "Signalling all, to complete", "Memory, with the workers"],
         [[count, f"{waiting:.0f} s", f"{ending:.0f} s", f"{memory:,.0f} MB"]],
     )
 

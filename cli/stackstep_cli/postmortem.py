@@ -101,7 +101,7 @@ class Postmortem:
             ("Try it again" if is_change else "Install it afresh") if execution["rolled_back"] else going_on: "retry"
         }
         if execution["workflow"] in ("install", "update"):
-            ways["Update it from mended files"] = "up FILE"
+            ways["Update it from mended files"] = "up FILE --existing"
         if "is protected" in execution["reason"]:
             ways = {"Lift the protection": "protect --off"} | ways
         if has_unresolved and not is_change:

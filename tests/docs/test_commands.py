@@ -50,3 +50,12 @@ def test_its_commands_work(own_runtime, tmp_path, page):
         )
     assert done.returncode == 0, (tmp_path / "said").read_text()[-3000:]
     assert own_runtime.new_faults() == []
+
+
+@pytest.mark.parametrize("page", ["templates.md", "blueprints.md"])
+def test_its_first_file_comes_up(runtime, name, tmp_path, page):
+    (tmp_path / "file.yaml").write_text(
+        re.search(r"^```yaml\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)[1]
+    )
+    [(key, text)] = runtime.json("up", tmp_path / "file.yaml", "-s", name)["outputs"].items()
+    assert len(text) == 16 if key == "password" else text == "Hello, world"

@@ -91,7 +91,10 @@ def up(
     if found:
         body |= {"tags": sorted({*found["tags"], *(tags or ())})} | _workflow_parameters(parameters)
         method = "PATCH" if existing else "PUT"
-        plans.announce(client.request(method, "stacks", stack, "preview", body=body), assumed=options.yes)
+        preview = client.request(method, "stacks", stack, "preview", body=body)
+        plans.announce(preview, assumed=options.yes)
+        if project.definition.has_scripts and not preview["changes"]:
+            output.say("An edited script file is stored, but not run. To run it: -p 'reinstall_list=[NODE]'")
         execution = client.request(method, "stacks", stack, body=body)["execution"]
     else:
         body |= {"stack_name": stack, "tags": tags, "install": not no_install}

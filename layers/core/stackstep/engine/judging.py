@@ -60,10 +60,8 @@ def judge(scope: Scope, record: Instance) -> Ruling:
 
 
 def attributes_read(scope: Scope, instance_id: str) -> str | None:
-    """None unless the node has update scripts, by which it could follow them."""
+    """None if the node neither reads any nor has update scripts."""
     node = scope.definition.node_of(instance_id)
-    if not can_update(node):
-        return None
     given = [node.properties, [operation.inputs for operation in node.operations.values()]]
     values = []
     for name, args in expressions.calls(given):
@@ -72,12 +70,19 @@ def attributes_read(scope: Scope, instance_id: str) -> str | None:
                 values.append(fingerprint(scope.evaluate({expressions.CALL: name, "args": args}, (instance_id,))))
             except StackstepError:  # the script that needs it will say so
                 continue
-    return fingerprint(sorted(set(values)))
+    return fingerprint(sorted(set(values))) if values or can_update(node) else None
+
+
+def is_left_behind(scope: Scope, record: Instance) -> bool:
+    """Whether attributes that its scripts were given have changed, and it has no update script to follow them."""
+    is_watched = READ in record.memo and not can_update(scope.definition.node_of(record.id))
+    return is_watched and attributes_read(scope, record.id) != record.memo[READ]
 
 
 def _follow(scope: Scope, record: Instance) -> Ruling:
     try:
-        now = attributes_read(scope, record.id) if READ in record.memo else None
+        can_follow = READ in record.memo and can_update(scope.definition.node_of(record.id))
+        now = attributes_read(scope, record.id) if can_follow else None
     except NotYet:
         return Ruling(Verdict.UPDATE, ("the attributes that it reads",), is_certain=False)
     return (

@@ -80,6 +80,13 @@ class Round:
             return Failed(first + (f" ({len(others)} more failed too)" if others else "")), ignored
         if not pauses:
             return Done(), ignored
+        has_failed = any(job.result and job.result.ending is Ending.FAILED for job in started.values())
+        if has_failed and not progress.retry and not self._stage.run.halt and (pause := max(pauses.values())):
+            limit = max(self.calls[index].max_retries(request) for index in pauses)
+            self.warnings.append(
+                f"It is retried every {pause:g} s, {f'up to {limit} times' if limit >= 0 else 'without end'}."
+                f" To stop that: stackstep cancel -s {self._stage.stack.name}"
+            )
         progress.retry += 1
         return Pause(time.time() + max(pauses.values())), ignored
 

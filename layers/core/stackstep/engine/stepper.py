@@ -183,9 +183,15 @@ class Stepper:
             instance.type = self._node.type
             if instance.status == "UPDATE_FAILED":  # it was refused, and is no longer asked for
                 instance.status, instance.reason = "UPDATE_COMPLETE", "state changed"
-        if self._action in ("CREATE", "UPDATE") and can_update(self._node):
-            instance.memo[judging.READ] = judging.attributes_read(
-                Scope(stage.cloud, stage.stack, stage.finished), instance.id
+        scope = Scope(stage.cloud, stage.stack, stage.finished)
+        if self._action == "CREATE" or (self._action == "UPDATE" and can_update(self._node)):
+            if self._node.has_scripts and (read := judging.attributes_read(scope, instance.id)):
+                instance.memo[judging.READ] = read
+        elif self._task.settles and judging.is_left_behind(scope, instance):
+            self._emit(
+                "warning",
+                "Attributes that its scripts read have changed, and it has no update operation to follow them."
+                f" To reinstall it, update with: -p 'reinstall_list=[{self._node.name}]'",
             )
 
     def _take(self, step: Step) -> bool:
@@ -293,16 +299,15 @@ class Stepper:
         started = round_.look()
         if not round_.is_over(started):
             return Scripts(round_.next_look(), progress.waiting.since)
-        for warning in round_.warnings:
-            self._emit("warning", warning, step.operation)
         if not started and not progress.retry:  # it was cancelled in the queue
             self._enter(progress.state_before)
             progress.step_started_at = None
         outcome, ignored = round_.judge(started)
+        for warning in round_.warnings:
+            self._emit("warning", warning, step.operation)
         for index in ignored:
-            self._emit("progress", f"Ignoring task {TASK_NAME} failure", step.operation).target = round_.calls[
-                index
-            ].target
+            event = self._emit("progress", f"Ignoring task {TASK_NAME} failure", step.operation)
+            event.target = round_.calls[index].target
         if isinstance(outcome, Pause) and outcome.until <= time.time() and not self._stage.run.halt:
             progress.waiting = None
             return self._run_scripts(step)
