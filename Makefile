@@ -24,7 +24,8 @@ test-docs: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/docs
 
 faults: $(VENV)/.test
-	SCHEDULES=200 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/e2e/test_faults.py tests/engine/test_faults.py
+	SCHEDULES=200 SEEDS=100 $(BIN)/pytest --numprocesses 2 --dist worksteal \
+		tests/e2e/test_faults.py tests/engine/test_faults.py tests/engine/test_random_updates.py
 
 test-deployment: $(VENV)/.test .venv-sam/.installed .venv-ministack/.installed
 	$(BIN)/pytest tests/deployment

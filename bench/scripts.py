@@ -31,6 +31,7 @@ def _ours(runtime: Runtime, nodes: dict[str, Any]) -> tuple[float, Counter[str]]
     with tempfile.TemporaryDirectory() as folder:
         path, name, before = _write(folder, nodes), f"bench-{uuid.uuid4().hex[:8]}", runtime.usage()
         seconds = timed(lambda: runtime.cli("up", path, "-s", name))
+    runtime.wait_for_every_execution()
     usage = runtime.usage() - before
     if not all(each["runtime_properties"].get("done") for each in runtime.api.instances(name)):
         raise RuntimeError("A script did not run.")

@@ -97,8 +97,10 @@ def many_values(peers: Peers) -> None:
     for count in (1000, 10_000):
         with new_runtime() as runtime:
             Orchestrator.of(runtime).time_to_create(values(1))
+            runtime.wait_for_every_execution()
             before = runtime.transitions()
             seconds = Orchestrator.of(runtime).time_to_create(values(count))
+            runtime.wait_for_every_execution()
             rows.append((count, seconds, runtime.transitions() - before))
     print_table(
         ["Values", "Time", "Times the first", "State transitions"],

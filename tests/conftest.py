@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -26,6 +27,11 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.grants import pytest_addoption, pytest_sessionfinish, pytest_testnodedown  # noqa: E402, F401
 from tests.support.runtime import Runtime  # noqa: E402
+
+
+def pytest_collection_finish():
+    gc.freeze()  # walking moto's and boto3's models again and again is much of a quick test's time
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

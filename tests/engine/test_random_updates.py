@@ -9,7 +9,7 @@ from stackstep.model.run import Status
 from tests.support.random_stacks import Choices, World, fresh, random_blueprint, random_template, remove, shaky_update
 from tests.support.simulation import Simulation
 
-SEEDS = range(int(os.environ.get("SEEDS", "40")))
+SEEDS = range(int(os.environ.get("SEEDS", "24")))
 
 
 @pytest.mark.parametrize("make", [random_template, random_blueprint])
