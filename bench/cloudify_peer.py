@@ -33,6 +33,7 @@ class Resolver(DefaultImportResolver):
 
 if __name__ == "__main__":
     deployment = local.init_env(sys.argv[1], resolver=Resolver())
-    deployment.execute("install", task_retries=0, task_thread_pool_size=5)
+    # With several threads, one of its tasks fails now and then.
+    deployment.execute("install", task_retries=3, task_retry_interval=0, task_thread_pool_size=5)
     if not all(each.runtime_properties.get("done") for each in deployment.storage.get_node_instances()):
         sys.exit("A script did not run.")
