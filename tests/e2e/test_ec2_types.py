@@ -3,7 +3,6 @@
 import pytest
 import yaml
 
-from stackstep_cli.files import Project
 from tests.support.runtime import SHARED
 from tests.support.templates import equipped_server, hot, ref, resource, server
 
@@ -83,7 +82,7 @@ def test_the_templates_of_others_validate_and_come_and_go(own_runtime):
     theirs = ec2.run_instances(ImageId="ami-0123456789abcdef0", MinCount=1, MaxCount=1)["Instances"][0]["InstanceId"]
     created = []
     for number, path in enumerate(CORPUS):
-        assert Project(path, [], []).definition.instances
+        own_runtime.cli("validate", path)
         text = path.read_text()
         if any(sign in text for sign in ("WaitCondition", "Deployment")):
             continue
@@ -91,7 +90,7 @@ def test_the_templates_of_others_validate_and_come_and_go(own_runtime):
         needed = [key for key, rule in declared.items() if "default" not in rule or "external" in key]
         inputs = [f"--input={key}={theirs if 'external' in path.name else 'abc'}" for key in needed]
         own_runtime.cli("up", path, "-s", f"s{number}", *inputs)
-        assert own_runtime.run(f"s{number}", "uninstall", remove=True)["status"] == "succeeded"
+        own_runtime.cli("down", "-s", f"s{number}")
         assert own_runtime.in_ec2(f"s{number}") == set(), path.name
         created.append(path.name)
     assert len(created) >= 8
