@@ -281,8 +281,20 @@ States:
     Choices:
       - {Variable: $.result.status, StringEquals: running, Next: Converge}
       - *superseded
-      - {Variable: $.result.status, StringEquals: succeeded, Next: Clean up}
+      - {Variable: $.result.status, StringEquals: succeeded, Next: Go round again for a reinstall}
     Default: Return to the previous revision if asked
+
+  Go round again for a reinstall:
+    Comment: What could not follow its targets in place is released and converged in another lap.
+    Type: Task
+    Resource: arn:aws:states:::lambda:invoke
+    Parameters:
+      FunctionName: ${EngineFunction}
+      Payload: {action: go_round, caller.$: $.caller}
+    OutputPath: $.Payload
+    Retry: [*any_error]
+    Catch: [*give_up]
+    Next: "Where does the run stand?"
 
   Clean up:
     Comment: Deletes what was removed or replaced. The new revision stands by now, so there is no way back.

@@ -138,3 +138,19 @@ def test_graph_and_timeline_keep_users_text_as_text(runtime, name, save, tmp_pat
     elements = Page((tmp_path / "t.html").read_text()).elements
     assert {tag for tag, _ in elements} == {"html", "meta", "title", "style", "h1", "p", "span", "div"}
     assert sum(attributes.get("class", "").startswith("bar") for _, attributes in elements) == len(bars)
+
+
+def test_a_node_without_an_update_is_reinstalled_for_an_attribute_that_it_reads(runtime, name, save):
+    def keeping(word):
+        return python("ctx.instance.runtime_properties['word'] = inputs['word']", inputs={"word": word})
+
+    def template(word):
+        nodes = {
+            "source": node(create=keeping(word), update=keeping(word)),
+            "reader": node("source", create=keeping({"get_attribute": ["source", "word"]})),
+        }
+        return save(blueprint(nodes, {"read": {"get_attribute": ["reader", "word"]}}))
+
+    runtime.cli("up", template("old"), "-s", name)
+    assert "This may replace reader_" in runtime.cli("up", template("new"), "-s", name, expect=2).stderr
+    assert runtime.json("up", template("new"), "-s", name, "--yes")["outputs"] == {"read": "new"}

@@ -395,24 +395,6 @@ def test_a_clean_up_that_is_entered_again_after_it_deleted_records_ends(simulati
     assert (simulation.stack.status, simulation.stack.run) == ("UPDATE_COMPLETE", None)
 
 
-def test_a_node_that_cannot_follow_a_changed_attribute_is_warned_of_until_it_is_reinstalled(simulation):
-    def template(word):
-        reader = node("source", create=python("pass", inputs={"word": {"get_attribute": ["source", "value"]}}))
-        return blueprint({"source": node(kind="OS::Heat::Value", properties={"value": word}), "reader": reader})
-
-    def warnings_of(word, **parameters):
-        run = simulation.update(template(word), parameters=parameters)
-        events = simulation.cloud.events.read(simulation.stack)
-        return [event.message for event in events if (event.execution, event.type) == (run.id, "warning")]
-
-    simulation.install(template("old"))
-    assert warnings_of("old") == []
-    for _ in range(2):
-        [warning] = warnings_of("new")
-        assert warning.endswith("-p 'reinstall_list=[reader]'")
-    assert warnings_of("new", reinstall_list=["reader"]) == warnings_of("new") == []
-
-
 def test_a_first_failure_says_that_retries_follow(simulation):
     simulation.script = lambda job: DONE if job["retry"] == 2 else {"ending": "failed", "message": "no"}
     simulation.install(blueprint({"n": node(create=SCRIPT)}))

@@ -20,11 +20,11 @@ def test_update_then_retry_equals_a_fresh_install_and_the_plan_names_every_chang
     with Simulation(seed) as simulation:
         world = World(simulation, seed)
         simulation.install(first)
-        before, plan = simulation.records, simulation.plan(second)
+        before, plan, simulation.trace = simulation.records, simulation.plan(second), []
         if shaky_update(world, second).status is not Status.SUCCEEDED:
             assert simulation.run("retry").status is Status.SUCCEEDED, simulation.stack.reason
         assert world.picture() == expected
-        after = simulation.records
+        after, scripted = simulation.records, {entry[1] for entry in simulation.trace}
         for name in before.keys() | after.keys():
             old, new, verdict = before.get(name), after.get(name), plan[name].verdict if name in plan else None
             if not (old and new):
@@ -33,10 +33,10 @@ def test_update_then_retry_equals_a_fresh_install_and_the_plan_names_every_chang
                 continue  # a failed update script leads to a reinstall, with all that it contains
             elif old.generation != new.generation:
                 assert verdict in (Verdict.REPLACE, Verdict.REINSTALL), name
-            elif old.updated_at != new.updated_at:
+            elif old.updated_at != new.updated_at or name in scripted:
                 assert verdict, name
             else:
-                assert not verdict or not plan[name].is_certain or plan[name].causes == ("relationships",), name
+                assert not verdict or not plan[name].is_certain, name
         assert simulation.plan(second) == {}
         remove(world)
 

@@ -8,7 +8,6 @@ import pytest
 from stackstep.model import graph
 from stackstep.model.lifecycle import UNRESOLVED, State
 from stackstep.model.run import Status
-from stackstep.workflows.ordering import targets_first
 from stackstep.workflows.selection import select
 from tests.support.blueprints import blueprint, link, node, python
 from tests.support.simulation import DONE, Simulation
@@ -48,7 +47,7 @@ def break_some(simulation, dice, share):
 
 
 def check_order(simulation, trace, *, targets_go_first):
-    edges = targets_first(simulation.definition)
+    edges = simulation.definition.prerequisites
     places = collections.defaultdict(list)
     for place, (_, instance, *_) in enumerate(trace):
         places[instance].append(place)

@@ -89,7 +89,7 @@ def add_machines(pick, resources, outputs, some_text):
 
 
 def random_blueprint(pick):
-    nodes, script = {}, python("pass")
+    nodes, script = {"v": node(kind="OS::Heat::Value", properties={"value": pick("v", "pqr")})}, python("pass")
     for name in "abcd":
         if pick(name, [True, True, True, False]):
             kinds = {other: pick(f"{name} to {other}", [None, None, "connected_to", "depends_on"]) for other in nodes}
@@ -99,7 +99,13 @@ def random_blueprint(pick):
                 for other, kind in kinds.items()
                 if kind and other in nodes
             ]
-            marked = python("pass", inputs={"mark": pick(f"{name} mark", "xy")})
+            mark = [pick(f"{name} mark", "xy")]
+            if (read := pick(f"{name} reads", [None, "v", *(each["target"] for each in links)])) in nodes:
+                mark.append(
+                    {"get_attribute" if kinds.get(read) == "contained_in" else "get_attributes_list": [read, "value"]}
+                )
+                links += [link(read, establish=script, unlink=script)] * (read == "v" and not kinds["v"])
+            marked = python("pass", inputs={"mark": {"concat": mark}})
             updating = {"update": marked} if pick(f"{name} updates", [True, False]) else {}
             nodes[name] = node(*links, count=pick(f"{name} count", [1, 1, 2]), create=marked, delete=script, **updating)
     if pick("server", [True, False]):
@@ -107,7 +113,7 @@ def random_blueprint(pick):
         nodes["s"] = node(
             kind="OS::Nova::Server", properties=looks, **({"configure": script} if pick("hybrid", [0, 1]) else {})
         )
-    return blueprint(nodes or {"only": node()})
+    return blueprint(nodes)
 
 
 class World:
@@ -143,7 +149,11 @@ class World:
             return {"ending": "abort"}
         if operation in ("create", "update"):
             self.installed[ends[0]] = job["inputs"]["mark"]
-        elif operation == "delete":
+            return {
+                "ending": "done",
+                "changes": [{"instance": ends[0], "key": "value", "value": job["inputs"]["mark"]}],
+            }
+        if operation == "delete":
             self.installed.pop(ends[0], None)
         elif operation in ("establish", "unlink"):
             (self.links.add if operation == "establish" else self.links.discard)(ends)

@@ -48,7 +48,6 @@ def plan(
 ) -> None:
     """Show what up would create, update, replace and delete, and why."""
     from stackstep.model import graph
-    from stackstep.workflows.ordering import targets_first
     from stackstep_cli.files import Project
 
     project = Project(file, inputs or (), environments or (), _kept(common, stack) if existing and stack else None)
@@ -59,7 +58,7 @@ def plan(
     if stack:
         output.say(f"There is no stack {stack} yet.")
     creation = {"change": "create", "causes": [], "certain": True, "notes": [], "destructive": False}
-    names, node_of = graph.in_order(targets_first(project.definition)), project.definition.node_of
+    names, node_of = graph.in_order(project.definition.prerequisites), project.definition.node_of
     plans.show({"changes": [{"instance": name, "type": node_of(name).type} | creation for name in names]}, common)
 
 

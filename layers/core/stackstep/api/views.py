@@ -8,12 +8,11 @@ from typing import Any
 
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import runs
-from stackstep.engine.judging import Ruling
 from stackstep.engine.proposals import Proposal
 from stackstep.engine.scope import Scope
 from stackstep.model.definition import Definition
 from stackstep.model.instance import Callback, Instance
-from stackstep.model.lifecycle import Verdict
+from stackstep.model.lifecycle import Ruling, Verdict
 from stackstep.model.records import Event
 from stackstep.model.run import Run, Status
 from stackstep.model.signals import SUCCESS, Signal, tally
@@ -89,7 +88,8 @@ def _change(proposal: Proposal, name: str, ruling: Ruling) -> dict[str, Any]:
         "the old one goes first": ruling.old_goes_first,
         "retained": is_going and proposal.is_retained(name),
         "reinstalled if that fails": ruling.verdict is Verdict.UPDATE and proposal.may_fall_back and can_update(node),
-        "skip_reinstall drops this change for good": ruling.verdict is Verdict.KEEP,
+        "skip_reinstall drops this change for good": ruling.verdict is Verdict.KEEP and proposal.skips_reinstalls,
+        "left behind until an update": ruling.verdict is Verdict.KEEP and not proposal.skips_reinstalls,
     }
     return {
         "instance": name,

@@ -84,13 +84,10 @@ class Briefing:
 
     def _check_reach(self, instance: str) -> None:
         """A job sees its own instances, and those that their relationships lead to."""
-        placements = self._scope.definition.instances
-        if instance in self.call.instances:
-            return
-        if not any(instance in targets for targets in placements[self.call.instance].targets):
-            edges = {placement.id: placement.prerequisites for placement in placements.values()}
-            if instance not in graph.reachable(edges, self.call.instance):
-                raise InvalidInput(f"No relationship leads to {instance}.")
+        edges = self._scope.definition.prerequisites
+        is_near = instance in self.call.instances or instance in edges[self.call.instance]
+        if not is_near and instance not in graph.reachable(edges, self.call.instance):
+            raise InvalidInput(f"No relationship leads to {instance}.")
 
 
 def _page(entries: Iterator[Entry], most: int) -> dict[str, Any]:

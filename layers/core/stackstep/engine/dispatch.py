@@ -22,6 +22,8 @@ def dispatch(cloud: Cloud, event: Mapping[str, Any]) -> Any:
             return workflow_machine.resume(cloud, msgspec.convert(caller, Caller))
         case {"action": "turn_back", "caller": caller}:
             return workflow_machine.turn_back(cloud, msgspec.convert(caller, Caller))
+        case {"action": "go_round", "caller": caller}:
+            return workflow_machine.go_round(cloud, msgspec.convert(caller, Caller))
         case {"action": "supervise", "caller": caller, "phase": phase, "token": token}:
             return workflow_machine.supervise(cloud, msgspec.convert(caller, Caller), Phase(phase), token)
         case {"action": "finish", "state": state}:

@@ -1,95 +1,53 @@
 """What a change comes to for one instance, given the values that its prerequisites have now."""
 
 import dataclasses
-from dataclasses import dataclass
 from typing import Any
 
-from stackstep.engine.scope import Scope
-from stackstep.model import expressions
-from stackstep.model.errors import StackstepError
-from stackstep.model.functions import fingerprint
+from stackstep.engine import readings
+from stackstep.engine.scope import NotYet, Scope
 from stackstep.model.instance import UNFINISHED, Instance
-from stackstep.model.lifecycle import HALF_REMOVED, State, Verdict
+from stackstep.model.lifecycle import HALF_REMOVED, Ruling, State, Verdict
 from stackstep.model.schema import conform
 from stackstep.resources.base import APPLIED, CLAIMS, Context
 from stackstep.resources.registry import TYPES
 from stackstep.workflows.comparison import can_update
 
-READ = "read"
-"""The memo entry with the fingerprint of the other nodes' attributes that a node's scripts were last given."""
 
-
-class NotYet(Exception):
-    """In a plan: the value comes from an instance that the change has yet to make or update."""
-
-    def __init__(self, *, will_differ: bool = False) -> None:
-        self.will_differ = will_differ
-
-
-@dataclass(frozen=True)
-class Ruling:
-    verdict: Verdict
-    causes: tuple[str, ...] = ()
-    is_certain: bool = True
-    restores: str = ""
-    """The generation of the former that comes back."""
-    old_goes_first: bool = False
-
-
-def judge(scope: Scope, record: Instance) -> Ruling:
+def judge(scope: Scope, record: Instance, *, may_reinstall: bool) -> Ruling:
+    """`may_reinstall` says whether a change in what its scripts read is cause enough for that."""
     definition = scope.definition
     if not definition.node_of(record.id).builtin:
-        return _follow(scope, record) if record.state is State.STARTED else Ruling(Verdict.CREATE)
+        return _follow(scope, record, may_reinstall=may_reinstall) if record.exists else Ruling(Verdict.CREATE)
     difference = _Difference(scope, record) if record.exists else None
     if difference and record.state is State.STARTED and not difference.replacing:
-        return (
-            difference.ruling(Verdict.UPDATE, list(difference.changes))
-            if difference.changes
-            else _follow(scope, record)
-        )
+        following = _follow(scope, record, may_reinstall=may_reinstall)
+        if difference.changes and following.verdict is not Verdict.REINSTALL:
+            return difference.ruling(Verdict.UPDATE, list(difference.changes))
+        return following
     for former in reversed(record.formers):
         is_whole = former.state is State.STARTED and not former.is_in_the_way and definition.is_plain(record.id)
         if is_whole and not _Difference(scope, record.as_it_was(former)).changes:
             return Ruling(Verdict.RESTORE, restores=former.generation)
     is_sound = difference and not difference.changes and record.state not in HALF_REMOVED
-    if difference is None or is_sound or not (record.holds_resource or record.state is State.STARTED):
+    if is_sound:
+        return _follow(scope, record, may_reinstall=may_reinstall)
+    if difference is None or not (record.holds_resource or record.state is State.STARTED):
         return Ruling(Verdict.CREATE)
     verdict = Verdict.REPLACE if definition.is_plain(record.id) else Verdict.REINSTALL
     ruling = difference.ruling(verdict, difference.replacing or list(difference.changes) or ["an unfinished delete"])
     return dataclasses.replace(ruling, old_goes_first=difference.is_in_the_way or record.state in HALF_REMOVED)
 
 
-def attributes_read(scope: Scope, instance_id: str) -> str | None:
-    """None if the node neither reads any nor has update scripts."""
-    node = scope.definition.node_of(instance_id)
-    given = [node.properties, [operation.inputs for operation in node.operations.values()]]
-    values = []
-    for name, args in expressions.calls(given):
-        if name.startswith("get_attribute") and args[0] != node.name:
-            try:
-                values.append(fingerprint(scope.evaluate({expressions.CALL: name, "args": args}, (instance_id,))))
-            except StackstepError:  # the script that needs it will say so
-                continue
-    return fingerprint(sorted(set(values))) if values or can_update(node) else None
-
-
-def is_left_behind(scope: Scope, record: Instance) -> bool:
-    """Whether attributes that its scripts were given have changed, and it has no update script to follow them."""
-    is_watched = READ in record.memo and not can_update(scope.definition.node_of(record.id))
-    return is_watched and attributes_read(scope, record.id) != record.memo[READ]
-
-
-def _follow(scope: Scope, record: Instance) -> Ruling:
-    try:
-        can_follow = READ in record.memo and can_update(scope.definition.node_of(record.id))
-        now = attributes_read(scope, record.id) if can_follow else None
-    except NotYet:
-        return Ruling(Verdict.UPDATE, ("the attributes that it reads",), is_certain=False)
-    return (
-        Ruling(Verdict.UPDATE, ("the attributes that it reads",))
-        if now and now != record.memo[READ]
-        else Ruling(Verdict.KEEP)
-    )
+def _follow(scope: Scope, record: Instance, *, may_reinstall: bool) -> Ruling:
+    """For an instance that has not changed itself. If it can neither update nor be reinstalled, it is left behind."""
+    differing, unknown = readings.compare(scope, record)
+    causes = tuple(f"the attribute {name}" for name in (*differing, *unknown))
+    is_installed = record.state is State.STARTED
+    if causes and is_installed and can_update(scope.definition.node_of(record.id)):
+        return Ruling(Verdict.UPDATE, causes, bool(differing))
+    if causes and may_reinstall:
+        return Ruling(Verdict.REINSTALL, causes, bool(differing))
+    return Ruling(Verdict.KEEP, causes) if is_installed else Ruling(Verdict.CREATE)
 
 
 class _Difference:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from stackstep.aws.cloud import Cloud
+from stackstep.engine import preview
 from stackstep.model.definition import Definition
 from stackstep.model.errors import Conflict
 from stackstep.model.instance import Instance
@@ -109,10 +110,13 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
     if plan := cloud.stacks.plan(stack.id, run.epoch):
         return plan
     plan = _remainder(cloud, stack, run.resumes, records) if len(run.phases) == 1 else None
-    is_way_back = run.cause and run.phase in CHANGE_PHASES
-    plan = plan or registry.plan(
-        run.phase, Request("update") if is_way_back else run.request, standing_of(cloud, stack, records)
-    )
+    if plan is None:
+        standing = standing_of(cloud, stack, records)
+        request = Request("update") if run.cause and run.phase in CHANGE_PHASES else run.request
+        if run.phase in (Phase.MEND, Phase.RELEASE) and standing.definition.has_scripts:
+            forecast = preview.rulings(cloud, stack, standing, request, first_asked=run.request)
+            standing = dataclasses.replace(standing, forecast=forecast)
+        plan = registry.plan(run.phase, request, standing)
     return cloud.stacks.fix_plan(stack.id, run.epoch, plan)
 
 

@@ -1,43 +1,78 @@
 """The plan of a change: the rulings that a run would reach, with what is yet to be made taken as unknown."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from stackstep.aws.cloud import Cloud
 from stackstep.aws.properties import Entry
-from stackstep.engine.judging import NotYet, Ruling, judge
-from stackstep.engine.scope import Scope
+from stackstep.engine.judging import judge
+from stackstep.engine.scope import NotYet, Scope
 from stackstep.model import graph
 from stackstep.model.errors import InvalidInput, StackstepError
 from stackstep.model.instance import Instance
-from stackstep.model.lifecycle import Verdict
+from stackstep.model.lifecycle import Ruling, Verdict
+from stackstep.model.run import Request
 from stackstep.model.stack import Stack
-from stackstep.workflows import changes
-from stackstep.workflows.comparison import Comparison
+from stackstep.workflows import changes, registry
+from stackstep.workflows.comparison import RELINKED, Comparison
 from stackstep.workflows.ordering import in_turns
 from stackstep.workflows.standing import Standing
 
 
-def rulings(cloud: Cloud, stack: Stack, standing: Standing, parameters: Mapping[str, Any]) -> dict[str, Ruling]:
-    """For every instance, in the order of their turns."""
+def rulings(
+    cloud: Cloud, stack: Stack, standing: Standing, request: Request, *, first_asked: Request | None = None
+) -> dict[str, Ruling]:
+    """For every instance, in the order of their turns.
+
+    A run gives `first_asked`, which differs from `request` on the way back. It reports errors when it meets them.
+    """
+    scope = _Foresight(cloud, stack.at(standing.revision), standing)
+    standing, parameters = dataclasses.replace(standing, forecast=scope.rulings), registry.parameters_of(request)
     definition, comparison = standing.definition, Comparison(standing, parameters, is_new_change=True)
     reinstalls = comparison.reinstalls(changes.asked_to_reinstall(definition, parameters))
-    scope = _Foresight(cloud, stack.at(standing.revision), standing)
+    may_reinstall = registry.reinstalls_readers(first_asked or request)
     for name in graph.in_order(in_turns(definition, "UPDATE")):
-        record = standing.instances[name]
+        if name in reinstalls:
+            scope.rulings[name] = Ruling(Verdict.REINSTALL, tuple(reinstalls[name]))
+            continue
         try:
-            ruling = Ruling(Verdict.REINSTALL, tuple(reinstalls[name])) if name in reinstalls else judge(scope, record)
+            ruling = judge(scope, standing.instances[name], may_reinstall=may_reinstall)
         except StackstepError as error:
-            raise InvalidInput(f"resources.{name}: {error}") from None
-        if ruling.verdict in (Verdict.KEEP, Verdict.UPDATE):
-            is_relinked = definition.node_of(name).has_scripts and any(comparison.relinks(name))
-            if causes := comparison.updates.get(name, []) + ["relationships"] * is_relinked:
-                ruling = Ruling(Verdict.UPDATE, tuple(dict.fromkeys([*causes, *ruling.causes])))
-        if ruling.verdict is Verdict.KEEP and name in comparison.skipped:
-            ruling = Ruling(Verdict.KEEP, tuple(comparison.skipped[name]))
-        scope.rulings[name] = ruling
+            if first_asked is None:
+                raise InvalidInput(f"resources.{name}: {error}") from None
+            ruling = Ruling(Verdict.KEEP)
+        scope.rulings[name] = _with_container(standing, name, _with_definition(standing, comparison, name, ruling))
     leaving = (name for name in graph.in_order(standing.removal_order()) if name not in definition.instances)
     return scope.rulings | {name: Ruling(Verdict.DELETE) for name in leaving if standing.instances[name].exists}
+
+
+def _with_definition(standing: Standing, comparison: Comparison, name: str, ruling: Ruling) -> Ruling:
+    """Add what the node's own changes call for to what its values do."""
+    own = list(comparison.updates.get(name, ()))
+    if standing.definition.node_of(name).has_scripts:
+        links = standing.definition.links_of(name)
+        linked = (standing.forecast[target] for target in links if any(k.scripts for k in links[target].values()))
+        returning = [each for each in linked if each.verdict is Verdict.REINSTALL]
+        if any(comparison.relinks(name)) or any(each.is_certain for each in returning):
+            own.append(RELINKED)
+        elif returning and not own and ruling.verdict is Verdict.KEEP:
+            return Ruling(Verdict.UPDATE, (RELINKED,), is_certain=False)
+    if own and ruling.verdict in (Verdict.KEEP, Verdict.UPDATE):
+        followed = ruling.causes if ruling.verdict is Verdict.UPDATE else ()
+        return Ruling(Verdict.UPDATE, tuple(dict.fromkeys([*own, *followed])))
+    if ruling.verdict is Verdict.KEEP:
+        return Ruling(Verdict.KEEP, (*comparison.skipped.get(name, ()), *ruling.causes))
+    return ruling
+
+
+def _with_container(standing: Standing, name: str, ruling: Ruling) -> Ruling:
+    container = standing.definition.container_of(name)
+    if container is None or standing.forecast[container].verdict is not Verdict.REINSTALL:
+        return ruling
+    if not standing.instances[name].exists or (ruling.verdict is Verdict.REINSTALL and ruling.is_certain):
+        return ruling
+    return Ruling(Verdict.REINSTALL, (f"in {container}", *ruling.causes), standing.forecast[container].is_certain)
 
 
 class _Foresight(Scope):

@@ -5,12 +5,11 @@ import functools
 
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import creation, planning, preview, revisions
-from stackstep.engine.judging import Ruling
 from stackstep.formats.sources import Sources, Target
 from stackstep.model.definition import Definition, Node
 from stackstep.model.errors import Conflict, InvalidInput
 from stackstep.model.instance import Instance
-from stackstep.model.lifecycle import State, Verdict
+from stackstep.model.lifecycle import Ruling, State, Verdict
 from stackstep.model.plan import Phase
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
@@ -28,6 +27,7 @@ class Proposal:
     rulings: dict[str, Ruling]
     may_fall_back: bool
     """Whether a failed update script leads to a reinstall."""
+    skips_reinstalls: bool
 
     def is_retained(self, instance: str) -> bool:
         old = self.standing.definition_of(instance).node_of(instance)
@@ -92,8 +92,9 @@ def propose(cloud: Cloud, stack: Stack, request: Request, sources: Sources | Non
     return Proposal(
         revision,
         standing,
-        preview.rulings(cloud, stack, standing, parameters),
+        preview.rulings(cloud, stack, standing, request),
         bool(changes.fallback(standing, parameters)),
+        bool(parameters.get("skip_reinstall")),
     )
 
 

@@ -22,6 +22,13 @@ from stackstep.resources.registry import TYPES
 _MAX_CHAIN = 10
 
 
+class NotYet(Exception):
+    """In a plan: the value comes from an instance that the change has yet to make or update."""
+
+    def __init__(self, *, will_differ: bool = False) -> None:
+        self.will_differ = will_differ
+
+
 class Scope:
     """It reads each instance once, so make a new one to see later changes."""
 

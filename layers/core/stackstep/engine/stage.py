@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from stackstep.aws.cloud import Cloud
+from stackstep.engine.scope import Scope
 from stackstep.model.definition import Definition
 from stackstep.model.instance import Instance
 from stackstep.model.plan import Plan
@@ -43,6 +44,9 @@ class Stage:
 
     def definition_for(self, instance: str) -> Definition:
         return self.cloud.stacks.definition(self.stack_for(instance))
+
+    def scope(self) -> Scope:
+        return Scope(self.cloud, self.stack, self.finished)
 
     @property
     def has_scripts(self) -> bool:

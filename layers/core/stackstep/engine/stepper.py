@@ -4,17 +4,16 @@ import functools
 import time
 from dataclasses import replace
 
-from stackstep.engine import judging, secrecy, succession
-from stackstep.engine.judging import Ruling
+from stackstep.engine import judging, readings, secrecy, succession
 from stackstep.engine.rounds import Round
 from stackstep.engine.scope import Scope
 from stackstep.engine.stage import Stage
 from stackstep.model import text
 from stackstep.model.definition import Node
 from stackstep.model.errors import Conflict, StackstepError
-from stackstep.model.instance import Callback, Instance, Pause, Progress, Scripts, Waiting
+from stackstep.model.instance import READINGS, Callback, Instance, Pause, Progress, Scripts, Waiting
 from stackstep.model.jobs import TASK_NAME
-from stackstep.model.lifecycle import State, Verdict
+from stackstep.model.lifecycle import Ruling, State, Verdict
 from stackstep.model.plan import Step
 from stackstep.model.records import Event
 from stackstep.model.run import Failure, Halt, Status
@@ -70,6 +69,10 @@ class Stepper:
     def _began_as(self) -> str:
         """An update that fell back on a reinstall must still end its status."""
         return "UPDATE" if self.instance.status == "UPDATE_IN_PROGRESS" else ""
+
+    @property
+    def _takes_in_attributes(self) -> bool:
+        return self._action == "CREATE" or (self._action == "UPDATE" and can_update(self._node))
 
     def starts_lightly(self) -> bool:
         """Whether it ends, or comes to a script, with no slow call on the way. It may take its verdict to tell."""
@@ -154,23 +157,28 @@ class Stepper:
         self.progress.begun, ruling = True, Ruling(task.verdict, ("scripts",)) if task.verdict else None
         try:
             if task.is_judged:
-                judged = judging.judge(Scope(stage.cloud, stage.stack, stage.finished), instance)
+                judged = judging.judge(stage.scope(), instance, may_reinstall=instance.is_in_doubt)
                 ruling = ruling if ruling and judged.verdict is Verdict.KEEP else judged
             is_loss = ruling and ruling.verdict is Verdict.REPLACE and instance.state is State.STARTED
             if is_loss and stage.stack.is_protected:
                 raise Conflict(PROTECTED)
             if ruling and ruling.old_goes_first and (rehearse := TYPES[self._node.builtin].rehearse):
-                rehearse(Scope(stage.cloud, stage.stack, stage.finished).context(instance))
+                rehearse(stage.scope().context(instance))
         except StackstepError as error:
             self.progress.verdict = Verdict.UPDATE if instance.exists else Verdict.CREATE
             self.fail(secrecy.mask(stage.cloud, stage.stack, f"Error: resources.{instance.id}: {error}"))
             return
         self.progress.verdict = ruling.verdict if ruling else None
+        is_resumed = instance.exists and instance.state is not State.STARTED
         if ruling and task.settles:
             self._enter(succession.enact(instance, ruling))
         if self._action == "CREATE":
             succession.bring_in_line(instance, stage.stack.revision)
             instance.type, instance.is_condemned = self._node.type, False
+        if self._takes_in_attributes and not is_resumed:  # for the case that it fails half way
+            readings.note(stage.scope(), instance)
+        if ruling and ruling.verdict is Verdict.REINSTALL and task.is_judged:
+            self._emit("progress", f"To be reinstalled, for {', '.join(ruling.causes)}")
         is_replaced = ruling and ruling.verdict is Verdict.REPLACE
         self._set_status(
             "IN_PROGRESS", f"replaced, for {', '.join(ruling.causes)}" if ruling and is_replaced else "state changed"
@@ -183,15 +191,13 @@ class Stepper:
             instance.type = self._node.type
             if instance.status == "UPDATE_FAILED":  # it was refused, and is no longer asked for
                 instance.status, instance.reason = "UPDATE_COMPLETE", "state changed"
-        scope = Scope(stage.cloud, stage.stack, stage.finished)
-        if self._action == "CREATE" or (self._action == "UPDATE" and can_update(self._node)):
-            if self._node.has_scripts and (read := judging.attributes_read(scope, instance.id)):
-                instance.memo[judging.READ] = read
-        elif self._task.settles and judging.is_left_behind(scope, instance):
+        if self._takes_in_attributes or (self._task.is_judged and READINGS not in instance.memo):
+            readings.note(stage.scope(), instance)
+        elif self._task.is_judged and (differing := readings.compare(stage.scope(), instance)[0]):
             self._emit(
                 "warning",
-                "Attributes that its scripts read have changed, and it has no update operation to follow them."
-                f" To reinstall it, update with: -p 'reinstall_list=[{self._node.name}]'",
+                f"Its scripts were given another {' and '.join(differing)}, and it has no update operation."
+                f" To reinstall it: stackstep run update -s {stage.stack.name}",
             )
 
     def _take(self, step: Step) -> bool:
@@ -205,6 +211,9 @@ class Stepper:
             self._enter(step.enter)
             self._narrate(step, step.opening)
             succession.note(step, self.instance, self._stage.stack.revision)
+        if step.defers:
+            self._end(Status.CANCELLED, "It is to be reinstalled")
+            return False
         outcome = self._perform(step)
         if isinstance(outcome, Waiting):
             self.progress.waiting = outcome
@@ -318,7 +327,7 @@ class Stepper:
         self.progress.waiting = None
         self.progress.token = ""
         if self.progress.begun:
-            is_condemned = status is Status.SUCCEEDED and self.progress.verdict is Verdict.REINSTALL
+            is_condemned = status is not Status.FAILED and self.progress.verdict is Verdict.REINSTALL
             if not is_condemned:
                 self._set_status("COMPLETE" if status is Status.SUCCEEDED else "FAILED", reason)
             elif self._action:

@@ -1,8 +1,7 @@
 """Putting a ruling into effect on an instance's record. What is set aside stays in its item, and is never lost."""
 
-from stackstep.engine.judging import Ruling
-from stackstep.model.instance import UNFINISHED, Former, Instance
-from stackstep.model.lifecycle import State, Verdict
+from stackstep.model.instance import READINGS, UNFINISHED, Former, Instance
+from stackstep.model.lifecycle import Ruling, State, Verdict
 from stackstep.model.plan import Step
 from stackstep.resources.base import APPLIED
 
@@ -48,6 +47,12 @@ def applies(step: Step, instance: Instance) -> bool:
 def note(step: Step, instance: Instance, revision: int) -> None:
     if step.condemns is not None:
         instance.is_condemned = step.condemns
+    if step.doubts is not None:
+        instance.is_in_doubt = step.doubts
+    if step.forgives:
+        instance.memo.pop(READINGS, None)
+    if step.loosens:
+        instance.linking = sorted({*instance.linking, *(pair.target for pair in step.pairs)})
     instance.unlinked = [*instance.unlinked, *step.unlinks]
     if step.links:
         bring_in_line(instance, revision)
@@ -56,4 +61,5 @@ def note(step: Step, instance: Instance, revision: int) -> None:
 
 def bring_in_line(instance: Instance, revision: int) -> None:
     instance.revision, instance.unlinked, instance.linking = revision, [], []
+    instance.is_in_doubt = False
     instance.memo.pop(UNFINISHED, None)

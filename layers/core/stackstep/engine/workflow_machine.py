@@ -14,7 +14,7 @@ from stackstep.engine.stage import Stage, lease
 from stackstep.model import text
 from stackstep.model.errors import StackstepError
 from stackstep.model.plan import Phase
-from stackstep.model.run import Failure, Halt, Run, Status
+from stackstep.model.run import Failure, Halt, Resumption, Run, Status
 from stackstep.model.stack import Stack
 from stackstep.workflows import registry
 
@@ -72,8 +72,7 @@ def turn_back(cloud: Cloud, caller: Caller) -> dict[str, Any]:
         if not (run.undoes_cancel or (run.request.rollback and run.outcome is Status.FAILED)):
             return False
         runs.turn_back(latest, run)
-        run.phases, run.resumes, run.lap = [], None, run.lap + 1
-        run.epoch = latest.epoch = latest.epoch + 1
+        _start_over(latest, run, None)
         updating.switch(cloud, latest, latest.settled)
         return True
 
@@ -84,6 +83,37 @@ def turn_back(cloud: Cloud, caller: Caller) -> dict[str, Any]:
     stack = turned or cloud.stacks.require(caller.stack)
     position, run = _position(cloud, stack, caller), _driven_run(stack, caller)
     return position | {"phase": "finish"} if run and run.lap == caller.lap else position
+
+
+def go_round(cloud: Cloud, caller: Caller) -> dict[str, Any]:
+    """After a change has converged: begin another lap if it put off a reinstall, or else go on to the clean-up."""
+    stack = cloud.stacks.require(caller.stack)
+    run = _driven_run(stack, caller)
+    if run is None or run is not stack.run or (run.lap, run.phase) != (caller.lap, Phase.CONVERGE):
+        return _position(cloud, stack, caller)
+    definition, epoch = cloud.stacks.definition(stack), run.epoch
+    records = () if all(map(definition.is_plain, definition.instances)) else cloud.instances.all(stack.id).values()
+    deferred = [each.id for each in records if (each.progress.epoch, each.progress.status) == (epoch, Status.CANCELLED)]
+    if not deferred:
+        return _position(cloud, stack, caller) | {"phase": Phase.CLEAN_UP}
+
+    def go_on(latest: Stack) -> bool:
+        if latest.run is None or latest.run.epoch != epoch:
+            return False
+        if latest.run.lap > 2 * len(definition.nodes):  # a lap for each node, there and back
+            latest.run.failure = Failure(
+                f"The reinstalls of {', '.join(deferred[:5])} call for each other without end."
+            )
+        else:
+            _start_over(latest, latest.run, Resumption(Phase.RELEASE))
+        return True
+
+    return _position(cloud, cloud.stacks.mutate(stack, go_on) or cloud.stacks.require(caller.stack), caller)
+
+
+def _start_over(stack: Stack, run: Run, resumes: Resumption | None) -> None:
+    run.phases, run.resumes, run.lap = [], resumes, run.lap + 1
+    run.epoch = stack.epoch = stack.epoch + 1
 
 
 def _position(cloud: Cloud, stack: Stack, caller: Caller) -> dict[str, Any]:

@@ -59,6 +59,10 @@ class Relationship(Struct, frozen=True, omit_defaults=True):
     def operations(self, side: Side) -> dict[str, Operation]:
         return self.source_operations if side == "source" else self.target_operations
 
+    @property
+    def scripts(self) -> list[Operation]:
+        return [*self.source_operations.values(), *self.target_operations.values()]
+
 
 class Batching(Struct, frozen=True, omit_defaults=True):
     size: int
@@ -102,8 +106,8 @@ class Node(Struct, frozen=True, omit_defaults=True):
 
     @property
     def has_scripts(self) -> bool:
-        ends = [link.operations(side) for link in self.relationships for side in ("source", "target")]
-        return not all(operation.is_builtin for each in (self.operations, *ends) for operation in each.values())
+        is_linked_by_script = any(link.scripts for link in self.relationships)
+        return is_linked_by_script or not all(operation.is_builtin for operation in self.operations.values())
 
 
 class Placement(Struct, frozen=True, omit_defaults=True):
@@ -180,6 +184,10 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
         return found
 
     @functools.cached_property
+    def prerequisites(self) -> dict[str, list[str]]:
+        return {name: placement.prerequisites for name, placement in self.instances.items()}
+
+    @functools.cached_property
     def named(self) -> dict[str, set[str]]:
         """The secrets and the other stacks that its expressions name outright, by function."""
         found: dict[str, set[str]] = {"get_secret": set(), "get_capability": set()}
@@ -201,8 +209,7 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
         for node in self.nodes.values():
             yield from node.operations.values()
             for relationship in node.relationships:
-                yield from relationship.source_operations.values()
-                yield from relationship.target_operations.values()
+                yield from relationship.scripts
 
     def node_of(self, instance: str) -> Node:
         return self.nodes[self.instances[instance].node]
@@ -212,12 +219,12 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
         node = self.node_of(instance)
         return bool(node.builtin) and not node.has_scripts and instance not in self._holders
 
-    def links_of(self, instance: str) -> dict[str, set[str]]:
-        """By target, the types of its relationships."""
-        found: dict[str, set[str]] = {}
+    def links_of(self, instance: str) -> dict[str, dict[str, Relationship]]:
+        """By target, its relationships by type."""
+        found: dict[str, dict[str, Relationship]] = {}
         for link, targets in zip(self.node_of(instance).relationships, self.instances[instance].targets, strict=True):
             for target in targets:
-                found.setdefault(target, set()).add(link.type)
+                found.setdefault(target, {})[link.type] = link
         return found
 
     def container_of(self, instance: str) -> str | None:

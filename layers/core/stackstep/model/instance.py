@@ -17,6 +17,8 @@ UNCONFIRMED = "unconfirmed"
 """The memo entry that an operation saves before asking AWS for something, in case the answer is lost."""
 UNFINISHED = "unfinished"
 """The memo entry that names what an update in place is changing, until it has succeeded."""
+READINGS = "readings"
+"""The memo entry with fingerprints of the other nodes' attributes that its scripts were given."""
 
 
 class Waiting(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -119,9 +121,11 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
     unlinked: list[str] = []
     """Targets in that revision whose links a change has undone."""
     linking: list[str] = []
-    """Those whose links a change has begun to establish, so they may or may not be."""
+    """Those whose links a change has begun to undo or establish, so they may or may not be."""
     is_condemned: bool = False
     """The change that is under way reinstalls it, and so does a retry of that."""
+    is_in_doubt: bool = False
+    """That change's plan said that it may be reinstalled. No other is, for the sake of an attribute that it reads."""
 
     ENGINE_FIELDS: ClassVar = (
         "updated_at",
@@ -138,6 +142,7 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
         "unlinked",
         "linking",
         "is_condemned",
+        "is_in_doubt",
     )
     """Those that a step may write. Other writers share the item, and their fields are left alone."""
 

@@ -1,5 +1,6 @@
 """The states that an instance passes through and the names of its operations, which are Cloudify's."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 
@@ -39,6 +40,16 @@ class Verdict(StrEnum):
     DELETE = "delete"
 
 
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    causes: tuple[str, ...] = ()
+    is_certain: bool = True
+    restores: str = ""
+    """The generation of the former that comes back."""
+    old_goes_first: bool = False
+
+
 CONTAINED_IN = "cloudify.relationships.contained_in"
 INTERFACES = "cloudify.interfaces."
 LIFECYCLE = INTERFACES + "lifecycle."
@@ -55,6 +66,11 @@ CUSTOM_ACTIONS = "stackstep.interfaces.actions."
 CHECK = INTERFACES + "validation.check_status"
 HEAL = LIFECYCLE + "heal"
 HEAL_OPERATIONS = (LIFECYCLE + "preheal", HEAL, LIFECYCLE + "postheal")
+INSTALL_OPERATIONS = (
+    INTERFACES + "validation.create",
+    *(LIFECYCLE + name for name in ("precreate", "create", "configure", "start", "poststart")),
+    INTERFACES + "monitoring.start",
+)
 UPDATE_OPERATIONS = tuple(
     LIFECYCLE + name
     for name in ("preupdate", "update", "postupdate", "update_config", "update_apply", "update_postapply")

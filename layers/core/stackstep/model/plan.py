@@ -59,12 +59,20 @@ class Step(Struct, frozen=True, omit_defaults=True):
     pause: float = 0
     former: str = ""
     """The operation is for what the instance had before a replacement: the one with this generation."""
+    loosens: bool = False
+    """Notes that the links of its pairs may or may not hold from here on."""
     unlinks: tuple[str, ...] = ()
     """Notes that the links to these instances are undone."""
     links: tuple[str, ...] = ()
     """Notes that all but establishing the links to these instances is done."""
     condemns: bool | None = None
     """Notes that the instance must be reinstalled, or no longer must."""
+    doubts: bool | None = None
+    """Notes whether a change in the attributes that the instance reads may reinstall it."""
+    forgives: bool = False
+    """Notes that any such change so far is to be overlooked."""
+    defers: bool = False
+    """Ends the task without a failure. It and its dependants go on in the run's next lap."""
     refusal: str = ""
     """Fails the task."""
 

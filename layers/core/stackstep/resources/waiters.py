@@ -80,9 +80,11 @@ def _births(context: Context) -> list[float]:
     return [moment for epoch, moment in born if epoch > context.instance.memo.get("awaited", math.inf)]
 
 
-def _servers_of_handle(waiter: Node, nodes: Mapping[str, Node]) -> list[str]:
+def _senders(waiter: Node, nodes: Mapping[str, Node]) -> list[str]:
     """Those that are given the handle's URL, directly or through configs, values and nested templates' outputs."""
-    reads = {name: expressions.nodes_in([node.properties, node.computed]) for name, node in nodes.items()}
+    reads = {
+        name: expressions.nodes_in([node.properties, node.computed, _inputs(node)]) for name, node in nodes.items()
+    }
     handle = {
         name
         for name in (*reads[waiter.name], *graph.reachable(reads, waiter.name))
@@ -95,7 +97,17 @@ def _servers_of_handle(waiter: Node, nodes: Mapping[str, Node]) -> list[str]:
     users = set().union(*(graph.reachable(carriers, name) for name in handle))
     needs = {name: [link.target for link in node.relationships] for name, node in nodes.items()}
     later = graph.reachable(graph.reverse(needs), waiter.name)
-    return sorted(name for name in users - later if nodes[name].builtin in _SERVERS)
+    return sorted(name for name in users - later if nodes[name].builtin in _SERVERS or nodes[name].has_scripts)
+
+
+def _follows(waiter: Node, nodes: Mapping[str, Node]) -> list[str]:
+    """In a blueprint, a sender may be put off to a change's next lap, which a wait that had begun would hold up."""
+    return _senders(waiter, nodes) if waiter.properties.get("wait_again") or waiter.narrated else []
+
+
+def _inputs(node: Node) -> list[Any]:
+    scripts = [*node.operations.values(), *(script for link in node.relationships for script in link.scripts)]
+    return [script.inputs for script in scripts]
 
 
 def _begin(context: Context, channel: Channel) -> None:
@@ -130,8 +142,9 @@ def _give_up(context: Context) -> str:
 
 def _machines(context: Context, counted: Sequence[Signal]) -> dict[str, str]:
     """Those of the handle's servers that did not call by their own name, the newest first."""
-    nodes, heard = _servers_of_handle(context.node, context.definition.nodes), {signal.id for signal in counted}
-    servers = [context.look_up(each.id) for node in nodes for each in context.definition.instances_by_node[node]]
+    nodes, heard = _senders(context.node, context.definition.nodes), {signal.id for signal in counted}
+    machines = (node for node in nodes if context.definition.nodes[node].builtin in _SERVERS)
+    servers = [context.look_up(each.id) for node in machines for each in context.definition.instances_by_node[node]]
     servers.sort(key=lambda server: -server.memo.get(BORN, (0, 0))[0])
     return {server.id: server.physical_id for server in servers if server.id not in heard}
 
@@ -210,7 +223,7 @@ def _waiter(
             properties={spell(key): rule for key, rule in properties.items()} | {"wait_again": _WAIT_AGAIN},
             attributes={spell("data"): "A JSON string that maps each signal's id to its data."},
             review=_review,
-            follows=lambda node, nodes: _servers_of_handle(node, nodes) if node.properties.get("wait_again") else [],
+            follows=_follows,
         ),
         immediate={DELETE: functools.partial(_delete, dialect)},
         lasting=dict.fromkeys((CREATE, APPLY), functools.partial(_wait, dialect)),

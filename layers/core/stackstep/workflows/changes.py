@@ -4,6 +4,8 @@
 2. Release undoes links, and uninstalls what is reinstalled or in the way.
 3. Converge brings each wanted instance in line, targets first.
 4. Clean up deletes what was removed or replaced, dependants first.
+
+If the third finds that an instance must be reinstalled, that and its dependants wait for another lap from the second.
 """
 
 from collections.abc import Iterable
@@ -13,16 +15,18 @@ from msgspec.structs import replace
 from stackstep.model import graph
 from stackstep.model.definition import Definition, Node
 from stackstep.model.errors import InvalidInput, unknown
+from stackstep.model.instance import READINGS
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE, START, UNRESOLVED, UPDATE_OPERATIONS, State, Verdict
 from stackstep.model.plan import Plan, Step, Task
 from stackstep.workflows import sequences
 from stackstep.workflows.comparison import Comparison
 from stackstep.workflows.lifecycle import Parameters, uninstalling, unlinking
-from stackstep.workflows.ordering import arrange, in_turns, pause_of, targets_first
+from stackstep.workflows.ordering import arrange, in_turns, pause_of
 from stackstep.workflows.standing import Standing
 
 CONDEMN = Step(condemns=True, only=(Verdict.REINSTALL,))
 PROTECTED = "It would be replaced or reinstalled, but the stack is protected. To lift that: stackstep protect --off"
+_REINSTALL_LATER = (CONDEMN, Step(defers=True, only=CONDEMN.only))
 _MAKING = (Verdict.CREATE, Verdict.REPLACE)
 _HALF_DONE = {State.CREATING: CREATE, State.STARTING: START}
 
@@ -45,14 +49,16 @@ def attempts(node: Node, operations: Iterable[str], otherwise: Verdict | None) -
 
 
 def plan_mend(standing: Standing, parameters: Parameters) -> Plan:
-    """An update script whose targets are about to change waits for them, in the third phase."""
+    """An update script waits for the third phase if its targets are about to change, or links to it to be undone."""
     definition, comparison = standing.definition, Comparison(standing, parameters, is_new_change=True)
-    asked, order = asked_to_reinstall(definition, parameters), targets_first(definition)
+    asked, order = asked_to_reinstall(definition, parameters), definition.prerequisites
     reinstalls = comparison.reinstalls(asked)
+    relinked = {target for name in definition.instances for target in comparison.relinks(name)[0]}
     unsteady: set[str] = set()
     for name in graph.in_order(order) if comparison.updates else ():
         node, before = definition.node_of(name), standing.definition_of(name).node_of(name)
         is_steady = standing.instances[name].state is State.STARTED and name not in reinstalls
+        is_steady = is_steady and not (name in relinked or is_in_doubt(standing, name))
         is_steady = is_steady and not any(comparison.relinks(name)) and unsteady.isdisjoint(order[name])
         if not is_steady or any(before.properties.get(key) != node.properties.get(key) for key in node.in_place):
             unsteady.add(name)
@@ -61,9 +67,9 @@ def plan_mend(standing: Standing, parameters: Parameters) -> Plan:
         if name in asked and standing.instances[name].exists:
             return Task((CONDEMN,), verdict=Verdict.REINSTALL)
         if name not in comparison.updates or name in unsteady:
-            return Task(pardon(standing, name))
+            return Task(reconsider(standing, name))
         steps = attempts(definition.node_of(name), UPDATE_OPERATIONS, fallback(standing, parameters))
-        return Task((*pardon(standing, name), *steps, CONDEMN), verdict=Verdict.UPDATE, settles=True)
+        return Task((*reconsider(standing, name), *steps, CONDEMN), verdict=Verdict.UPDATE, settles=True)
 
     return arrange(order, task_of)
 
@@ -87,12 +93,18 @@ def plan_release(standing: Standing, parameters: Parameters) -> Plan:
         ):
             return Task()
         task = unlinking(standing, name, targets, ignore=ignore)
-        return replace(task, steps=(*task.steps, Step(unlinks=tuple(sorted(targets)))))
+        steps = (replace(step, loosens=True) for step in task.steps)
+        return replace(task, steps=(*steps, Step(unlinks=tuple(sorted(targets)))))
 
     return arrange(standing.removal_order(), task_of)
 
 
-def plan_converge(standing: Standing, parameters: Parameters, installable: Iterable[str] | None = None) -> Plan:
+def plan_converge(
+    standing: Standing,
+    parameters: Parameters,
+    installable: Iterable[str] | None = None,
+    last_resort: tuple[Step, ...] = _REINSTALL_LATER,
+) -> Plan:
     """Given `installable`, any other instance that is not installed stays as it is."""
     definition, comparison = standing.definition, Comparison(standing, parameters)
     may_install = set(definition.instances if installable is None else installable)
@@ -116,7 +128,9 @@ def plan_converge(standing: Standing, parameters: Parameters, installable: Itera
             linking = sequences.links(node, placement, "establish", targets)
             linking[:0] = [Step(links=tuple(sorted(targets)))] if linking else []
             steps += [replace(step, only=(Verdict.KEEP, Verdict.UPDATE)) for step in linking]
-            steps += [CONDEMN, Step(refusal="It cannot be updated in place. A retry reinstalls it.", only=CONDEMN.only)]
+            steps += last_resort
+        if parameters.get("skip_reinstall") and READINGS in record.memo:
+            steps.append(Step(forgives=True))
         return Task(
             tuple(steps), verdict=Verdict.UPDATE if name in comparison.updates else None, is_judged=True, settles=True
         )
@@ -150,7 +164,13 @@ def fallback(standing: Standing, parameters: Parameters) -> Verdict | None:
     return None if parameters.get("skip_reinstall") or standing.is_protected else Verdict.REINSTALL
 
 
-def pardon(standing: Standing, name: str) -> tuple[Step, ...]:
-    """A new change decides afresh about what an earlier one condemned but never touched."""
-    record = standing.instances[name]
-    return (Step(condemns=False),) if record.is_condemned and record.state is State.STARTED else ()
+def is_in_doubt(standing: Standing, name: str) -> bool:
+    ruling = standing.forecast.get(name)
+    return bool(ruling and ruling.verdict is Verdict.REINSTALL and READINGS in standing.instances[name].memo)
+
+
+def reconsider(standing: Standing, name: str) -> tuple[Step, ...]:
+    """A new change decides afresh about what an earlier one condemned or doubted, but never touched."""
+    record, doubts = standing.instances[name], is_in_doubt(standing, name)
+    pardon = (Step(condemns=False),) if record.is_condemned and record.state is State.STARTED else ()
+    return pardon if doubts == record.is_in_doubt else (*pardon, Step(doubts=doubts))

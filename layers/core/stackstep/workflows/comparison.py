@@ -4,11 +4,14 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stackstep.model import graph
-from stackstep.model.definition import Node
+from stackstep.model import expressions, graph
+from stackstep.model.definition import Node, Relationship
 from stackstep.model.instance import UNFINISHED
-from stackstep.model.lifecycle import HALF_REMOVED, UPDATE_OPERATIONS, State
+from stackstep.model.lifecycle import HALF_REMOVED, UPDATE_OPERATIONS, State, Verdict
 from stackstep.workflows.standing import Standing
+
+RELINKED = "relationships"
+"""The cause of a change that only unlinks and establishes."""
 
 
 def can_update(node: Node) -> bool:
@@ -57,11 +60,18 @@ class Comparison:
         before, after = self._standing.definition_of(instance).links_of(instance), self._wanted.links_of(instance)
         undone = set(self._records[instance].unlinked)
         differing = {target for target in (*before, *after) if before.get(target) != after.get(target)}
-        return (differing & before.keys()) - undone, {
-            *differing,
-            *undone,
-            *self._records[instance].linking,
-        } & after.keys()
+        differing |= {target for target in before.keys() & after.keys() if self._is_outdated(target, after[target])}
+        wanted = {*differing, *undone, *self._records[instance].linking} & after.keys()
+        return (differing & before.keys()) - undone, wanted
+
+    def _is_outdated(self, target: str, links: Mapping[str, Relationship]) -> bool:
+        """Whether scripts made the links to something that is replaced, or from attributes that may be updated."""
+        ruling = self._standing.forecast.get(target)
+        if ruling is None or not (inputs := [script.inputs for link in links.values() for script in link.scripts]):
+            return False
+        if ruling.verdict is Verdict.UPDATE and ruling.causes != (RELINKED,):
+            return self._wanted.instances[target].node in expressions.nodes_in(inputs)
+        return ruling.verdict in (Verdict.REPLACE, Verdict.RESTORE)
 
     @functools.cached_property
     def _contained(self) -> dict[str, list[str]]:
@@ -83,7 +93,7 @@ class Comparison:
         fixed += ["an unfinished uninstall"] * (record.state in HALF_REMOVED)
         if record.state is not State.STARTED:  # nothing half installed is changed in place
             fixed += [key for key in properties if new.in_place.get(key)]
-            fixed += ["relationships"] * (before.links_of(name) != self._wanted.links_of(name))
+            fixed += [RELINKED] * (before.links_of(name) != self._wanted.links_of(name))
         causes = [key for key in properties if key not in new.in_place]
         causes += [f"operation {operation.rpartition('.')[2]}" for operation in operations]
         if not fixed and record.state is State.STARTED and can_update(new):

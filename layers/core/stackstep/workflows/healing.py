@@ -8,7 +8,7 @@ from stackstep.model.schema import Property
 from stackstep.workflows import changes
 from stackstep.workflows.comparison import Comparison
 from stackstep.workflows.lifecycle import Parameters
-from stackstep.workflows.ordering import arrange, targets_first
+from stackstep.workflows.ordering import arrange
 from stackstep.workflows.standing import Standing
 
 PARAMETERS = {
@@ -20,6 +20,10 @@ PARAMETERS = {
     "force_reinstall": Property("boolean", default=False),
 }
 _NOT_ALLOWED = Step(refusal="It is unhealthy, and allow_reinstall is false.", only=(Verdict.REINSTALL,))
+_CANNOT_FOLLOW = Step(
+    refusal="It cannot follow in place what was healed. Continue with the workflow update, which may reinstall it.",
+    only=(Verdict.REINSTALL,),
+)
 
 
 def covered(standing: Standing, parameters: Parameters) -> set[str]:
@@ -38,7 +42,7 @@ def plan_diagnosis(standing: Standing, parameters: Parameters) -> Plan:
 
     def task_of(name: str) -> Task:
         task = diagnosis(name)
-        return replace(task, steps=(*changes.pardon(standing, name), *task.steps))
+        return replace(task, steps=(*changes.reconsider(standing, name), *task.steps))
 
     def diagnosis(name: str) -> Task:
         node, record = definition.node_of(name), standing.instances[name]
@@ -55,8 +59,9 @@ def plan_diagnosis(standing: Standing, parameters: Parameters) -> Plan:
         )
         return Task((*healing, last_resort), verdict=if_unhealthy) if is_suspect else Task()
 
-    return arrange(targets_first(definition), task_of)
+    return arrange(definition.prerequisites, task_of)
 
 
 def plan_recovery(standing: Standing, parameters: Parameters) -> Plan:
-    return changes.plan_converge(standing, parameters, covered(standing, parameters))
+    """A heal asks nothing, so it reinstalls only what it found unhealthy."""
+    return changes.plan_converge(standing, parameters, covered(standing, parameters), (_CANNOT_FOLLOW,))

@@ -7,7 +7,7 @@ from stackstep.model.definition import Definition, Node
 from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.lifecycle import APPLY, CUSTOM_ACTIONS, INTERFACES, LIFECYCLE
 from stackstep.model.plan import Plan, Step, Task
-from stackstep.workflows.ordering import arrange, sources_first, targets_first
+from stackstep.workflows.ordering import arrange, sources_first
 from stackstep.workflows.selection import select
 
 
@@ -30,7 +30,7 @@ def plan_operation(definition: Definition, parameters: Mapping[str, Any], name: 
     if parameters["reverse_order"]:
         order = sources_first(definition)
     elif parameters["run_by_dependency_order"]:
-        order = targets_first(definition)
+        order = definition.prerequisites
     return Plan(arrange(order, task_of).tasks, inputs)
 
 

@@ -9,13 +9,9 @@ from stackstep.model.definition import Definition, Node
 from stackstep.model.plan import Plan, Step, Task
 
 
-def targets_first(definition: Definition) -> dict[str, list[str]]:
-    return {placement.id: placement.prerequisites for placement in definition.instances.values()}
-
-
 def in_turns(definition: Definition, action: str) -> dict[str, list[str]]:
     """Targets first, and each of a group's batches after the one before it."""
-    order = targets_first(definition)
+    order = dict(definition.prerequisites)
     firm = None
     for name, placement in definition.instances.items():
         node = definition.nodes[placement.node]
@@ -35,7 +31,7 @@ def pause_of(node: Node, action: str) -> list[Step]:
 
 
 def sources_first(definition: Definition) -> dict[str, list[str]]:
-    return graph.reverse(targets_first(definition))
+    return graph.reverse(definition.prerequisites)
 
 
 def arrange(order: dict[str, list[str]], task_of: Callable[[str], Task]) -> Plan:

@@ -160,6 +160,11 @@ def is_change(request: Request) -> bool:
     return WORKFLOWS[request.workflow].phase is Phase.MEND
 
 
+def reinstalls_readers(request: Request) -> bool:
+    """Whether changed attributes may reinstall a node. As in Cloudify, a scale or a heal leaves it alone."""
+    return request.workflow == "update" and not parameters_of(request)["skip_reinstall"]
+
+
 def plan(phase: Phase, request: Request, standing: Standing) -> Plan:
     workflow, parameters, definition = WORKFLOWS[request.workflow], parameters_of(request), standing.definition
     if phase in CHANGE_PHASES:

@@ -1,12 +1,12 @@
 """A stack as it stands. After a change that did not finish, its instances belong to several revisions."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stackstep.model import graph
 from stackstep.model.definition import Definition
 from stackstep.model.instance import Instance
-from stackstep.model.lifecycle import DELETE
+from stackstep.model.lifecycle import DELETE, Ruling
 from stackstep.model.plan import Step
 
 
@@ -18,6 +18,8 @@ class Standing:
     revision: int = 1
     earlier: Callable[[int], Definition] | None = None
     is_protected: bool = False
+    forecast: Mapping[str, Ruling] = field(default_factory=dict)
+    """What a change is expected to come to, as far as its phase needs to know."""
 
     def at(self, revision: int | None) -> Definition:
         return self.earlier(revision) if self.earlier and revision and revision != self.revision else self.definition

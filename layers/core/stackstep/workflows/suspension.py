@@ -5,7 +5,7 @@ from stackstep.model.errors import Conflict
 from stackstep.model.lifecycle import CHECK, RESUME, SUSPEND, State
 from stackstep.model.plan import Plan, Step, Task
 from stackstep.workflows.lifecycle import Instances, Parameters
-from stackstep.workflows.ordering import arrange, sources_first, targets_first
+from stackstep.workflows.ordering import arrange, sources_first
 from stackstep.workflows.selection import select
 
 
@@ -22,7 +22,7 @@ def plan_resume(definition: Definition, instances: Instances, parameters: Parame
     chosen = {name for name in select(definition, parameters) if instances[name].is_suspended}
     task = ("RESUME", RESUME, "Resuming node instance", "Node instance resumed")
     return arrange(
-        targets_first(definition), lambda name: _task(definition, name, parameters, *task) if name in chosen else Task()
+        definition.prerequisites, lambda name: _task(definition, name, parameters, *task) if name in chosen else Task()
     )
 
 
