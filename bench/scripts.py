@@ -50,7 +50,7 @@ def _processor_seconds(runtime: Runtime) -> Counter[str]:
     for worker in server.children():
         user, system, *children = worker.cpu_times()[:4]
         used[f"The {worker.cmdline()[-2].partition('_')[0]} function"] += user + system
-        used["The script's own process"] += sum(children)
+        used["The script's own process"] += sum(children) + sum(sum(c.cpu_times()[:4]) for c in worker.children())
     return used
 
 

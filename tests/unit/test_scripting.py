@@ -100,6 +100,18 @@ def test_only_a_key_that_was_read_is_saved_on_condition(run, statement, changes)
     assert report["changes"] == [{"instance": "n_1", **change} for change in changes]
 
 
+def test_a_job_has_nothing_of_the_one_before_even_if_that_killed_its_parent(run):
+    spoil = "import json, os\njson.left = os.environ['LEFT'] = 'behind'\nos.umask(0o777)\n"
+    look = "import json, os\nprint(vars(json).get('left'), os.getenv('LEFT'), os.umask(0) == 0o777, os.getcwd())\n"
+    folders = set()
+    for source in (spoil, "import os\nos.kill(os.getppid(), 9)\n"):
+        run(source)
+        [(_, _, line)] = run(look)["lines"]
+        assert line.startswith("None None False ")
+        folders.add(line.split()[-1])
+    assert len(folders) == 2
+
+
 def test_a_shared_temporary_folder_is_never_swept(run, tmp_path):
     tmp_path.chmod(0o1777)
     run(f"#!/bin/sh\ntouch {tmp_path}/of-another-program\n", Site(scratch=str(tmp_path)))

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import builtins
-import gc
 import json
 import os
 import sys
+import traceback
 import types
 from typing import Any, NoReturn
 
-from stackstep_scripting import context
+from stackstep_scripting import context, shell
 from stackstep_scripting.channel import Channel
 from stackstep_scripting.errors import NonRecoverableError, OperationRetry, RecoverableError, WriteConflict
+from stackstep_scripting.launcher import fork_for_jobs
 
 _PROCESS_KEYS = ("env", "cwd", "args", "command_prefix", "eval_python")
 
 
 def main() -> None:
-    gc.freeze()  # spares the exit a walk through all that is imported
-    root, descriptor = sys.argv[1], int(sys.argv[2])
+    root, descriptor = fork_for_jobs()
+    os.chdir(os.path.join(root, "work"))
     with open(path := os.path.join(root, "job.json")) as file:
         job = json.load(file)
     os.unlink(path)
+    os.environ.update(job["environment"])
     channel, pid, exit_at_once = Channel(descriptor, os.path.join(root, "lock")), os.getpid(), os._exit
     ctx = context.running.ctx = context.Context(job, root, channel.ask)
 
@@ -58,8 +60,6 @@ def _run(job: dict[str, Any], root: str, ctx: context.Context) -> None:
     if process.get("cwd"):
         os.chdir(os.path.expanduser(process["cwd"]))
     if not process.get("eval_python", _is_python(job)):
-        from stackstep_scripting import shell
-
         shell.run(ctx, path, job["script"] or "The script", inputs, process, root)
         return
     context.running.parameters.update(inputs, script_path=job["script"] or job["source"])
@@ -125,8 +125,6 @@ def _result(error: BaseException | None) -> dict[str, Any]:
 
 
 def _print_traceback(error: BaseException) -> None:
-    import traceback
-
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("stackstep_scripting"):
         frames = frames.tb_next

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -64,8 +65,6 @@ class Context:
 
     @functools.cached_property
     def logger(self) -> Any:
-        import logging  # slow to import, and many scripts never log
-
         ask = self._ask
 
         class Relay(logging.Handler):

@@ -10,11 +10,11 @@ MARK = "STACKSTEP_JOB"
 """In the job's environment. A daemon leaves its process group, but keeps this."""
 
 
-def end_all(leader: int, mark: str) -> None:
+def end_all(leader: int, mark: str, spared: int) -> None:
     with contextlib.suppress(OSError):
         os.killpg(leader, signal.SIGKILL)
     for _ in range(50):  # one may fork while its siblings are being ended
-        strays = [pid for pid in _process_ids() if _belongs(pid, leader, f"{MARK}={mark}".encode())]
+        strays = [pid for pid in _process_ids() if pid != spared and _belongs(pid, leader, f"{MARK}={mark}".encode())]
         if not strays:
             return
         for pid in strays:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import math
 import os
@@ -11,12 +12,11 @@ import socket
 import subprocess
 import sys
 import time
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from stackstep_scripting import strays
+from stackstep_scripting.launcher import Launcher
 from stackstep_scripting.link import Link, Refused
 from stackstep_scripting.transcript import Transcript
 from stackstep_scripting.workspace import workspace
@@ -72,27 +72,25 @@ class _Supervisor:
         self._ending: dict[str, Any] | None = None
 
     def run(self, root: str) -> dict[str, Any]:
+        places = {} if "HOME" in self._site.environment else {"HOME": os.path.join(root, "work")}
+        places |= {} if self._site.keeps_daemons else {"TMPDIR": os.path.join(root, "tmp")}
         with open(os.path.join(root, "job.json"), "w") as file:
-            json.dump(self._job, file)
-        mark = uuid.uuid4().hex
-        ours, theirs = socket.socketpair()
-        with ours, selectors.DefaultSelector() as selector:
-            with theirs:
-                process = self._spawn(root, theirs.fileno(), mark)
-            assert process.stdout and process.stderr
+            file.write(json.dumps({**self._job, "environment": places}))
+        with contextlib.ExitStack() as stack:
+            launcher = stack.enter_context(_launcher_for(self._site))
+            selector = stack.enter_context(selectors.DefaultSelector())
+            ours, theirs = map(stack.enter_context, socket.socketpair())
             ours.settimeout(30)
-            for source, name in ((process.stdout, "stdout"), (process.stderr, "stderr"), (ours, "")):
-                selector.register(source, selectors.EVENT_READ, name)
+            selector.register(ours, selectors.EVENT_READ, "")
+            with theirs, _pipe(stack, selector, "stdout") as out, _pipe(stack, selector, "stderr") as err:
+                launcher.start(root, [out.fileno(), err.fileno(), theirs.fileno()])
             is_whole = False
             try:
-                ending = self._watch(process, selector, ours)
+                ending = self._watch(launcher, selector, ours)
                 is_whole = ending is self._ending
             finally:
-                if not (self._site.keeps_daemons and is_whole):
-                    strays.end_all(process.pid, mark)
-                process.kill()
-                process.wait()
-                self._close_streams(process, selector)
+                launcher.end_job(with_strays=not (self._site.keeps_daemons and is_whole))
+                self._drain_streams(selector)
         return ending
 
     def report(self, ending: dict[str, Any]) -> dict[str, Any]:
@@ -100,51 +98,23 @@ class _Supervisor:
         fields = {"job": self._job["id"], "lines": self._transcript.close(), "first": self._is_first}
         return {**fields, "result": result, "changes": ending.get("changes", []), "serial": self._saves}
 
-    def _spawn(self, root: str, channel: int, mark: str) -> subprocess.Popen[bytes]:
-        # The standard library stays out of PYTHONPATH: a script may start another Python.
-        extra = [path for path in sys.path if path and not path.startswith((sys.prefix, sys.base_prefix))]
-        paths = [os.path.join(_PACKAGE, "for_scripts"), os.path.dirname(_PACKAGE), *extra]
-        environment = {
-            "HOME": os.path.join(root, "work"),
-            "PATH": os.defpath,
-            "LANG": "C.UTF-8",
-            **self._site.environment,
-            "PYTHONPATH": os.pathsep.join(dict.fromkeys(paths)),
-            strays.MARK: mark,
-        }
-        if not self._site.keeps_daemons:
-            environment["TMPDIR"] = os.path.join(root, "tmp")
-        return subprocess.Popen(
-            [sys.executable, "-u", "-c", "from stackstep_scripting.child import main; main()", root, str(channel)],
-            cwd=os.path.join(root, "work"),
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            pass_fds=[channel],
-            start_new_session=True,
-        )
-
-    def _watch(
-        self, process: subprocess.Popen[bytes], selector: selectors.BaseSelector, channel: socket.socket
-    ) -> dict[str, Any]:
+    def _watch(self, launcher: Launcher, selector: selectors.BaseSelector, channel: socket.socket) -> dict[str, Any]:
         timeout = self._job["timeout"] or math.inf
         time_out = time.monotonic() + timeout
         while self._ending is None:
-            has_exited = process.poll() is not None
-            self._read_streams(selector, 0 if has_exited else 0.05)
-            if self._serve(selector, channel):
+            status = launcher.status()
+            self._read_streams(selector, 0.05 if status is None else 0)
+            if self._serve(channel):
                 continue
-            if has_exited:
-                return self._ending or _unreported(process.returncode)
+            if status is not None:
+                return self._ending or _unreported(status)
             if time.monotonic() > self._site.deadline:
                 return _ending("abort", CUT_OFF)
             if time.monotonic() > time_out:
                 kind = "failed" if self._job["timeout_recoverable"] else "abort"
                 return _ending(kind, f"The script was stopped at its timeout of {timeout:g} s.")
             self._keep_in_touch()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_EXIT_SECONDS)  # for its files to be flushed
+        launcher.status(_EXIT_SECONDS)  # for its files to be flushed
         return self._ending
 
     def _read_streams(self, selector: selectors.BaseSelector, patience: float) -> bool:
@@ -163,7 +133,7 @@ class _Supervisor:
                 self._requests += data
         return bool(ready)
 
-    def _serve(self, selector: selectors.BaseSelector, channel: socket.socket) -> bool:
+    def _serve(self, channel: socket.socket) -> bool:
         """Answer the script's process, and say whether it has reported its end."""
         line, is_complete, rest = self._requests.partition(b"\n")
         if not is_complete:
@@ -199,17 +169,32 @@ class _Supervisor:
             self._link.ask("log", job=self._job["id"], lines=self._transcript.take(), first=self._is_first)
             self._is_first, self._last_contact = False, time.monotonic()
 
-    def _close_streams(self, process: subprocess.Popen[bytes], selector: selectors.BaseSelector) -> None:
+    def _drain_streams(self, selector: selectors.BaseSelector) -> None:
         for _ in range(32):  # a pipe holds no more, and a daemon may write without end
             if not self._read_streams(selector, 0):
                 break
-        for stream in filter(None, (process.stdout, process.stderr)):
-            if self._site.keeps_daemons and stream in selector.get_map():
-                # A daemon that still holds the pipe would be killed by its next write.
+        for key in selector.get_map().values() if self._site.keeps_daemons else ():
+            if key.data:  # a daemon that still holds the pipe would be killed by its next write
                 subprocess.run(
-                    ["/bin/sh", "-c", "exec 3<&0; cat <&3 >/dev/null 2>&1 &"], stdin=stream, start_new_session=True
+                    ["/bin/sh", "-c", "exec 3<&0; cat <&3 >/dev/null 2>&1 &"], stdin=key.fd, start_new_session=True
                 )
-            stream.close()
+
+
+def _pipe(stack: contextlib.ExitStack, selector: selectors.BaseSelector, name: str) -> io.FileIO:
+    """Returns the end to write to."""
+    reading, writing = os.pipe()
+    selector.register(stack.enter_context(io.FileIO(reading)), selectors.EVENT_READ, name)
+    return io.FileIO(writing, "w")
+
+
+def _launcher_for(site: Site) -> contextlib.AbstractContextManager[Launcher]:
+    # The standard library stays out of PYTHONPATH: a script may start another Python.
+    extra = [path for path in sys.path if path and not path.startswith((sys.prefix, sys.base_prefix))]
+    paths = dict.fromkeys([os.path.join(_PACKAGE, "for_scripts"), os.path.dirname(_PACKAGE), *extra])
+    environment = {"PATH": os.defpath, "LANG": "C.UTF-8", **site.environment, "PYTHONPATH": os.pathsep.join(paths)}
+    if site.keeps_daemons:  # they bear their launcher's mark, by which a later job's strays would be found
+        return contextlib.closing(Launcher(environment))
+    return contextlib.nullcontext(Launcher.kept_for(environment))
 
 
 def _unreported(status: int) -> dict[str, Any]:

@@ -1,0 +1,115 @@
+"""Gives each job a process by forking one that has only imported, since starting Python takes longer than most jobs.
+
+That process is told nothing but where a job's files are, so no job inherits anything from another.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import select
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from stackstep_scripting import strays
+
+_NUMBER = struct.Struct("i")
+_PATIENCE_SECONDS = 60
+
+
+class Launcher:
+    """The supervisor's end. It runs one job at a time."""
+
+    _kept: ClassVar[Launcher | None] = None
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        self._mark = os.urandom(16).hex()
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-c", "from stackstep_scripting.child import main; main()"],
+                cwd="/",
+                env={"HOME": os.devnull, **environment, strays.MARK: self._mark},
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        self._job = 0
+        self._status: int | None = 0
+
+    @classmethod
+    def kept_for(cls, environment: Mapping[str, str]) -> Launcher:
+        """The last one, unless a script has killed or stopped it."""
+        kept = cls._kept
+        if kept and kept._environment == environment and kept._status is not None and kept._receive(0) is None:
+            return kept
+        if kept:
+            kept.close()
+        cls._kept = cls(environment)
+        return cls._kept
+
+    def start(self, root: str, descriptors: Sequence[int]) -> None:
+        """They are the job's standard output, its standard error and its channel."""
+        self._status = None
+        socket.send_fds(self._socket, [os.fsencode(root)], descriptors)
+        if not (pid := self._receive(_PATIENCE_SECONDS)) or pid < 0:
+            raise OSError("Python did not start.")
+        self._job = pid
+
+    def status(self, patience: float = 0) -> int | None:
+        """The job's, as `subprocess` gives it. None if it is still running."""
+        if self._status is None:
+            self._status = self._receive(patience)
+        return self._status
+
+    def end_job(self, *, with_strays: bool) -> None:
+        if with_strays:
+            strays.end_all(self._job, self._mark, spared=self._process.pid)
+        if self.status() is None:
+            with contextlib.suppress(OSError):
+                os.kill(self._job, signal.SIGKILL)
+            self.status(2)
+
+    def close(self) -> None:
+        self._socket.close()
+        self._process.kill()
+        self._process.wait()
+
+    def _receive(self, patience: float) -> int | None:
+        poll = select.poll()
+        poll.register(self._socket, select.POLLIN)
+        if not poll.poll(patience * 1000):
+            return None
+        packed = self._socket.recv(_NUMBER.size, socket.MSG_WAITALL)
+        return int(_NUMBER.unpack(packed)[0]) if packed else -signal.SIGKILL
+
+
+def fork_for_jobs() -> tuple[str, int]:
+    """The other end. It returns only in a job's process, with the job's folder and its channel."""
+    requests = socket.socket(fileno=os.dup(0))
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    gc.freeze()  # spares each job's exit a walk through all that is imported
+    while True:
+        root, descriptors, _, _ = socket.recv_fds(requests, 4096, 3)
+        if not root:
+            sys.exit()
+        if not (pid := os.fork()):
+            break
+        for descriptor in descriptors:
+            os.close(descriptor)
+        requests.sendall(_NUMBER.pack(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+    os.setsid()
+    with requests:
+        requests.sendall(_NUMBER.pack(os.getpid()))
+    for number, descriptor in enumerate(descriptors[:2], 1):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    return os.fsdecode(root), descriptors[2]
