@@ -7,11 +7,15 @@ import socketserver
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 from xml.sax.saxutils import escape
 
 from stackstep_local.home import LocalError
+
+_MAX_HEADERS = 100
+_MAX_LINE = 65_536
 
 logger = logging.getLogger(__name__)
 
@@ -64,10 +68,28 @@ class Server(socketserver.ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     server: Server
+    raw_requestline: bytes
 
     def setup(self) -> None:
         super().setup()
         self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def parse_request(self) -> bool:
+        """The standard library reads headers as e-mail, which takes as long as many a request does."""
+        self.requestline, self.request_version, self.command = "", self.protocol_version, ""
+        self.fields: dict[str, str] = {}
+        words = self.raw_requestline.decode("latin-1").split()
+        for _ in range(_MAX_HEADERS):
+            name, colon, value = self.rfile.readline(_MAX_LINE).decode("latin-1").partition(":")
+            if not colon:
+                break
+            self.fields[name.lower()] = value.strip()
+        if len(words) != 3 or name not in ("\r\n", "\n"):
+            self.send_error(HTTPStatus.BAD_REQUEST)
+            return False
+        self.command, self.path, version = words
+        self.close_connection = version == "HTTP/1.0" or self.fields.get("connection", "").lower() == "close"
+        return self.fields.get("expect", "").lower() != "100-continue" or self.handle_expect_100()
 
     def respond(self) -> None:
         response = self._response()
@@ -90,9 +112,8 @@ class _Handler(BaseHTTPRequestHandler):
         if body is None:
             return Response.json(413, {"message": "Request Too Long"})
         path, _, query = self.path.partition("?")
-        headers = {name.lower(): value for name, value in self.headers.items()}
         try:
-            return self.server.application(Request(self.command, path, query, headers, body))
+            return self.server.application(Request(self.command, path, query, self.fields, body))
         except Exception:
             logger.exception("The request failed")
             return Response.json(500, {"message": "Internal server error"})
@@ -100,11 +121,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _read_body(self) -> bytes | None:
         """None if it is too long. It is read to its end either way, or the sender would miss the answer."""
         body, length = bytearray(), 0
-        is_chunked = "chunked" in self.headers.get("Transfer-Encoding", "")
+        is_chunked = "chunked" in self.fields.get("transfer-encoding", "")
         while (
             size := int(self.rfile.readline(100).split(b";")[0], 16)
             if is_chunked
-            else int(self.headers.get("Content-Length", 0))
+            else int(self.fields.get("content-length", 0))
         ):
             while size > 0 and (piece := self.rfile.read(min(size, 1 << 20))):
                 size, length = size - len(piece), length + len(piece)

@@ -1,12 +1,14 @@
 """moto's DynamoDB, made atomic, durable, and as cheap for a large table as for a small one."""
 
+import functools
 import json
 import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 from moto.core.exceptions import ServiceException
-from moto.dynamodb.comparisons import OpDefault
+from moto.dynamodb.comparisons import ConditionExpressionParser, OpDefault
 from moto.dynamodb.models import dynamodb_backends
 from moto.dynamodb.models.dynamo_type import DynamoType
 from moto.dynamodb.models.table import RESULT_SIZE_LIMIT, StreamShard, Table
@@ -33,6 +35,7 @@ _DIRECT: dict[str, Any] = {
 }
 _TRANSACTION_SECONDS = 0.005
 _query = Table.query
+_lex = ConditionExpressionParser._lex_condition_expression
 
 Address = tuple[str, str]
 """A table's name, and an item's key as JSON."""
@@ -44,6 +47,12 @@ def install() -> None:
     # moto's stream keeps every record in memory, doubles some, and leaks those of cancelled transactions.
     StreamShard.add = lambda self, old, new: None  # type: ignore[method-assign]
     Table.query = _query_one_partition  # type: ignore[method-assign,assignment]
+    ConditionExpressionParser._lex_condition_expression = lambda self: deque(_lexed(self.condition_expression))  # type: ignore[method-assign]
+
+
+@functools.lru_cache(maxsize=64)
+def _lexed(condition: str) -> tuple[Any, ...]:
+    return tuple(_lex(ConditionExpressionParser(condition, None, None)))
 
 
 def _query_one_partition(table: Any, *args: Any, **conditions: Any) -> Any:

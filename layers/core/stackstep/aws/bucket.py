@@ -1,5 +1,6 @@
 """The S3 bucket."""
 
+import collections
 import functools
 import hashlib
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ class Bucket:
     def __init__(self, name: str) -> None:
         self.name = name
         self._decoded = functools.lru_cache(maxsize=32)(self._decode)
+        self._written: collections.deque[tuple[str, bytes]] = collections.deque(maxlen=2)
 
     def get(self, key: str, limit: int | None = None) -> bytes:
         try:
@@ -49,9 +51,11 @@ class Bucket:
 
     def put_once(self, key: str, value: object) -> None:
         """Store a value as JSON unless the key is taken. Of several writers, all then load the first one's."""
+        encoded = msgspec.json.encode(value)
         for tries_left in reversed(range(5)):
             try:
-                client("s3").put_object(Bucket=self.name, Key=key, Body=msgspec.json.encode(value), IfNoneMatch="*")
+                client("s3").put_object(Bucket=self.name, Key=key, Body=encoded, IfNoneMatch="*")
+                self._written.append((key, encoded))  # it is usually loaded next
             except ClientError as error:
                 if code_of(error) == "ConditionalRequestConflict" and tries_left:  # another is writing it just now
                     continue
@@ -97,4 +101,4 @@ class Bucket:
         return bool(page.get("IsTruncated"))
 
     def _decode(self, key: str, kind: type[T]) -> T:
-        return msgspec.json.decode(self.get(key), type=kind)
+        return msgspec.json.decode(dict(self._written).get(key) or self.get(key), type=kind)
