@@ -158,6 +158,20 @@ def test_a_link_is_undone_with_the_old_value_and_made_with_the_new(simulation):
     assert simulation.ran(template("new")) == ["reader unlink old", "source update new", "reader establish new"]
 
 
+def test_a_link_is_undone_once_though_its_source_is_reinstalled_a_lap_later(simulation):
+    def template(word):
+        reader = node(link("source", establish=SCRIPT, unlink=SCRIPT), create=reading("source"))
+        return blueprint({"source": node(create=python("pass", inputs={"value": word})), "reader": reader})
+
+    simulation.install(template("old"))
+    assert simulation.ran(template("new")) == [
+        "reader unlink",
+        "source create new",
+        "reader create new",
+        "reader establish",
+    ]
+
+
 def test_links_that_a_cancelled_update_had_undone_are_made_again(simulation):
     def template(*targets):
         links = [link(target, establish=SCRIPT, unlink=SCRIPT) for target in targets]

@@ -7,9 +7,11 @@ import pytest
 
 from stackstep.aws.ec2 import Ec2
 from stackstep.engine import handover, instance_machine, runs, scheduler, tickets, watchdog, workflow_machine
+from stackstep.engine.draft import Draft
+from stackstep.engine.scope import Scope
 from stackstep.model.errors import Conflict
 from stackstep.model.run import Request
-from tests.support.templates import HANDLE, hot, server, value, waiter, waiting_stack
+from tests.support.templates import HANDLE, hot, resource, server, value, waiter, waiting_stack
 
 
 @pytest.fixture
@@ -37,9 +39,38 @@ def test_values_settle_with_no_execution(rig):
 
 def test_bulk_work_that_runs_out_of_time_goes_on_at_the_next_entry(rig, monkeypatch, skip_ahead):
     rig.create(hot({f"v{n}": value(n) for n in range(5)}))
-    begin = scheduler.Scheduler._begin
-    monkeypatch.setattr(scheduler.Scheduler, "_begin", lambda *args: (begin(*args), skip_ahead(11)))
+    begin = scheduler.Scheduler._first_steps
+    monkeypatch.setattr(scheduler.Scheduler, "_first_steps", lambda *args: skip_ahead(11) or begin(*args))
     assert [rig.tick() for _ in range(4)] == ["running", "running", "succeeded", "succeeded"]
+
+
+@pytest.mark.parametrize("intruder", ["a tag", "another invocation"])
+def test_values_that_could_not_be_saved_together_leave_no_trace(rig, monkeypatch, intruder):
+    copy = value({"get_attr": ["secret", "value"]})
+    config = resource("OS::Heat::SoftwareConfig", config={"get_attr": ["copy", "value"]})
+    rig.create(hot({"secret": resource("OS::Heat::RandomString"), "copy": copy, "config": config}))
+    save_together = Draft.save_together
+
+    def interfere(stage, drafts):
+        monkeypatch.setattr(Draft, "save_together", save_together)
+        if intruder == "a tag":
+            rig.cloud.instances.mutate(rig.stack.id, rig.instance("copy"), lambda each: not each.retag(["kept"]))
+        else:
+            rig.tick()
+        save_together(stage, drafts)
+
+    monkeypatch.setattr(Draft, "save_together", interfere)
+    rig.tick()
+    assert rig.tick() == "succeeded"
+    scope = Scope(rig.cloud, rig.stack)
+    assert (
+        scope.attributes("config")["config"] == scope.attributes("copy")["value"] == scope.attributes("secret")["value"]
+    )
+    assert rig.instance("copy").tags == ["kept"] * (intruder == "a tag")
+    assert [event.status for event in rig.cloud.events.read(rig.stack) if event.instance == "copy"] == [
+        "CREATE_IN_PROGRESS",
+        "CREATE_COMPLETE",
+    ]
 
 
 def test_a_signal_before_the_token_is_stored_still_wakes_the_waiter(waiting):

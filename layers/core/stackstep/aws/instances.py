@@ -43,6 +43,13 @@ class InstanceStore:
             instance.announce("create")
         self._table.transact([Write(Key(_partition(stack_id), instance.id), instance, "") for instance in instances])
 
+    def save_together(self, stack_id: str, instances: Sequence[Instance]) -> bool:
+        """All of them or, if any has changed since it was read, none."""
+        writes = [Write(Key(_partition(stack_id), instance.id), instance, instance.version) for instance in instances]
+        if len(writes) < 2:  # a transaction costs twice as much
+            return all(self._table.save(write.key, each) for write, each in zip(writes, instances, strict=True))
+        return not self._table.transact(writes)
+
     def mutate(self, stack_id: str, instance: Instance, change: Callable[[Instance], bool]) -> Instance | None:
         return self._table.mutate(Key(_partition(stack_id), instance.id), Instance, change, known=instance)
 

@@ -6,10 +6,11 @@ from typing import Any
 from stackstep.aws import machines
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import halting, tickets
+from stackstep.engine.draft import Superseded
 from stackstep.engine.rounds import Round
 from stackstep.engine.scheduler import Scheduler
 from stackstep.engine.stage import Stage, lease
-from stackstep.engine.stepper import Stepper, Superseded
+from stackstep.engine.stepper import Stepper
 from stackstep.engine.tickets import Ticket
 from stackstep.model.instance import Callback, Instance, Pause, Scripts
 from stackstep.model.run import Halt, Status
@@ -43,7 +44,7 @@ def _take_turn(stage: Stage, record: Instance, ticket: Ticket) -> dict[str, Any]
     try:
         stepper.proceed()
     except Superseded:
-        stage.cloud.events.append(stage.stack.id, stepper.events)
+        stage.cloud.events.append(stage.stack.id, stepper.draft.take_events())
         return None
     progress, seconds = stepper.progress, 0
     if progress.waiting:

@@ -8,14 +8,17 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 
 from stackstep.aws import machines
+from stackstep.aws.table import TRANSACTION_SIZE
 from stackstep.engine import tickets
+from stackstep.engine.draft import Draft, Superseded
 from stackstep.engine.stage import Stage, lease, work_deadline
-from stackstep.engine.stepper import Stepper, Superseded
+from stackstep.engine.stepper import Stepper
 from stackstep.model import graph
 from stackstep.model.instance import Instance
 from stackstep.model.records import Event
 from stackstep.model.run import Failure, Status
 from stackstep.model.stack import Stack
+from stackstep.resources.registry import TYPES
 
 _EVENT_BATCH = 200
 _START_BATCH = 20
@@ -30,7 +33,7 @@ class Scheduler:
         self._arrivals: dict[int, set[int]] = defaultdict(set)
         self._events: list[Event] = []
         self._unstarted: list[Instance] = []
-        self._must_report = self._is_over = False
+        self._must_report = self._is_over = self._is_contested = False
 
     def start(self, instance_id: str) -> None:
         self._ready.append(instance_id)
@@ -50,12 +53,11 @@ class Scheduler:
     def commit(self, stepper: Stepper) -> bool:
         """Save a stepper's work and release its task if that has ended. False if it was superseded."""
         try:
-            stepper.save()
+            stepper.draft.save()
         except Superseded:
             return False
         finally:
-            self._events += stepper.events
-            stepper.events = []
+            self._events += stepper.draft.take_events()
         if stepper.progress.status is not Status.RUNNING:
             self.release(stepper.instance)
         return True
@@ -65,7 +67,8 @@ class Scheduler:
         deadline = work_deadline(self._stage.cloud)
         while True:
             while self._ready and time.time() < deadline:
-                self._begin(self._ready.popleft())
+                if self._is_contested or not self._settle_together(deadline):
+                    self._begin(self._ready.popleft())
                 if len(self._events) >= _EVENT_BATCH or len(self._unstarted) >= _START_BATCH:
                     self._flush()
             self._flush()
@@ -76,14 +79,53 @@ class Scheduler:
             run = self._stage.run
             machines.wake(run.token, {"status": run.outcome if self._is_over else Status.RUNNING})
 
-    def _begin(self, instance_id: str) -> None:
+    def _settle_together(self, deadline: float) -> bool:
+        """Save in one write the tasks at the head of the queue that change nothing but their records, if any.
+
+        Each goes by the unsaved results of those before it. Nothing else does, so all can be dropped without a trace.
+        """
+        if not self._is_inert(self._ready[0]):
+            return False
+        before = deque(self._ready), {gate: set(members) for gate, members in self._arrivals.items()}, self._is_over
+        drafts: list[Draft] = []
+        while self._ready and len(drafts) < TRANSACTION_SIZE and time.time() < deadline:
+            stepper = self._first_steps(self._ready[0]) if self._is_inert(self._ready[0]) else None
+            if stepper is None or stepper.progress.status is not Status.SUCCEEDED:
+                break
+            self._ready.popleft()
+            self.release(stepper.instance)
+            drafts.append(stepper.draft)
+        try:
+            Draft.save_together(self._stage, drafts)
+        except Superseded:  # from here on, each is saved before the next begins
+            self._ready, arrivals, self._is_over = before
+            self._arrivals, self._is_contested = defaultdict(set, arrivals), True
+            for draft in drafts:
+                del self._stage.finished[draft.instance.id]
+            return False
+        self._events += (event for draft in drafts for event in draft.take_events())
+        return bool(drafts)
+
+    def _is_inert(self, instance_id: str) -> bool:
+        definition = self._stage.definition_for(instance_id)
+        node = definition.node_of(instance_id) if instance_id in definition.instances else None
+        return bool(node and node.builtin and TYPES[node.builtin].is_inert and not node.has_scripts)
+
+    def _first_steps(self, instance_id: str) -> Stepper | None:
+        """As far as it gets without an execution, unsaved. None if it has begun already."""
         stage = self._stage
         record = self._known.get(instance_id) or stage.cloud.instances.get(stage.stack.id, instance_id)
-        if record is None or record.progress.epoch >= stage.epoch:
-            return
+        if record is None or record.progress.epoch >= stage.epoch or instance_id in stage.finished:
+            return None
         stepper = Stepper(stage, record)
         if stage.run.halt or stepper.starts_lightly():
             stepper.proceed()
+        return stepper
+
+    def _begin(self, instance_id: str) -> None:
+        stage = self._stage
+        if (stepper := self._first_steps(instance_id)) is None:
+            return
         needs_execution = stepper.progress.status is Status.RUNNING
         if needs_execution:
             stepper.progress.due = time.time() + lease(stage.cloud)

@@ -1,10 +1,11 @@
-"""Takes one instance through its task's steps, on a copy of its record that is saved behind the fence."""
+"""Takes one instance through its task's steps, on a draft of its record."""
 
 import functools
 import time
 from dataclasses import replace
 
 from stackstep.engine import judging, readings, secrecy, succession
+from stackstep.engine.draft import Draft
 from stackstep.engine.rounds import Round
 from stackstep.engine.scope import Scope
 from stackstep.engine.stage import Stage
@@ -15,9 +16,7 @@ from stackstep.model.instance import READINGS, Callback, Instance, Pause, Progre
 from stackstep.model.jobs import TASK_NAME
 from stackstep.model.lifecycle import Ruling, State, Verdict
 from stackstep.model.plan import Step
-from stackstep.model.records import Event
 from stackstep.model.run import Failure, Halt, Status
-from stackstep.model.tags import MAX_TAGS
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.registry import TYPES
 from stackstep.workflows.changes import PROTECTED
@@ -32,24 +31,12 @@ _HALT_REASONS = {
 }
 
 
-class Superseded(Exception):
-    """Another invocation moved the instance on first. Nothing was written."""
-
-
 class Stepper:
     def __init__(self, stage: Stage, stored: Instance) -> None:
         self._stage = stage
-        self._stored = stored
         self._task = stage.plan.tasks[stored.id]
-        self._unsaved: list[Event] = []
-        self._states_entered: list[State] = []
-        self._retagging: dict[str, bool] = {}
-        """The tags to add, and those to remove."""
-        self.events: list[Event] = []
-        """Those whose cause is saved. The caller logs them."""
-        self.instance = stored.copy()
-        if stored.progress.epoch != stage.epoch:
-            self.instance.progress = Progress(epoch=stage.epoch)
+        self.draft = Draft(stage, stored)
+        self.instance = self.draft.instance
 
     @property
     def progress(self) -> Progress:
@@ -125,33 +112,6 @@ class Stepper:
         self.progress.failure = Failure(text.shorten(reason, _REASON_LENGTH), self.instance.id, operation)
         self._end(Status.FAILED, self.progress.failure.reason)
 
-    def save(self) -> None:
-        """Raises Superseded, unless the stored record is still at the point that this one started from."""
-        fence = self._stored.progress.fence
-        self.progress.turn += 1
-
-        def adopt(latest: Instance) -> bool:
-            if latest.progress.fence != fence:
-                return False
-            tags = [tag for tag in dict.fromkeys([*latest.tags, *self._retagging]) if self._retagging.get(tag, True)]
-            if tags != latest.tags:
-                latest.retag(tags[:MAX_TAGS])
-            was_suspended, latest.status = latest.is_suspended, self.instance.status
-            # One write may take it through several.
-            for state in self._states_entered or [latest.state] * (was_suspended != latest.is_suspended):
-                latest.announce("state", state=state)
-                latest.state = state
-            for name in Instance.ENGINE_FIELDS:
-                setattr(latest, name, getattr(self.instance, name))
-            return True
-
-        saved = self._stage.cloud.instances.mutate(self._stage.stack.id, self._stored, adopt)
-        if saved is None:
-            raise Superseded
-        self._stored = saved.copy()
-        self.events += self._unsaved
-        self._unsaved, self._states_entered, self._retagging = [], [], {}
-
     def _begin(self) -> None:
         instance, task, stage = self.instance, self._task, self._stage
         self.progress.begun, ruling = True, Ruling(task.verdict, ("scripts",)) if task.verdict else None
@@ -178,7 +138,7 @@ class Stepper:
         if self._takes_in_attributes and not is_resumed:  # for the case that it fails half way
             readings.note(stage.scope(), instance)
         if ruling and ruling.verdict is Verdict.REINSTALL and task.is_judged:
-            self._emit("progress", f"To be reinstalled, for {', '.join(ruling.causes)}")
+            self.draft.emit("progress", f"To be reinstalled, for {', '.join(ruling.causes)}")
         is_replaced = ruling and ruling.verdict is Verdict.REPLACE
         self._set_status(
             "IN_PROGRESS", f"replaced, for {', '.join(ruling.causes)}" if ruling and is_replaced else "state changed"
@@ -194,7 +154,7 @@ class Stepper:
         if self._takes_in_attributes or (self._task.is_judged and READINGS not in instance.memo):
             readings.note(stage.scope(), instance)
         elif self._task.is_judged and (differing := readings.compare(stage.scope(), instance)[0]):
-            self._emit(
+            self.draft.emit(
                 "warning",
                 f"Its scripts were given another {' and '.join(differing)}, and it has no update operation."
                 f" To reinstall it: stackstep run update -s {stage.stack.name}",
@@ -228,7 +188,7 @@ class Stepper:
                 self.fail(reason, step.operation or None)
                 return False
             self.progress.verdict = step.otherwise or self.progress.verdict
-            self._emit("warning", reason if step.otherwise else f"Ignoring failure: {reason}", step.operation)
+            self.draft.emit("warning", reason if step.otherwise else f"Ignoring failure: {reason}", step.operation)
         self._narrate(step, step.closing)
         self._enter(step.leave)
         return True
@@ -238,20 +198,16 @@ class Stepper:
         if isinstance(waiting, Pause) and (time.time() < waiting.until or stage.run.halt):
             return waiting
         if not step.operation:
+            if step.refusal:
+                return Failed(step.refusal)
             resume_at = (self.progress.step_started_at or 0) + step.pause
-            return (
-                Failed(step.refusal)
-                if step.refusal
-                else Pause(resume_at)
-                if step.pause and time.time() < resume_at
-                else Done()
-            )
+            return Pause(resume_at) if step.pause and time.time() < resume_at else Done()
         if self._is_scripted(step):
             return self._run_scripts(step)
         scope, former = self._scope_for(step), self.instance.find_former(step.former)
         if former and former.state is not State.DELETING:
             former.state = State.DELETING
-            self._emit("progress", f"Deleting the replaced {former.physical_id}".strip())
+            self.draft.emit("progress", f"Deleting the replaced {former.physical_id}".strip())
         context = self._context(scope, step)
         try:
             outcome = TYPES[context.node.builtin].perform(step.operation, context)
@@ -285,16 +241,20 @@ class Stepper:
         def emit(kind: str, message: str, level: str | None = None, target: str | None = None) -> None:
             if kind != "warning" or not any(said.endswith(message) for said in self._stage.definition.warnings):
                 masked = secrecy.mask(self._stage.cloud, self._stage.stack, message, scope.secrets.values())
-                event = self._emit(kind, masked, step.operation)
+                event = self.draft.emit(kind, masked, step.operation)
                 event.level, event.target = level, None if target == self.instance.id else target
-
-        def retag(added: list[str], removed: list[str]) -> None:
-            self._retagging |= dict.fromkeys(removed, False) | dict.fromkeys(added, True)
 
         former = self.instance.find_former(step.former)  # its view shares its memo, which is thus saved
         context = scope.context(self.instance.as_it_was(former) if former else self.instance)
         action = "" if former else self._action
-        return replace(context, action=action, inputs=self._stage.plan.inputs, emit=emit, save=self.save, retag=retag)
+        return replace(
+            context,
+            action=action,
+            inputs=self._stage.plan.inputs,
+            emit=emit,
+            save=self.draft.save,
+            retag=self.draft.retag,
+        )
 
     def _run_scripts(self, step: Step) -> Outcome | Scripts:
         progress, round_ = self.progress, Round(self._stage, self.instance)
@@ -303,7 +263,7 @@ class Stepper:
                 return Failed(refusals[0])
             for call in round_.calls.values():
                 sending = call.announcement("Sending task", progress.retry, self._stage.run.request)
-                self._emit("sending_task", sending, step.operation).target = call.target
+                self.draft.emit("sending_task", sending, step.operation).target = call.target
             return Scripts(round_.next_look(), time.time())
         started = round_.look()
         if not round_.is_over(started):
@@ -313,9 +273,9 @@ class Stepper:
             progress.step_started_at = None
         outcome, ignored = round_.judge(started)
         for warning in round_.warnings:
-            self._emit("warning", warning, step.operation)
+            self.draft.emit("warning", warning, step.operation)
         for index in ignored:
-            event = self._emit("progress", f"Ignoring task {TASK_NAME} failure", step.operation)
+            event = self.draft.emit("progress", f"Ignoring task {TASK_NAME} failure", step.operation)
             event.target = round_.calls[index].target
         if isinstance(outcome, Pause) and outcome.until <= time.time() and not self._stage.run.halt:
             progress.waiting = None
@@ -338,30 +298,17 @@ class Stepper:
         if self._action:
             self.instance.status, self.instance.reason = f"{self._action}_{status}", reason
             self.instance.updated_at = time.time()
-            event = self._emit("resource", reason, operation)
+            event = self.draft.emit("resource", reason, operation)
             event.status, event.physical_id = self.instance.status, self.instance.physical_id or None
         elif status == "FAILED":
-            self._emit("error", reason, operation)
+            self.draft.emit("error", reason, operation)
 
     def _enter(self, state: State | None) -> None:
         if state and state is not self.instance.state:
-            self.instance.state = state
-            self._states_entered.append(state)
+            self.draft.enter(state)
             if self._node.narrated:
-                self._emit("state", state)
+                self.draft.emit("state", state)
 
     def _narrate(self, step: Step, message: str) -> None:
         if message and (self._node.narrated or (step.operation and not self._action)):
-            self._emit("progress", message)
-
-    def _emit(self, kind: str, message: str, operation: str | None = None) -> Event:
-        event = Event(
-            time=time.time(),
-            type=kind,
-            message=message,
-            execution=self._stage.run.id,
-            instance=self.instance.id,
-            operation=operation,
-        )
-        self._unsaved.append(event)
-        return event
+            self.draft.emit("progress", message)

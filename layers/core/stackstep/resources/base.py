@@ -150,6 +150,8 @@ class ResourceType:
     """Given each changed property and whether it replaces the resource, has the last word on that."""
     rehearse: Callable[[Context], None] | None = None
     """Raises if a create would plainly fail. It is called before an old one is deleted to make way."""
+    is_inert: bool = False
+    """Its operations change nothing but its record, so many instances can be saved in one write."""
     has_fixed_attributes: bool = False
     """Though their names depend on its properties, an unknown one is an error once it is created."""
 

@@ -68,5 +68,6 @@ RANDOM_STRING = ResourceType(
         review=_review,
     ),
     immediate={CREATE: _create, DELETE: Context.forget},
+    is_inert=True,
     reference=lambda context: context.attributes.get("value"),
 )

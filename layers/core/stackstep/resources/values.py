@@ -48,11 +48,13 @@ VALUE = ResourceType(
         review=_review_value,
     ),
     immediate={CREATE: _create_value, APPLY: _create_value, DELETE: Context.forget},
+    is_inert=True,
 )
 
 NONE = ResourceType(
     TypeSchema("OS::Heat::None", "Does nothing. It takes any properties, and every attribute is null.", None, None),
     immediate={CREATE: _create_nothing, DELETE: Context.forget},
+    is_inert=True,
     adopt=lambda context: Done(),
 )
 
@@ -65,6 +67,7 @@ NESTED_STACK = ResourceType(
         None,
     ),
     immediate={CREATE: _create_container, DELETE: Context.forget},
+    is_inert=True,
 )
 
 _MEMBER = {"type": Property("string", required=True), "properties": Property("map"), "metadata": Property("map")}
@@ -101,4 +104,5 @@ RESOURCE_GROUP = ResourceType(
         },
     ),
     immediate={CREATE: _create_container, DELETE: Context.forget},
+    is_inert=True,
 )

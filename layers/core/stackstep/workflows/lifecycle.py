@@ -1,6 +1,6 @@
 """Plans for install, uninstall and rollback."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from stackstep.model.instance import Instance
@@ -68,11 +68,12 @@ def uninstalling(standing: Standing, instance: str, *, ignore: bool) -> Task:
     return Task(tuple(steps), action="DELETE", revision=standing.revision_of(instance))
 
 
-def unlinking(standing: Standing, instance: str, targets: Container[str], *, ignore: bool) -> Task:
+def unlinking(standing: Standing, instance: str, targets: set[str], *, ignore: bool) -> Task:
     definition = standing.definition_of(instance)
     if standing.instances[instance].state in ABSENT:
         return Task()
-    steps = sequences.links(definition.node_of(instance), definition.instances[instance], "unlink", targets)
+    linked = targets.difference(standing.instances[instance].unlinked)
+    steps = sequences.links(definition.node_of(instance), definition.instances[instance], "unlink", linked)
     return Task(tuple(sequences.ignoring_failure(steps, ignore)), revision=standing.revision_of(instance))
 
 

@@ -117,7 +117,7 @@ def uninstall(node: Node, placement: Placement, instance: Instance) -> list[Step
     stop = [_NO_VALIDATION, Step(opening=f"Stop: instance already {state}")] if state in _NOT_RUNNING else _stop(node)
     delete = [Step(opening=f"Delete: instance already {state}")]
     if state not in ABSENT:
-        delete = _delete(node, placement)
+        delete = _delete(node, placement, {*placement.prerequisites} - {*instance.unlinked})
     elif instance.holds_resource:
         delete = [_announced(node, _DELETE), *_mapped(node, _DISMISS)]  # an ignored failure left it behind
     return [*stop, Step(State.STOPPED), *delete, Step(closing="Deleted node instance", leave=State.DELETED)]
@@ -175,9 +175,9 @@ def _stop(node: Node) -> list[Step]:
     ]
 
 
-def _delete(node: Node, placement: Placement) -> list[Step]:
+def _delete(node: Node, placement: Placement, linked: Container[str] | None = None) -> list[Step]:
     return [
-        *_announced_links(node, placement, "unlink"),
+        *_announced_links(node, placement, "unlink", linked),
         _announced(node, _DELETE),
         *([_POSTDELETE] if _POSTDELETE.operation in node.operations else []),
         *_mapped(node, _DISMISS),
@@ -192,8 +192,8 @@ def _mapped(node: Node, *names: str) -> list[Step]:
     return [Step(operation=INTERFACES + name) for name in names if INTERFACES + name in node.operations]
 
 
-def _announced_links(node: Node, placement: Placement, name: str) -> list[Step]:
-    steps = links(node, placement, name)
+def _announced_links(node: Node, placement: Placement, name: str, towards: Container[str] | None = None) -> list[Step]:
+    steps = links(node, placement, name, towards)
     if steps:
         opening, closing = _LINK_MESSAGES[name]
         steps[0] = replace(steps[0], opening=opening)
