@@ -33,6 +33,15 @@ class Client:
     def get(self, *path: str, **query: object) -> Any:
         return self.request("GET", *path, query=query)
 
+    def find(self, *path: str, **query: object) -> Any:
+        """Like `get`, but None for what does not exist."""
+        try:
+            return self.get(*path, **query)
+        except CommandError as error:
+            if error.http_status != 404:
+                raise
+            return None
+
     def request(self, method: str, *path: str, body: Any = None, query: Mapping[str, object] | None = None) -> Any:
         given = {name: value for name, value in (query or {}).items() if value not in (None, "")}
         route = "/".join(map(_segment, path)) + (f"?{urlencode(given, quote_via=quote)}" if given else "")

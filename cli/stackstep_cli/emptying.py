@@ -44,9 +44,5 @@ def remove_all(client: Client, body: Mapping[str, Any], common: Common, options:
 
 
 def _users(client: Client, stack: str) -> list[str]:
-    try:
-        return list(client.get("stacks", stack, resolve_outputs=False)["stack"]["used_by"])
-    except CommandError as error:
-        if error.http_status != 404:
-            raise
-        return []
+    found = client.find("stacks", stack, resolve_outputs=False)
+    return list(found["stack"]["used_by"]) if found else []

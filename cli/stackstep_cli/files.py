@@ -92,14 +92,16 @@ class Project:
         """The fields that describe it to the API. A blueprint's folder is uploaded."""
         sources = self._sources
         body = {
-            "template": _text(sources.content),
+            "template": text.decode(sources.content),
             "template_name": sources.name[-500:],
             "parameters": sources.inputs,
             "environment_files": [name for name, _ in sources.environments],
         }
         if self.definition.has_scripts:
             return body | {"upload": client.upload(folder.pack(self._folder, set(self._used)))}
-        return body | {"files": {name: _text(data) for name, data in (*self._used.items(), *sources.environments)}}
+        return body | {
+            "files": {name: text.decode(data) for name, data in (*self._used.items(), *sources.environments)}
+        }
 
     def _check_that_files_are_inside(self) -> None:
         for name in self._used:
@@ -113,7 +115,3 @@ class Project:
         except (OSError, ValueError):
             return self._kept_files[name].encode() if name in self._kept_files else None
         return self._used[name]
-
-
-def _text(content: bytes | str) -> str:
-    return content if isinstance(content, str) else text.decode(content)

@@ -43,12 +43,10 @@ def wait(client: Client, execution: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_it_is(client: Client, execution: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        return dict(client.get("stacks", execution["stack_id"], "executions", execution["id"])["execution"])
-    except CommandError as error:
-        if error.http_status != 404:
-            raise
-        return {**execution, "status": "cancelled", "reason": "The stack was removed."}
+    found = client.find("stacks", execution["stack_id"], "executions", execution["id"])
+    return dict(
+        found["execution"] if found else {**execution, "status": "cancelled", "reason": "The stack was removed."}
+    )
 
 
 def how_to_go_on(client: Client, stack: str) -> str:

@@ -2,9 +2,9 @@
 
 import pytest
 
-from stackstep.engine import runs, updating
+from stackstep.engine import proposals, runs, updating
 from stackstep.model.errors import Conflict, InvalidInput
-from stackstep.model.run import Status
+from stackstep.model.run import Request, Status
 from tests.support.blueprints import blueprint, host, link, node, python
 from tests.support.simulation import DONE, InvocationFailed, Simulation
 from tests.support.templates import (
@@ -124,6 +124,13 @@ def test_protection(simulation):
     assert len(simulation.ec2.machines) == 1
     updating.protect(simulation.cloud, simulation.stack, is_on=False)
     assert simulation.run("uninstall", remove=True).status is Status.SUCCEEDED
+
+
+def test_the_plan_of_a_busy_stack_says_that_it_would_be_refused(simulation):
+    simulation.create(hot({"v": value(1)}))
+    simulation.start("install")
+    proposal = proposals.propose(simulation.cloud, simulation.stack, Request("update"))
+    assert "is busy with the workflow install" in str(proposal.refusal(simulation.stack))
 
 
 def test_an_immutable_parameter_stays(simulation):

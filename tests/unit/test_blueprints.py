@@ -157,6 +157,15 @@ def test_imports_are_transitive_load_once_and_take_namespaces():
     assert definition.nodes["a--db"].operations[CREATE].script == "parts/run.py"
 
 
+def test_an_install_that_reads_from_a_node_it_does_not_wait_for_is_warned_of():
+    def warnings(*targets):
+        reading = python("pass", inputs={"ip": {"get_attribute": ["db", "address"]}})
+        return compiled(blueprint({"db": node(), "near": node("db"), "app": node(*targets, start=reading)})).warnings
+
+    [warning] = warnings()
+    assert ("reads db.address without waiting for db" in warning, warnings("near")) == (True, ())
+
+
 def test_counts_multiply_and_links_stay_inside_each_copy_of_a_group():
     nodes = {
         "ip": node(),

@@ -51,7 +51,7 @@ def plan(
     from stackstep_cli.files import Project
 
     project = Project(file, inputs or (), environments or (), _kept(common, stack) if existing and stack else None)
-    if stack and _find(client := common.connect(), stack):
+    if stack and (client := common.connect()).find("stacks", stack, resolve_outputs=False):
         body = project.request_body(client) | _workflow_parameters(parameters)
         plans.show(client.request("PATCH" if existing else "PUT", "stacks", stack, "preview", body=body), common)
         return
@@ -80,7 +80,7 @@ def up(
 
     project = Project(file, inputs or (), environments or (), _kept(common, stack) if existing and stack else None)
     client = common.connect()
-    found = _find(client, stack)
+    found = client.find("stacks", stack, resolve_outputs=False)
     if found and no_install:
         raise CommandError(f"The stack {stack} exists already, and --no-install only stores a new one.", Exit.REFUSED)
     if not found and parameters:
@@ -88,7 +88,7 @@ def up(
     output.say(f"{'Updating' if found else 'Creating'} {stack} on {client.label}.")
     body = project.request_body(client) | options.body() | {"disable_rollback": not rollback}
     if found:
-        body |= {"tags": sorted({*found["tags"], *(tags or ())})} | _workflow_parameters(parameters)
+        body |= {"tags": sorted({*found["stack"]["tags"], *(tags or ())})} | _workflow_parameters(parameters)
         method = "PATCH" if existing else "PUT"
         preview = client.request(method, "stacks", stack, "preview", body=body)
         plans.announce(preview, assumed=options.yes)
@@ -101,15 +101,6 @@ def up(
     if client.local:
         _say_what_local_servers_skip(client, stack, project.definition)
     see_through(client, stack, execution, common, options, with_outputs=not no_install)
-
-
-def _find(client: Client, stack: str) -> dict[str, Any] | None:
-    try:
-        return dict(client.get("stacks", stack, resolve_outputs=False)["stack"])
-    except CommandError as error:
-        if error.http_status != 404:
-            raise
-        return None
 
 
 def _kept(common: Common, stack: str) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from stackstep.engine import revisions
 from stackstep.formats import archive
 from stackstep.formats.sources import Sources, Target, inside
 from stackstep.model.errors import InvalidInput, TooLarge, unknown
-from stackstep.model.run import MAX_CONCURRENCY, MAX_TIMEOUT, Request
-from stackstep.model.software import Config
+from stackstep.model.run import MAX_CONCURRENCY, MAX_RETRIES, MAX_TIMEOUT, Request
+from stackstep.model.software import UNGROUPED, Config
 from stackstep.model.stack import Stack
 
 Seconds = Annotated[int, Field(ge=1, le=MAX_TIMEOUT)]
@@ -25,7 +25,7 @@ _ACTIONS = ("suspend", "resume", "check", "cancel_update", "cancel_without_rollb
 
 class RunSettings(BaseModel):
     timeout: Seconds | None = None
-    task_retries: Annotated[int, Field(ge=-1, le=1_000_000)] | None = None
+    task_retries: Annotated[int, Field(ge=-1, le=MAX_RETRIES)] | None = None
     task_retry_interval: Annotated[float, Field(ge=0, le=MAX_TIMEOUT)] | None = None
     max_concurrency: Annotated[int, Field(ge=1, le=MAX_CONCURRENCY)] | None = None
 
@@ -180,7 +180,7 @@ class NewConfig(BaseModel):
         inputs, outputs = (
             [each.model_dump(exclude_unset=True) for each in given or ()] for given in (self.inputs, self.outputs)
         )
-        return Config(self.group or "Heat::Ungrouped", self.config or "", self.options or {}, inputs, outputs)
+        return Config(self.group or UNGROUPED, self.config or "", self.options or {}, inputs, outputs)
 
 
 class DeploymentChange(BaseModel):

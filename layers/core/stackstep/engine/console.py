@@ -15,7 +15,7 @@ from stackstep.engine import creation
 from stackstep.formats import archive, document
 from stackstep.formats.sources import Sources, Target, inside
 from stackstep.model.errors import InvalidInput, NotFound, near_miss, unknown
-from stackstep.model.run import MAX_CONCURRENCY, MAX_TIMEOUT, Request
+from stackstep.model.run import MAX_CONCURRENCY, MAX_RETRIES, MAX_TIMEOUT, Request
 from stackstep.model.stack import Stack
 from stackstep.workflows.registry import WORKFLOWS
 
@@ -28,7 +28,7 @@ class ConsoleInput(msgspec.Struct, frozen=True):
     workflow: str = ""
     parameters: dict[str, Any] = {}
     timeout: Annotated[int, msgspec.Meta(ge=1, le=MAX_TIMEOUT)] | None = None
-    task_retries: Annotated[int, msgspec.Meta(ge=-1, le=1_000_000)] | None = None
+    task_retries: Annotated[int, msgspec.Meta(ge=-1, le=MAX_RETRIES)] | None = None
     task_retry_interval: Annotated[float, msgspec.Meta(ge=0, le=MAX_TIMEOUT)] | None = None
     max_concurrency: Annotated[int, msgspec.Meta(ge=1, le=MAX_CONCURRENCY)] | None = None
     remove: bool = False

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import preview
 from stackstep.model.definition import Definition
-from stackstep.model.errors import Conflict
+from stackstep.model.errors import Busy, Conflict
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import UNRESOLVED
 from stackstep.model.plan import CHANGE_PHASES, Phase, Plan
@@ -60,6 +60,13 @@ def check_states(cloud: Cloud, stack: Stack, request: Request) -> None:
     registry.check_states(request, cloud.stacks.definition(stack), lambda: standing_of(cloud, stack).instances)
     if request.workflow in ("install", "check", "heal") and stack.status.startswith("SUSPEND_"):
         raise Conflict(f"Stack {stack.name} is suspended. First: stackstep run resume -s {stack.name}")
+
+
+def busy(stack: Stack, run: Run) -> Conflict:
+    return Busy(
+        f"Stack {stack.name} is busy with the workflow {run.request.workflow} (execution {run.id})."
+        f" Wait for it, or stop it with: stackstep cancel -s {stack.name}"
+    )
 
 
 def protected(stack: Stack, deed: str) -> Conflict:

@@ -53,6 +53,8 @@ class Proposal:
         return bool(schema and schema.is_precious and (schema.takes_snapshots or node.type in self._created_types))
 
     def refusal(self, stack: Stack) -> Conflict | None:
+        if stack.run:
+            return planning.busy(stack, stack.successor or stack.run)
         for name, ruling in self.rulings.items() if stack.is_protected else ():
             if ruling.is_certain and self.loses(name):
                 return planning.protected(

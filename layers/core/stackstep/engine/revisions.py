@@ -32,9 +32,9 @@ def compile_revision(cloud: Cloud, sources: Sources, target: Target) -> Revision
 
     definition = compile_stack(dataclasses.replace(sources, read=read), catalog_for(cloud), target)
     folder = sources.pack() if sources.pack and definition.has_scripts else None
-    environments = tuple((name, _text(content)) for name, content in sources.environments)
+    environments = tuple((name, text.decode(content)) for name, content in sources.environments)
     original = Original(
-        sources.name, _text(sources.content), dict(sources.inputs), environments, {} if folder else used
+        sources.name, text.decode(sources.content), dict(sources.inputs), environments, {} if folder else used
     )
     return Revision(definition, original, folder)
 
@@ -63,7 +63,3 @@ def patched(stored: Sources, given: Sources, cleared: Collection[str], *, is_new
     overruled = {*cleared, *Environment.of(given, []).parameters}
     kept = {name: value for name, value in stored.inputs.items() if name in declared and name not in overruled}
     return dataclasses.replace(sources, inputs=kept | dict(given.inputs))
-
-
-def _text(content: bytes | str) -> str:
-    return content if isinstance(content, str) else text.decode(content)

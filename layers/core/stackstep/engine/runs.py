@@ -10,7 +10,7 @@ from stackstep.aws.cloud import Cloud
 from stackstep.engine import halting, handover, planning, runners, updating
 from stackstep.engine.stage import lease
 from stackstep.formats.sources import Sources
-from stackstep.model.errors import Busy, Conflict, NotFound
+from stackstep.model.errors import Conflict, NotFound
 from stackstep.model.plan import Phase
 from stackstep.model.records import Event
 from stackstep.model.run import Failure, Halt, Request, Run, Status
@@ -39,7 +39,7 @@ def take_lock(
     is_revision = asked.workflow in ("update", "scale")
     cannot_queue = is_revision or asked.workflow == registry.RETRY
     if cannot_queue and stack.run:
-        raise _busy(stack, stack.successor or stack.run)
+        raise planning.busy(stack, stack.successor or stack.run)
     if is_revision and asked.revise is None and not stack.removed_at:
         asked = updating.prepare(cloud, stack, asked, sources)
     _check_not_removed(stack, request)
@@ -122,14 +122,7 @@ def _check_available(stack: Stack, intent: planning.Intent) -> Run | None:
     is_ending = last_in_line.halt is Halt.FORCE
     if stack.successor is None and (request.remove or is_ending):
         return None
-    raise _busy(stack, last_in_line)
-
-
-def _busy(stack: Stack, run: Run) -> Conflict:
-    return Busy(
-        f"Stack {stack.name} is busy with the workflow {run.request.workflow} (execution {run.id})."
-        f" Wait for it, or stop it with: stackstep cancel -s {stack.name}"
-    )
+    raise planning.busy(stack, last_in_line)
 
 
 def turn_back(stack: Stack, run: Run) -> None:

@@ -86,6 +86,12 @@ class Place:
             raise self.error(f"Expected a string, but got {kind_of(self.value)}.")
         return self.value
 
+    def pattern(self) -> str:
+        try:
+            return re.compile(self.string()).pattern
+        except re.error as error:
+            raise self.error(f"Not a regular expression: {error.msg}.") from None
+
     def error(self, cause: str) -> TemplateError:
         return TemplateError(self._describe(cause))
 

@@ -9,6 +9,7 @@ from stackstep.model.plan import Phase
 from stackstep.model.records import Record
 
 MAX_CONCURRENCY = 200
+MAX_RETRIES = 1_000_000
 MAX_TIMEOUT = 365 * 24 * 3600
 
 

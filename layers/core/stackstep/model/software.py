@@ -10,6 +10,7 @@ from stackstep.model.functions.conversions import SchemaError, convert
 from stackstep.model.schema import Property, conform
 
 COMPONENT = "component"
+UNGROUPED = "Heat::Ungrouped"
 STARTED = "STARTED"
 """The status of the signal by which an agent says that it has begun."""
 ACTIONS = ("CREATE", "UPDATE", "DELETE", "SUSPEND", "RESUME")

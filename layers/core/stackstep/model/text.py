@@ -3,8 +3,10 @@
 import codecs
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes | str) -> str:
     """Read UTF-8 or UTF-16, with or without a byte order mark. Raises UnicodeDecodeError."""
+    if isinstance(data, str):
+        return data
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16")
     # Without a mark, UTF-16 shows itself by the empty half of its first, ASCII, character.

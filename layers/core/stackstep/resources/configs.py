@@ -12,10 +12,8 @@ from stackstep.model.expressions import is_call
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import CREATE, DELETE
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.model.software import COMPONENT, Config
+from stackstep.model.software import COMPONENT, UNGROUPED, Config
 from stackstep.resources.base import Context, Done, ResourceType
-
-UNGROUPED = "Heat::Ungrouped"
 
 
 def text_of(context: Context, given: str) -> str:

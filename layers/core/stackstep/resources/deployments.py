@@ -15,7 +15,7 @@ from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.instance import Callback, Pause
 from stackstep.model.lifecycle import APPLY, CREATE, CUSTOM_ACTIONS, DELETE, RESUME, SUSPEND
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.model.software import RESULTS, Config
+from stackstep.model.software import RESULTS, UNGROUPED, Config
 from stackstep.resources import configs, firing
 from stackstep.resources.base import Context, Done, Outcome, ResourceType
 from stackstep.resources.firing import Firing, Member
@@ -30,7 +30,7 @@ def _servers(context: Context) -> dict[str, str]:
 def _config(context: Context) -> Config:
     config_id = context.properties["config"]
     if config_id is None:
-        return Config(configs.UNGROUPED)
+        return Config(UNGROUPED)
     stored = context.cloud.configs.get(config_id)
     if stored is None:
         raise InvalidInput("The property config must be the id of a config, as get_resource gives it.")
@@ -110,7 +110,7 @@ def _as_sent(context: Context) -> Context:
 
 def _pinned(context: Context) -> dict[str, str]:
     """The fingerprints of the inputs that have replace_on_change."""
-    config = context.cloud.configs.find(context.properties["config"] or "") or Config(configs.UNGROUPED)
+    config = context.cloud.configs.find(context.properties["config"] or "") or Config(UNGROUPED)
     inputs = software.derive_inputs(config, context.properties["input_values"])
     return {each["name"]: fingerprint(each["value"]) for each in inputs if each.get("replace_on_change")}
 

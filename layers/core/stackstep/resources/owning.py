@@ -1,5 +1,6 @@
 """Making an EC2 object once however often that is retried, and deleting it."""
 
+import json
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 from stackstep.aws.ec2 import Refused
 from stackstep.aws.ec2_objects import Described, Kind
 from stackstep.model.errors import StackstepError
+from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.instance import UNCONFIRMED
 from stackstep.resources.base import Context, Outcome, Perform
 
 VISIBLE_WITHIN_SECONDS = 60
+MAX_METADATA_ENTRIES = 40  # EC2 takes 50 tags, and some are ours
 _PATIENCE_SECONDS = 600
 _PASSING = (
     *("DependencyViolation", "InvalidNetworkInterface.InUse", "InvalidIPAddress.InUse", "VolumeInUse"),
@@ -25,6 +28,20 @@ def standard_tags(context: Context, name: str | None) -> dict[str, str]:
         "stackstep:stack": context.stack.name,
         "stackstep:node": context.node.name[-256:],
     }
+
+
+def metadata_tags(metadata: Mapping[str, Any]) -> dict[str, str]:
+    found = {key: value if isinstance(value, str) else json.dumps(value) for key, value in metadata.items()}
+    if len(found) > MAX_METADATA_ENTRIES:
+        raise SchemaError(("metadata",), f"Entries become EC2 tags, so there can be at most {MAX_METADATA_ENTRIES}.")
+    for key, value in found.items():
+        if not 0 < len(key) <= 128 or len(value) > 256 or key.lower().startswith(("aws:", "stackstep:")):
+            raise SchemaError(
+                ("metadata", key),
+                "This becomes an EC2 tag: its key has 1 to 128 characters and starts with neither 'aws:' nor"
+                " 'stackstep:', and its value has at most 256.",
+            )
+    return found
 
 
 def update_tags(context: Context, name: str | None, metadata: Mapping[str, str]) -> None:

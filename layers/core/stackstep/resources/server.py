@@ -83,7 +83,7 @@ def _update(context: Context) -> Outcome:
         return Failed(_loss(context, machine), "ResourceInError")
     if "flavor" in context.changed and not _is_resized(context, machine):
         return context.later()
-    owning.update_tags(context, properties["name"], server_launch.metadata_tags(properties["metadata"]))
+    owning.update_tags(context, properties["name"], owning.metadata_tags(properties["metadata"]))
     if "tags" in context.changed:
         _set_tags(context)
     networks = properties["networks"] or [{"port": None}]

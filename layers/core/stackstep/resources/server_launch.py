@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import gzip
-import json
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from stackstep.aws.cloud import Cloud
 
 MAX_USER_DATA_BYTES = 16384
-MAX_METADATA_ENTRIES = 40  # EC2 takes 50 tags, and some are ours
 
 
 def describe_launch(context: Context) -> Launch:
@@ -32,7 +30,7 @@ def describe_launch(context: Context) -> Launch:
         image=names.resolve(context.cloud, "image", properties["image"], context.warn),
         instance_type=names.resolve(context.cloud, "flavor", properties["flavor"], context.warn),
         user_data=pack_user_data(hosts.with_agent(context, user_data) if has_agent(context) else user_data),
-        tags=owning.standard_tags(context, server_name(context)) | metadata_tags(properties["metadata"]),
+        tags=owning.standard_tags(context, server_name(context)) | owning.metadata_tags(properties["metadata"]),
         interfaces=interfaces,
         security_groups=properties["security_groups"],
         key_name=properties["key_name"],
@@ -73,20 +71,6 @@ def pack_user_data(user_data: str) -> bytes:
     return packed
 
 
-def metadata_tags(metadata: Mapping[str, Any]) -> dict[str, str]:
-    found = {key: value if isinstance(value, str) else json.dumps(value) for key, value in metadata.items()}
-    if len(found) > MAX_METADATA_ENTRIES:
-        raise SchemaError(("metadata",), f"Entries become EC2 tags, so there can be at most {MAX_METADATA_ENTRIES}.")
-    for key, value in found.items():
-        if not 0 < len(key) <= 128 or len(value) > 256 or key.lower().startswith(("aws:", "stackstep:")):
-            raise SchemaError(
-                ("metadata", key),
-                "This becomes an EC2 tag: its key has 1 to 128 characters and starts with neither 'aws:' nor"
-                " 'stackstep:', and its value has at most 256.",
-            )
-    return found
-
-
 def claims(properties: Mapping[str, Any], reference: Any) -> list[Any]:
     networks = properties.get("networks")
     entries = [entry for entry in networks if isinstance(entry, dict)] if isinstance(networks, list) else []
@@ -95,7 +79,7 @@ def claims(properties: Mapping[str, Any], reference: Any) -> list[Any]:
 
 def review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
     pack_user_data(properties.get("user_data", ""))
-    metadata_tags(properties.get("metadata", {}))
+    owning.metadata_tags(properties.get("metadata", {}))
     try:
         tags.check_all(properties.get("tags", ()))
     except InvalidInput as error:

@@ -9,7 +9,7 @@ from stackstep.aws.ec2_objects import SNAPSHOT, VOLUME, Described
 from stackstep.model.errors import InvalidInput
 from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.resources import owning, server_launch, whereabouts
+from stackstep.resources import owning, whereabouts
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 
 _TYPES = ("gp3", "gp2", "st1", "sc1", "standard")
@@ -33,14 +33,14 @@ def _create(context: Context) -> Outcome:
         }
 
     context.instance.memo["tag_keys"] = list(properties["metadata"])
-    tags = server_launch.metadata_tags(properties["metadata"]) | owning.standard_tags(context, properties["name"])
+    tags = owning.metadata_tags(properties["metadata"]) | owning.standard_tags(context, properties["name"])
     found = owning.obtain(context, VOLUME, request, tags)
     return context.later() if found is None or found["State"] == "creating" else _attributes(context, found)
 
 
 def _update(context: Context) -> Outcome:
     volume, properties = owning.existing(context, VOLUME, context.instance.physical_id), context.properties
-    owning.update_tags(context, properties["name"], server_launch.metadata_tags(properties["metadata"]))
+    owning.update_tags(context, properties["name"], owning.metadata_tags(properties["metadata"]))
     size = max(properties["size"] or 0, volume["Size"])
     kind = properties["volume_type"] if properties["volume_type"] in _TYPES else volume["VolumeType"]
     if "size" in context.changed and (properties["size"] or size) < size:

@@ -97,7 +97,11 @@ def _senders(waiter: Node, nodes: Mapping[str, Node]) -> list[str]:
     users = set().union(*(graph.reachable(carriers, name) for name in handle))
     needs = {name: [link.target for link in node.relationships] for name, node in nodes.items()}
     later = graph.reachable(graph.reverse(needs), waiter.name)
-    return sorted(name for name in users - later if nodes[name].builtin in _SERVERS or nodes[name].has_scripts)
+    return sorted(name for name in users - later if _can_send(nodes[name]))
+
+
+def _can_send(node: Node) -> bool:
+    return node.builtin in _SERVERS or (node.has_scripts and node.builtin not in NAMES)
 
 
 def _follows(waiter: Node, nodes: Mapping[str, Node]) -> list[str]:

@@ -63,7 +63,4 @@ def _check_argument(name: str, place: Place) -> None:
     if name.endswith("length") and not isinstance(place.value, int):
         raise place.error(f"{name} takes a whole number.")
     if name == "pattern":
-        try:
-            re.compile(place.string())
-        except re.error as error:
-            raise place.error(f"Not a regular expression: {error}.") from None
+        place.pattern()

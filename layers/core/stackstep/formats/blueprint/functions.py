@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stackstep.formats.blueprint.library import Library
+from stackstep.formats.copying import Copier
 from stackstep.formats.document import Place
 from stackstep.formats.sources import Target
 from stackstep.model import expressions
 from stackstep.model.errors import near_miss, unknown
 from stackstep.model.expressions import UNKNOWN, call
-from stackstep.model.functions import EvaluationError, weight
+from stackstep.model.functions import EvaluationError
 
 _ANY = 1000
 _FORMS = {
@@ -38,7 +39,6 @@ _FORMS = {
 _ROLES = ("SELF", "SOURCE", "TARGET")
 _PARENT_LABEL = "csys-obj-parent"
 _TENANT = "default_tenant"
-MAX_COPIED_VALUES = 2_000_000
 
 
 def is_function(value: Any) -> bool:
@@ -51,7 +51,7 @@ class Functions:
     target: Target | None
     input_value: Callable[[str, Place], Any]
     property_value: Callable[[str, list[Any], Place], Any]
-    _copied: int = field(default=0, init=False)
+    _copy: Copier = field(default_factory=lambda: Copier("get_input and get_property"), init=False)
 
     def compile(self, place: Place, roles: Mapping[str, str] | None = None) -> Any:
         """`roles` gives the nodes that SELF, SOURCE and TARGET stand for here."""
@@ -137,10 +137,3 @@ class Functions:
         if asked not in facts:
             raise place.error(unknown("system property", asked, facts))
         return facts[asked]
-
-    def _copy(self, value: Any, place: Place) -> Any:
-        """Count what is copied, since values that each use the last one twice would grow without end."""
-        self._copied += weight(value)
-        if self._copied > MAX_COPIED_VALUES:
-            raise place.error(f"get_input and get_property copy more than {MAX_COPIED_VALUES:,} values in all.")
-        return value

@@ -15,7 +15,7 @@ from stackstep.formats.document import Place
 from stackstep.model import expressions, graph
 from stackstep.model.definition import MAX_NAME_LENGTH, Node, Operation, Relationship
 from stackstep.model.functions.conversions import SchemaError, convert
-from stackstep.model.lifecycle import CONTAINED_IN, CREATE, INTERFACES, LIFECYCLE
+from stackstep.model.lifecycle import CONTAINED_IN, CREATE, INSTALL_OPERATIONS, INTERFACES, LIFECYCLE
 from stackstep.model.schema import TypeSchema
 
 _KEYS = ("type", "description", "properties", "interfaces", "relationships", "instances", "capabilities")
@@ -48,7 +48,7 @@ class Nodes:
             place.entries(_KEYS)
         self._properties = {name: resolver.properties(name) for name in self.places}
         self.links = {name: self._links(name) for name in self.places}
-        targets = {name: [link.target for link in links] for name, links in self.links.items()}
+        self._targets = targets = {name: [link.target for link in links] for name, links in self.links.items()}
         if cycle := graph.find_cycle(targets):
             raise self.places[cycle[0]].error(f"Nodes depend on each other in a cycle: {' -> '.join(cycle)}.")
         self.containers = {name: self._container(name) for name in self.places}
@@ -60,9 +60,22 @@ class Nodes:
     def compile(self) -> dict[str, Node]:
         nodes = {name: self._node(name) for name in self.places}
         for name, node in nodes.items():
+            self._warn_of_early_reads(node)
             if schema := self._resolver.builtin_of(name):
                 nodes[name] = builtin.relate(schema, node, nodes, self.places[name]["properties"])
         return nodes
+
+    def _warn_of_early_reads(self, node: Node) -> None:
+        inputs = [each.inputs for name, each in node.operations.items() if name in INSTALL_OPERATIONS]
+        reads = [args[:2] for function, args in expressions.calls(inputs) if function.startswith("get_attribute")]
+        awaited = {node.name, *graph.reachable(self._targets, node.name)} if reads else set()
+        for other, attribute in (read for read in reads if all(isinstance(part, str) for part in read)):
+            is_fixed = attribute in self._properties[other] or attribute.startswith("node_instance_")
+            if other not in awaited and not is_fixed:
+                self.places[node.name]["interfaces"].warn(
+                    f"Its install reads {other}.{attribute} without waiting for {other}, so it may get nothing."
+                    " Add a relationship."
+                )
 
     def _node(self, name: str) -> Node:
         place, types, schema = self.places[name], self._resolver.types_of(name), self._resolver.builtin_of(name)

@@ -1,7 +1,6 @@
 """Builds the value of a property or an input from what was given, its declared type and the defaults."""
 
 import json
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -121,7 +120,4 @@ class Values:
         if not isinstance(place.value, SIMPLE_TYPES[kind]) or (is_number and isinstance(place.value, bool)):
             raise place.error(f"Expected the type {kind}, but got {kind_of(place.value)}.")
         if kind == "regex":
-            try:
-                re.compile(place.string())
-            except re.error as error:
-                raise place.error(f"Not a regular expression: {error.msg}.") from None
+            place.pattern()

@@ -1,18 +1,16 @@
 """What a template and all those nested in it share while they are compiled."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from stackstep.formats import document
+from stackstep.formats.copying import Copier
 from stackstep.formats.document import Place
 from stackstep.formats.hot.environment import Environment, beside
 from stackstep.formats.sources import Sources, Target
 from stackstep.model.definition import MAX_INSTANCES, Node
-from stackstep.model.functions import weight
 from stackstep.model.schema import Catalog, TypeSchema
 
 DEFAULT_TIMEOUT = 3600
-MAX_COPIED_VALUES = 2_000_000
 
 
 @dataclass
@@ -26,8 +24,8 @@ class Compilation:
     origins: dict[str, tuple[TypeSchema, Place]] = field(default_factory=dict)
     """Each node's type, and where it is declared."""
     hidden: list[str] = field(default_factory=list)
+    copy: Copier = field(default_factory=lambda: Copier("Functions and groups"))
     _documents: dict[str, Place] = field(default_factory=dict)
-    _copied: int = 0
 
     @property
     def timeout(self) -> int:
@@ -50,10 +48,3 @@ class Compilation:
         if found not in self._documents:
             self._documents[found] = document.load(found, content, self.warnings)
         return found, self._documents[found]
-
-    def copy(self, value: Any, place: Place) -> Any:
-        """Count what is copied, since groups and nesting multiply it."""
-        self._copied += weight(value)
-        if self._copied > MAX_COPIED_VALUES:
-            raise place.error(f"Functions and groups copy more than {MAX_COPIED_VALUES:,} values in all.")
-        return value

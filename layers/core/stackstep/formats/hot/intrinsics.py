@@ -13,7 +13,8 @@ from stackstep.model.expressions import CALL, IF, OMITTED, UNKNOWN, call
 from stackstep.model.functions import EvaluationError, queries
 
 if TYPE_CHECKING:
-    from stackstep.formats.hot.resources import Resource, Template
+    from stackstep.formats.hot.resources import Resource
+    from stackstep.formats.hot.sections import Template
 
 _OF_A_LIST = {
     "list_join": ("list_join", 2, 1000, "[delimiter, list]"),

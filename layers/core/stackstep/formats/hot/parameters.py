@@ -1,7 +1,6 @@
 """Parameters: their declarations, and where their values come from."""
 
 import json
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -162,11 +161,7 @@ def _allowed_values(place: Place, kind: str) -> Reading:
 
 
 def _allowed_pattern(place: Place, kind: str) -> Reading:
-    try:
-        re.compile(place.string())
-    except re.error as error:
-        raise place.error(f"Not a regular expression: {error}.") from None
-    return [place.value], f"it must match {place.value}"
+    return [place.pattern()], f"it must match {place.value}"
 
 
 _CONSTRAINTS: dict[str, tuple[Callable[[Place, str], Reading], tuple[str, ...]]] = {

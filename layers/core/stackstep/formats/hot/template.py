@@ -4,7 +4,7 @@ from stackstep.formats import builtin
 from stackstep.formats.document import Place
 from stackstep.formats.hot.compilation import Compilation
 from stackstep.formats.hot.environment import Environment
-from stackstep.formats.hot.resources import Template
+from stackstep.formats.hot.sections import Template
 from stackstep.formats.sources import Sources, Target
 from stackstep.model import graph
 from stackstep.model.definition import Definition, Placement

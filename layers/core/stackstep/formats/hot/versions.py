@@ -78,10 +78,9 @@ def condition_functions_of(version: str) -> set[str]:
 
 def read_version(place: Place) -> str:
     """The version as a date, so that versions compare as strings."""
-    name = str(place.value)
-    if name not in _CHANGES and name not in _RELEASES:
-        raise place.error(unknown("template version", name, [*_CHANGES, *_RELEASES]))
-    return _RELEASES.get(name, name)
+    if (date := date_of(str(place.value))) is None:
+        raise place.error(unknown("template version", place.value, [*_CHANGES, *_RELEASES]))
+    return date
 
 
 def functions_of(version: str) -> tuple[set[str], set[str]]:

@@ -21,10 +21,8 @@ def _expect(value: Any, kind: type[T], subject: str) -> T:
 
 
 def str_replace(template: Any, params: Any) -> str:
-    if not isinstance(template, str):
-        raise EvaluationError(f"The template of str_replace must be a string, not {kind_of(template)}.")
-    if not isinstance(params, dict):
-        raise EvaluationError(f"The params of str_replace must be a map, not {kind_of(params)}.")
+    _expect(template, str, "The template of str_replace")
+    _expect(params, dict, "The params of str_replace")
     if "" in params:
         raise EvaluationError("The params of str_replace cannot have an empty key.")
     # Longest keys first, and replaced text is set aside so that no later key matches inside it.
@@ -42,8 +40,7 @@ def str_replace(template: Any, params: Any) -> str:
 
 
 def list_join(separator: Any, *lists: Any) -> str:
-    if not isinstance(separator, str):
-        raise EvaluationError(f"The delimiter of list_join must be a string, not {kind_of(separator)}.")
+    _expect(separator, str, "The delimiter of list_join")
     items: list[Any] = []
     for given in lists:
         if not isinstance(given, list | None):

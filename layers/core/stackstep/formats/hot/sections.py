@@ -1,0 +1,139 @@
+"""A template's sections. A nested template is compiled into the same stack, as nodes named `outer/inner`.
+
+It is itself a node that waits for its resources, as a group is.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from stackstep.formats.document import Place
+from stackstep.formats.hot.compilation import Compilation
+from stackstep.formats.hot.environment import is_template_name
+from stackstep.formats.hot.groups import Group
+from stackstep.formats.hot.intrinsics import Intrinsics
+from stackstep.formats.hot.parameters import PROJECT, read_parameters
+from stackstep.formats.hot.resources import GROUP, Container, Membership, Resource
+from stackstep.formats.hot.versions import read_version
+from stackstep.model import expressions
+from stackstep.model.definition import (
+    MAX_NAME_LENGTH,
+    Output,
+    instance_uuid,
+    nested_stack_name,
+)
+from stackstep.model.errors import unknown
+from stackstep.model.expressions import CALL, IF, UNKNOWN
+
+NESTED = "OS::Heat::Stack"
+MAX_DEPTH = 10
+_SECTIONS = ("heat_template_version", "description", "parameter_groups", "parameters", "resources", "outputs")
+_KEYS = ("type", "properties", "metadata", "depends_on", "description", "deletion_policy", "update_policy")
+_CONDITIONS_SINCE = "2016-10-14"
+
+
+class Template:
+    def __init__(self, compilation: Compilation, root: Place, file: str, caller: Nested | None) -> None:
+        self.compilation, self.root, self.file, self.caller = compilation, root, file, caller
+        if "heat_template_version" not in root:
+            raise root.error("A nested template must name its heat_template_version.")
+        self.version = read_version(root["heat_template_version"])
+        self._has_conditions = self.version >= _CONDITIONS_SINCE
+        root.entries((*_SECTIONS, *["conditions"] * self._has_conditions), "section")
+        inputs = {name: expressions.literal(value) for name, value in compilation.sources.inputs.items()}
+        self.parameters = read_parameters(
+            root,
+            caller.properties if caller else inputs,
+            compilation.environment,
+            caller=caller.place["properties"] if caller else None,
+            must_have_all=compilation.target is not None,
+        )
+        compilation.hidden += self.parameters.hidden
+        pseudo = self._identity() | {"OS::project_id": PROJECT}
+        self.parameters.values |= {name: value or UNKNOWN for name, value in pseudo.items()}
+        self.parameters.shown |= pseudo
+        self.resource_places = root["resources"].entries()
+        self.intrinsics = Intrinsics(self)
+        for condition in root["conditions"].entries().values():
+            self.intrinsics.condition(condition)
+        self.resources = {name: self._resource(name, p) for name, p in self.resource_places.items() if self._exists(p)}
+
+    def parameter(self, name: str, place: Place) -> Any:
+        if name not in self.parameters.values:
+            raise place.error(unknown("parameter", name, self.parameters.values))
+        return self.parameters.values[name]
+
+    def outputs(self) -> dict[str, Output]:
+        found = {}
+        for name, place in self.root["outputs"].entries().items():
+            if "value" not in place.entries(("value", "description", *["condition"] * self._has_conditions)):
+                raise place.error("An output needs a value.")
+            condition = self.intrinsics.condition(place["condition"]) if "condition" in place else True
+            value = None if condition is False else self.intrinsics.compile(place["value"])
+            value = value if isinstance(condition, bool) else {CALL: IF, "args": [condition, value, None]}
+            found[name] = Output(value, str(place["description"].value or ""))
+        return found
+
+    def make_resource(self, name: str, place: Place, kind: str, member: Membership | None = None) -> Resource:
+        compilation = self.compilation
+        if name.count("/") > MAX_DEPTH or len(name.encode()) > 700:
+            raise place.error(
+                f"Templates and groups nest at most {MAX_DEPTH} deep, in names of 700 bytes. Does one hold itself?"
+            )
+        meant, origin = compilation.environment.meaning(kind, tuple(name.split("/")), place["type"])
+        if is_template_name(meant):
+            resource = Nested(self, name, place, kind, compilation.catalog[NESTED], member)
+            resource.file, resource.root = compilation.load(origin or self.file, meant, place["type"])
+            return resource
+        if meant not in compilation.catalog or meant == NESTED:
+            known = [each for each in compilation.catalog if each != NESTED]
+            hint = (
+                "To stand in for it, map it to a template or to OS::Heat::None in an environment's resource_registry."
+            )
+            raise place["type"].error(f"{unknown('resource type', meant, known).partition(' Valid:')[0]} {hint}")
+        return (Group if meant == GROUP else Resource)(self, name, place, kind, compilation.catalog[meant], member)
+
+    def _identity(self) -> dict[str, str]:
+        target = self.compilation.target
+        if target is None or self.caller is None:
+            return {"OS::stack_id": target.id if target else "", "OS::stack_name": target.name if target else ""}
+        nested_id = instance_uuid(target.id, self.caller.name)
+        return {
+            "OS::stack_id": nested_id,
+            "OS::stack_name": nested_stack_name(target.name, self.caller.name, nested_id),
+        }
+
+    def _exists(self, place: Place) -> bool:
+        place.entries((*_KEYS, *["condition", "external_id"] * self._has_conditions))
+        condition = self.intrinsics.condition(place["condition"]) if "condition" in place else True
+        if not isinstance(condition, bool) and not expressions.is_unknown(condition):
+            raise place["condition"].error("Whether a resource exists cannot depend on a value from another resource.")
+        return condition is not False
+
+    def _resource(self, name: str, place: Place) -> Resource:
+        if not 0 < len(name) <= MAX_NAME_LENGTH or "/" in name:
+            raise place.error(f"A resource's name has 1 to {MAX_NAME_LENGTH} characters, and no '/'.")
+        return self.make_resource(f"{self.caller.name}/{name}" if self.caller else name, place, place["type"].string())
+
+
+class Nested(Container):
+    file: str
+    root: Place
+
+    @functools.cached_property
+    def _contents(self) -> Template:
+        return Template(self._template.compilation, self.root, self.file, self)
+
+    def _property_names(self) -> Iterable[str]:
+        return self.root["parameters"].entries()
+
+    def _attribute_names(self) -> Iterable[str]:
+        return self.root["outputs"].entries()
+
+    def _inner(self) -> list[Resource]:
+        return list(self._contents.resources.values())
+
+    def _computed(self) -> dict[str, Any]:
+        return {name: output.value for name, output in self._contents.outputs().items()}
