@@ -2,10 +2,11 @@
 
 import pytest
 
-from stackstep.engine import updating
-from stackstep.model.run import Status
+from stackstep.api import views
+from stackstep.engine import proposals, updating
+from stackstep.model.run import Request, Status
 from tests.support.blueprints import blueprint, link, node, python
-from tests.support.simulation import DONE, Simulation
+from tests.support.simulation import DONE, Simulation, sources
 from tests.support.templates import server
 
 SCRIPT = python("pass")
@@ -217,3 +218,87 @@ def test_a_new_waiter_does_not_hold_up_the_lap_in_which_its_sender_is_made(simul
     simulation.script = script
     simulation.ran(chain("new", **more) | {"outputs": {}})
     assert set(simulation.states.values()) == {"started"}
+
+
+def marking(word):
+    marked = python("pass", inputs={"value": word})
+    return {"create": marked, "update": marked}
+
+
+@pytest.mark.parametrize("read", ["SOURCE", "third"])
+def test_a_link_follows_its_source_and_what_that_depends_on(simulation, read):
+    def template(word):
+        linking = link("target", establish=reading(read), unlink=reading(read))
+        changing = {read: marking(word)}
+        reader = node("third", linking, **changing.get("SOURCE", {}))
+        return blueprint({"target": node(), "third": node(**changing.get("third", {})), "reader": reader})
+
+    simulation.install(template("old"))
+    assert simulation.told(template("new"))["reader"].endswith("relationships")
+    updated = "reader" if read == "SOURCE" else read
+    assert simulation.ran(template("new")) == ["reader unlink old", f"{updated} update new", "reader establish new"]
+
+
+def test_the_plan_names_no_link_for_which_nothing_runs(simulation):
+    def template(word, *more):
+        reader = node(link("source", preconfigure=reading("TARGET")), *more)
+        return blueprint({"source": node(**marking(word)), "other": node(), "reader": reader})
+
+    simulation.install(template("old"))
+    assert list(simulation.told(template("new", "other"))) == ["source"]
+    assert simulation.ran(template("new", "other")) == ["source update new"]
+
+
+def test_a_rollback_skips_the_reinstalls_that_its_update_was_told_to(simulation):
+    def template(word):
+        fixed = node(create=python("pass", inputs={"value": word}), delete=SCRIPT)
+        return blueprint({"fixed": fixed, "source": node("fixed", delete=SCRIPT, **marking(word))})
+
+    simulation.install(template("old"))
+    simulation.failing = {"source update new", "source update old"}
+    calls = simulation.ran(template("new"), Status.FAILED, parameters={"skip_reinstall": True}, rollback=True)
+    assert (calls, simulation.stack.status) == (["source update new", "source update old"], "ROLLBACK_FAILED")
+
+
+def test_a_scale_reinstalls_no_node_whose_update_script_fails(simulation):
+    listing = reading("source", "node_instance_index", "get_attributes_list")
+    simulation.install(
+        blueprint({"source": node(count=1), "reader": node("source", create=listing, update=listing, delete=SCRIPT)})
+    )
+    simulation.calls, simulation.failing = [], {"reader update [1, 2]"}
+    assert simulation.run("scale", {"scalable_entity_name": "source"}).status is Status.FAILED
+    assert (simulation.calls, simulation.stack.status) == (
+        ["reader update [1, 2]", "reader update [1]"],
+        "ROLLBACK_COMPLETE",
+    )
+
+
+def test_the_plan_says_what_a_failed_update_script_takes_along_and_where_protection_would_stop_it(simulation):
+    def template(word):
+        inner = node(link("source", "contained_in"), create=SCRIPT)
+        return blueprint(
+            {"source": node(**marking(word)), "inner": inner, "reader": node("source", create=reading("source"))}
+        )
+
+    def notes():
+        proposal = proposals.propose(simulation.cloud, simulation.stack, Request("update"), sources(template("new")))
+        return [note for change in views.plan(proposal, simulation.stack)["changes"] for note in change["notes"]]
+
+    simulation.install(template("old"))
+    (inner,) = (name for name in simulation.records if name.startswith("inner"))
+    assert notes() == [f"reinstalled if that fails, with {inner}"]
+    updating.protect(simulation.cloud, simulation.stack, is_on=True)
+    assert notes() == ["protection would stop the update here"]
+
+
+@pytest.mark.parametrize("operations", [("create",), ("create", "update")])
+def test_a_removed_node_that_a_rollback_keeps_is_linked_to_what_its_target_has_become(simulation, operations):
+    def source(word):
+        return node(**{name: marking(word)[name] for name in operations})
+
+    reader = node(link("source", establish=reading("TARGET"), unlink=reading("TARGET")))
+    simulation.install(blueprint({"source": source("old"), "reader": reader}))
+    simulation.failing = {"late create"}
+    wanted = blueprint({"source": source("new"), "late": node("source", create=SCRIPT)})
+    calls = simulation.ran(wanted, Status.FAILED, rollback=True)
+    assert (calls[0], calls[-1]) == ("reader unlink old", "reader establish old")

@@ -88,23 +88,27 @@ def add_machines(pick, resources, outputs, some_text):
         outputs["deployed"] = {"get_attr": ["deployed", "deploy_stdouts" if kind else "deploy_stdout"]}
 
 
+def random_linking(pick, source, target, kinds):
+    read = pick(f"{source} to {target} reads", [None, None, "SOURCE", "TARGET", "v"])
+    is_read = read and (read != "v" or "v" in kinds)
+    script = python("pass", inputs={"mark": {"get_attribute": [read, "value"]}} if is_read else {})
+    return {"establish": script, "unlink": script}
+
+
 def random_blueprint(pick):
     nodes, script = {"v": node(kind="OS::Heat::Value", properties={"value": pick("v", "pqr")})}, python("pass")
     for name in "abcd":
         if pick(name, [True, True, True, False]):
             kinds = {other: pick(f"{name} to {other}", [None, None, "connected_to", "depends_on"]) for other in nodes}
             kinds[pick(f"{name} in", "abxy")] = "contained_in"
-            links = [
-                link(other, kind, establish=script, unlink=script)
-                for other, kind in kinds.items()
-                if kind and other in nodes
-            ]
+            kinds = {other: kind for other, kind in kinds.items() if kind and other in nodes}
+            links = [link(other, kind, **random_linking(pick, name, other, kinds)) for other, kind in kinds.items()]
             mark = [pick(f"{name} mark", "xy")]
             if (read := pick(f"{name} reads", [None, "v", *(each["target"] for each in links)])) in nodes:
                 mark.append(
                     {"get_attribute" if kinds.get(read) == "contained_in" else "get_attributes_list": [read, "value"]}
                 )
-                links += [link(read, establish=script, unlink=script)] * (read == "v" and not kinds["v"])
+                links += [link(read, establish=script, unlink=script)] * (read == "v" and "v" not in kinds)
             marked = python("pass", inputs={"mark": {"concat": mark}})
             updating = {"update": marked} if pick(f"{name} updates", [True, False]) else {}
             nodes[name] = node(*links, count=pick(f"{name} count", [1, 1, 2]), create=marked, delete=script, **updating)
@@ -121,7 +125,7 @@ class World:
 
     def __init__(self, simulation, seed):
         self.simulation, self.dice, self.odds = simulation, random.Random(seed), 0
-        self.installed, self.links, self.has_failed = {}, set(), False
+        self.installed, self.links, self.has_failed = {}, {}, False
         simulation.script, simulation.agent = self._script, self._agent
         simulation.ec2.refuses = lambda tags: self._fails()
 
@@ -130,9 +134,10 @@ class World:
         assert records.keys() == definition.instances.keys()
         assert all(each.state is State.STARTED and not each.formers for each in records.values())
         scripted = [name for name in records if not definition.node_of(name).builtin]
-        assert self.links == {(name, target) for name in scripted for target in definition.links_of(name)}
+        assert self.links.keys() == {(name, target) for name in scripted for target in definition.links_of(name)}
         marks = sorted((records[name].node, mark) for name, mark in self.installed.items())
-        return self.simulation.outputs, self.simulation.ec2.picture(), marks
+        linked = sorted((*(records[end].node for end in ends), mark) for ends, mark in self.links.items())
+        return self.simulation.outputs, self.simulation.ec2.picture(), marks, linked
 
     def _fails(self):
         fails = self.dice.random() < self.odds
@@ -155,8 +160,10 @@ class World:
             }
         if operation == "delete":
             self.installed.pop(ends[0], None)
-        elif operation in ("establish", "unlink"):
-            (self.links.add if operation == "establish" else self.links.discard)(ends)
+        elif operation == "establish":
+            self.links[ends] = job["inputs"].get("mark", "")
+        elif operation == "unlink":
+            self.links.pop(ends, None)
         return {"ending": "done"}
 
 

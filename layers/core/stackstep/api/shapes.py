@@ -37,7 +37,6 @@ class Template(BaseModel):
     """Heat's clients send keys that mean nothing here, so unknown ones pass."""
 
     template: str | dict[str, Any] | None = None
-    template_url: str | None = None
     template_name: str = Field("template", max_length=500)
     parameters: dict[str, Any] | None = None
     environment: str | dict[str, Any] | None = None

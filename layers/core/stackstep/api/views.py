@@ -11,6 +11,7 @@ from stackstep.engine import runs
 from stackstep.engine.proposals import Proposal
 from stackstep.engine.scope import Scope
 from stackstep.model.definition import Definition
+from stackstep.model.errors import some_of
 from stackstep.model.instance import Callback, Instance
 from stackstep.model.lifecycle import Ruling, Verdict
 from stackstep.model.records import Event
@@ -18,7 +19,6 @@ from stackstep.model.run import Run, Status
 from stackstep.model.signals import SUCCESS, Signal, tally
 from stackstep.model.stack import Stack
 from stackstep.resources import handles, hosts, waiters
-from stackstep.workflows.comparison import can_update
 from stackstep.workflows.rehearsal import Rehearsed
 
 
@@ -84,10 +84,13 @@ def plan(proposal: Proposal, stack: Stack) -> dict[str, Any]:
 
 def _change(proposal: Proposal, name: str, ruling: Ruling) -> dict[str, Any]:
     node, is_going = proposal.node_of(name), ruling.verdict in (Verdict.DELETE, Verdict.REPLACE)
+    is_ruled = ruling is proposal.rulings.get(name)  # or else it is about what the instance had before
+    at_risk = proposal.at_risk(name) if is_ruled else []
     notes = {
         "the old one goes first": ruling.old_goes_first,
         "retained": is_going and proposal.is_retained(name),
-        "reinstalled if that fails": ruling.verdict is Verdict.UPDATE and proposal.may_fall_back and can_update(node),
+        "reinstalled if that fails" + f", with {some_of(at_risk[1:], 5)}" * (len(at_risk) > 1): at_risk,
+        "protection would stop the update here": is_ruled and proposal.standing.is_protected and proposal.loses(name),
         "skip_reinstall drops this change for good": ruling.verdict is Verdict.KEEP and proposal.skips_reinstalls,
         "left behind until an update": ruling.verdict is Verdict.KEEP and not proposal.skips_reinstalls,
     }

@@ -119,9 +119,10 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
     plan = _remainder(cloud, stack, run.resumes, records) if len(run.phases) == 1 else None
     if plan is None:
         standing = standing_of(cloud, stack, records)
-        request = Request("update") if run.cause and run.phase in CHANGE_PHASES else run.request
+        standing = dataclasses.replace(standing, may_reinstall=registry.may_reinstall(run.request))
+        request = registry.way_back(run.request) if run.cause and run.phase in CHANGE_PHASES else run.request
         if run.phase in (Phase.MEND, Phase.RELEASE) and standing.definition.has_scripts:
-            forecast = preview.rulings(cloud, stack, standing, request, first_asked=run.request)
+            forecast = preview.rulings(cloud, stack, standing, request, is_running=True)
             standing = dataclasses.replace(standing, forecast=forecast)
         plan = registry.plan(run.phase, request, standing)
     return cloud.stacks.fix_plan(stack.id, run.epoch, plan)

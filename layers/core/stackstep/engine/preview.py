@@ -15,55 +15,58 @@ from stackstep.model.lifecycle import Ruling, Verdict
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
 from stackstep.workflows import changes, registry
-from stackstep.workflows.comparison import RELINKED, Comparison
+from stackstep.workflows.comparison import RELINKED, Comparison, relinking_scripts
 from stackstep.workflows.ordering import in_turns
 from stackstep.workflows.standing import Standing
 
 
 def rulings(
-    cloud: Cloud, stack: Stack, standing: Standing, request: Request, *, first_asked: Request | None = None
+    cloud: Cloud, stack: Stack, standing: Standing, request: Request, *, is_running: bool = False
 ) -> dict[str, Ruling]:
-    """For every instance, in the order of their turns.
-
-    A run gives `first_asked`, which differs from `request` on the way back. It reports errors when it meets them.
-    """
+    """For every instance, in the order of their turns. A run reports errors when it meets them."""
     scope = _Foresight(cloud, stack.at(standing.revision), standing)
     standing, parameters = dataclasses.replace(standing, forecast=scope.rulings), registry.parameters_of(request)
     definition, comparison = standing.definition, Comparison(standing, parameters, is_new_change=True)
     reinstalls = comparison.reinstalls(changes.asked_to_reinstall(definition, parameters))
-    may_reinstall = registry.reinstalls_readers(first_asked or request)
     for name in graph.in_order(in_turns(definition, "UPDATE")):
         if name in reinstalls:
             scope.rulings[name] = Ruling(Verdict.REINSTALL, tuple(reinstalls[name]))
             continue
         try:
-            ruling = judge(scope, standing.instances[name], may_reinstall=may_reinstall)
+            ruling = judge(scope, standing.instances[name], may_reinstall=standing.may_reinstall)
         except StackstepError as error:
-            if first_asked is None:
+            if not is_running:
                 raise InvalidInput(f"resources.{name}: {error}") from None
             ruling = Ruling(Verdict.KEEP)
-        scope.rulings[name] = _with_container(standing, name, _with_definition(standing, comparison, name, ruling))
+        scope.rulings[name] = _with_container(standing, name, _with_definition(comparison, name, ruling))
+        scope.rulings[name] = _with_links(standing, comparison, name)
     leaving = (name for name in graph.in_order(standing.removal_order()) if name not in definition.instances)
     return scope.rulings | {name: Ruling(Verdict.DELETE) for name in leaving if standing.instances[name].exists}
 
 
-def _with_definition(standing: Standing, comparison: Comparison, name: str, ruling: Ruling) -> Ruling:
+def _with_definition(comparison: Comparison, name: str, ruling: Ruling) -> Ruling:
     """Add what the node's own changes call for to what its values do."""
-    own = list(comparison.updates.get(name, ()))
-    if standing.definition.node_of(name).has_scripts:
-        links = standing.definition.links_of(name)
-        linked = (standing.forecast[target] for target in links if any(k.scripts for k in links[target].values()))
-        returning = [each for each in linked if each.verdict is Verdict.REINSTALL]
-        if any(comparison.relinks(name)) or any(each.is_certain for each in returning):
-            own.append(RELINKED)
-        elif returning and not own and ruling.verdict is Verdict.KEEP:
-            return Ruling(Verdict.UPDATE, (RELINKED,), is_certain=False)
-    if own and ruling.verdict in (Verdict.KEEP, Verdict.UPDATE):
+    if name in comparison.updates and ruling.verdict in (Verdict.KEEP, Verdict.UPDATE):
         followed = ruling.causes if ruling.verdict is Verdict.UPDATE else ()
-        return Ruling(Verdict.UPDATE, tuple(dict.fromkeys([*own, *followed])))
+        return Ruling(Verdict.UPDATE, tuple(dict.fromkeys([*comparison.updates[name], *followed])))
     if ruling.verdict is Verdict.KEEP:
         return Ruling(Verdict.KEEP, (*comparison.skipped.get(name, ()), *ruling.causes))
     return ruling
+
+
+def _with_links(standing: Standing, comparison: Comparison, name: str) -> Ruling:
+    """Add that scripts will unlink or establish, if any will."""
+    ruling = standing.forecast[name]
+    if ruling.verdict not in (Verdict.KEEP, Verdict.UPDATE) or standing.definition.is_plain(name):
+        return ruling
+    both = (standing.definition_of(name).links_of(name), standing.definition.links_of(name))
+    before, after = ({target for target in links if relinking_scripts(links[target])} for links in both)
+    undone, made = comparison.relinks(name)
+    returning = [standing.forecast[each] for each in after if standing.forecast[each].verdict is Verdict.REINSTALL]
+    causes = ruling.causes if ruling.verdict is Verdict.UPDATE else ()
+    if undone & before or made & after or any(each.is_certain for each in returning):
+        return Ruling(Verdict.UPDATE, (*causes, RELINKED))
+    return Ruling(Verdict.UPDATE, (RELINKED,), is_certain=False) if returning and not causes else ruling
 
 
 def _with_container(standing: Standing, name: str, ruling: Ruling) -> Ruling:

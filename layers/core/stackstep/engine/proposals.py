@@ -14,7 +14,8 @@ from stackstep.model.plan import Phase
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
 from stackstep.resources.registry import CATALOG
-from stackstep.workflows import changes, registry, rehearsal, scaling
+from stackstep.workflows import registry, rehearsal, scaling
+from stackstep.workflows.comparison import RELINKED, can_update
 from stackstep.workflows.standing import Standing
 
 _UNSTORED = -1
@@ -25,8 +26,6 @@ class Proposal:
     revision: revisions.Revision | None
     standing: Standing
     rulings: dict[str, Ruling]
-    may_fall_back: bool
-    """Whether a failed update script leads to a reinstall."""
     skips_reinstalls: bool
 
     def is_retained(self, instance: str) -> bool:
@@ -52,13 +51,20 @@ class Proposal:
         schema = CATALOG.get(node.builtin)
         return bool(schema and schema.is_precious and (schema.takes_snapshots or node.type in self._created_types))
 
+    def at_risk(self, instance: str) -> list[str]:
+        """What is reinstalled if its update script fails: itself, then all that it contains."""
+        is_scripted = self.rulings[instance].verdict is Verdict.UPDATE and can_update(self.node_of(instance))
+        if not (is_scripted and self.standing.fallback) or self.rulings[instance].causes == (RELINKED,):
+            return []
+        return [instance, *sorted(self.standing.contents(instance))]
+
     def refusal(self, stack: Stack) -> Conflict | None:
         if stack.run:
             return planning.busy(stack, stack.successor or stack.run)
         for name, ruling in self.rulings.items() if stack.is_protected else ():
             if ruling.is_certain and self.loses(name):
                 return planning.protected(
-                    stack, f"{ruling.verdict} {name}" + (f", for {', '.join(ruling.causes)}" if ruling.causes else "")
+                    stack, f"{ruling.verdict} {name}" + (f" ({', '.join(ruling.causes)})" if ruling.causes else "")
                 )
         return None
 
@@ -79,6 +85,7 @@ def propose(cloud: Cloud, stack: Stack, request: Request, sources: Sources | Non
     if stack.run is None:
         planning.check_states(cloud, stack, request)
     standing, parameters = planning.standing_of(cloud, stack), registry.parameters_of(request)
+    standing = dataclasses.replace(standing, may_reinstall=registry.may_reinstall(request))
     previous, revision = standing.definition, None
     if request.workflow == "scale":
         previous, sources = scaling.resized(previous, parameters), revisions.sources_of(cloud, stack)
@@ -95,7 +102,6 @@ def propose(cloud: Cloud, stack: Stack, request: Request, sources: Sources | Non
         revision,
         standing,
         preview.rulings(cloud, stack, standing, request),
-        bool(changes.fallback(standing, parameters)),
         bool(parameters.get("skip_reinstall")),
     )
 

@@ -156,7 +156,7 @@ class Stepper:
         elif self._task.is_judged and (differing := readings.compare(stage.scope(), instance)[0]):
             self.draft.emit(
                 "warning",
-                f"Its scripts were given another {' and '.join(differing)}, and it has no update operation."
+                f"What its scripts read has changed ({', '.join(differing)}), and it has no update operation."
                 f" To reinstall it: stackstep run update -s {stage.stack.name}",
             )
 

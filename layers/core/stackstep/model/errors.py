@@ -1,7 +1,7 @@
 """Errors whose message is written for the user."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 LISTED_NAMES = 25
 
@@ -45,10 +45,11 @@ def near_miss(name: str, known: Iterable[str], cutoff: float = 0.7) -> str:
     return f" Did you mean '{by_folded[close[0]]}'?" if close else ""
 
 
+def some_of(names: Sequence[str], most: int = LISTED_NAMES) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that a name is unknown, what it may have meant, and which names are valid."""
     names = sorted(known)
-    listed = ", ".join(names[:LISTED_NAMES]) or "none"
-    if len(names) > LISTED_NAMES:
-        listed += f" and {len(names) - LISTED_NAMES} more"
-    return f"Unknown {kind} '{name}'.{near_miss(str(name), names)} Valid: {listed}."
+    return f"Unknown {kind} '{name}'.{near_miss(str(name), names)} Valid: {some_of(names) or 'none'}."

@@ -49,11 +49,12 @@ def attempts(node: Node, operations: Iterable[str], otherwise: Verdict | None) -
 
 
 def plan_mend(standing: Standing, parameters: Parameters) -> Plan:
-    """An update script waits for the third phase if its targets are about to change, or links to it to be undone."""
+    """An update script waits for the third phase if its targets are about to change, or links to be undone first."""
     definition, comparison = standing.definition, Comparison(standing, parameters, is_new_change=True)
     asked, order = asked_to_reinstall(definition, parameters), definition.prerequisites
     reinstalls = comparison.reinstalls(asked)
-    relinked = {target for name in definition.instances for target in comparison.relinks(name)[0]}
+    relinked = {target for name in standing.instances for target in comparison.relinks(name)[0]}
+    relinked.update(*(read for name in standing.instances for read in comparison.outdated_links(name).values()))
     unsteady: set[str] = set()
     for name in graph.in_order(order) if comparison.updates else ():
         node, before = definition.node_of(name), standing.definition_of(name).node_of(name)
@@ -68,7 +69,7 @@ def plan_mend(standing: Standing, parameters: Parameters) -> Plan:
             return Task((CONDEMN,), verdict=Verdict.REINSTALL)
         if name not in comparison.updates or name in unsteady:
             return Task(reconsider(standing, name))
-        steps = attempts(definition.node_of(name), UPDATE_OPERATIONS, fallback(standing, parameters))
+        steps = attempts(definition.node_of(name), UPDATE_OPERATIONS, standing.fallback)
         return Task((*reconsider(standing, name), *steps, CONDEMN), verdict=Verdict.UPDATE, settles=True)
 
     return arrange(order, task_of)
@@ -85,7 +86,7 @@ def plan_release(standing: Standing, parameters: Parameters) -> Plan:
         if name in going:
             task = _removing(standing, name, ignore=ignore)
             return replace(task, steps=(Step(condemns=True), *task.steps))
-        if name not in standing.definition.instances or not standing.definition_of(name).node_of(name).has_scripts:
+        if not standing.instances[name].exists or not standing.definition_of(name).node_of(name).has_scripts:
             return Task()
         linked = standing.definition_of(name).links_of(name).keys() - standing.instances[name].unlinked
         if standing.instances[name].state not in (State.STARTING, State.STARTED) or not (
@@ -122,7 +123,7 @@ def plan_converge(
             making += sequences.install(node, placement, record.state)
         steps = [replace(step, only=(*_MAKING, Verdict.UPDATE)) for step in pause_of(node, "UPDATE")]
         steps += [replace(step, only=_MAKING) for step in making]
-        steps += attempts(node, [APPLY], None) + attempts(node, UPDATE_OPERATIONS, fallback(standing, parameters))
+        steps += attempts(node, [APPLY], None) + attempts(node, UPDATE_OPERATIONS, standing.fallback)
         if not definition.is_plain(name):
             targets = comparison.relinks(name)[1]
             linking = sequences.links(node, placement, "establish", targets)
@@ -157,11 +158,6 @@ def _removing(standing: Standing, name: str, *, ignore: bool) -> Task:
         standing.instances[name].state in UNRESOLVED and not standing.definition_of(name).node_of(name).builtin
     )
     return uninstalling(standing, name, ignore=ignore or is_half_done)
-
-
-def fallback(standing: Standing, parameters: Parameters) -> Verdict | None:
-    """What a failed update script leads to."""
-    return None if parameters.get("skip_reinstall") or standing.is_protected else Verdict.REINSTALL
 
 
 def is_in_doubt(standing: Standing, name: str) -> bool:

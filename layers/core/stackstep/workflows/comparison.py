@@ -1,21 +1,27 @@
 """What can be told about a change from the two definitions alone. The rest takes values, and is judged as it runs."""
 
-import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stackstep.model import expressions, graph
-from stackstep.model.definition import Node, Relationship
+from stackstep.model.definition import Definition, Node, Operation, Relationship
 from stackstep.model.instance import UNFINISHED
-from stackstep.model.lifecycle import HALF_REMOVED, UPDATE_OPERATIONS, State, Verdict
+from stackstep.model.lifecycle import HALF_REMOVED, RELATIONSHIP_LIFECYCLE, UPDATE_OPERATIONS, Ruling, State, Verdict
 from stackstep.workflows.standing import Standing
 
 RELINKED = "relationships"
 """The cause of a change that only unlinks and establishes."""
+_RELINKING = (RELATIONSHIP_LIFECYCLE + "unlink", RELATIONSHIP_LIFECYCLE + "establish")
 
 
 def can_update(node: Node) -> bool:
     return any(operation in node.operations for operation in UPDATE_OPERATIONS)
+
+
+def relinking_scripts(links: Mapping[str, Relationship]) -> list[Operation]:
+    """As in Cloudify, preconfigure and postconfigure run only when the source is installed."""
+    ends = (end for link in links.values() for end in (link.source_operations, link.target_operations))
+    return [end[name] for end in ends for name in _RELINKING if name in end]
 
 
 class Comparison:
@@ -37,11 +43,9 @@ class Comparison:
         """With all that they contain, each with the causes."""
         found = {name: ["asked for"] for name in also if self._records[name].exists} | self._reinstalls
         for name in list(found):
-            found = {inner: [f"in {name}"] for inner in self.contents(name) if self._records[inner].exists} | found
+            contents = self._standing.contents(name)
+            found = {inner: [f"in {name}"] for inner in contents if self._records[inner].exists} | found
         return found
-
-    def contents(self, instance: str) -> set[str]:
-        return graph.reachable(self._contained, instance)
 
     @property
     def in_the_way(self) -> set[str]:
@@ -57,26 +61,41 @@ class Comparison:
 
     def relinks(self, instance: str) -> tuple[set[str], set[str]]:
         """The targets to unlink from, and those to establish. If any link to a target differs, all are made again."""
-        before, after = self._standing.definition_of(instance).links_of(instance), self._wanted.links_of(instance)
+        before, after = (
+            self._standing.definition_of(instance).links_of(instance),
+            self._latest(instance).links_of(instance),
+        )
         undone = set(self._records[instance].unlinked)
         differing = {target for target in (*before, *after) if before.get(target) != after.get(target)}
-        differing |= {target for target in before.keys() & after.keys() if self._is_outdated(target, after[target])}
+        differing |= self.outdated_links(instance).keys() & before.keys()
         wanted = {*differing, *undone, *self._records[instance].linking} & after.keys()
         return (differing & before.keys()) - undone, wanted
 
-    def _is_outdated(self, target: str, links: Mapping[str, Relationship]) -> bool:
-        """Whether scripts made the links to something that is replaced, or from attributes that may be updated."""
-        ruling = self._standing.forecast.get(target)
-        if ruling is None or not (inputs := [script.inputs for link in links.values() for script in link.scripts]):
-            return False
-        if ruling.verdict is Verdict.UPDATE and ruling.causes != (RELINKED,):
-            return self._wanted.instances[target].node in expressions.nodes_in(inputs)
-        return ruling.verdict in (Verdict.REPLACE, Verdict.RESTORE)
+    def outdated_links(self, instance: str) -> dict[str, set[str]]:
+        """By target, what its scripts made the link to or from, and that may now be replaced or updated."""
+        forecast, found = self._standing.forecast, dict[str, set[str]]()
+        for target, links in self._latest(instance).links_of(instance).items() if forecast else ():
+            if not (scripts := relinking_scripts(links)):
+                continue
+            read = set(expressions.nodes_in([script.inputs for script in scripts]))
+            causes = {name for name in self._readable(instance, target, read) if _may_change(forecast.get(name))}
+            ends = {end: forecast[end].verdict for end in (instance, target) if end in forecast}
+            causes |= {target} if ends.get(target) in (Verdict.REPLACE, Verdict.RESTORE) else set()
+            causes -= {end for end in ends if ends[end] is Verdict.REINSTALL}  # it takes its links along, if it goes
+            found |= {target: causes} if causes else {}
+        return found
 
-    @functools.cached_property
-    def _contained(self) -> dict[str, list[str]]:
-        containers = {name: self._standing.definition_of(name).container_of(name) for name in self._records}
-        return graph.reverse({name: [outer] if outer in containers else [] for name, outer in containers.items()})
+    def _latest(self, instance: str) -> Definition:
+        """A removed instance stays until the clean-up, and for good if the change is undone before that."""
+        return self._wanted if instance in self._wanted.instances else self._standing.definition_of(instance)
+
+    def _readable(self, instance: str, target: str, nodes: set[str]) -> set[str]:
+        """Of these nodes, a link's own ends, and else the instances that are done before its source."""
+        placements = self._latest(instance).instances
+        ends = {end for end in (instance, target) if placements[end].node in nodes}
+        others = nodes - {placements[end].node for end in ends}
+        earlier = graph.reachable(self._latest(instance).prerequisites, instance) if others else ()
+        return ends | {name for name in earlier if placements[name].node in others}
 
     def _sort(self, name: str, *, may_reinstall: bool) -> None:
         record, before = self._records[name], self._standing.definition_of(name)
@@ -107,3 +126,10 @@ class Comparison:
 
 def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return [key for key in {**old, **new} if old.get(key) != new.get(key)]
+
+
+def _may_change(ruling: Ruling | None) -> bool:
+    """Whether the attributes of an instance that stays in the stack may."""
+    return bool(
+        ruling and ruling.verdict not in (Verdict.KEEP, Verdict.CREATE, Verdict.DELETE) and ruling.causes != (RELINKED,)
+    )

@@ -6,7 +6,6 @@ from stackstep.model.lifecycle import CHECK, HEAL, HEAL_OPERATIONS, State, Verdi
 from stackstep.model.plan import Plan, Step, Task
 from stackstep.model.schema import Property
 from stackstep.workflows import changes
-from stackstep.workflows.comparison import Comparison
 from stackstep.workflows.lifecycle import Parameters
 from stackstep.workflows.ordering import arrange
 from stackstep.workflows.standing import Standing
@@ -30,7 +29,7 @@ def covered(standing: Standing, parameters: Parameters) -> set[str]:
     """The named instance's host with its contents, or everything that was ever installed."""
     if named := parameters["node_instance_id"]:
         outermost = standing.definition.placement(named).host or named
-        return {outermost, *Comparison(standing, parameters).contents(outermost)}
+        return {outermost, *standing.contents(outermost)}
     return {name for name in standing.definition.instances if standing.instances[name].state is not State.UNINITIALIZED}
 
 

@@ -160,9 +160,14 @@ def is_change(request: Request) -> bool:
     return WORKFLOWS[request.workflow].phase is Phase.MEND
 
 
-def reinstalls_readers(request: Request) -> bool:
-    """Whether changed attributes may reinstall a node. As in Cloudify, a scale or a heal leaves it alone."""
+def may_reinstall(request: Request) -> bool:
+    """Whether it reinstalls a node that cannot follow in place. As in Cloudify, a scale or a heal does not."""
     return request.workflow == "update" and not parameters_of(request)["skip_reinstall"]
+
+
+def way_back(change: Request) -> Request:
+    """The update that undoes a change. What that skipped was never changed, and is skipped again."""
+    return Request("update", parameters={"skip_reinstall": bool(parameters_of(change).get("skip_reinstall"))})
 
 
 def plan(phase: Phase, request: Request, standing: Standing) -> Plan:

@@ -1,12 +1,13 @@
 """A stack as it stands. After a change that did not finish, its instances belong to several revisions."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from stackstep.model import graph
 from stackstep.model.definition import Definition
 from stackstep.model.instance import Instance
-from stackstep.model.lifecycle import DELETE, Ruling
+from stackstep.model.lifecycle import DELETE, Ruling, Verdict
 from stackstep.model.plan import Step
 
 
@@ -18,6 +19,8 @@ class Standing:
     revision: int = 1
     earlier: Callable[[int], Definition] | None = None
     is_protected: bool = False
+    may_reinstall: bool = False
+    """Whether a failed update script, or a change in an attribute that a script read, is cause enough for that."""
     forecast: Mapping[str, Ruling] = field(default_factory=dict)
     """What a change is expected to come to, as far as its phase needs to know."""
 
@@ -32,6 +35,14 @@ class Standing:
     def definition_of(self, instance: str) -> Definition:
         return self.at(self.instances[instance].revision)
 
+    def contents(self, instance: str) -> set[str]:
+        return graph.reachable(self._contained, instance)
+
+    @functools.cached_property
+    def _contained(self) -> dict[str, list[str]]:
+        containers = {name: self.definition_of(name).container_of(name) for name in self.instances}
+        return graph.reverse({name: [outer] if outer in containers else [] for name, outer in containers.items()})
+
     @property
     def leftovers(self) -> list[str]:
         return [name for name in self.instances if name not in self.definition.instances]
@@ -39,6 +50,11 @@ class Standing:
     @property
     def is_mid_change(self) -> bool:
         return any(each.formers or (each.exists and each.revision != self.revision) for each in self.instances.values())
+
+    @property
+    def fallback(self) -> Verdict | None:
+        """What a failed update script leads to."""
+        return Verdict.REINSTALL if self.may_reinstall and not self.is_protected else None
 
     def discards(self, instance: str) -> list[Step]:
         return [
