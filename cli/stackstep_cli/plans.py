@@ -30,7 +30,7 @@ def announce(plan: Mapping[str, Any], *, assumed: bool) -> None:
     changes = plan["changes"]
     if plan["refusal"]:
         raise CommandError(plan["refusal"], Exit.REFUSED)
-    for change in sorted(changes, key=lambda change: not change["destructive"])[:_LISTED]:
+    for change in sorted(changes, key=lambda change: (not change["destructive"], change["contingent"]))[:_LISTED]:
         output.say(f"  {_verb(change)} {change['instance']}" + (f": {_causes(change)}" if _causes(change) else ""))
     output.say(_summary(changes))
     if lost := [change for change in changes if change["destructive"]]:
@@ -45,9 +45,10 @@ def _verb(change: Mapping[str, Any]) -> str:
 
 
 def _causes(change: Mapping[str, Any]) -> str:
-    return " ".join([", ".join(change["causes"]), *(f"({note})" for note in change["notes"])]).strip()
+    notes = ["only if an update script fails"] * change["contingent"] + change["notes"]
+    return " ".join([", ".join(change["causes"]), *(f"({note})" for note in notes)]).strip()
 
 
 def _summary(changes: Changes) -> str:
-    counts = collections.Counter(change["change"] for change in changes)
+    counts = collections.Counter(change["change"] for change in changes if not change["contingent"])
     return "Plan: " + (", ".join(f"{count} to {verb}" for verb, count in counts.items()) or "no instance changes") + "."

@@ -3,10 +3,10 @@
 import pytest
 
 from stackstep.api import views
-from stackstep.engine import proposals, updating
-from stackstep.model.run import Request, Status
+from stackstep.engine import updating
+from stackstep.model.run import Status
 from tests.support.blueprints import blueprint, link, node, python
-from tests.support.simulation import DONE, Simulation, sources
+from tests.support.simulation import DONE, Simulation
 from tests.support.templates import server
 
 SCRIPT = python("pass")
@@ -281,7 +281,7 @@ def test_the_plan_says_what_a_failed_update_script_takes_along_and_where_protect
         )
 
     def notes():
-        proposal = proposals.propose(simulation.cloud, simulation.stack, Request("update"), sources(template("new")))
+        proposal = simulation.propose(template("new"))
         return [note for change in views.plan(proposal, simulation.stack)["changes"] for note in change["notes"]]
 
     simulation.install(template("old"))
@@ -289,6 +289,38 @@ def test_the_plan_says_what_a_failed_update_script_takes_along_and_where_protect
     assert notes() == [f"reinstalled if that fails, with {inner}"]
     updating.protect(simulation.cloud, simulation.stack, is_on=True)
     assert notes() == ["protection would stop the update here"]
+
+
+def test_the_plan_lists_what_follows_from_a_failed_update_script(simulation):
+    def template(word):
+        return blueprint(
+            {
+                "source": node(**marking(word)),
+                "inner": node(link("source", "contained_in"), create=SCRIPT),
+                "linked": node(link("source", establish=SCRIPT, unlink=SCRIPT)),
+                "reader": node("inner", create=reading("inner"), update=reading("inner")),
+                "far": node(link("reader", establish=SCRIPT, unlink=SCRIPT)),
+                "spared": node("inner", create=reading("inner")),
+            }
+        )
+
+    def contingent(**parameters):
+        changes = views.plan(simulation.propose(template("new"), **parameters), simulation.stack)["changes"]
+        return {
+            each["instance"].partition("_")[0]: [each["change"], *each["causes"], *each["notes"]]
+            for each in changes
+            if each["contingent"]
+        }
+
+    simulation.install(template("old"))
+    assert contingent() == {
+        "linked": ["update", "relationships"],
+        "reader": ["update", "the attribute inner.value", "reinstalled if that fails"],
+        "far": ["update", "relationships"],
+    }
+    assert contingent(skip_reinstall=True) == {}
+    simulation.failing = {"source update new"}
+    assert [call for call in simulation.ran(template("new")) if "link" in call] == ["linked unlink", "linked establish"]
 
 
 @pytest.mark.parametrize("operations", [("create",), ("create", "update")])

@@ -18,10 +18,11 @@ class Choices:
 
     def __init__(self, seed, variant):
         self._seed, self._variant = seed, variant
+        self._share = (0.25, 0.25, 0.04)[seed % 3]  # only a small change leaves bystanders
 
     def __call__(self, question, options):
         own = random.Random(f"{self._seed} {question} {self._variant}")
-        return (own if own.random() < 0.25 else random.Random(f"{self._seed} {question}")).choice(list(options))
+        return (own if own.random() < self._share else random.Random(f"{self._seed} {question}")).choice(list(options))
 
 
 def random_template(pick):
@@ -139,8 +140,8 @@ class World:
         linked = sorted((*(records[end].node for end in ends), mark) for ends, mark in self.links.items())
         return self.simulation.outputs, self.simulation.ec2.picture(), marks, linked
 
-    def _fails(self):
-        fails = self.dice.random() < self.odds
+    def _fails(self, weight=1):
+        fails = self.dice.random() < self.odds * weight
         self.has_failed |= fails
         return fails
 
@@ -150,7 +151,8 @@ class World:
     def _script(self, job):
         operation, ends = job["operation"].rpartition(".")[2], tuple(each["id"] for each in job["instances"])
         # What was never fully installed is removed whatever its scripts say, so these two never fail.
-        if operation not in ("delete", "unlink") and self._fails():
+        # Update scripts are few, and most follows from their failure, so they fail more often.
+        if operation not in ("delete", "unlink") and self._fails(3 if operation == "update" else 1):
             return {"ending": "abort"}
         if operation in ("create", "update"):
             self.installed[ends[0]] = job["inputs"]["mark"]

@@ -130,8 +130,11 @@ class Simulation:
         self.create(template)
         assert self.run("install").status == "succeeded", self.stack.reason
 
+    def propose(self, template, **parameters):
+        return proposals.propose(self.cloud, self.stack, Request("update", parameters), sources(template))
+
     def plan(self, template, **parameters):
-        rulings = proposals.propose(self.cloud, self.stack, Request("update", parameters), sources(template)).rulings
+        rulings = self.propose(template, **parameters).rulings
         return {name: ruling for name, ruling in rulings.items() if ruling.verdict is not Verdict.KEEP}
 
     def start_update(self, template, parameters=None, **request):

@@ -57,7 +57,14 @@ def plan(
         return
     if stack:
         output.say(f"There is no stack {stack} yet.")
-    creation = {"change": "create", "causes": [], "certain": True, "notes": [], "destructive": False}
+    creation = {
+        "change": "create",
+        "causes": [],
+        "notes": [],
+        "certain": True,
+        "destructive": False,
+        "contingent": False,
+    }
     names, node_of = graph.in_order(project.definition.prerequisites), project.definition.node_of
     plans.show({"changes": [{"instance": name, "type": node_of(name).type} | creation for name in names]}, common)
 

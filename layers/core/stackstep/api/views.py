@@ -78,14 +78,15 @@ def plan(proposal: Proposal, stack: Stack) -> dict[str, Any]:
         for former in record.formers
         if name not in proposal.rulings or former.generation != proposal.rulings[name].restores
     ]
+    found += [_change(proposal, name, ruling) | {"contingent": True} for name, ruling in proposal.fallout().items()]
     refusal = proposal.refusal(stack)
     return {"changes": found, "refusal": refusal and str(refusal)}
 
 
 def _change(proposal: Proposal, name: str, ruling: Ruling) -> dict[str, Any]:
     node, is_going = proposal.node_of(name), ruling.verdict in (Verdict.DELETE, Verdict.REPLACE)
-    is_ruled = ruling is proposal.rulings.get(name)  # or else it is about what the instance had before
-    at_risk = proposal.at_risk(name) if is_ruled else []
+    is_ruled = ruling is proposal.rulings.get(name)  # or else it is contingent, or about a former
+    at_risk = proposal.at_risk(name, ruling)
     notes = {
         "the old one goes first": ruling.old_goes_first,
         "retained": is_going and proposal.is_retained(name),
@@ -102,6 +103,7 @@ def _change(proposal: Proposal, name: str, ruling: Ruling) -> dict[str, Any]:
         "certain": ruling.is_certain,
         "notes": [note for note, holds in notes.items() if holds],
         "destructive": False,
+        "contingent": False,
     }
 
 

@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from stackstep.aws.cloud import Cloud
 from stackstep.engine import creation, planning, preview, revisions
@@ -27,6 +30,8 @@ class Proposal:
     standing: Standing
     rulings: dict[str, Ruling]
     skips_reinstalls: bool
+    if_reinstalled: Callable[[set[str]], dict[str, Ruling]]
+    """The rulings, should these instances be reinstalled as well."""
 
     def is_retained(self, instance: str) -> bool:
         old = self.standing.definition_of(instance).node_of(instance)
@@ -51,12 +56,27 @@ class Proposal:
         schema = CATALOG.get(node.builtin)
         return bool(schema and schema.is_precious and (schema.takes_snapshots or node.type in self._created_types))
 
-    def at_risk(self, instance: str) -> list[str]:
+    def at_risk(self, instance: str, ruling: Ruling) -> list[str]:
         """What is reinstalled if its update script fails: itself, then all that it contains."""
-        is_scripted = self.rulings[instance].verdict is Verdict.UPDATE and can_update(self.node_of(instance))
-        if not (is_scripted and self.standing.fallback) or self.rulings[instance].causes == (RELINKED,):
+        is_scripted = ruling.verdict is Verdict.UPDATE and can_update(self.node_of(instance))
+        if not (is_scripted and self.standing.fallback) or ruling.causes == (RELINKED,):
             return []
-        return [instance, *sorted(self.standing.contents(instance))]
+        staying = (name for name in self.standing.contents(instance) if name in self.standing.definition.instances)
+        return [instance, *sorted(name for name in staying if self.standing.instances[name].exists)]
+
+    def fallout(self) -> dict[str, Ruling]:
+        """What else may change if what is at risk is reinstalled. That can put more at risk."""
+        found: dict[str, Ruling] = {}
+        rulings, going = self.rulings, set[str]()
+        while more := {each for name, ruling in rulings.items() for each in self.at_risk(name, ruling)} - going:
+            going |= more
+            rulings = self.if_reinstalled(going)
+            for name, ruling in rulings.items():
+                planned = self.rulings[name].verdict
+                is_more = ruling.verdict not in (Verdict.KEEP, planned) or self.at_risk(name, ruling)
+                if is_more and planned in (Verdict.KEEP, Verdict.UPDATE) and name not in going:
+                    found[name] = dataclasses.replace(ruling, is_certain=False)
+        return found
 
     def refusal(self, stack: Stack) -> Conflict | None:
         if stack.run:
@@ -98,12 +118,15 @@ def propose(cloud: Cloud, stack: Stack, request: Request, sources: Sources | Non
     if any(operation.refusal for operation in standing.definition.operations()):
         rehearsal.refuse_the_impossible(standing, rehearsal.rehearse(Request("install"), standing, Phase.INSTALL))
     creation.check_named(cloud, standing.definition)
-    return Proposal(
-        revision,
-        standing,
-        preview.rulings(cloud, stack, standing, request),
-        bool(parameters.get("skip_reinstall")),
-    )
+
+    def if_reinstalled(names: set[str]) -> dict[str, Ruling]:
+        # A reader is reinstalled only if the plan itself says that it may be.
+        asking = request.parameters | {"reinstall_list": [*parameters.get("reinstall_list", ()), *names]}
+        sparing = dataclasses.replace(standing, may_reinstall=False)
+        return preview.rulings(cloud, stack, sparing, replace(request, parameters=asking))
+
+    rulings = preview.rulings(cloud, stack, standing, request)
+    return Proposal(revision, standing, rulings, bool(parameters.get("skip_reinstall")), if_reinstalled)
 
 
 def _towards(stack: Stack, standing: Standing, wanted: Definition) -> Standing:
