@@ -135,6 +135,7 @@ Globals:
         # The machines refer to the engine, so it knows them by name.
         STACKSTEP_WORKFLOW_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-workflow
         STACKSTEP_INSTANCE_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-instance
+        STACKSTEP_SCALING_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-scaling
   Api:
     OpenApiVersion: 3.0.1 # stops SAM from adding a second stage named Stage
 
@@ -355,7 +356,10 @@ Resources:
                 Resource: !GetAtt Bucket.Arn
               - Effect: Allow
                 Action: states:StartExecution
-                Resource: !Ref WorkflowMachine
+                Resource: [!Ref WorkflowMachine, !Ref ScalingMachine]
+              - Effect: Allow
+                Action: cloudwatch:DescribeAlarms # the dry run of a heal checks alarms
+                Resource: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:stackstep/${AWS::StackName}/*
               - Effect: Allow
                 Action: states:DescribeExecution
                 Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-workflow:*
@@ -482,6 +486,9 @@ Resources:
               - Effect: Allow
                 Action: states:SendTaskSuccess
                 Resource: "*"
+              - Effect: Allow
+                Action: states:StartExecution
+                Resource: !Ref ScalingMachine
               # BEGIN signals EC2 statements. `make generate` writes them from the types in resources/ec2.
               - Sid: ReadAttributes
                 Effect: Allow
@@ -534,7 +541,7 @@ Resources:
   EngineFunction:
     Type: AWS::Serverless::Function
     Properties:
-      Description: Does the work of both state machines.
+      Description: Does the work of the state machines.
       CodeUri: functions/engine
       Handler: engine_handler.handle
       Layers: [!Ref CoreLayer]
@@ -558,6 +565,14 @@ Resources:
               detail:
                 status: [ABORTED, FAILED, TIMED_OUT]
                 stateMachineArn: [!Ref WorkflowMachine, !Ref InstanceMachine]
+        AlarmChanged:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.cloudwatch]
+              detail-type: [CloudWatch Alarm State Change]
+              detail:
+                alarmName: [{prefix: !Sub "stackstep/${AWS::StackName}/"}]
 
   EngineLogs:
     Type: AWS::Logs::LogGroup
@@ -605,6 +620,10 @@ Resources:
                 Resource:
                   - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-workflow
                   - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-instance
+                  - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-scaling
+              - Effect: Allow
+                Action: [cloudwatch:PutMetricAlarm, cloudwatch:DescribeAlarms, cloudwatch:DeleteAlarms]
+                Resource: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:stackstep/${AWS::StackName}/*
               - Effect: Allow
                 Action: states:DescribeExecution
                 Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-workflow:*
@@ -1112,6 +1131,16 @@ Resources:
       Policies:
         - LambdaInvokePolicy: {FunctionName: !Ref EngineFunction}
 
+  ScalingMachine:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Sub ${AWS::StackName}-scaling
+      DefinitionUri: statemachines/scaling.asl.json
+      DefinitionSubstitutions:
+        EngineFunction: !GetAtt EngineFunction.Arn
+      Policies:
+        - LambdaInvokePolicy: {FunctionName: !Ref EngineFunction}
+
   FailedWorkflowsAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -1180,6 +1209,9 @@ Resources:
           - Effect: Allow
             Action: s3:PutObject
             Resource: !Sub ${Bucket.Arn}/uploads/*
+          - Effect: Allow
+            Action: cloudwatch:SetAlarmState
+            Resource: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:stackstep/${AWS::StackName}/*
           - Sid: Watch
             Effect: Allow
             Action: [sqs:CreateQueue, sqs:SetQueueAttributes, sqs:ReceiveMessage, sqs:DeleteMessage, sqs:DeleteQueue]

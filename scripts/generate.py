@@ -38,8 +38,9 @@ def openapi() -> str:
 def types() -> str:
     lines = ["# Built-in types", "", "`make generate` writes this page from the code. A property that is not marked"]
     lines += ["*in place* replaces the resource when an [update](updates.md) changes it."]
-    for _, schema in sorted(OFFERED.items()):
-        lines += _section(schema)
+    for name, schema in sorted(OFFERED.items()):
+        newer = name.replace("OS::Ceilometer::", "OS::Aodh::")
+        lines += _section(schema) if newer == name else ["", f"## {name}", "", f"The older name of {newer}."]
     return "\n".join(lines) + "\n"
 
 
@@ -77,7 +78,8 @@ FILES = {
     "docs/types.md": types,
     "template.yaml": lambda: ec2_policy.written_into((ROOT / "template.yaml").read_text()),
     "statemachines/workflow.asl.json": state_machines.workflow,
-    "statemachines/instance.asl.json": state_machines.instance,
+    "statemachines/instance.asl.json": lambda: state_machines.as_written("instance"),
+    "statemachines/scaling.asl.json": lambda: state_machines.as_written("scaling"),
 }
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from stackstep.workflows.phases import PHASES, Next
 FOLDER = Path(__file__).parents[1] / "statemachines"
 
 
-def instance() -> str:
-    return json.dumps(yaml.safe_load((FOLDER / "instance.asl.yaml").read_text()), indent=1) + "\n"
+def as_written(name: str) -> str:
+    return json.dumps(yaml.safe_load((FOLDER / f"{name}.asl.yaml").read_text()), indent=1) + "\n"
 
 
 def workflow() -> str:

@@ -17,7 +17,7 @@ from stackstep.formats.sources import Sources, is_url
 from stackstep.model import text
 from stackstep.model.definition import Definition
 from stackstep.resources.registry import CATALOG
-from stackstep_cli import fetching, folder, output
+from stackstep_cli import fetching, folder, hook_flags, output
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError
 
@@ -74,6 +74,7 @@ class Project:
         kept: Mapping[str, Any] | None = None,
         *,
         allow_urls: bool = False,
+        hooks: Sequence[str] = (),
     ) -> None:
         """`kept` has the environment and the files that the stack already holds, for --existing."""
         self._kept_files = kept["files"] if kept else {}
@@ -86,9 +87,9 @@ class Project:
             self._read_beside,
             read_values(inputs, as_yaml=False, places=places),
             # What an environment names is found from the template's folder.
-            tuple(
-                (Path(os.path.relpath(environment, self._folder)).as_posix(), read(environment))
-                for environment in environments
+            (
+                *((Path(os.path.relpath(each, self._folder)).as_posix(), read(each)) for each in environments),
+                *([(hook_flags.NAME, hook_flags.as_environment(hooks))] if hooks else []),
             ),
             input_places=places,
             fetches=allow_urls,
@@ -102,6 +103,7 @@ class Project:
         self.definition: Definition = compile_stack(
             dataclasses.replace(self._sources, environments=everything), CATALOG
         )
+        hook_flags.check_names(hooks, self.definition)
         if self.definition.format == "blueprint":
             self._check_that_files_are_inside()
         else:
@@ -116,17 +118,17 @@ class Project:
     def request_body(self, client: Client) -> dict[str, Any]:
         """The fields of an API request that carry the project. It first uploads a blueprint's folder."""
         sources = self._sources
-        body = {
+        body: dict[str, Any] = {
             "template": text.decode(sources.content),
             "template_name": sources.name[-500:],
             "parameters": sources.inputs,
             "environment_files": [name for name, _ in sources.environments],
         }
+        files = [*(() if self.definition.has_scripts else self._used.items()), *sources.environments]
+        body["files"] = {name: text.decode(data) for name, data in files}
         if self.definition.has_scripts:
-            return body | {"upload": client.upload(folder.pack(self._folder, set(self._used)))}
-        return body | {
-            "files": {name: text.decode(data) for name, data in (*self._used.items(), *sources.environments)}
-        }
+            body["upload"] = client.upload(folder.pack(self._folder, set(self._used)))
+        return body
 
     def _read_unused_files(self) -> None:
         """Read the files that are named but not used yet. The stack's stored inputs may come to use them."""

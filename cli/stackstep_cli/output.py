@@ -54,7 +54,9 @@ def event_line(event: Mapping[str, Any]) -> str:
     if event["type"] == "resource":
         # A stored reason names its instance. This line begins with that name, so it is not repeated.
         subject = event["instance"]
-        reason = message.removeprefix(f"{subject}.").replace(f": resources.{subject}: ", ": ", 1)
+        reason = message.removeprefix(f"{subject}.").replace(
+            f": resources.{subject.replace('/', '.resources.')}: ", ": ", 1
+        )
         message = event["status"] + ("" if message == "state changed" else f": {reason}")
     elif event["type"] == "error":
         message = message.removeprefix(f"{subject.partition(' -> ')[0]}: ")

@@ -1,5 +1,6 @@
 """Follows a workflow until it ends, and reports the result."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,9 @@ def watch(client: Client, stack: str, execution: Mapping[str, Any], note: progre
                 note(event)
                 if event["type"] == "agent_wanted":
                     _show_agent_command(client, stack_id, event, show)
+                elif event["type"] == "hook":
+                    command = client.hint(f"approve {shlex.quote(event['instance'])}", stack)
+                    show({**event, "message": f"To go on: {command}"})
     except KeyboardInterrupt:
         raise CommandError(f"\nDetached. The workflow goes on.\n{how_to_go_on(client, stack)}", Exit.DETACHED) from None
     except CommandError as error:

@@ -1,4 +1,4 @@
-"""Called by both state machines, and by EventBridge when one of their executions is cut short."""
+"""Called by the state machines, and by EventBridge when an execution is cut short or an alarm changes."""
 
 from typing import Any
 

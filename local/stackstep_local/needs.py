@@ -64,6 +64,11 @@ def needs_of(service: str, request: Request, tags_of: TagsOf) -> Iterator[Need]:
         yield from _ec2_needs(dict(parse_qsl(request.body.decode())), tags_of)
     elif service == "elasticloadbalancing":
         yield from _elb_needs(dict(parse_qsl(request.body.decode())), tags_of)
+    elif service == "monitoring":
+        given = json.loads(request.body or b"{}") if "x-amz-target" in request.headers else {}
+        for name in given.get("AlarmNames") or [given.get("AlarmName", "*")]:
+            arn = f"arn:aws:cloudwatch:{REGION}:{ACCOUNT}:alarm:{name}"
+            yield Need(f"cloudwatch:{action_of(service, request)}", arn, {})
     else:
         yield from (Need(f"{service}:{action}", resource or "*", {}) for action, resource in _actions(service, request))
 

@@ -1,4 +1,4 @@
-"""EventBridge's default bus: the template's rules, fed with Step Functions' status events, which moto lacks."""
+"""EventBridge's default bus: the template's rules, fed with the events of Step Functions and CloudWatch."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,12 @@ class Rules:
         self._functions = functions
 
     def on_execution_end(self, detail: dict[str, Any]) -> None:
-        event = {"source": "aws.states", "detail-type": "Step Functions Execution Status Change", "detail": detail}
+        self._send({"source": "aws.states", "detail-type": "Step Functions Execution Status Change", "detail": detail})
+
+    def on_alarm_change(self, detail: dict[str, Any]) -> None:
+        self._send({"source": "aws.cloudwatch", "detail-type": "CloudWatch Alarm State Change", "detail": detail})
+
+    def _send(self, event: dict[str, Any]) -> None:
         for rule in self._rules:
             for target in rule["Targets"] if matches(rule["EventPattern"], event) else ():
                 self._functions[target["Arn"]].invoke_later(event)

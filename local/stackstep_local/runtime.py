@@ -11,7 +11,7 @@ from stackstep_local.faults import Faults
 from stackstep_local.functions import Functions
 from stackstep_local.home import OPERATOR, Home, Settings
 from stackstep_local.meter import Meter
-from stackstep_local.moto_patches import apps, dynamodb, ec2, journal, messaging, s3, stepfunctions
+from stackstep_local.moto_patches import apps, cloudwatch, dynamodb, ec2, journal, messaging, s3, stepfunctions
 from stackstep_local.permissions import Roles
 from stackstep_local.provisioning import Provisioner
 from stackstep_local.rules import Rules
@@ -42,7 +42,8 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     apps.install()
     dynamodb.install()
     s3.install(disk)
-    stepfunctions.install(functions, roles, meter, disk, Rules(template, functions).on_execution_end)
+    rules = Rules(template, functions)
+    stepfunctions.install(functions, roles, meter, disk, rules.on_execution_end)
 
     stream = Stream(disk, next(iter(template.resources("AWS::Lambda::EventSourceMapping").values()), None))
     topics, buses = template.resources("AWS::SNS::Topic"), template.resources("AWS::Events::EventBus")
@@ -50,6 +51,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     faults = Faults(functions.account)
     tables = dynamodb.DynamoDb(disk, stream, meter, strict=settings.strict)
     parameters = journal.ParameterStore(disk)
+    alarms = cloudwatch.CloudWatch(disk, rules.on_alarm_change)
     machines = ec2.Ec2(disk, servers.Servers(home, mode), settings.derive("ec2"))
     services: dict[str, aws_endpoint.Service] = {
         "dynamodb": tables,
@@ -57,6 +59,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
         "elasticloadbalancing": machines,
         "lambda": aws_endpoint.lambda_service(functions),
         "meter": meter,
+        "monitoring": alarms,
         "s3": s3.APP,
         "secretsmanager": apps.MotoApp("secretsmanager"),
         "ssm": parameters,
@@ -76,6 +79,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     provisioner.parameters(is_new_home=not journal.kept(disk, "ssm"))
     secrets = provisioner.secrets()
     provisioner.state_machines()
+    alarms.restore()
     stepfunctions.restore(disk)
     stream.start(functions, s3.put)
     api_server.serve(gateway.Gateway(template, functions, verifier, roles, meter, host))

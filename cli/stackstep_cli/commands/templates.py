@@ -81,12 +81,16 @@ def up(
     parameters: Parameters = None,
     existing: Existing = False,
     allow_urls: AllowUrls = False,
+    hooks: Annotated[
+        list[str] | None,
+        Option("--hook", metavar="NODE=HOOK", help="Wait for approval at a point such as pre-create or post-update."),
+    ] = None,
 ) -> None:
     """Create a stack and install it, or update it, and print its outputs."""
     from stackstep_cli.files import Project
 
     kept = _kept(common, stack) if existing else None
-    project = Project(file, inputs or (), environments or (), kept, allow_urls=allow_urls)
+    project = Project(file, inputs or (), environments or (), kept, allow_urls=allow_urls, hooks=hooks or ())
     for warning in project.input_warnings:
         output.say(f"Warning: {warning}")
     client = common.connect()
@@ -98,7 +102,9 @@ def up(
     output.say(f"{'Updating' if found else 'Creating'} {stack} on {client.label}.")
     body = project.request_body(client) | options.body() | {"disable_rollback": not rollback}
     if found:
-        body |= {"tags": sorted({*found["stack"]["tags"], *(tags or ())})} | _workflow_parameters(parameters)
+        body |= {"tags": list(dict.fromkeys([*found["stack"]["tags"], *(tags or ())]))} | _workflow_parameters(
+            parameters
+        )
         method = "PATCH" if existing else "PUT"
         plans.announce(_preview(client, method, stack, project, body), assumed=options.yes)
         execution = client.request(method, "stacks", stack, body=body)["execution"]

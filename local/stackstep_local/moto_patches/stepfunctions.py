@@ -61,7 +61,7 @@ def install(
 
 
 def restore(disk: Disk) -> None:
-    """Run interrupted executions again from the top. Both machines find their place in the table."""
+    """Run interrupted executions again from the top. The machines find their place in the table."""
     for machine, name, document in disk.read("SELECT machine, name, input FROM executions ORDER BY started"):
         stepfunctions_parser_backends[ACCOUNT][REGION].start_execution(machine, name, document)
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
+from stackstep.api import nesting
 from stackstep.api.replies import body_of, header
 from stackstep.api.uploads import uploaded
 from stackstep.engine.cloud import Cloud
 from stackstep.model import text
-from stackstep.model.definition import instance_uuid, nested_stack_name
+from stackstep.model.definition import ARN_PREFIX, instance_uuid, nested_stack_name
 from stackstep.model.errors import InvalidInput, NotFound
 from stackstep.model.records import ID_PATTERN
 from stackstep.model.stack import Stack
@@ -36,6 +37,11 @@ class ApiCall:
     @property
     def store(self) -> Stores:
         return self.cloud.store
+
+    @property
+    def is_openstack(self) -> bool:
+        """Whether it came by the door of Heat's own clients, where answers and defaults are exactly Heat's."""
+        return self.base_url.endswith("/openstack/v1")
 
     @property
     def stack(self) -> Stack:
@@ -65,6 +71,8 @@ def admit(cloud: Cloud, event: Mapping[str, Any]) -> tuple[ApiCall, dict[str, An
     # Unlike `pathParameters`, `path` keeps its percent-encoding, but a custom domain may put its own prefix first.
     route = event["path"].partition(door + "/")[2]
     segments = [unquote(segment) for segment in route.rstrip("/").split("/")]
+    if segments[0] == "stacks" and segments[1:] and segments[1].startswith(ARN_PREFIX):
+        segments[1:2] = segments[1].split("/")[1:]  # its slashes may be encoded or not
     base_url = _origin(event) + event["requestContext"]["path"].partition(door + "/")[0] + door
     caller = event["requestContext"].get("identity", {}).get("userArn") or f"a caller at {door}"
     api_call = ApiCall(cloud, base_url, caller)
@@ -91,7 +99,7 @@ def _find(store: Stores, name_or_id: str) -> tuple[Stack | None, str]:
     stack_id, instance = store.instances.find(name_or_id) or ("", None)
     stack = store.stacks.get(stack_id) if instance else None
     node = store.stacks.definition(stack).nodes.get(instance.id) if stack and instance else None
-    return (stack, node.name) if node and node.computed is not None else (None, "")
+    return (stack, node.name) if node and nesting.is_stack(node) else (None, "")
 
 
 def _encode(segment: str) -> str:

@@ -6,23 +6,15 @@ from typing import Any
 
 from stackstep.api import nesting
 from stackstep.api.doors import ApiCall, identity
-from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.evaluation.scope import Scope
-from stackstep.formats.hot.parameters import PROJECT
-from stackstep.model.definition import Definition, Node, Output
+from stackstep.formats.hot import description
+from stackstep.formats.hot.environment import is_template_name
+from stackstep.formats.sources import Sources
+from stackstep.model.definition import PROJECT, Definition, Node, Output
 from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Instance
-from stackstep.model.lifecycle import Action
 from stackstep.model.records import Event
 from stackstep.model.stack import Stack
-
-_SECTIONS = {
-    Action.KEEP: "unchanged",
-    Action.CREATE: "added",
-    Action.UPDATE: "updated",
-    **dict.fromkeys((Action.REPLACE, Action.RESTORE, Action.REINSTALL), "replaced"),
-    Action.DELETE: "deleted",
-}
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -35,7 +27,7 @@ def stack_summary(api_call: ApiCall, stack: Stack) -> dict[str, Any]:
         "stack_name": stack.name,
         "stack_status": stack.status,
         "stack_status_reason": stack.reason,
-        "description": stack.description,
+        "description": _described(api_call, stack.description),
         "creation_time": timestamp(stack.created_at),
         "updated_time": timestamp(stack.updated_at),
         "deletion_time": timestamp(stack.removed_at),
@@ -50,7 +42,7 @@ def stack_summary(api_call: ApiCall, stack: Stack) -> dict[str, Any]:
 
 def stack_detail(api_call: ApiCall, stack: Stack, definition: Definition) -> dict[str, Any]:
     return stack_summary(api_call, stack) | {
-        "template_description": definition.description,
+        "template_description": _described(api_call, definition.description),
         "parameters": definition.parameters,
         "timeout_mins": stack.timeout and -(-stack.timeout // 60),
         "disable_rollback": not stack.rolls_back,
@@ -61,9 +53,25 @@ def stack_detail(api_call: ApiCall, stack: Stack, definition: Definition) -> dic
     }
 
 
+def _described(api_call: ApiCall, text: str) -> str:
+    return text or (description.NO_DESCRIPTION if api_call.is_openstack else "")
+
+
+def environment(api_call: ApiCall, sources: Sources, definition: Definition) -> dict[str, Any]:
+    view = description.environment(sources, definition)
+    if api_call.is_openstack:  # Heat lists each template that a resource names as a type of its own
+        kinds = (node.type for name, node in definition.nodes.items() if not nesting.owner(name))
+        view["resource_registry"] |= {kind: kind for kind in kinds if is_template_name(kind)}
+    return view
+
+
+def output_summary(key: str, declared: Output) -> dict[str, Any]:
+    return {"output_key": key, "description": declared.description or "No description given"}
+
+
 def output(scope: Scope, key: str, among: Mapping[str, Output]) -> dict[str, Any]:
     declared = among[key]
-    view = {"output_key": key, "description": declared.description or "No description given"}
+    view = output_summary(key, declared)
     try:
         return view | {"output_value": scope.evaluate(declared.value)}
     except StackstepError as error:
@@ -90,7 +98,7 @@ def resource(api_call: ApiCall, node: Node, instance: Instance, required_by: lis
         {"href": api_call.url_of(stack, "resources", name, within=within), "rel": "self"},
         {"href": api_call.url_of(stack, within=within), "rel": "stack"},
     ]
-    if node.computed is not None and instance.physical_id:
+    if instance.physical_id == instance.uuid:  # only what is shown as a nested stack has that id
         links.append({"href": api_call.url_of(stack, within=instance.id), "rel": "nested"})
     return {
         "resource_name": name,
@@ -101,27 +109,10 @@ def resource(api_call: ApiCall, node: Node, instance: Instance, required_by: lis
         "resource_status_reason": instance.reason,
         "creation_time": timestamp(instance.created_at),
         "updated_time": timestamp(instance.updated_at or instance.created_at),
-        "required_by": [nesting.short_name(other) for other in required_by if nesting.owner(other) == within],
+        "required_by": nesting.siblings_among(instance.id, required_by),
         "links": links,
         **({"parent_resource": nesting.short_name(within)} if within else {}),
     }
-
-
-def planned_resource(node: Node, instance_id: str, physical_id: str) -> dict[str, Any]:
-    return {
-        "resource_name": instance_id,
-        "resource_type": node.type,
-        "physical_resource_id": physical_id,
-        "resource_identity": {},
-    }
-
-
-def resource_changes(proposal: Proposal) -> dict[str, list[dict[str, Any]]]:
-    found: dict[str, list[dict[str, Any]]] = {section: [] for section in _SECTIONS.values()}
-    for name, change in proposal.changes.items():
-        physical_id = proposal.current.instances[name].physical_id
-        found[_SECTIONS[change.action]].append(planned_resource(proposal.node_of(name), name, physical_id))
-    return found
 
 
 def event(api_call: ApiCall, logged: Event, *, with_root: bool = False) -> dict[str, Any]:

@@ -4,7 +4,10 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from stackstep.model.definition import Node
 from stackstep.model.instance import Instance
+from stackstep.model.lifecycle import State
+from stackstep.resources.heat import deployments
 
 MAX_DEPTH = 100
 
@@ -21,6 +24,17 @@ def is_within(instance_id: str, within: str, depth: int) -> bool:
     """Whether it is in that stack, or at most `depth` stacks further in."""
     prefix = f"{within}/" if within else ""
     return instance_id.startswith(prefix) and instance_id.count("/", len(prefix)) <= depth
+
+
+def siblings_among(instance_id: str, others: Iterable[str]) -> list[str]:
+    """The short names of the resources beside this one that are, or that contain, any of the others."""
+    within, depth = owner(instance_id), instance_id.count("/")
+    return list(dict.fromkeys(other.split("/")[depth] for other in others if is_within(other, within, MAX_DEPTH)))
+
+
+def is_stack(node: Node) -> bool:
+    """Whether Heat shows it as a nested stack."""
+    return node.computed is not None or deployments.is_group(node)
 
 
 def read_depth(given: str) -> int:
@@ -41,5 +55,7 @@ def with_inner_statuses(instances: Iterable[Instance]) -> dict[str, Instance]:
                 status = "CREATE_IN_PROGRESS"
             elif status.endswith("_COMPLETE"):
                 continue
+            elif status.startswith(("CREATE", "DELETE")) and outer.state is State.STARTED:
+                status = "UPDATE_IN_PROGRESS"
         shown[outer.id] = replace(outer, status=status, reason=reason, physical_id=outer.uuid)
     return shown

@@ -34,7 +34,7 @@ def plan(cloud: Cloud, stack: Stack, proposal: Proposal) -> dict[str, Any]:
     refusal, forgotten = proposal.refusal(stack), plan_warnings.forgotten_inputs(cloud.store, stack, proposal)
     return {
         "changes": found,
-        "refusal": refusal and str(refusal),
+        "refusal": str(refusal) if refusal else proposal.restriction,
         "warnings": [*forgotten.values(), *plan_warnings.all_of(cloud.store, stack, proposal)],
         "file_warnings": proposal.current.definition.warnings if proposal.sources else (),
         "forgotten_inputs": list(forgotten),

@@ -120,6 +120,13 @@ class Protection(BaseModel):
     protected: bool
 
 
+class HealthMark(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    mark_unhealthy: bool
+    resource_status_reason: str | None = None
+
+
 class NewExecution(RunSettings):
     model_config = ConfigDict(extra="forbid")
 

@@ -11,6 +11,7 @@ import msgspec
 
 from stackstep.api.replies import body_of, deliverable, describe_error, header, reply, throttled
 from stackstep.engine.cloud import Cloud
+from stackstep.engine.scaling import calls
 from stackstep.engine.signals import polling, receive
 from stackstep.model import signing
 from stackstep.model.errors import Forbidden, InvalidInput, StackstepError, WrongMethod
@@ -69,7 +70,7 @@ def _verify(call: _Call, grant: Grant, signature: str) -> None:
     try:
         grant.verify(signature, call.stack.signing_key, time.time())
     except WrongMethod as error:
-        if grant.kind in ("handle", "reply"):  # nobody sees the answer that a boot script gets, so log it
+        if grant.kind in ("handle", "reply", "policy"):  # nobody sees the answer that a boot script gets, so log it
             receive.refuse(call.cloud.store, call.stack, call.channel(), str(error))
         raise
 
@@ -84,6 +85,11 @@ def _deployment_reply(call: _Call) -> Reply:
     member = int(call.subject.partition(".")[2])
     is_wanted = receive.receive_reply(call.cloud.store, call.stack, call.channel(), member, body_of(call.event))
     return reply(HTTPStatus.OK, {"wanted": is_wanted})
+
+
+def _policy(call: _Call) -> Reply:
+    calls.receive(call.cloud, call.stack, call.channel().owner, body_of(call.event))
+    return reply(HTTPStatus.OK)
 
 
 def _poll(call: _Call) -> Reply:
@@ -120,6 +126,7 @@ def _jobs(call: _Call) -> Reply:
 _SERVERS = {
     "handle": _signal,
     "reply": _deployment_reply,
+    "policy": _policy,
     "host": _poll,
     "agent": _agent,
     "toolkit": _toolkit,

@@ -25,7 +25,7 @@ _OLD_SORT_KEYS = {
 def page(api_call: ApiCall, query: Query, marker: str, limit: int | None) -> dict[str, Any]:
     """One page of stacks. Sorted by name, only that page is read. Any other order reads every stack."""
     options = ("sort_keys", "sort_dir", "show_deleted", "show_nested", "with_count")
-    if not api_call.base_url.endswith("/openstack/v1") and query.keys().isdisjoint(options):
+    if not api_call.is_openstack and query.keys().isdisjoint(options):
         after = api_call.store.stacks.require(marker).name if marker else ""
         views = _views(api_call, api_call.store.stacks.search(Search(query), after), query)
         return _answer(api_call, views, query, limit)

@@ -1,6 +1,7 @@
 """boto3 clients, made on first use and kept for the life of the process."""
 
 import functools
+import os
 from typing import Any
 
 import boto3
@@ -21,6 +22,10 @@ _THROTTLED = ("Throttl", "ThroughputExceeded", "RequestLimitExceeded", "TooManyR
 @functools.cache
 def client(service: Any) -> Any:
     return boto3.client(service, config=_S3_CONFIG if service == "s3" else _CONFIG)
+
+
+def region() -> str:
+    return os.environ.get("AWS_REGION", "")
 
 
 def code_of(error: ClientError) -> str:

@@ -19,6 +19,7 @@ class Cloud:
         self.name = settings["STACKSTEP_DEPLOYMENT"]
         self.workflow_machine = StateMachine(settings["STACKSTEP_WORKFLOW_MACHINE"])
         self.instance_machine = StateMachine(settings["STACKSTEP_INSTANCE_MACHINE"])
+        self.scaling_machine = StateMachine(settings["STACKSTEP_SCALING_MACHINE"])
         defaults = Defaults(
             settings.get("STACKSTEP_SUBNET", ""),
             settings.get("STACKSTEP_SECURITY_GROUPS", "").replace(",", " ").split(),

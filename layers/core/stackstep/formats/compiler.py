@@ -7,12 +7,17 @@ from stackstep.formats.blueprint.blueprint import compile_blueprint
 from stackstep.formats.document import Place
 from stackstep.formats.findings import Findings, TemplateError
 from stackstep.formats.hot.template import compile_template
+from stackstep.formats.hot.versions import CLOUDFORMATION_VERSIONS
 from stackstep.formats.sources import Sources, Target
 from stackstep.model.definition import Definition
 from stackstep.model.errors import near_miss
 from stackstep.model.schema import Catalog
 
-COMPILERS = {"heat_template_version": compile_template, "tosca_definitions_version": compile_blueprint}
+COMPILERS = {
+    "heat_template_version": compile_template,
+    "tosca_definitions_version": compile_blueprint,
+    **dict.fromkeys(CLOUDFORMATION_VERSIONS, compile_template),
+}
 
 
 def compile_stack(sources: Sources, catalog: Catalog, target: Target | None = None) -> Definition:
@@ -39,4 +44,6 @@ def _compile(root: Place, sources: Sources, catalog: Catalog, target: Target | N
     for key, place in keys.items():
         if hint := near_miss(key, COMPILERS):
             raise place.error(f"Unknown key '{key}'.{hint}", "unknown_key")
-    raise root.error(f"The file must name its format with {' or '.join(COMPILERS)}.", "missing_value")
+    raise root.error(
+        "The file must name its format with heat_template_version or tosca_definitions_version.", "missing_value"
+    )

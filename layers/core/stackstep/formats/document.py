@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,8 @@ class _Source:
     """By the identity of each map and list, the line of each key or index."""
     spellings: dict[tuple[int, str | int], str] = field(default_factory=dict)
     """By the identity of a map or list, and a key or index: how a number or boolean was written there."""
+    written_keys: dict[tuple[int, str | int], str] = field(default_factory=dict)
+    """By the identity of a map from `Place.rebuilt`, and a key: what the file calls that key."""
     holders: list[Any] = field(default_factory=list)
     """Keeps every map and list alive, so that no other object gets its identity."""
 
@@ -54,7 +56,8 @@ class Place:
         elif isinstance(self.value, list) and isinstance(key, int) and key < len(self.value):
             value = self.value[key]
         line = self.source.lines.get(id(self.value), {}).get(key, self.line)
-        return Place(value, self.source, line, (*self.path, key), self.source.spellings.get((id(self.value), key)))
+        written = self.source.written_keys.get((id(self.value), key), key)
+        return Place(value, self.source, line, (*self.path, written), self.source.spellings.get((id(self.value), key)))
 
     def __contains__(self, key: str) -> bool:
         return isinstance(self.value, dict) and key in self.value
@@ -64,6 +67,17 @@ class Place:
         for key in path:
             place = place[key]
         return place
+
+    def rebuilt(self, children: Mapping[str, "Place"]) -> "Place":
+        """A map in this one's place, with other keys or values. Messages still give each child's own key and line."""
+        value = {key: child.value for key, child in children.items()}
+        self.source.holders.append(value)
+        self.source.lines[id(value)] = {key: child.line for key, child in children.items() if child.line}
+        for key, child in children.items():
+            self.source.written_keys[id(value), key] = str(child.path[-1])
+            if child.spelling:
+                self.source.spellings[id(value), key] = child.spelling
+        return Place(value, self.source, self.line, self.path)
 
     def entries(self, allowed: Collection[str] | None = None, noun: str = "key") -> dict[str, "Place"]:
         """The children of a map, which may be left empty."""

@@ -63,6 +63,7 @@ class Target:
     """Its instances by their physical ids, by which a group's removal policy may name them."""
     reference_of: Callable[[str], Any] = lambda instance: None
     """What get_resource gives for one of its instances now. A removal policy may name that too."""
+    region: str = ""
 
 
 def is_url(name: str) -> bool:

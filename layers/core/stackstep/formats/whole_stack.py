@@ -6,8 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from stackstep.formats.document import Place
-from stackstep.model import graph
-from stackstep.model.definition import Node
+from stackstep.model import expressions, graph
+from stackstep.model.definition import SCALING_POLICY, Node, Scale
+from stackstep.model.errors import unknown
 from stackstep.model.schema import BILLED, WARNING, Catalog, Nodes, TypeSchema
 
 
@@ -41,6 +42,19 @@ def review(catalog: Catalog, nodes: Nodes, place_of: Callable[[str], Place]) -> 
             else:
                 place.findings.note(place.error(message, code))
     return reviewed
+
+
+def check_policies(nodes: Nodes, scales: Mapping[str, Scale], place_of: Callable[[str], Place]) -> None:
+    """Note each scaling policy that plainly names no group."""
+    for node in (node for node in nodes.values() if node.builtin == SCALING_POLICY):
+        group: Any = node.properties.get("auto_scaling_group_id")
+        if expressions.is_call(group) and group[expressions.CALL] == "get_resource":
+            group = group["args"][0]
+            if "OS::stack_id" in (nodes[group].computed or ()):  # a nested template may stand for a group
+                continue
+        if isinstance(group, str) and group not in scales:
+            place = place_of(node.name)["properties"]["auto_scaling_group_id"]
+            place.findings.note(place.error(unknown("group that scales", group, scales), "unknown_name"))
 
 
 def _schemas(catalog: Catalog, nodes: Nodes) -> list[TypeSchema]:

@@ -13,9 +13,14 @@ from stackstep.model import expressions, graph
 from stackstep.model.errors import NotFound, near_miss
 from stackstep.model.lifecycle import CONTAINED_IN
 
+PROJECT = "stackstep"
+ARN_PREFIX = "arn:openstack:heat::"
 MAX_INSTANCES = 20_000
 MAX_NAME_LENGTH = 200
 SERVER_TYPES = ("OS::Nova::Server", "stackstep.nodes.Server")
+
+SCALING_POLICY = "OS::Heat::ScalingPolicy"
+HOOKS = tuple(f"{when}-{action}" for action in ("create", "update", "delete") for when in ("pre", "post"))
 
 Side = Literal["source", "target"]
 
@@ -26,6 +31,11 @@ def instance_uuid(stack_id: str, instance_id: str) -> str:
 
 def nested_stack_name(stack_name: str, node: str, node_uuid: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "-", f"{stack_name[:100]}-{node[-100:]}-{node_uuid[-12:]}")
+
+
+def stack_arn(name: str, stack_id: str) -> str:
+    """Heat's own name for a stack, which is no ARN of AWS's."""
+    return f"{ARN_PREFIX}{PROJECT}:stacks/{name}/{stack_id}"
 
 
 class Operation(Struct, frozen=True, omit_defaults=True):
@@ -78,6 +88,14 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     pause: float = 0
 
 
+class Hook(Struct, frozen=True, array_like=True):
+    """A point at which a workflow waits until someone clears it."""
+
+    owner: str
+    """The node that it is set on or, in a plan, that node's instance."""
+    name: str
+
+
 class Node(Struct, frozen=True, omit_defaults=True):
     name: str
     type: str
@@ -105,8 +123,14 @@ class Node(Struct, frozen=True, omit_defaults=True):
     """For a group: the member that each id in its removal policies named, when that member still existed."""
     in_place: dict[str, bool] = {}
     """In a blueprint, its built-in type's properties, and whether each can be updated in place."""
+    description: str = ""
     billed: tuple[str, ...] = ()
     """What it brings with it that is billed by the hour, and that the file does not name."""
+
+    hooks: tuple[Hook, ...] = ()
+    """Its own, and those of the nested templates and groups around it that it must wait at."""
+    restricted: tuple[str, ...] = ()
+    """What an update may not do to it: update, replace, or both."""
 
     @property
     def has_scripts(self) -> bool:
@@ -135,7 +159,8 @@ class Scale(Struct, frozen=True, omit_defaults=True):
     """The copies of a node or a scaling group. A copy keeps its number for life, and numbers are never reused."""
 
     parent: str | None
-    declared: int
+    declared: int | None
+    """The size that the file asks for, if it asks for one."""
     count: int
     """How many go into a new copy of the parent."""
     copies: dict[int, tuple[int, ...]] = {}
@@ -143,6 +168,10 @@ class Scale(Struct, frozen=True, omit_defaults=True):
     last: int = 0
     lowest: int = 0
     highest: int | None = None
+    cooldown: float = 0
+    """Seconds after its create or a scale in which policies leave it alone, unless a policy has its own."""
+    drops_oldest: bool = False
+    """Whether a scale removes the oldest copies unless it is told otherwise. If not, it removes the newest."""
 
 
 class Output(Struct, frozen=True, omit_defaults=True):
@@ -156,7 +185,10 @@ class EventStyle(Struct, frozen=True):
     kinds: tuple[str, ...]
     """The events that each step logs. The start and the end of an action are always logged."""
     failure: str
-    """The format of a failure's reason. `call` is the instance with its operation's short name."""
+    """The format of a failure's reason. `call` is the instance with its operation's short name.
+
+    In `instance`, a slash is written as `.resources.`, which is how Heat names a nested resource.
+    """
 
 
 HEAT_EVENTS = EventStyle((), "{label}: resources.{instance}: {reason}")
@@ -196,6 +228,10 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     @functools.cached_property
     def has_scripts(self) -> bool:
         return any(operation.script or operation.source for operation in self.operations())
+
+    @functools.cached_property
+    def has_hooks(self) -> bool:
+        return any(node.hooks for node in self.nodes.values())
 
     @functools.cached_property
     def instances_by_node(self) -> dict[str, list[Placement]]:

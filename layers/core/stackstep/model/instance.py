@@ -6,7 +6,7 @@ from uuid import UUID, uuid5
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from stackstep.model.definition import Definition, instance_uuid
+from stackstep.model.definition import Definition, Hook, instance_uuid
 from stackstep.model.lifecycle import ABSENT, Action, State
 from stackstep.model.plan import RunOperation
 from stackstep.model.private_state import Meta
@@ -32,6 +32,8 @@ class Callback(Waiting, frozen=True):
     """A script is running at the other end, so a cancel or another's failure waits for it."""
     enough: int = 0
     """Successes do not wake it until the channel has this many signals."""
+    hook: Hook | None = None
+    """Set if it is a hook that the task waits at."""
 
 
 class Scripts(Waiting, frozen=True):
@@ -51,6 +53,8 @@ class Progress(Struct, kw_only=True, omit_defaults=True):
     """Counts this attempt's writes."""
     status: Status = Status.RUNNING
     begun: bool = False
+    is_complete: bool = False
+    """Its action has succeeded, and only hooks are left."""
     decision: Action | None = field(default=None, name="verdict")
     step: int = 0
     step_started_at: float | None = None

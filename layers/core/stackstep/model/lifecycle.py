@@ -54,6 +54,8 @@ class Change:
     """An update would replace it for these causes, but a heal keeps it, since it is healthy."""
 
 
+UNHEALTHY = "marked unhealthy"
+"""The cause of a change that someone asked for in that way."""
 CONTAINED_IN = "cloudify.relationships.contained_in"
 INTERFACES = "cloudify.interfaces."
 LIFECYCLE = INTERFACES + "lifecycle."

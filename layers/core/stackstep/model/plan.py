@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from stackstep.model import graph
-from stackstep.model.definition import Side
+from stackstep.model.definition import Hook, Side
 from stackstep.model.lifecycle import Action, State
 
 
@@ -86,6 +86,17 @@ class Sleep(_Step, frozen=True):
     seconds: float = field(name="pause")
 
 
+class AwaitHook(_Step, frozen=True):
+    """Wait until someone clears a hook. The instance's status shows no action in progress meanwhile."""
+
+    hook: Hook
+
+    @property
+    def precedes_action(self) -> bool:
+        """One that depends on the task's decision cannot, since deciding begins the action."""
+        return self.hook.name.startswith("pre-") and not self.only
+
+
 class Defer(_Step, frozen=True):
     """End the task without a failure. The instance and its dependants go on in the run's next lap."""
 
@@ -97,7 +108,7 @@ class Fail(_Step, frozen=True):
 
 
 LifecycleStep = Announce | RunOperation
-Step = Announce | RunOperation | Mark | Sleep | Defer | Fail
+Step = Announce | RunOperation | Mark | Sleep | AwaitHook | Defer | Fail
 
 
 class Task(Struct, frozen=True, omit_defaults=True):

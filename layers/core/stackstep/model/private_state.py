@@ -49,6 +49,8 @@ class Meta(PrivateState):
     """Fingerprints of what it holds that only one resource can hold at a time, such as a port."""
     unfinished: Sequence[str] = ()
     """What an update in place is changing, until that has succeeded."""
+    is_unhealthy: bool = False
+    """Someone has marked it, so the next update or heal replaces it."""
     needs_start: bool = False
     """A change restarts its machine, so its start operation must run again."""
     readings: Mapping[str, str] | None = None

@@ -58,8 +58,11 @@ class Subject(Record, kw_only=True, omit_defaults=True, dict=True):
         self.sequence += 1
         self.news.append(Notice(kind, self.sequence, time.time(), tags=tuple(self.tags), **details))
 
+    def _arranged(self, tags: Iterable[str]) -> list[str]:
+        return sorted(set(tags))
+
     def retag(self, tags: Iterable[str]) -> None:
-        before, self.tags = set(self.tags), sorted(set(tags))
+        before, self.tags = set(self.tags), self._arranged(tags)
         self.announce("tags", added=tuple(sorted({*self.tags} - before)), removed=tuple(sorted(before - {*self.tags})))
 
 

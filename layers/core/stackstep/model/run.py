@@ -51,6 +51,12 @@ class Revise(Struct, frozen=True):
     wanted: int
 
 
+class PolicyCall(Struct, frozen=True):
+    cooldown: float
+    number: int
+    """Its place in the stack's queue of calls, or 0 if a lasting alarm repeats it."""
+
+
 class Request(Struct, frozen=True, omit_defaults=True):
     """What someone asked to run."""
 
@@ -68,6 +74,10 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """Take the stack down though other stacks use it."""
     revise: Revise | None = None
     by: str = ""
+    supersedes: bool = False
+    """An update that meets a running install or change cancels that, and follows it."""
+    call: PolicyCall | None = None
+    """Set on a scale that a policy started."""
 
 
 class Resumption(Struct, frozen=True, omit_defaults=True):
@@ -105,6 +115,8 @@ class Run(Record, kw_only=True, omit_defaults=True):
     """If the run has turned into a rollback, the failure that caused that."""
     undoes_cancel: bool = False
     """The update was cancelled, with a request to roll it back."""
+    lets_finish: bool = False
+    """It was cancelled, but built-in types finish the actions that they have begun."""
     lap: int = 0
     """Counts the times that it has started its phases over, for a deferred reinstall or a rollback."""
     resumes: Resumption | None = None

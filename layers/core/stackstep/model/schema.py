@@ -48,6 +48,13 @@ def ignored(reason: str, names: str) -> dict[str, Property]:
     return dict.fromkeys(names.split(), Property("any", ignored=reason))
 
 
+BATCH_SETTINGS = {
+    "max_batch_size": Property("integer", default=1, minimum=1),
+    "pause_time": Property("number", default=0, minimum=0, maximum=43200),
+    "min_in_service": Property("integer", default=0, minimum=0),
+}
+"""Those of a group's update_policy, and of an autoscaling group's rolling_updates."""
+
 Nodes = Mapping[str, Node]
 Path = tuple[str | int, ...]
 

@@ -26,7 +26,7 @@ class Dialect(StrEnum):
     SWIFT = "SwiftSignal"
     WAIT_CONDITION = "WaitCondition"
     AGENT = "agent"
-    """What a server's agent sends, which no waiter counts."""
+    """What no waiter counts, such as what a server's agent sends."""
 
 
 class Signal(Struct, frozen=True, omit_defaults=True):

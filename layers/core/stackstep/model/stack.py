@@ -1,10 +1,20 @@
 """A stack's record, which holds its lock."""
 
-from msgspec import field
+from collections.abc import Iterable
+
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stackstep.model.records import REMOVED, STACKS, Subject
 from stackstep.model.run import Run
+
+
+class Scaled(Struct, frozen=True, omit_defaults=True):
+    """How the last scale of a group by a policy ended."""
+
+    at: float
+    cooldown: float
+    has_failed: bool = False
 
 
 class Stack(Subject, kw_only=True, omit_defaults=True):
@@ -44,6 +54,10 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     successor: Run | None = None
     """Takes the lock when `run` ends."""
     last: Run | None = None
+    last_call: int = 0
+    """The number of the last call to a policy that led to a scale. It is written with the lock, so none does twice."""
+    scaled: dict[str, Scaled] = {}
+    """By group."""
     log_start: int = 1
     purge_began: bool = field(default=False, name="dismantled")
     """It is uninstalled, and its records are being deleted or have been."""
@@ -52,6 +66,10 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     @property
     def listing(self) -> tuple[str, str]:
         return (REMOVED, self.id) if self.removed_at else (STACKS, self.name)
+
+    def _arranged(self, tags: Iterable[str]) -> list[str]:
+        """Heat keeps the order in which tags were given, where Nova sorts them."""
+        return list(dict.fromkeys(tags))
 
     def at(self, revision: int | None) -> "Stack":
         """A view of it with an earlier revision. Without a version, it cannot be saved."""

@@ -21,7 +21,7 @@ def check(tag: str) -> str:
 def check_all(tags: Sequence[str]) -> list[str]:
     if len(tags) > MAX_TAGS:
         raise InvalidInput(f"There can be at most {MAX_TAGS} tags, not {len(tags)}.")
-    return sorted({check(tag) for tag in tags})
+    return list(dict.fromkeys(map(check, tags)))
 
 
 _FILTERS: dict[str, Callable[[set[str], Collection[str]], bool]] = {

@@ -15,7 +15,7 @@ from stackstep.resources import cloudify, ec2, heat
 from stackstep.resources.base import ResourceType
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.lifecycle import Ec2Type
-from stackstep.resources.heat import values
+from stackstep.resources.heat import containers
 from stackstep.store.stores import Stores
 
 
@@ -31,7 +31,7 @@ EC2_CREATES = list(dict.fromkeys(kind for each in EC2_TYPES for kind in each.kin
 """One for each call that makes an object."""
 EC2_KINDS = list({kind.name: kind for kind in EC2_CREATES}.values())
 CATALOG: Catalog = {name: resource_type.schema for name, resource_type in TYPES.items()}
-OFFERED = {name: schema for name, schema in CATALOG.items() if name != values.NESTED_STACK.schema.name}
+OFFERED = {name: schema for name, schema in CATALOG.items() if name != containers.NESTED_STACK.schema.name}
 """The types that a file can name. OS::Heat::Stack is left out: it only stands for nested templates."""
 
 

@@ -1,11 +1,14 @@
 """Hosts: servers whose agent polls for work. Each deployment posts in its own item, so none overwrites another."""
 
+import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
 from stackstep.model.records import Record
 from stackstep.store.bucket import Bucket
 from stackstep.store.table import Key, Table
+
+UNSEEN = "unseen/"
 
 
 class Host(Record, omit_defaults=True):
@@ -79,6 +82,17 @@ class HostStore:
         posts = {sort.removeprefix("post/"): row.post for sort, row in rows.items() if row.post}
         return Mailbox(rows["host"].host, rows.get("poll", _Row()).poll, posts)
 
+    def offered_to(self, server: str) -> list[dict[str, Any]]:
+        """The documents that wait for a server, which may be one that Stackstep has never seen."""
+        host_id = host.id if (host := self.find(server)) else unseen_host(server)
+        rows = self._table.query(_key(host_id, "").partition, _Row, prefix="post/")
+        posts = sorted((row.post for _, row in rows if row.post), key=lambda post: (post.name, post.order))
+        return [self.document(post) for post in posts]
+
+    def posted(self, host_id: str, poster: str) -> dict[str, Any] | None:
+        row = self._table.get(_key(host_id, f"post/{poster}"), _Row)
+        return self.document(row.post) if row and row.post else None
+
     def note_poll(self, host_id: str, poll: Poll) -> None:
         self._table.put_many([(_key(host_id, "poll"), _Row(poll=poll))], expiring=True)  # it may race a removal
 
@@ -104,6 +118,11 @@ class HostStore:
             self._table.delete(_key(host.machine, "host"))
         while self._table.delete_page(_key(host_id, "").partition):
             pass
+
+
+def unseen_host(server: str) -> str:
+    """Where posts go for a server that has no host record. Only Heat's metadata route reads them."""
+    return f"{UNSEEN}{uuid.uuid5(uuid.NAMESPACE_OID, server)}"
 
 
 def _key(host_id: str, sort: str) -> Key:

@@ -10,6 +10,7 @@ from stackstep.store import channels, configs, deployments, events, gates, hosts
 from stackstep.store.bucket import Bucket
 from stackstep.store.networks import NetworkStore
 from stackstep.store.runner_pool import RunnerPool
+from stackstep.store.scaling import ScalingStore
 from stackstep.store.table import Table
 
 
@@ -27,6 +28,7 @@ class Stores:
         self.configs = configs.ConfigStore(table, self.bucket)
         self.deployments = deployments.DeploymentStore(table)
         self.hosts = hosts.HostStore(table, self.bucket)
+        self.scaling = ScalingStore(table, self.bucket)
         self.events = events.EventLog(table)
         self.gates = gates.Gates(table, self.bucket)
         self._parameter_root = f"/stackstep/{settings['STACKSTEP_DEPLOYMENT']}"

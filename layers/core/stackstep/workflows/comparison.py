@@ -5,7 +5,15 @@ from typing import Any
 
 from stackstep.model import expressions, graph
 from stackstep.model.definition import Definition, Node, Operation, Relationship
-from stackstep.model.lifecycle import HALF_REMOVED, RELATIONSHIP_LIFECYCLE, UPDATE_OPERATIONS, Action, Change, State
+from stackstep.model.lifecycle import (
+    HALF_REMOVED,
+    RELATIONSHIP_LIFECYCLE,
+    UNHEALTHY,
+    UPDATE_OPERATIONS,
+    Action,
+    Change,
+    State,
+)
 from stackstep.workflows.current_stack import CurrentStack
 
 RELINKED = "relationships"
@@ -120,6 +128,7 @@ class Comparison:
         fixed = [key for key in properties if new.in_place.get(key) is False and not was_in_place.get(key)]
         fixed += self._edited(name, _type)
         fixed += ["container"] * (before.container_of(name) != self._wanted.container_of(name))
+        fixed += [UNHEALTHY] * (record.meta.is_unhealthy and not self._current.keeps_healthy)
         fixed += ["an unfinished uninstall"] * (record.state in HALF_REMOVED)
         if record.state is not State.STARTED:  # nothing half installed is changed in place
             fixed += [key for key in properties if new.in_place.get(key)]

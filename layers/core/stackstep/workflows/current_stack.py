@@ -24,6 +24,8 @@ class CurrentStack:
     is_protected: bool = False
     may_reinstall: bool = False
     """Whether a failed update script, or a changed attribute that a script read, may lead to a reinstall."""
+    keeps_healthy: bool = False
+    """Whether an installed resource is kept where it would be replaced, because nobody was asked."""
     expected: Mapping[str, Change] = field(default_factory=dict)
     """What `plan` expects for each instance. It is filled in only for the phases that need it."""
 

@@ -56,6 +56,8 @@ def plan_diagnosis(current: CurrentStack, parameters: Parameters) -> Plan:
         if record.state is not State.STARTED:
             return Task((last_resort,), decision=Action.REINSTALL)
         guard = [] if parameters["allow_data_loss"] else _data_guard(current, name)
+        if record.meta.is_unhealthy:
+            return Task((*guard, last_resort), decision=Action.REINSTALL)
         if parameters["force_reinstall"]:
             if guard and _is_volume(current, name):  # the user may not know that it is lost
                 check = RunOperation(CHECK, otherwise=Action.REINSTALL)

@@ -1,6 +1,6 @@
 """Puts instances' steps in dependency order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from msgspec.structs import replace
 
@@ -9,14 +9,14 @@ from stackstep.model.definition import Definition, Node
 from stackstep.model.plan import Plan, Sleep, Step, Task
 
 
-def in_turns(definition: Definition, action: str) -> dict[str, list[str]]:
+def in_turns(definition: Definition, action: str, unbatched: Container[str] = ()) -> dict[str, list[str]]:
     """Targets first, and each of a group's batches after the one before it."""
     order = dict(definition.prerequisites)
     firm = None
     for name, placement in definition.instances.items():
         node = definition.nodes[placement.node]
         awaited = [
-            *(node.turns[action].after if action in node.turns else ()),
+            *(node.turns[action].after if action in node.turns and name not in unbatched else ()),
             *(node.follows if action == "UPDATE" else ()),
         ]
         if awaited:

@@ -1,5 +1,7 @@
 """The workflows that can be run, their parameters and phases, and the plan of each phase."""
 
+import dataclasses
+import functools
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -109,7 +111,11 @@ _CHANGING: dict[Phase, Callable[[CurrentStack, Parameters], Plan]] = {
     Phase.CONVERGE: update_phases.plan_converge,
     Phase.CLEAN_UP: update_phases.plan_clean_up,
 }
-_HEALING = {Phase.IN_PLACE: healing.plan_diagnosis, Phase.CONVERGE: healing.plan_recovery}
+_OWN_PLANNERS: dict[tuple[str, Phase], Callable[[CurrentStack, Parameters], Plan]] = {
+    ("heal", Phase.IN_PLACE): healing.plan_diagnosis,
+    ("heal", Phase.CONVERGE): healing.plan_recovery,
+    ("scale", Phase.CONVERGE): functools.partial(update_phases.plan_converge, batches_new=False),
+}
 
 
 def check(request: Request, definition: Definition) -> None:
@@ -160,9 +166,17 @@ def is_change(request: Request) -> bool:
     return WORKFLOWS[request.workflow].phase is Phase.IN_PLACE
 
 
-def may_reinstall(request: Request) -> bool:
-    """Whether it reinstalls a node that cannot follow in place. As in Cloudify, a scale or a heal does not."""
-    return request.workflow == "update" and not parameters_of(request)["skip_reinstall"]
+def as_seen_by(request: Request, current: CurrentStack) -> CurrentStack:
+    """The stack, with what this request may do to it.
+
+    As in Cloudify, a scale or a heal does not reinstall a node that cannot follow in place. A heal, and a scale that
+    a policy started, ask nobody, so they replace nothing that is healthy either.
+    """
+    return dataclasses.replace(
+        current,
+        may_reinstall=request.workflow == "update" and not parameters_of(request)["skip_reinstall"],
+        keeps_healthy=request.workflow == "heal" or request.call is not None,
+    )
 
 
 def undo_request(change: Request) -> Request:
@@ -173,7 +187,7 @@ def undo_request(change: Request) -> Request:
 def plan(phase: Phase, request: Request, current: CurrentStack) -> Plan:
     workflow, parameters, definition = WORKFLOWS[request.workflow], parameters_of(request), current.definition
     if phase in CHANGE_PHASES:
-        return (_CHANGING | (_HEALING if request.workflow == "heal" else {}))[phase](current, parameters)
+        return _OWN_PLANNERS.get((request.workflow, phase), _CHANGING[phase])(current, parameters)
     if workflow.planner:
         return workflow.planner(definition, current.instances, parameters)
     if phase is Phase.STOP:

@@ -1,4 +1,4 @@
-"""Scale: which copies of a node or a group stay. The blueprint is then compiled again, and the rest is an update."""
+"""Scale: which copies of a node or a group stay. The file is then compiled again, and the rest is an update."""
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ PARAMETERS = {
     "scale_compute": Property("boolean", default=False),
     "include_instances": Property("any"),
     "exclude_instances": Property("any"),
+    "oldest_first": Property("boolean"),
     "ignore_failure": Property("boolean", default=False),
     "rollback_if_failed": Property("boolean", default=True),
     "abort_started": Property("boolean", default=False),
@@ -32,9 +33,10 @@ def resized(definition: Definition, parameters: Parameters) -> Definition:
         raise InvalidInput("include_instances and exclude_instances choose what goes, so they need a negative delta.")
     if first & never:
         raise InvalidInput("An instance cannot be both included and excluded.")
-    kept = {}
+    is_oldest_first = scale.drops_oldest if parameters["oldest_first"] is None else parameters["oldest_first"]
+    kept, order = {}, 1 if is_oldest_first else -1
     for outer, copies in scale.copies.items():
-        going = sorted(set(copies) - never, key=lambda copy: (copy not in first, -copy))[: max(0, -delta)]
+        going = sorted(set(copies) - never, key=lambda copy: (copy not in first, order * copy))[: max(0, -delta)]
         if len(going) < -delta:
             raise InvalidInput(f"exclude_instances leaves only {len(going)} of {name} to remove.")
         kept[outer] = tuple(copy for copy in copies if copy not in going)
@@ -44,7 +46,10 @@ def resized(definition: Definition, parameters: Parameters) -> Definition:
 def _entity(definition: Definition, parameters: Parameters) -> str:
     name: str = parameters["scalable_entity_name"]
     if not definition.scales:
-        raise InvalidInput("Only a blueprint's nodes and groups scale. To resize a ResourceGroup, update its count.")
+        raise InvalidInput(
+            "Only an AutoScalingGroup, or a blueprint's node or group, scales."
+            " To resize a ResourceGroup, update its count."
+        )
     if name not in definition.scales:
         raise InvalidInput(unknown("node or scaling group", name, definition.scales))
     hosts = [

@@ -3,7 +3,7 @@
 from stackstep.model.definition import Definition
 from stackstep.model.errors import Conflict
 from stackstep.model.lifecycle import CHECK, RESUME, START, STOP, SUSPEND, State
-from stackstep.model.plan import Announce, Mark, Plan, RunOperation, Task
+from stackstep.model.plan import Announce, Fail, Mark, Plan, RunOperation, Task
 from stackstep.workflows.lifecycle import Instances, Parameters
 from stackstep.workflows.ordering import arrange, sources_first
 from stackstep.workflows.restarts import is_on_server
@@ -31,7 +31,9 @@ def plan_resume(definition: Definition, instances: Instances, parameters: Parame
 
 def plan_check(definition: Definition, instances: Instances, parameters: Parameters) -> Plan:
     chosen = {name for name in select(definition, parameters) if not instances[name].is_suspended}
-    return Plan(_tasks(definition, chosen, parameters, "CHECK"))
+    marked = Task((Fail("It is marked unhealthy."),), action="CHECK")
+    tasks = _tasks(definition, chosen, parameters, "CHECK")
+    return Plan({name: marked if instances[name].meta.is_unhealthy else task for name, task in tasks.items()})
 
 
 def require_installed(definition: Definition, instances: Instances, parameters: Parameters) -> None:

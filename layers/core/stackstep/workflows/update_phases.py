@@ -109,10 +109,14 @@ def plan_converge(
     parameters: Parameters,
     installable: Iterable[str] | None = None,
     last_resort: tuple[Step, ...] = _REINSTALL_LATER,
+    *,
+    batches_new: bool = True,
 ) -> Plan:
-    """A heal passes `installable`. Then no other instance is installed, and no installed one is replaced."""
+    """A heal passes `installable`, and then no other instance is installed. A scale makes new members all at once."""
     definition, comparison = current.definition, Comparison(current, parameters)
     may_install = set(definition.instances if installable is None else installable)
+
+    unbatched = set() if batches_new else {name for name, record in current.instances.items() if not record.exists}
 
     def task_of(name: str) -> Task:
         node, placement, record = definition.node_of(name), definition.instances[name], current.instances[name]
@@ -128,7 +132,8 @@ def plan_converge(
             is_half_done = record.state in _HALF_DONE and not node.builtin
             making = sequences.clean_up_after(node, _HALF_DONE[record.state]) if is_half_done else []
             making += sequences.install(node, placement, record.state)
-        steps: list[Step] = [replace(step, only=(*_MAKING, Action.UPDATE)) for step in pause_of(node, "UPDATE")]
+        pauses = [] if name in unbatched else pause_of(node, "UPDATE")
+        steps: list[Step] = [replace(step, only=(*_MAKING, Action.UPDATE)) for step in pauses]
         steps += [replace(step, only=_MAKING) for step in making]
         restart = restarts.starting(current, name)
         steps += attempts(node, [APPLY], None) + restart + attempts(node, UPDATE_OPERATIONS, current.fallback)
@@ -145,11 +150,11 @@ def plan_converge(
             action="RESUME" if restart and record.is_suspended else "",
             decision=Action.UPDATE if name in comparison.updates else None,
             is_diffed=True,
-            keeps_healthy=installable is not None,
+            keeps_healthy=current.keeps_healthy,
             adopts_revision=True,
         )
 
-    return arrange(in_turns(definition, "UPDATE"), task_of)
+    return arrange(in_turns(definition, "UPDATE", unbatched), task_of)
 
 
 def plan_clean_up(current: CurrentStack, parameters: Parameters) -> Plan:

@@ -10,7 +10,9 @@ from stackstep.api import heat_views, nesting, paging, views
 from stackstep.api.doors import identity
 from stackstep.api.routing import STACK, api_call, router
 from stackstep.api.shapes import Depth
+from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.runs import handover
+from stackstep.engine.stacks import inspection
 from stackstep.model.errors import NotFound
 
 Limit = Annotated[int | None, Query(ge=1)]
@@ -50,8 +52,17 @@ def show_event(stack: str, name: str, event_id: str) -> dict[str, Any]:
     """Show an event."""
     for event in _heat_events(unquote(name), "", 0):
         if event["id"] == event_id:
-            return {"event": event}
+            return {"event": event | _subject(name)}
     raise NotFound(f"The Event ({event_id}) could not be found.")
+
+
+def _subject(name: str) -> dict[str, Any]:
+    """The type of an event's resource, and its properties as they are now."""
+    scope, instance_id = Scope(api_call().cloud, api_call().stack), api_call().instance_id(name)
+    if instance_id not in scope.definition.instances:
+        return {"resource_type": "OS::Heat::Stack", "resource_properties": {}}
+    properties = inspection.details(scope, scope.instance(instance_id), {})["properties"]
+    return {"resource_type": scope.definition.node_of(instance_id).type, "resource_properties": properties}
 
 
 def _page(resource: str | None, marker: str, limit: int | None, direction: Direction, depth: int) -> dict[str, Any]:

@@ -4,9 +4,9 @@ import re
 from typing import Any, Literal
 from urllib.parse import unquote
 
+from stackstep.api import heat_views
 from stackstep.api.routing import api_call, router
 from stackstep.api.shapes import Template
-from stackstep.formats import document
 from stackstep.formats.compiler import compile_stack
 from stackstep.formats.hot import description, versions
 from stackstep.model.errors import InvalidInput, NotFound, near_miss
@@ -14,27 +14,29 @@ from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.registry import CATALOG, OFFERED
 
 _PREFIX = "heat_template_version."
+_CLOUDFORMATION_VERSIONS = {f"{key}.{date}": date for key, date in versions.CLOUDFORMATION_VERSIONS.items()}
 _PARAMETER_TYPES = {"integer": "number", "list": "comma_delimited_list", "map": "json", "any": "json"}
 
 
 @router.post("/validate")
-def validate_template(body: Template) -> dict[str, Any]:
+def validate_template(body: Template, show_nested: bool = False) -> dict[str, Any]:
     """Check a template or a blueprint, and describe its parameters."""
     sources = body.sources(api_call().store.bucket)
-    definition, root = compile_stack(sources, CATALOG), document.load(sources.name, sources.content)
-    view = {
-        "Description": definition.description or "No description",
-        "Parameters": description.parameters(root, sources.inputs),
-        "Environment": description.environment(sources, definition),
-    }
-    optional = {"ParameterGroups": root["parameter_groups"].value, "Warnings": list(definition.warnings)}
-    return view | {key: value for key, value in optional.items() if value}
+    definition = compile_stack(sources, CATALOG)
+    view: dict[str, Any] = {"Description": definition.description or description.NO_DESCRIPTION}
+    view |= description.template(sources, CATALOG, with_nested=show_nested)
+    environment = heat_views.environment(api_call(), sources, definition)
+    if api_call().is_openstack:
+        del environment["encrypted_param_names"]
+        return view | {"Environment": environment}
+    return view | {"Environment": environment} | ({"Warnings": definition.warnings} if definition.warnings else {})
 
 
 @router.get("/template_versions")
 def list_versions() -> dict[str, Any]:
     """List the template versions."""
-    found = [
+    found: list[dict[str, Any]] = [{"version": name, "type": "cfn", "aliases": []} for name in _CLOUDFORMATION_VERSIONS]
+    found += [
         {"version": _PREFIX + date, "type": "hot", "aliases": [_PREFIX + name for name in names]}
         for date, names in versions.all_versions().items()
     ]
@@ -44,7 +46,7 @@ def list_versions() -> dict[str, Any]:
 @router.get("/template_versions/<version>/functions")
 def list_functions(version: str, with_condition_func: bool = False) -> dict[str, Any]:
     """List a version's functions."""
-    date = versions.date_of(version.removeprefix(_PREFIX))
+    date = _CLOUDFORMATION_VERSIONS.get(version) or versions.date_of(version.removeprefix(_PREFIX))
     if date is None:
         raise NotFound(f"Template with version {version} not found.")
     names = versions.functions_of(date)[0] | (versions.condition_functions_of(date) if with_condition_func else set())

@@ -1,22 +1,22 @@
 """Instances, in Heat's view as resources and in ours."""
 
+from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import unquote
 
 from aws_lambda_powertools.event_handler import Response
 
-from stackstep.api import heat_views, nesting, paging, views
+from stackstep.api import deployment_views, heat_views, nesting, paging, resource_signals, views
 from stackstep.api.routing import STACK, api_call, respond, router
-from stackstep.api.shapes import Depth
+from stackstep.api.shapes import Depth, HealthMark
 from stackstep.engine.evaluation.scope import Scope
-from stackstep.engine.signals import polling, receive
-from stackstep.engine.stacks import inspection, loading
-from stackstep.model.definition import Definition
-from stackstep.model.errors import InvalidInput, TooLarge
+from stackstep.engine.signals import hooks, polling
+from stackstep.engine.stacks import inspection, loading, marking
+from stackstep.model.definition import Definition, Node
+from stackstep.model.errors import TooLarge
 from stackstep.model.instance import Instance
 from stackstep.resources.agents import AgentState
-from stackstep.resources.heat.deployment_action import DeploymentState
-from stackstep.resources.heat.handles import HandleState
 from stackstep.workflows.ordering import sources_first
 
 
@@ -32,6 +32,24 @@ def _definition_with(scope: Scope, record: Instance) -> Definition:
     return scope.definition if is_wanted else scope.store.stacks.definition(scope.stack.at(record.revision))
 
 
+def _resources(scope: Scope, instances: list[Instance], depth: int) -> Iterator[tuple[Node, Instance]]:
+    """Heat's resources: the instances, and the members of those groups of deployments that the depth reaches."""
+    for name, instance in nesting.with_inner_statuses(instances).items():
+        node = _definition_with(scope, instance).node_of(name)
+        yield node, instance
+        if nesting.is_within(f"{name}/", api_call().within, depth):
+            yield from deployment_views.members(scope.store, node, instance)
+
+
+def _member(name: str) -> tuple[Node, Instance] | None:
+    """The named member, if the request is about a group of deployments."""
+    scope, group = Scope(api_call().cloud, api_call().stack), api_call().within
+    members = (
+        deployment_views.members(scope.store, scope.definition.node_of(group), scope.instance(group)) if group else ()
+    )
+    return next((each for each in members if each[1].id == api_call().instance_id(name)), None)
+
+
 def _one(name: str) -> tuple[Scope, Instance]:
     scope = Scope(api_call().cloud, api_call().stack)
     return scope, scope.instance(scope.definition.placement(api_call().instance_id(name)).id)
@@ -43,9 +61,8 @@ def list_resources(stack: str, nested_depth: Depth = "0", with_detail: bool = Fa
     scope, instances = _everything()
     required_by, depth = sources_first(scope.definition), nesting.read_depth(nested_depth)
     query, found = router.current_event.multi_value_query_string_parameters, []
-    for name, instance in nesting.with_inner_statuses(instances).items():
-        action, _, status = instance.status.partition("_")
-        node = _definition_with(scope, instance).node_of(name)
+    for node, instance in _resources(scope, instances, depth):
+        name, (action, _, status) = instance.id, instance.status.partition("_")
         fields = {"name": nesting.short_name(name), "id": instance.uuid, "action": action, "status": status}
         fields |= {"type": node.type, "physical_resource_id": instance.physical_id}
         is_listed = instance.status != "DELETE_COMPLETE" and nesting.is_within(name, api_call().within, depth)
@@ -61,12 +78,14 @@ def list_resources(stack: str, nested_depth: Depth = "0", with_detail: bool = Fa
 @router.get(STACK + "/resources/<name>")
 def show_resource(stack: str, name: str) -> dict[str, Any]:
     """Show a resource with its attributes."""
+    if member := _member(name):
+        return {"resource": heat_views.resource(api_call(), *member, []) | {"description": "", "attributes": {}}}
     scope, instance = _one(name)
     node = scope.definition.node_of(instance.id)
     if node.computed is not None:
         instance = nesting.with_inner_statuses(_everything()[1])[instance.id]
     view = heat_views.resource(api_call(), node, instance, sources_first(scope.definition)[instance.id])
-    return {"resource": view | {"description": "", "attributes": scope.attributes(instance.id)}}
+    return {"resource": view | {"description": node.description, "attributes": scope.attributes(instance.id)}}
 
 
 @router.get(STACK + "/resources/<name>/metadata")
@@ -79,22 +98,34 @@ def show_metadata(stack: str, name: str) -> dict[str, Any]:
     return {"metadata": metadata}
 
 
+@router.patch(STACK + "/resources/<name>")
+def mark_resource(stack: str, name: str, body: HealthMark) -> Response[Any]:
+    """Mark a resource unhealthy, so that the next update replaces it, or lift that. Its id may stand for its name."""
+    scope, instances = _everything()
+    wanted = api_call().instance_id(name)
+    if wanted not in scope.definition.instances:
+        wanted = next((each.id for each in instances if each.physical_id == unquote(name)), wanted)
+    wanted, reason = scope.definition.placement(wanted).id, body.resource_status_reason or ""
+    marking.mark(scope.store, scope.stack, wanted, is_unhealthy=body.mark_unhealthy, reason=reason)
+    return respond(HTTPStatus.OK)
+
+
 @router.post(STACK + "/resources/<name>/signal")
 def signal_resource(stack: str, name: str) -> Response[Any]:
-    """Signal a handle or a deployment."""
-    scope, instance = _one(name)
-    deployment, handle = DeploymentState(instance), HandleState(instance)
-    is_deployment = len(deployment.members) == 1
-    channel_id = deployment.channel if is_deployment else handle.method and instance.physical_id
-    channel = scope.store.channels.get(scope.stack.id, channel_id) if channel_id else None
-    if channel is None:
-        raise InvalidInput(f"The resource {instance.id} takes no signals. A handle does, and a deployment that waits.")
+    """Signal a handle, a deployment or a scaling policy or, with unset_hook, clear a hook."""
     body = b"" if router.current_event.body in (None, "null") else str(router.current_event.body).encode()
-    if is_deployment:
-        receive.receive_reply(scope.store, scope.stack, channel, 0, body)
-    else:
-        receive.receive(scope.store, scope.stack, channel, body)
+    member = unquote(name) if _member(name) else None
+    scope = Scope(api_call().cloud, api_call().stack)
+    instance = scope.instance(api_call().within) if member else _one(name)[1]
+    resource_signals.deliver(scope, instance, body, member)
     return respond(HTTPStatus.OK)
+
+
+@router.get(STACK + "/hooks")
+def list_hooks(stack: str) -> dict[str, Any]:
+    """List the hooks that the running workflow waits at."""
+    scope, instances = _everything()
+    return {"hooks": [{"instance": each.owner, "hook": each.name} for each in hooks.awaited(scope.stack, instances)]}
 
 
 @router.get(STACK + "/instances")

@@ -4,12 +4,13 @@ import time
 import uuid
 from http import HTTPStatus
 from typing import Annotated, Any
+from urllib.parse import unquote
 
 from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.params import Query
 from msgspec import to_builtins
 
-from stackstep.api import paging
+from stackstep.api import deployment_views, paging
 from stackstep.api.heat_views import timestamp
 from stackstep.api.routing import api_call, respond, router
 from stackstep.api.shapes import DeploymentChange, NewConfig, NewDeployment
@@ -33,7 +34,10 @@ def create_config(body: NewConfig) -> dict[str, Any]:
 
 @router.get("/software_configs/<config>")
 def show_config(config: str) -> dict[str, Any]:
-    """Show a software config."""
+    """Show a software config or, given a deployment's id, the config that was derived for its server."""
+    deployment = api_call().store.deployments.get(config)
+    if derived := deployment and deployment_views.derived_config(api_call().store, deployment):
+        return {"software_config": derived}
     stored = _config(config)
     content = to_builtins(api_call().store.configs.content(stored))
     return {"software_config": _summary(stored) | {"config": "", "options": {}, "inputs": [], "outputs": []} | content}
@@ -57,7 +61,7 @@ def list_deployments(server_id: str = "") -> dict[str, Any]:
 
 @router.post("/software_deployments")
 def create_deployment(body: NewDeployment) -> dict[str, Any]:
-    """Send a config to a server that has an agent."""
+    """Send a config to a server."""
     deployment = Deployment(id=str(uuid.uuid4()), server=body.server_id, created_at=time.time(), **body.changes())
     return {"software_deployment": _view(direct_deployments.post(api_call().store, deployment))}
 
@@ -65,15 +69,18 @@ def create_deployment(body: NewDeployment) -> dict[str, Any]:
 @router.get("/software_deployments/metadata/<server>")
 def show_server_metadata(server: str) -> dict[str, Any]:
     """List what a server's agent is offered."""
-    hosts = api_call().store.hosts
-    mailbox = hosts.mailbox(host.id) if (host := hosts.find(server)) else None
-    return {"metadata": [hosts.document(post) for post in mailbox.in_order] if mailbox else []}
+    return {"metadata": direct_deployments.offered_to(api_call().store, unquote(server))}
 
 
 @router.get("/software_deployments/<deployment>")
 def show_deployment(deployment: str) -> dict[str, Any]:
     """Show a deployment with its outputs."""
-    return {"software_deployment": _view(_deployment(deployment))}
+    stored = _deployment(deployment)
+    view = _view(stored)
+    if stored.instance and api_call().is_openstack:
+        sent = deployment_views.as_sent(api_call().store, stored)
+        view |= {"config_id": sent.config, "input_values": sent.inputs}
+    return {"software_deployment": view}
 
 
 @router.put("/software_deployments/<deployment>")

@@ -16,7 +16,6 @@ from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.runs import cancel, handover
 from stackstep.engine.stacks import creation, inspection, revisions
 from stackstep.formats import document
-from stackstep.formats.hot import description
 from stackstep.model import text
 from stackstep.model.definition import Output
 from stackstep.model.errors import InvalidInput, NotFound, near_miss
@@ -61,7 +60,7 @@ def show_stack(stack: str, resolve_outputs: bool = True) -> dict[str, Any]:
     if within := api_call().within:
         container = nesting.with_inner_statuses(scope.store.instances.all(scope.stack.id).values())[within]
         view |= heat_views.nested_stack(api_call(), scope.stack, container) | {"parameters": {}}
-    return {"stack": view | (list_outputs(stack) if resolve_outputs else {})}
+    return {"stack": view | ({"outputs": _outputs()} if resolve_outputs else {})}
 
 
 @router.delete(STACK)
@@ -80,7 +79,10 @@ def act_on_stack(stack: str, body: StackAction) -> Response[Any]:
     elif current.run is None:
         raise InvalidInput(f"Cancelling a stack when it is {current.status} is not supported.")
     else:
-        cancel.request(api_call().store, current, current.run, force=False, undo=action == "cancel_update")
+        undo = action == "cancel_update"
+        for run in filter(None, (current.successor, current.run)):  # a queued one first, or it would start
+            if run is current.run or not run.request.remove:
+                cancel.request(api_call().store, current, run, force=False, undo=undo, lets_finish=not undo)
     return respond(HTTPStatus.OK)
 
 
@@ -101,7 +103,7 @@ def show_source(stack: str) -> dict[str, Any]:
 def show_environment(stack: str) -> dict[str, Any]:
     """Show the environments, merged, with hidden parameters masked."""
     cloud, found = api_call().cloud, api_call().stack
-    return description.environment(revisions.sent(cloud.store, found), cloud.store.stacks.definition(found))
+    return heat_views.environment(api_call(), revisions.sent(cloud.store, found), cloud.store.stacks.definition(found))
 
 
 @router.get(STACK + "/files")
@@ -119,10 +121,17 @@ def _declared_outputs(scope: Scope) -> Mapping[str, Output]:
 
 @router.get(STACK + "/outputs")
 def list_outputs(stack: str) -> dict[str, Any]:
-    """List the outputs with their values."""
+    """List the outputs with their values. At the OpenStack door, as in Heat, it has no values."""
+    if not api_call().is_openstack:
+        return {"outputs": _outputs()}
+    declared = _declared_outputs(Scope(api_call().cloud, api_call().stack))
+    return {"outputs": [heat_views.output_summary(key, each) for key, each in declared.items()]}
+
+
+def _outputs() -> list[dict[str, Any]]:
     scope = Scope(api_call().cloud, api_call().stack)
     declared = _declared_outputs(scope)
-    return {"outputs": [heat_views.output(scope, key, declared) for key in declared]}
+    return [heat_views.output(scope, key, declared) for key in declared]
 
 
 @router.get(STACK + "/capabilities")

@@ -4,8 +4,9 @@ from http import HTTPStatus
 from typing import Any
 
 from aws_lambda_powertools.event_handler import Response
+from msgspec.structs import replace
 
-from stackstep.api import heat_views, plan_view, views
+from stackstep.api import heat_previews, plan_view, views
 from stackstep.api.routing import STACK, api_call, respond, router, start
 from stackstep.api.shapes import NewStack, Protection, StackUpdate
 from stackstep.engine.changes.proposal import propose
@@ -21,7 +22,7 @@ def update_stack(stack: str, body: StackUpdate) -> Response[Any]:
     """Update a stack. PATCH keeps the template, files, values and tags that it leaves out."""
     cloud, request, wanted = api_call().cloud, body.request(api_call().stack), tags.check_all(body.tag_list())
     keeps_tags = body.tags is None and router.current_event.http_method == "PATCH"
-    run = start(api_call().stack, request, _sources(body))
+    run = start(api_call().stack, replace(request, supersedes=api_call().is_openstack), _sources(body))
 
     def remember(latest: Stack) -> bool:
         latest.timeout, latest.rolls_back = request.timeout or latest.timeout, request.rollback
@@ -37,11 +38,11 @@ def update_stack(stack: str, body: StackUpdate) -> Response[Any]:
 
 
 @router.route(STACK + "/preview", ["PUT", "PATCH"])
-def preview_update(stack: str, body: StackUpdate) -> dict[str, Any]:
+def preview_update(stack: str, body: StackUpdate, show_nested: bool = False) -> dict[str, Any]:
     """Show what an update would change, and why."""
     proposal = propose(api_call().cloud, api_call().stack, body.request(api_call().stack), _sources(body))
     changes = plan_view.plan(api_call().cloud, api_call().stack, proposal)
-    return {"resource_changes": heat_views.resource_changes(proposal)} | changes
+    return {"resource_changes": heat_previews.resource_changes(api_call(), proposal, with_nested=show_nested)} | changes
 
 
 @router.post("/stacks/preview")
@@ -50,12 +51,12 @@ def preview_stack(body: NewStack) -> dict[str, Any]:
     cloud, target = api_call().cloud, body.target()
     creation.check_name(target.name)
     definition = revisions.compile_revision(cloud.store, body.sources(cloud.store.bucket), target).definition
-    refusals.check_new(creation.new_stack(target, definition, body.request()), definition, body.request())
+    stack = creation.new_stack(target, definition, body.request())
+    stack.tags = tags.check_all(body.tag_list())
+    refusals.check_new(stack, definition, body.request())
     creation.check_named(cloud.store, definition)
-    view = {"id": "None", "stack_name": target.name, "description": definition.description}
-    resources = [heat_views.planned_resource(definition.node_of(name), name, "") for name in definition.instances]
     billed = {name: node.billed for name, node in definition.nodes.items() if node.billed}
-    return {"stack": view | {"parameters": definition.parameters, "resources": resources}, "billed": billed}
+    return {"stack": heat_previews.new_stack(api_call(), stack, definition), "billed": billed}
 
 
 @router.put(STACK + "/protection")

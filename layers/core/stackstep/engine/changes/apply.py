@@ -1,5 +1,7 @@
 """Puts a change into effect on an instance's record. A replaced resource stays in the record until it is deleted."""
 
+from stackstep.engine.phase import RunningPhase
+from stackstep.model.definition import Node
 from stackstep.model.instance import Instance, Replaced
 from stackstep.model.lifecycle import Action, Change, State
 from stackstep.model.plan import Mark, RunOperation, Step
@@ -28,6 +30,32 @@ def begin(instance: Instance, change: Change) -> State | None:
     instance.revision, instance.physical_id = restored.revision, restored.physical_id
     instance.attributes, instance.private_state = restored.attributes, restored.private_state
     return restored.state
+
+
+def restriction(node: Node, instance: Instance, change: Change) -> str | None:
+    """Heat's reason, if the environment's restricted_actions forbid this change to something that was installed."""
+    deed = {Action.UPDATE: "update", Action.REPLACE: "replace"}.get(change.action)
+    is_forbidden = deed in node.restricted and instance.state is State.STARTED
+    return f"{deed} is restricted for resource." if is_forbidden else None
+
+
+def has_new_contents(phase: RunningPhase, instance: Instance) -> bool:
+    """Whether it is a group or a nested template that has lost a resource, or one of whose resources has changed."""
+    node = phase.definition.node_of(instance.id)
+    if node.computed is None:
+        return False
+    before = phase.store.stacks.definition(phase.stack.at(instance.revision)).node_of(instance.id)
+    inner = _inner(node)
+    if inner != _inner(before):
+        return True
+    scope = phase.scope()
+    scope.read_ahead(inner)
+    tasks = (scope.instance(name).progress for name in inner)
+    return any(task.epoch == phase.epoch and task.decision in HEAT_ACTIONS for task in tasks)
+
+
+def _inner(node: Node) -> list[str]:
+    return sorted(link.target for link in node.relationships if link.target.startswith(f"{node.name}/"))
 
 
 def applies(step: Step, instance: Instance) -> bool:

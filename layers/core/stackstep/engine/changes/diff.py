@@ -6,7 +6,7 @@ from typing import Any
 from stackstep.engine.changes import read_attributes
 from stackstep.engine.evaluation.scope import Scope, UnknownValue
 from stackstep.model.instance import Instance
-from stackstep.model.lifecycle import HALF_REMOVED, Action, Change, State
+from stackstep.model.lifecycle import HALF_REMOVED, UNHEALTHY, Action, Change, State
 from stackstep.model.schema import Property, conform
 from stackstep.resources.base import Context
 from stackstep.resources.registry import TYPES
@@ -23,6 +23,8 @@ def decide(scope: Scope, record: Instance, *, may_reinstall: bool, keeps_healthy
     if not definition.node_of(record.id).builtin:
         return _follow(scope, record, may_reinstall=may_reinstall) if record.exists else Change(Action.CREATE)
     difference = _Difference(scope, record) if record.exists else None
+    if difference and record.meta.is_unhealthy and not keeps_healthy:
+        difference.changes[UNHEALTHY] = True
     if difference and record.state is State.STARTED and not difference.replacing:
         following = _follow(scope, record, may_reinstall=may_reinstall)
         if difference.changes and following.action is not Action.REINSTALL:

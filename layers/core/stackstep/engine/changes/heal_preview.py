@@ -1,5 +1,6 @@
 """The dry run of a heal. It runs the built-in checks, which only read, and no scripts."""
 
+import dataclasses
 import time
 
 from stackstep.engine.changes import preview
@@ -7,7 +8,7 @@ from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.stacks import loading
-from stackstep.model.lifecycle import CHECK, HEAL, Action, Change, State
+from stackstep.model.lifecycle import CHECK, HEAL, UNHEALTHY, Action, Change, State
 from stackstep.model.plan import Fail, Mark, Task
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
@@ -32,7 +33,8 @@ def propose(cloud: Cloud, stack: Stack, request: Request) -> Proposal:
         elif Mark(must_reinstall=True) in task.steps:
             unhealthy[name] = Change(Action.REINSTALL, ("asked for",))
     lost = [name for name, change in unhealthy.items() if change.action is Action.REINSTALL and change.is_certain]
-    changes = preview.changes(cloud, stack, current, Request("update", {"reinstall_list": lost}), keeps_healthy=True)
+    sparing = dataclasses.replace(current, keeps_healthy=True)
+    changes = preview.changes(cloud, stack, sparing, Request("update", {"reinstall_list": lost}))
     covered = healing.covered(current, parameters)
     for name, change in changes.items():
         if change.action is Action.CREATE:
@@ -46,7 +48,13 @@ def _diagnose(scope: Scope, current: CurrentStack, name: str, task: Task, *, may
     """What a heal would do to an instance, or None if it is healthy."""
     node, record = current.definition.node_of(name), current.instances[name]
     if task.decision is not Action.KEEP:
-        cause = "asked for" if record.state is State.STARTED else f"it is {record.state}"
+        cause = (
+            UNHEALTHY
+            if record.meta.is_unhealthy
+            else "asked for"
+            if record.state is State.STARTED
+            else f"it is {record.state}"
+        )
         return Change(task.decision, (cause,)) if task.decision else None
     if not (node.operations[CHECK].is_builtin and may_check):
         cause = "if its check fails" if may_check else "if its check fails, which there was no time to run"

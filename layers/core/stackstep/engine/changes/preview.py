@@ -27,7 +27,6 @@ def changes(
     request: Request,
     *,
     is_running: bool = False,
-    keeps_healthy: bool = False,
 ) -> dict[str, Change]:
     """Decide for every instance, in order. With `is_running`, errors are left for the run to report."""
     scope = PlanScope(cloud, stack.at(current.revision), current)
@@ -40,7 +39,7 @@ def changes(
             continue
         try:
             change = decide(
-                scope, current.instances[name], may_reinstall=current.may_reinstall, keeps_healthy=keeps_healthy
+                scope, current.instances[name], may_reinstall=current.may_reinstall, keeps_healthy=current.keeps_healthy
             )
         except StackstepError as error:
             if not is_running:

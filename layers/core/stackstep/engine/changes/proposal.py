@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from stackstep.engine.changes import preview
+from stackstep.engine.changes import apply, preview
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.stacks import creation, loading, refusals, revisions
 from stackstep.formats.sources import Sources
@@ -97,8 +97,8 @@ class Proposal:
                     found[name] = dataclasses.replace(change, is_certain=False)
         return found
 
-    def refusal(self, stack: Stack) -> Conflict | None:
-        if stack.run:
+    def refusal(self, stack: Stack, *, supersedes: bool = False) -> Conflict | None:
+        if stack.run and not supersedes:
             return refusals.busy(stack, stack.successor or stack.run)
         if self.objection:
             return Conflict(self.objection)
@@ -107,6 +107,16 @@ class Proposal:
                 return refusals.protected(
                     stack, f"{change.action} {name}" + (f" ({', '.join(change.causes)})" if change.causes else "")
                 )
+        return None
+
+    @property
+    def restriction(self) -> str | None:
+        """Why the run would fail on reaching an instance. As in Heat it may be started, but the CLI does not."""
+        for name, change in self.changes.items():
+            if change.is_certain and (
+                cause := apply.restriction(self.node_of(name), self.current.instances[name], change)
+            ):
+                return f"{name} would change ({', '.join(change.causes)}), but the environment says: {cause}"
         return None
 
     @functools.cached_property
@@ -126,7 +136,7 @@ def propose(cloud: Cloud, stack: Stack, request: Request, sources: Sources | Non
     if stack.run is None:
         refusals.check_states(cloud, stack, request)
     current, parameters = loading.current_stack(cloud, stack), registry.parameters_of(request)
-    current = dataclasses.replace(current, may_reinstall=registry.may_reinstall(request))
+    current = registry.as_seen_by(request, current)
     previous, revision = current.definition, None
     if request.workflow == "scale":
         previous, sources = scaling.resized(previous, parameters), revisions.sources_of(cloud.store, stack)
@@ -161,7 +171,7 @@ def _towards(stack: Stack, current: CurrentStack, wanted: Definition) -> Current
 def store_revision(cloud: Cloud, stack: Stack, request: Request, sources: Sources | None = None) -> Request:
     """Store the revision that a request leads to. The stack adopts it in the write that takes the lock."""
     proposal = propose(cloud, stack, request, sources)
-    if refusal := proposal.refusal(stack):
+    if refusal := proposal.refusal(stack, supersedes=request.supersedes):
         raise refusal
     if proposal.revision is None:
         return request

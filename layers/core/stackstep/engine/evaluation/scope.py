@@ -132,6 +132,8 @@ class Scope:
     def _attribute(self, instance_id: str, *name: Any) -> Any:
         computed = self.definition.node_of(instance_id).computed or {}
         if name and (key := str(name[0])) in computed:
+            if cause := expressions.failure_in(computed[key]):
+                raise EvaluationError(f"Error in {instance_id.rpartition('/')[2]} output {key}: {cause}")
             if (instance_id, key) not in self._outputs:
                 self._outputs[instance_id, key] = self.evaluate(computed[key])
             return self._outputs[instance_id, key]

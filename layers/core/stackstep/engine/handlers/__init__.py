@@ -1,1 +1,1 @@
-"""What the two state machines and their status events call in the engine function."""
+"""What the state machines and the events of AWS call in the engine function."""

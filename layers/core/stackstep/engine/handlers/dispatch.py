@@ -8,6 +8,7 @@ import msgspec
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.handlers import instance_machine, status_events, workflow_machine
 from stackstep.engine.handlers.workflow_machine import Caller
+from stackstep.engine.scaling import alarm_events, scaler
 from stackstep.engine.tasks.tickets import Ticket
 from stackstep.model.plan import Phase
 
@@ -16,6 +17,10 @@ def dispatch(cloud: Cloud, event: Mapping[str, Any]) -> Any:
     match event:
         case {"source": "aws.states", "detail": detail}:
             return status_events.on_execution_ended(cloud, detail)
+        case {"source": "aws.cloudwatch", "detail": detail}:
+            return alarm_events.on_state_change(cloud, detail)
+        case {"action": "scale", "stack": stack, "due": due}:
+            return scaler.look(cloud, stack, due)
         case {"action": "begin", "input": given, "execution": execution, "started": started}:
             return workflow_machine.begin(cloud, given, execution, started)
         case {"action": "resume", "caller": caller}:
@@ -41,7 +46,7 @@ def log_keys(event: Mapping[str, Any]) -> dict[str, Any]:
     ids = event.get("ticket") or event.get("caller") or event.get("state", {}).get("caller") or {}
     return {
         "action": event.get("action", "status"),
-        "stack": ids.get("stack"),
+        "stack": ids.get("stack") or event.get("stack"),
         "execution": ids.get("run"),
         "instance": ids.get("instance"),
     }

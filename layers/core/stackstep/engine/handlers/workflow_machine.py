@@ -13,6 +13,8 @@ from stackstep.engine.cloud import Cloud
 from stackstep.engine.handlers import console_input
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.runs import cancel, handover, lock, planning, watchdog
+from stackstep.engine.scaling import calls
+from stackstep.engine.signals import hooks
 from stackstep.engine.stacks import creation, pruning, removal, updating
 from stackstep.model import text
 from stackstep.model.errors import StackstepError
@@ -205,6 +207,8 @@ def finish(cloud: Cloud, caller: Caller, error: str | None) -> dict[str, Any]:
             updating.forget_leftovers(cloud.store, stack)
         try:
             pruning.prune(cloud.store, stack, run)
+            if cloud.store.stacks.definition(stack).has_hooks:
+                hooks.forget(cloud.store, stack, run)
         except Exception:  # the next run tries again, and the lock must still be released
             logger.warning("Could not prune old plans and revisions", exc_info=True)
         stack = lock.release(cloud, stack, run.id)
@@ -212,6 +216,8 @@ def finish(cloud: Cloud, caller: Caller, error: str | None) -> dict[str, Any]:
     if run is None or run.status is Status.RUNNING:
         return {"status": SUPERSEDED}
     lock.publish(cloud.store, stack, run)
+    if cloud.store.stacks.definition(stack).scales:
+        calls.look_after(cloud, stack.id, run.id)
     failure = run.cause or run.failure
     where = f" at {failure.instance}" if failure and failure.instance else ""
     summary = f"Workflow {run.request.workflow} {run.status}{where}. For details: stackstep events -s {stack.name}"

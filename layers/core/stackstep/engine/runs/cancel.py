@@ -7,10 +7,10 @@ from stackstep.model.stack import Stack
 from stackstep.store.stores import Stores
 
 
-def halt(store: Stores, stack: Stack, run_id: str, why: Halt) -> Stack:
+def halt(store: Stores, stack: Stack, run_id: str, why: Halt, *, lets_finish: bool = False) -> Stack:
     def flag(latest: Stack) -> bool:
         run = latest.find_run(run_id)
-        return run is not None and apply(latest, run, why)
+        return run is not None and apply(latest, run, why, lets_finish=lets_finish)
 
     changed = store.stacks.mutate(stack, flag)
     if changed and (run := changed.find_run(run_id)):
@@ -18,18 +18,23 @@ def halt(store: Stores, stack: Stack, run_id: str, why: Halt) -> Stack:
     return changed or store.stacks.require(stack.id)
 
 
-def apply(stack: Stack, run: Run, why: Halt) -> bool:
+def apply(stack: Stack, run: Run, why: Halt, *, lets_finish: bool = False) -> bool:
     """Set the flag on a copy, unless a stronger one is set. Only an error may stop the purge of a removed stack."""
     if run.status is not Status.RUNNING or (stack.purge_began and why is not Halt.ERROR):
         return False
-    if run.halt is why or (run.halt and run.halt.is_abrupt and why is not Halt.FORCE):
+    if (run.halt is why and (lets_finish or not run.lets_finish)) or (
+        run.halt and run.halt.is_abrupt and why is not Halt.FORCE
+    ):
         return False
     # A cancel that is still waiting for its operations when time runs out stays a cancel.
     run.halt = Halt.FORCE if run.halt is Halt.CANCEL and why is Halt.TIMEOUT else why
+    run.lets_finish = lets_finish
     return True
 
 
-def request(store: Stores, stack: Stack, run: Run, *, force: bool, undo: bool = False) -> Run:
+def request(
+    store: Stores, stack: Stack, run: Run, *, force: bool, undo: bool = False, lets_finish: bool = False
+) -> Run:
     if run.status is not Status.RUNNING:
         raise Conflict(f"The workflow {run.request.workflow} has already ended: it {_past_tense(run.status)}.")
     if stack.purge_began:
@@ -44,7 +49,8 @@ def request(store: Stores, stack: Stack, run: Run, *, force: bool, undo: bool = 
 
     if run.request.revise and undo != run.undoes_cancel:
         stack = store.stacks.mutate(stack, ask_to_undo) or stack
-    return halt(store, stack, run.id, Halt.FORCE if force else Halt.CANCEL).find_run(run.id) or run
+    why = Halt.FORCE if force else Halt.CANCEL
+    return halt(store, stack, run.id, why, lets_finish=lets_finish).find_run(run.id) or run
 
 
 def _past_tense(status: Status) -> str:

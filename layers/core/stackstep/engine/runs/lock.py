@@ -12,11 +12,11 @@ from stackstep.engine.jobs import runners
 from stackstep.engine.runs import cancel, handover, planning
 from stackstep.engine.stacks import refusals, updating
 from stackstep.formats.sources import Sources
-from stackstep.model.errors import Conflict, NotFound
+from stackstep.model.errors import Busy, Conflict, NotFound
 from stackstep.model.plan import Phase
 from stackstep.model.records import Event
 from stackstep.model.run import Failure, Halt, Request, Run, Status
-from stackstep.model.stack import Stack
+from stackstep.model.stack import Scaled, Stack
 from stackstep.store.stores import Stores
 from stackstep.workflows import registry
 
@@ -35,12 +35,15 @@ def start(cloud: Cloud, stack: Stack, request: Request, sources: Sources | None 
 def acquire(
     cloud: Cloud, stack: Stack, request: Request, run_id: str, execution: str, sources: Sources | None = None
 ) -> tuple[Stack, Run]:
-    """Take the lock. A removal may instead become the successor, and wait for it. An update passes `sources`."""
+    """Take the lock. A removal or a superseding update may instead become the successor, and wait for it.
+
+    An update passes `sources`.
+    """
     asked = request
     if stack.run:
         stack = handover.reconcile(cloud, stack, suspect=True)
     is_revision = asked.workflow in ("update", "scale")
-    cannot_queue = is_revision or asked.workflow == registry.RETRY
+    cannot_queue = (is_revision or asked.workflow == registry.RETRY) and not _may_supersede(stack, asked)
     if cannot_queue and stack.run:
         raise refusals.busy(stack, stack.successor or stack.run)
     if is_revision and asked.revise is None and not stack.removed_at:
@@ -71,22 +74,16 @@ def acquire(
             return False
         if cannot_queue and (latest.run or latest.last != last):
             return False
-        if revise:
+        if revise and not latest.run:  # a successor adopts its revision when it gets the lock
             updating.adopt(cloud.store, latest, revise)
-        if latest.run:
-            cancel.apply(latest, latest.run, Halt.CANCEL)
-            latest.successor = run
-        else:
-            latest.run = run
-        if run.action:
-            latest.status, latest.reason = f"{run.action}_IN_PROGRESS", f"Stack {run.action} started"
-        latest.announce("workflow_start", run=run.id)
-        latest.updated_at = now if latest.last else None
+        _enter(latest, run)
         return True
 
     is_first = (stack.last is None and stack.run is None) or sources is not None
     stack = cloud.store.stacks.mutate(stack, claim) or cloud.store.stacks.require(stack.id)
     if stack.find_run(run_id) is None:
+        if asked.workflow == "scale":  # it was worked out from a size and files that may no longer hold
+            raise Busy(f"Stack {stack.name} was changed meanwhile. Try again.")
         return acquire(cloud, stack, asked, run_id, execution)
     started = f"Stack {run.action} started" if run.action else f"Workflow {request.workflow} started"
     opening = _event(run, "workflow_started", started, "IN_PROGRESS")
@@ -96,6 +93,22 @@ def acquire(
     if stack.run and stack.run.id != run_id:
         step_functions.wake(stack.run.token, {"status": Status.RUNNING})
     return stack, run
+
+
+def _enter(stack: Stack, run: Run) -> None:
+    """Give a copy of the stack's record its new run or, if one is running, cancel that and queue this behind it."""
+    is_later = stack.last is not None or run.request.revise is not None
+    if stack.run:
+        cancel.apply(stack, stack.run, Halt.CANCEL)
+        stack.successor = run
+    else:
+        stack.run = run
+    if run.action:
+        stack.status, stack.reason = f"{run.action}_IN_PROGRESS", f"Stack {run.action} started"
+    if run.request.call:
+        stack.last_call = max(stack.last_call, run.request.call.number)
+    stack.announce("workflow_start", run=run.id)
+    stack.updated_at = run.started_at if is_later else None
 
 
 def _check_not_removed(stack: Stack, request: Request) -> None:
@@ -121,9 +134,14 @@ def _check_available(stack: Stack, intent: planning.Intent) -> Run | None:
     if request.remove and last_in_line.request.remove and not last_in_line.halt:
         return last_in_line
     is_ending = last_in_line.halt is Halt.FORCE
-    if stack.successor is None and (request.remove or is_ending):
+    if stack.successor is None and (request.remove or is_ending or _may_supersede(stack, request)):
         return None
     raise refusals.busy(stack, last_in_line)
+
+
+def _may_supersede(stack: Stack, request: Request) -> bool:
+    is_building = stack.run is not None and stack.run.request.workflow in ("install", "update", "scale", "heal")
+    return request.supersedes and is_building and stack.successor is None
 
 
 def begin_rollback(stack: Stack, run: Run) -> None:
@@ -156,12 +174,15 @@ def release(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
         run.status = Status.FAILED if run.cause and run.outcome is Status.SUCCEEDED else run.outcome
         run.ended_at, run.token, run.last_entry = time.time(), "", last_entry
         latest.run, latest.successor, latest.last = latest.successor, None, run
+        if run.phase is Phase.INSTALL and run.status is Status.SUCCEEDED:
+            latest.settled = latest.revision
+        if latest.run and latest.run.request.revise and not latest.run.halt:
+            updating.switch(cloud.store, latest, latest.run.request.revise.wanted)
+        _note_scale(latest, run)
         if run.action and not (latest.run and latest.run.action):
             reason = _reason(run, run.outcome) if run.outcome is Status.SUCCEEDED else reason_of(run)
             latest.status, latest.reason = f"{run.action}_{_heat_outcome(run)}", reason
         latest.announce("workflow_end", run=run.id)
-        if run.phase is Phase.INSTALL and run.status is Status.SUCCEEDED:
-            latest.settled = latest.revision
         if run.phase is Phase.REMOVE and run.status is Status.SUCCEEDED:
             latest.removed_at = run.ended_at
         return True
@@ -172,11 +193,20 @@ def release(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
     return closed or cloud.store.stacks.require(stack.id)
 
 
+def _note_scale(stack: Stack, run: Run) -> None:
+    """Start the cooldown. A failed scale has one too, or every call of a burst would fail in its turn."""
+    if run.request.call:
+        scaled = Scaled(time.time(), run.request.call.cooldown, has_failed=run.status is not Status.SUCCEEDED)
+        stack.scaled[run.request.parameters["scalable_entity_name"]] = scaled
+
+
 def publish(store: Stores, stack: Stack, run: Run) -> None:
     """Archive an ended run, log its last event, and wake its successor. It is safe to repeat."""
     if not stack.removed_at:
         store.stacks.archive(stack, run)
     last = _event(run, f"workflow_{run.status}", reason_of(run), _heat_outcome(run))
+    if stack.run and stack.run.request.supersedes and stack.run.started_at < (run.ended_at or 0):
+        last.status = None  # Heat's clients would take it for the end of the update that follows
     store.events.fill(stack.id, run.last_entry, [last])
     if stack.removed_at:
         store.events.expire(stack)

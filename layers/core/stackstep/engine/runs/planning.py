@@ -17,7 +17,7 @@ from stackstep.model.plan import Phase, Plan
 from stackstep.model.run import Failure, Request, Resumption, Run, Status
 from stackstep.model.stack import Stack
 from stackstep.store.stores import Stores
-from stackstep.workflows import dry_run, registry, resumption
+from stackstep.workflows import dry_run, hooks, registry, resumption
 from stackstep.workflows.phases import CHANGE_PHASES
 
 _SETTINGS = ("timeout", "task_retries", "task_retry_interval", "max_concurrency")
@@ -84,12 +84,14 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
     plan = _remainder(cloud.store, stack, run.resumes, records) if len(run.phases) == 1 else None
     if plan is None:
         current = current_stack(cloud, stack, records)
-        current = dataclasses.replace(current, may_reinstall=registry.may_reinstall(run.request))
+        current = registry.as_seen_by(run.request, current)
         request = registry.undo_request(run.request) if run.cause and run.phase in CHANGE_PHASES else run.request
         if run.phase in (Phase.IN_PLACE, Phase.RELEASE) and current.definition.has_scripts:
             expected = preview.changes(cloud, stack, current, request, is_running=True)
             current = dataclasses.replace(current, expected=expected)
         plan = registry.plan(run.phase, request, current)
+        if current.definition.has_hooks and not run.cause:  # an automatic rollback waits for nobody
+            plan = hooks.with_hooks(plan, run.phase, request.workflow, current)
     return cloud.store.stacks.fix_plan(stack.id, run.epoch, plan)
 
 
@@ -108,7 +110,7 @@ def _retry(store: Stores, stack: Stack, asked: Request) -> Intent:
             f" An install goes on from where it stands with: stackstep run install -s {stack.name}"
         )
     settings = {name: getattr(asked, name) for name in _SETTINGS if getattr(asked, name) is not None}
-    request = replace(last.request, force=asked.force or last.request.force, **settings)
+    request = replace(last.request, force=asked.force or last.request.force, supersedes=False, **settings)
     if last.cause and last.phase in (Phase.UNINSTALL, Phase.CLEAN_UP) and last.outcome is Status.SUCCEEDED:
         return Intent(request)  # it was rolled back, so it begins again
     resumes = last.resumes

@@ -10,6 +10,7 @@ from stackstep.model import signals, software
 from stackstep.model.errors import Conflict, InvalidInput
 from stackstep.model.signing import Grant
 from stackstep.store.channels import Channel
+from stackstep.store.configs import StoredConfig
 from stackstep.store.deployments import Deployment
 from stackstep.store.hosts import Post
 from stackstep.store.stores import Stores
@@ -20,8 +21,9 @@ def post(store: Stores, deployment: Deployment) -> Deployment:
     stored, host = store.configs.get(deployment.config), store.hosts.find(deployment.server)
     if stored is None:
         raise InvalidInput(f"There is no software config {deployment.config}.")
-    if host is None:
-        raise InvalidInput(f"'{deployment.server}' is not the id of a server with an agent.")
+    if host is None:  # as in Heat, it waits for whoever reads that server's metadata and changes its status
+        store.deployments.add([deployment])
+        return deployment
     if deployment.channel:
         store.channels.close(deployment.stack, deployment.channel)
     deployment = replace(deployment, stack=host.stack, channel=str(uuid.uuid4()))
@@ -29,12 +31,26 @@ def post(store: Stores, deployment: Deployment) -> Deployment:
     url = store.signed_url(
         store.stacks.require(host.stack), Grant("POST", host.stack, "reply", f"{deployment.channel}.0")
     )
-    facts = {"deploy_action": deployment.action, "deploy_signal_id": url, "deploy_signal_verb": "POST"}
-    config = store.configs.content(stored)
+    document = _document(store, deployment, stored, {"deploy_signal_id": url, "deploy_signal_verb": "POST"})
+    store.deployments.add([deployment])
+    packed = store.bucket.set_aside(host.stack, document) or document
+    store.hosts.post(host.id, deployment.id, Post(deployment.channel, stored.name, (time.time_ns(), 0), packed))
+    return deployment
+
+
+def offered_to(store: Stores, server: str) -> list[dict[str, Any]]:
+    """What a server is offered. For one without an agent, that includes the deployments that were made directly."""
+    unposted = () if store.hosts.find(server) else store.deployments.all()
+    pairs = ((each, store.configs.get(each.config)) for each in unposted if each.server == server and not each.stack)
+    return [*store.hosts.offered_to(server), *(_document(store, each, config, {}) for each, config in pairs if config)]
+
+
+def _document(store: Stores, deployment: Deployment, stored: StoredConfig, facts: dict[str, str]) -> dict[str, Any]:
+    config, facts = store.configs.content(stored), {"deploy_action": deployment.action} | facts
     values = {each["name"]: each.get("value") for each in config.inputs} | deployment.inputs
     inputs = [each for each in software.derive_inputs(config, values) if each["name"] not in facts]
-    document = {
-        "id": deployment.channel,
+    return {
+        "id": deployment.channel or deployment.id,
         "name": stored.name,
         "group": config.group,
         "config": config.config,
@@ -42,10 +58,6 @@ def post(store: Stores, deployment: Deployment) -> Deployment:
         "inputs": inputs + [software.text_input(name, value) for name, value in facts.items()],
         "outputs": config.outputs,
     }
-    store.deployments.add([deployment])
-    packed = store.bucket.set_aside(host.stack, document) or document
-    store.hosts.post(host.id, deployment.id, Post(deployment.channel, stored.name, (time.time_ns(), 0), packed))
-    return deployment
 
 
 def change(store: Stores, deployment: Deployment, changes: dict[str, Any]) -> Deployment:
@@ -61,13 +73,14 @@ def remove(store: Stores, deployment: Deployment) -> None:
     _refuse_a_stacks(deployment)
     if host := store.hosts.find(deployment.server):
         store.hosts.withdraw(host.id, deployment.id)
-    store.channels.close(deployment.stack, deployment.channel)
+    if deployment.channel:
+        store.channels.close(deployment.stack, deployment.channel)
     store.deployments.remove([deployment.id])
 
 
 def as_it_stands(store: Stores, deployment: Deployment) -> Deployment:
     """The deployment with the status and the outputs from its server's reply, if that has come."""
-    if deployment.status != "IN_PROGRESS":
+    if deployment.status != "IN_PROGRESS" or not deployment.channel:
         return deployment
     arrivals = store.channels.signals(deployment.stack, deployment.channel)
     answer = next((s for s in arrivals if s.id == deployment.member and s.status != software.STARTED), None)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping
 
+from stackstep.aws import clients
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.stacks import revisions
@@ -45,7 +46,7 @@ def target_of(
             return None
 
     references = {record.physical_id: name for name, record in records.items() if record.physical_id}
-    return Target(stack.id, stack.name, timeout or stack.timeout, previous, references, reference_of)
+    return Target(stack.id, stack.name, timeout or stack.timeout, previous, references, reference_of, clients.region())
 
 
 def _recompiled(cloud: Cloud, stack: Stack, revision: int, records: Mapping[str, Instance]) -> Definition:

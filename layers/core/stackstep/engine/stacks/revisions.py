@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import NamedTuple
 
+from stackstep.aws import clients
 from stackstep.formats.archive import Archive
 from stackstep.formats.compiler import compile_stack
 from stackstep.formats.hot.environment import Environment
@@ -23,7 +24,7 @@ class Revision(NamedTuple):
 
 
 def compile_revision(store: Stores, sources: Sources, target: Target) -> Revision:
-    used = dict(sources.files)
+    used, target = dict(sources.files), dataclasses.replace(target, region=clients.region())
 
     def read(name: str) -> bytes | None:
         if (content := sources.read(name)) is not None:

@@ -27,7 +27,9 @@ class Draft:
             self.instance.progress = Progress(epoch=phase.epoch)
 
     def emit(self, kind: str, message: str, operation: str | None = None) -> Event:
-        event = Event(kind, message, self._phase.run.id, self.instance.id, operation)
+        return self.log(Event(kind, message, self._phase.run.id, self.instance.id, operation))
+
+    def log(self, event: Event) -> Event:
         self._unsaved_events.append(event)
         return event
 

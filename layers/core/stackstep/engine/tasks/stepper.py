@@ -6,6 +6,7 @@ import time
 from stackstep.engine.changes import apply, diff, read_attributes
 from stackstep.engine.evaluation import masking
 from stackstep.engine.phase import RunningPhase
+from stackstep.engine.signals import hooks
 from stackstep.engine.tasks.draft import Draft
 from stackstep.engine.tasks.operations import OperationCall
 from stackstep.model import text
@@ -13,7 +14,7 @@ from stackstep.model.definition import Node
 from stackstep.model.errors import Conflict, StackstepError
 from stackstep.model.instance import Callback, Instance, Pause, Progress, Scripts, Waiting
 from stackstep.model.lifecycle import Action, Change, State
-from stackstep.model.plan import Announce, Defer, Fail, LifecycleStep, Mark, RunOperation, Sleep, Step
+from stackstep.model.plan import Announce, AwaitHook, Defer, Fail, LifecycleStep, Mark, RunOperation, Sleep, Step
 from stackstep.model.run import Failure, Halt, Status
 from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.resources.registry import TYPES
@@ -61,10 +62,12 @@ class Stepper:
 
     def can_start_inline(self) -> bool:
         """Whether the task ends, or reaches a script, with no slow call first. Then it needs no execution yet."""
+        if self._task.steps and _precedes_action(self._task.steps[0]):
+            return False
         if self._task.is_diffed or self._task.decision:
             self._begin()  # the decision says which steps apply
         for step in self._task.steps if self.progress.status is Status.RUNNING else ():
-            if isinstance(step, Sleep | RunOperation) and apply.applies(step, self.instance):
+            if isinstance(step, Sleep | AwaitHook | RunOperation) and apply.applies(step, self.instance):
                 operation = self._operation(step) if isinstance(step, RunOperation) else None
                 if operation is None or not operation.is_immediate or operation.is_scripted:
                     return operation is not None and operation.is_scripted
@@ -72,18 +75,15 @@ class Stepper:
 
     def proceed(self) -> None:
         """Run steps until the task ends or has to wait."""
-        if not self.progress.begun and self._phase.run.halt:
-            self.interrupt()
-        elif not self.progress.begun:
-            self._begin()
-        if self.progress.status is not Status.RUNNING:
-            return
         for step in self._task.steps[self.progress.step :]:
+            if not (_precedes_action(step) or self._is_under_way()):
+                return
             if apply.applies(step, self.instance) and not self._take(step):
                 return
             self.progress.next_step()
-        self._complete()
-        self._end(Status.SUCCEEDED, "state changed")
+        if self._is_under_way():
+            self._complete()
+            self._end(Status.SUCCEEDED, "state changed")
 
     def must_stop(self) -> bool:
         """Whether a cancel, a timeout or another instance's failure should end the present wait."""
@@ -92,14 +92,17 @@ class Stepper:
             return True
         if isinstance(waiting, Callback):
             return bool(run.halt or run.failure) and not waiting.is_busy
-        return bool(run.halt) and isinstance(waiting, Pause)
+        return self._is_halted and isinstance(waiting, Pause)
 
     def interrupt(self) -> None:
         """End the task as cancelled."""
         run = self._phase.run
         failed = run.failure and run.failure.instance
         reason = _HALT_REASONS[run.halt] if run.halt else f"Stopped waiting, because {failed} failed"
-        if isinstance(self.progress.waiting, Callback):
+        if isinstance(waiting := self.progress.waiting, Callback) and waiting.hook:
+            reason += f" at the hook {waiting.hook.name}"
+            self.draft.emit("progress", reason)
+        elif isinstance(waiting, Callback):
             step = self._phase.plan.operation_at(self.instance.id, self.progress.step)
             if detail := self._operation(step).interrupt():
                 reason = text.shorten(f"{reason}: {detail}", _REASON_LENGTH)
@@ -108,6 +111,21 @@ class Stepper:
     def fail(self, reason: str, operation: str | None = None) -> None:
         self.progress.failure = Failure(text.shorten(reason, _REASON_LENGTH), self.instance.id, operation)
         self._end(Status.FAILED, self.progress.failure.reason)
+
+    @property
+    def _is_halted(self) -> bool:
+        """Whether the run lets no further step begin. A cancel may let a built-in type finish what it has begun."""
+        run, steps = self._phase.run, self._task.steps
+        if not (run.lets_finish and run.halt is Halt.CANCEL and self.progress.begun):
+            return bool(run.halt)
+        is_working = self.progress.step < len(steps) and isinstance(steps[self.progress.step], RunOperation)
+        return not (is_working and not self._node.has_scripts)
+
+    def _is_under_way(self) -> bool:
+        """Begin the task's action if need be, and say whether the task goes on."""
+        if not self.progress.begun and self.progress.status is Status.RUNNING:
+            self.interrupt() if self._phase.run.halt else self._begin()
+        return self.progress.status is Status.RUNNING
 
     def _begin(self) -> None:
         """Decide what the task does to the instance, and set its status to in progress."""
@@ -119,6 +137,9 @@ class Stepper:
                     phase.scope(), instance, may_reinstall=instance.may_reinstall, keeps_healthy=task.keeps_healthy
                 )
                 change = change if change and decided.action is Action.KEEP else decided
+            if task.is_diffed and change and (refusal := apply.restriction(self._node, instance, change)):
+                self._refuse(refusal)
+                return
             is_loss = change and change.action is Action.REPLACE and instance.state is State.STARTED
             if is_loss and phase.stack.is_protected:
                 raise Conflict(PROTECTED)
@@ -135,7 +156,7 @@ class Stepper:
         if self._action == "CREATE":
             apply.adopt_revision(instance, phase.stack.revision)
             instance.type, instance.must_reinstall = self._node.type, False
-            instance.meta.needs_start = False
+            instance.meta.needs_start = instance.meta.is_unhealthy = False
         if change and change.is_stale:
             self.draft.emit("warning", stale_warning(phase.stack.name, instance.id, self._node, change.causes))
         if self._takes_in_attributes and not is_resumed:  # now too, in case the task fails half way
@@ -146,9 +167,21 @@ class Stepper:
         reason = f"replaced, for {', '.join(change.causes)}" if change and is_replaced else "state changed"
         self._set_status("IN_PROGRESS", reason)
 
+    def _refuse(self, cause: str) -> None:
+        """Fail the task, and leave the instance's status as it is, since nothing was done to it."""
+        self.draft.emit("resource", cause).status = "UPDATE_FAILED"
+        reason = self._reason(Failed(cause, "ResourceActionRestricted"))
+        self.progress.failure, self.progress.begun = Failure(reason, self.instance.id), False
+        self._end(Status.FAILED, reason)
+
     def _complete(self) -> None:
-        """Record what holds now that every step has succeeded."""
+        """Record what holds now that the action has succeeded."""
         instance, phase = self.instance, self._phase
+        if self.progress.is_complete:
+            return
+        if self._task.is_diffed and self.progress.decision is Action.KEEP and apply.has_new_contents(phase, instance):
+            self.progress.decision = Action.UPDATE
+            self._set_status("IN_PROGRESS", "state changed")
         if self._task.adopts_revision and self.progress.decision is not Action.REINSTALL:
             apply.adopt_revision(instance, phase.stack.revision)
             instance.type = self._node.type
@@ -166,7 +199,7 @@ class Stepper:
     def _take(self, step: Step) -> bool:
         """Move a step on, and say whether it is over."""
         if self.progress.step_started_at is None:
-            if isinstance(step, RunOperation | Sleep) and self._phase.run.halt:
+            if isinstance(step, RunOperation | Sleep) and self._is_halted:
                 self.interrupt()
                 return False
             self._open(step)
@@ -197,14 +230,23 @@ class Stepper:
             self._log(step, step.opening)
         elif isinstance(step, Mark):
             apply.record(step, instance, self._phase.stack.revision)
+        elif isinstance(step, AwaitHook) and step.hook.name.startswith("post-") and not self.progress.is_complete:
+            self._complete()
+            self._set_status("COMPLETE", "state changed")
+            self.progress.is_complete = True
 
     def _perform(self, step: Step) -> Outcome | Scripts:
         waiting = self.progress.waiting
-        if isinstance(waiting, Pause) and (time.time() < waiting.until or self._phase.run.halt):
+        if isinstance(waiting, Pause) and (time.time() < waiting.until or self._is_halted):
             return waiting
         match step:
             case RunOperation():
                 return self._operation(step).perform()
+            case AwaitHook():
+                callback, announcement = hooks.wait(self._phase.store, self._phase.stack, step.hook, self.instance)
+                if announcement:
+                    self.draft.log(announcement)
+                return callback or Done()
             case Fail():
                 return Failed(step.reason)
             case Sleep() if time.time() < (until := (self.progress.step_started_at or 0) + step.seconds):
@@ -213,16 +255,21 @@ class Stepper:
 
     def _survives(self, step: Step, failure: Failed) -> bool:
         """Fail the task, unless the step says how to go on."""
-        name, operation = self.instance.id, step.operation if isinstance(step, RunOperation) else ""
-        call = f"{name}.{operation.rpartition('.')[2]}".rstrip(".")
-        style = self._phase.definition.events.failure
-        reason = style.format(label=failure.label, instance=name, call=call, reason=failure.reason)
+        operation = step.operation if isinstance(step, RunOperation) else ""
+        reason = self._reason(failure, operation)
         if not isinstance(step, RunOperation) or not (step.ignore_failure or step.otherwise):
             self.fail(reason, operation or None)
             return False
         self.progress.decision = step.otherwise or self.progress.decision
         self.draft.emit("warning", reason if step.otherwise else f"Ignoring failure: {reason}", operation)
         return True
+
+    def _reason(self, failure: Failed, operation: str = "") -> str:
+        name, style = self.instance.id, self._phase.definition.events.failure
+        call = f"{name}.{operation.rpartition('.')[2]}".rstrip(".")
+        return style.format(
+            label=failure.label, instance=name.replace("/", ".resources."), call=call, reason=failure.reason
+        )
 
     def _operation(self, step: RunOperation) -> OperationCall:
         return OperationCall(self._phase, self.draft, step, self._action)
@@ -231,7 +278,7 @@ class Stepper:
         self.progress.status = status
         self.progress.waiting = None
         self.progress.token = ""
-        if self.progress.begun:
+        if self.progress.begun and not self.progress.is_complete:
             if status is Status.FAILED or self.progress.decision is not Action.REINSTALL:
                 self._set_status("COMPLETE" if status is Status.SUCCEEDED else "FAILED", reason)
             elif self._action:
@@ -252,3 +299,7 @@ class Stepper:
         is_only_trace = isinstance(step, RunOperation) and not self._action
         if message and (is_only_trace or "progress" in self._phase.definition.events.kinds):
             self.draft.emit("progress", message)
+
+
+def _precedes_action(step: Step) -> bool:
+    return isinstance(step, AwaitHook) and step.precedes_action

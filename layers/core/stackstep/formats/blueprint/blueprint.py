@@ -2,6 +2,9 @@
 
 import functools
 
+from msgspec.structs import replace
+
+from stackstep.formats import whole_stack
 from stackstep.formats.blueprint import hierarchy
 from stackstep.formats.blueprint.instances import count_copies, place_instances
 from stackstep.formats.blueprint.library import Library
@@ -9,16 +12,18 @@ from stackstep.formats.blueprint.nodes import Nodes
 from stackstep.formats.blueprint.resolver import Resolver
 from stackstep.formats.blueprint.scaling import read_tree
 from stackstep.formats.document import Place
+from stackstep.formats.hot.environment import Environment
 from stackstep.formats.sources import Sources, Target
-from stackstep.model.definition import CLOUDIFY_EVENTS, Definition, Output
+from stackstep.model.definition import CLOUDIFY_EVENTS, Definition, Hook, Output
 from stackstep.model.schema import Catalog
 
 _STANDARD_WORKFLOWS = ("default_workflows.cloudify.plugins.workflows.", "cloudify_rollback_workflow.")
 
 
 def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: Target | None) -> Definition:
-    if sources.environments:
-        raise root.error("A blueprint takes no Heat environment. Give its inputs with -i.")
+    environment = Environment.of(sources, root.findings)
+    if not environment.has_only_hooks:
+        raise root.error("A blueprint takes only hooks from a Heat environment. Give its inputs with -i.")
     library = Library(root, functools.cache(sources.read), catalog)
     hierarchy.check_types(library)
     resolver = Resolver(library, sources, catalog, target)
@@ -35,7 +40,11 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
         next(iter(tags.values())).warn("Ignored: resource_tags are for plugins. Give a server metadata.")
     previous = target.previous if target else None
     scales = count_copies(tree, previous.scales if previous else {}, root["node_templates"])
+    whole_stack.check_policies(compiled, scales, nodes.places.__getitem__)
     root.findings.stop_if_any()
+    for name, node in compiled.items():
+        if hooks := environment.hooks_of((name,)):
+            compiled[name] = replace(node, hooks=tuple(Hook(name, each) for each in hooks))
     return Definition(
         format="blueprint",
         events=CLOUDIFY_EVENTS,

@@ -67,7 +67,9 @@ def _scaling_groups(library: Library, compile_value: Compile) -> dict[str, Count
         if name in library.sections["node_templates"]:
             raise place.error(f"'{name}' names a node too.")
         if place["policies"].value:
-            place["policies"].warn("Ignored: Stackstep has no policy engine.")
+            place["policies"].warn(
+                "Ignored: to scale by itself, a group needs a node of the type OS::Heat::ScalingPolicy."
+            )
     counts: dict[str, Count] = {}
     for policy in library.sections["policies"].values():
         policy.entries(("type", "targets", "properties"))

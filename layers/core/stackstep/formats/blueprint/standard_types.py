@@ -12,7 +12,7 @@ CONNECTED_TO = "cloudify.relationships.connected_to"
 DEPENDS_ON_OPERATION = "cloudify.relationships.depends_on_lifecycle_operation"
 SCALING = "cloudify.policies.scaling"
 INSTALL_METHODS = ("none", "remote", "init_script", "provided", "plugin")
-_ONLY_IN_HOT = ("OS::Heat::Stack", "OS::Heat::ResourceGroup")
+_ONLY_IN_HOT = ("OS::Heat::Stack", "OS::Heat::ResourceGroup", "OS::Heat::ResourceChain", "OS::Heat::AutoScalingGroup")
 
 _PLAIN = (
     "SoftwareComponent Tier Volume ObjectStorage Network Subnet Port Router LoadBalancer VirtualIP SecurityGroup"

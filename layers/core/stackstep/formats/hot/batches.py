@@ -7,17 +7,12 @@ from stackstep.formats.document import Place
 from stackstep.model import expressions
 from stackstep.model.definition import Batching, Turn
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.schema import Property, conform
+from stackstep.model.schema import BATCH_SETTINGS, conform
 
 _ACTIONS = {"batch_create": "CREATE", "rolling_update": "UPDATE"}
-_SETTINGS = {
-    "max_batch_size": Property("integer", default=1, minimum=1),
-    "pause_time": Property("number", default=0, minimum=0, maximum=43200),
-    "min_in_service": Property("integer", default=0, minimum=0),
-}
 
 
-def read_batching(policy: Place, compile_value: Callable[[Place], Any], members: int) -> dict[str, Batching]:
+def read_update_policy(policy: Place, compile_value: Callable[[Place], Any], members: int) -> dict[str, Batching]:
     found = {}
     for name, place in policy.entries(_ACTIONS).items():
         place.entries()
@@ -27,12 +22,16 @@ def read_batching(policy: Place, compile_value: Callable[[Place], Any], members:
         if not expressions.is_constant(given):
             raise place.error("An update policy must be known before the stack runs.")
         try:
-            settings = conform(_SETTINGS, given)
+            settings = conform(BATCH_SETTINGS, given)
         except SchemaError as error:
             raise place.at(error.path).error(error.cause) from None
-        spare = members - settings["min_in_service"] if settings["min_in_service"] else settings["max_batch_size"]
-        found[_ACTIONS[name]] = Batching(max(1, min(settings["max_batch_size"], spare)), settings["pause_time"])
+        found[_ACTIONS[name]] = batching_of(settings, members)
     return found
+
+
+def batching_of(settings: Mapping[str, Any], members: int) -> Batching:
+    spare = members - settings["min_in_service"] if settings["min_in_service"] else settings["max_batch_size"]
+    return Batching(max(1, min(settings["max_batch_size"], spare)), settings["pause_time"])
 
 
 def turns_of(

@@ -6,9 +6,10 @@ from stackstep.formats import document
 from stackstep.formats.copying import Copier
 from stackstep.formats.document import Place
 from stackstep.formats.findings import Findings
+from stackstep.formats.hot.cloudformation import as_hot
 from stackstep.formats.hot.environment import Environment, beside
 from stackstep.formats.sources import Sources, Target, is_url
-from stackstep.model.definition import MAX_INSTANCES, Node
+from stackstep.model.definition import MAX_INSTANCES, Node, Scale
 from stackstep.model.schema import Catalog, TypeSchema
 
 DEFAULT_TIMEOUT = 3600
@@ -24,6 +25,7 @@ class Compilation:
     nodes: dict[str, Node] = field(default_factory=dict)
     origins: dict[str, tuple[TypeSchema, Place]] = field(default_factory=dict)
     """Each node's type, and where it is declared."""
+    scales: dict[str, Scale] = field(default_factory=dict)
     hidden: list[str] = field(default_factory=list)
     copy: Copier = field(default_factory=lambda: Copier("Functions and groups"))
     _resources: int = 0
@@ -57,5 +59,5 @@ class Compilation:
     def load(self, asker: str, name: str, place: Place) -> tuple[str, Place]:
         found, content = self.read(asker, name, place)
         if found not in self._documents:
-            self._documents[found] = document.load(found, content, self.findings)
+            self._documents[found] = as_hot(document.load(found, content, self.findings))
         return found, self._documents[found]

@@ -5,7 +5,7 @@ import fnmatch
 import functools
 import posixpath
 import urllib.parse
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,12 +13,17 @@ from stackstep.formats import document
 from stackstep.formats.document import Place
 from stackstep.formats.findings import Findings
 from stackstep.formats.sources import Sources, is_url
+from stackstep.model.definition import HOOKS
+from stackstep.model.errors import unknown
 from stackstep.model.functions.conversions import SchemaError, convert
 
 _SECTIONS = (
     *("parameters", "parameter_defaults", "resource_registry"),
     *("parameter_merge_strategies", "encrypted_param_names", "event_sinks"),
 )
+RESTRICTIONS = ("update", "replace")
+_GUARDS = {"hooks": HOOKS, "restricted_actions": RESTRICTIONS}
+"""The keys of a resource's registry entry that map no type, and the values that each takes."""
 _STRATEGIES = ("overwrite", "merge", "deep_merge")
 Layers = list[tuple[Place, str]]
 """The values that environment files give one parameter, each with its merge strategy."""
@@ -56,6 +61,8 @@ class Environment:
     """The parameters that only earlier requests gave. A new template need not declare them."""
     _registry: dict[Entry, tuple[str, str] | None] = field(default_factory=dict)
     """What each type means, and the file that says so. None takes back an earlier entry."""
+    _guards: dict[Entry, tuple[str, ...]] = field(default_factory=dict)
+    """The hooks and the restricted actions, by the patterns of a resource's path and the key that gives them."""
 
     @classmethod
     def of(cls, sources: Sources, findings: Findings | None = None) -> "Environment":
@@ -66,6 +73,7 @@ class Environment:
             whole.parameters |= {name: layers for name, layers in request.parameters.items() if name not in cleared}
             whole.defaults |= request.defaults
             whole._registry |= request._registry
+            whole._guards |= request._guards
         return whole
 
     @classmethod
@@ -98,7 +106,22 @@ class Environment:
             self.parameters.keys() >= other.parameters.keys()
             and self.defaults.keys() >= other.defaults.keys()
             and self._registry.keys() >= other._registry.keys()
+            and self._guards.keys() >= other._guards.keys()
         )
+
+    @property
+    def has_only_hooks(self) -> bool:
+        return not (self.parameters or self.defaults or self._registry) and all(k == "hooks" for _, k in self._guards)
+
+    def hooks_of(self, path: tuple[str, ...]) -> tuple[str, ...]:
+        return self._guards_of(path, "hooks")
+
+    def restrictions_of(self, path: tuple[str, ...]) -> tuple[str, ...]:
+        return self._guards_of(path, "restricted_actions")
+
+    def _guards_of(self, path: tuple[str, ...], key: str) -> tuple[str, ...]:
+        lists = (names for (patterns, kind), names in self._guards.items() if kind == key and matches(path, patterns))
+        return tuple(sorted({name for names in lists for name in names}))
 
     def meaning(self, type_name: str, path: tuple[str, ...], place: Place, excluded: Collection[Entry]) -> Meaning:
         seen, meaning = [type_name], Meaning(type_name)
@@ -122,10 +145,7 @@ class Environment:
     def _look_up(self, type_name: str, path: tuple[str, ...], excluded: Collection[Entry]) -> Meaning | None:
         for entry, (meant, file) in self._by_precedence:
             patterns, name = entry
-            is_elsewhere = patterns and not (
-                len(patterns) == len(path) and all(map(fnmatch.fnmatchcase, path, patterns))
-            )
-            if is_elsewhere or entry in excluded:
+            if (patterns and not matches(path, patterns)) or entry in excluded:
                 continue
             if name == type_name:
                 return Meaning(meant, file, entry)
@@ -141,14 +161,27 @@ class Environment:
             if name == "resources" and not path:
                 for pattern, inner in place.entries().items():
                     self._register(inner, (pattern,), file)
-            elif name in ("hooks", "restricted_actions") and path:
-                raise place.error(f"Stackstep does not support {name}, and ignoring them would be unsafe.")
+            elif name in _GUARDS and path:
+                self._guards[path, name] = _read_guards(place, _GUARDS[name])
             elif path and isinstance(place.value, dict):
                 self._register(place, (*path, name), file)
             elif place.value is None:
                 self._registry[path, name] = None
             elif name != "base_url":
                 self._registry[path, name] = (place.string(), file)
+
+
+def matches(path: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Whether a resource's path fits the patterns, of which there is one for each level of nesting."""
+    return len(patterns) == len(path) and all(map(fnmatch.fnmatchcase, path, patterns))
+
+
+def _read_guards(place: Place, allowed: tuple[str, ...]) -> tuple[str, ...]:
+    given = [place] if isinstance(place.value, str) else place.items()
+    for each in given:
+        if each.string() not in allowed:
+            raise each.error(unknown("hook" if allowed is HOOKS else "action", each.value, allowed))
+    return tuple(each.value for each in given)
 
 
 def merged(layers: Layers, kind: str) -> Any:

@@ -1,21 +1,27 @@
-"""OS::Heat::ResourceGroup: its members, and its attributes as expressions over theirs."""
+"""The types that multiply a resource: their members, and their attributes as expressions over the members' own."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from typing import Any
+from typing import Any, ClassVar
 
 from stackstep.formats import builtin
 from stackstep.formats.document import Place
+from stackstep.formats.hot.batches import batching_of
 from stackstep.formats.hot.removal import Removal, read_removal
-from stackstep.formats.hot.resources import Container, Membership, Resource
+from stackstep.formats.hot.resources import Container, Membership, Resource, Surroundings
 from stackstep.model import expressions
-from stackstep.model.expressions import CALL, call
-from stackstep.model.functions.conversions import convert
+from stackstep.model.definition import MAX_INSTANCES, Batching, Scale
+from stackstep.model.expressions import CALL, UNKNOWN, call
+from stackstep.model.schema import BATCH_SETTINGS, conform
+
+_SIZES = ("min_size", "max_size", "desired_capacity")
 
 
 class Group(Container):
+    _computed_names: ClassVar[tuple[str, ...]]
+
     def attribute(self, path: list[Any], place: Place) -> Any:
         if not path or path[0] in self._computed_names or str(path[0]).startswith("resource."):
             return super().attribute(path, place)
@@ -25,21 +31,45 @@ class Group(Container):
             raise place.error("Name the attribute of the members, as in [group, attributes, NAME].")
         return {name: member.attribute(path[1:], place) for name, member in self._members.items()}
 
-    _computed_names = ("refs", "refs_map", "removed_rsrc_list", "show")
-
     @functools.cached_property
     def _members(self) -> dict[str, Resource]:
+        compilation = self._template.compilation
+        builtin.check_properties(self._schema, self.properties, self.place["properties"], compilation.timeout)
+        return self._make_members()
+
+    def _make_members(self) -> dict[str, Resource]:
+        raise NotImplementedError
+
+    def inner(self) -> list[Resource]:
+        return list(self._members.values())
+
+    def _references(self) -> dict[str, Any]:
+        return {name: member.reference() for name, member in self._members.items()}
+
+    def _setting(self, name: str) -> Any:
+        """A property that shapes the group, checked and converted. It is UNKNOWN if a parameter has no value yet."""
+        value = self.properties.get(name)
+        if expressions.is_unknown(value):
+            return UNKNOWN
+        if not expressions.is_constant(value):
+            raise self.place["properties"][name].error(
+                f"A group's {name} cannot depend on a value from another resource."
+            )
+        return conform({name: (self._schema.properties or {})[name]}, {name: expressions.constant(value)})[name]
+
+
+class ResourceGroup(Group):
+    _computed_names = ("refs", "refs_map", "removed_rsrc_list", "show")
+
+    def _make_members(self) -> dict[str, Resource]:
         compilation, place = self._template.compilation, self.place["properties"]
-        builtin.check_properties(self._schema, self.properties, place, compilation.timeout)
-        count, definition = self.properties.get("count"), self.properties["resource_def"]
+        definition = self.properties["resource_def"]
         marker = self.properties.get("index_var") or "%index%"
         if expressions.is_call(definition) or expressions.is_call(definition["type"]) or expressions.is_call(marker):
             if expressions.is_unknown([definition, marker]):
                 return {}
             raise place["resource_def"].error("A group's type and index_var must be known before the stack runs.")
-        if expressions.is_call(count) and not expressions.is_unknown(count):
-            raise place["count"].error("A group's count cannot depend on a value from another resource.")
-        size = 1 if count is None or expressions.is_call(count) else convert("integer", count)
+        size = 1 if (count := self._setting("count")) is UNKNOWN else count
         members, removed = {}, set(self._removal.names)
         if self._removal.is_open and size < self._removal.present:
             raise place["removal_policies"].error(
@@ -48,7 +78,8 @@ class Group(Container):
             )
         for name in itertools.islice((n for n in map(str, itertools.count()) if n not in removed), size):
             given = compilation.copy([definition.get("properties"), definition.get("metadata")], place)
-            membership = Membership(*_with_index(given, marker, name))
+            properties, metadata = _with_index(given, marker, name)
+            membership = Membership(properties, metadata, omits_nulls=True)
             members[name] = self._template.make_resource(
                 f"{self.name}/{name}", place["resource_def"], str(definition["type"]), membership
             )
@@ -61,12 +92,110 @@ class Group(Container):
     def _removed_by_id(self) -> dict[str, str]:
         return self._removal.by_id
 
-    def _inner(self) -> list[Resource]:
-        return list(self._members.values())
+    def _batching(self) -> dict[str, Batching]:
+        return self._update_policy()
 
     def _computed(self) -> dict[str, Any]:
-        references = {name: member.reference() for name, member in self._members.items()}
+        references = self._references()
         return {"refs": list(references.values()), "refs_map": references, "removed_rsrc_list": self._removal.names}
+
+
+class Chain(Group):
+    _computed_names = ("refs", "show")
+
+    def _make_members(self) -> dict[str, Resource]:
+        kinds, place = self._setting("resources"), self.place["properties"]
+        # A member's mistakes are shown at the one map of properties that all share.
+        member_place = place.rebuilt({"type": place["resources"], "properties": place["resource_properties"]})
+        members = {}
+        for index, kind in enumerate(() if kinds is UNKNOWN else kinds):
+            after = () if index == 0 or self._setting("concurrent") else (f"{self.name}/{index - 1}",)
+            properties = self._template.compilation.copy(self.properties.get("resource_properties"), place)
+            membership = Membership(properties, after=after)
+            members[str(index)] = self._template.make_resource(f"{self.name}/{index}", member_place, kind, membership)
+        return members
+
+    def _computed(self) -> dict[str, Any]:
+        return {"refs": list(self._references().values())}
+
+
+class AutoScalingGroup(Group):
+    """Its members are named 0, 1 and so on. A name is never used again, so the lowest is the oldest."""
+
+    _computed_names = ("refs", "refs_map", "current_size", "show")
+
+    def attribute(self, path: list[Any], place: Place) -> Any:
+        if path and path[0] in ("outputs", "outputs_list"):
+            if not path[1:]:
+                raise place.error(f"Name the attribute of the members, as in [group, {path[0]}, NAME].")
+            values = {name: member.attribute(path[1:], place) for name, member in self._members.items()}
+            return values if path[0] == "outputs" else list(values.values())
+        if path == ["current_size"]:  # as a constant it can be another group's count
+            return UNKNOWN if self._has_unknown_size else len(self._members)
+        return Container.attribute(self, path, place)
+
+    def _inner_named(self, name: str, place: Place) -> Resource | None:
+        """As in Heat, `resource.0` is the oldest member, whatever its name."""
+        by_age = {str(position): member for position, member in enumerate(self._members.values())}
+        return self._one_of(by_age, name, place)
+
+    def _emit(self, around: Surroundings) -> None:
+        super()._emit(around)
+        if not self._members and (sample := self._member_named("sample")):
+            # Compile a member all the same, so that a mistake in it does not wait for the first scale.
+            compilation = self._template.compilation
+            nodes, origins, scales = dict(compilation.nodes), dict(compilation.origins), dict(compilation.scales)
+            sample.emit(Surroundings())
+            compilation.nodes, compilation.origins, compilation.scales = nodes, origins, scales
+
+    def _make_members(self) -> dict[str, Resource]:
+        self._template.compilation.scales[self.name] = scale = self._scale()
+        return {name: member for name in map(str, scale.copies[0]) if (member := self._member_named(name))}
+
+    def _member_named(self, name: str) -> Resource | None:
+        """None if the member's type waits for a parameter's value."""
+        definition, place = self.properties["resource"], self.place["properties"]["resource"]
+        if expressions.is_call(definition) or expressions.is_call(definition["type"]):
+            if expressions.is_unknown(definition):
+                return None
+            raise place.error("A group's type must be known before the stack runs.")
+        given = self._template.compilation.copy([definition.get("properties"), definition.get("metadata")], place)
+        return self._template.make_resource(f"{self.name}/{name}", place, str(definition["type"]), Membership(*given))
+
+    @property
+    def _has_unknown_size(self) -> bool:
+        return expressions.is_unknown([self.properties.get(name) for name in _SIZES])
+
+    def _scale(self) -> Scale:
+        """The members that it is to have. It keeps its present size, unless desired_capacity has changed."""
+        lowest, highest, desired = (1, 1, None) if self._has_unknown_size else map(self._setting, _SIZES)
+        cooldown = 0 if (given := self._setting("cooldown")) in (None, UNKNOWN) else given
+        target = self._template.compilation.target
+        old = target.previous.scales.get(self.name) if target and target.previous else None
+        old = old or Scale(None, None, lowest, {0: ()})
+        count = min(max(old.count if desired in (None, old.declared) else desired, lowest), highest)
+        if count > MAX_INSTANCES:
+            raise self.place.error(f"A stack can have at most {MAX_INSTANCES:,} resources.", "too_large")
+        kept = old.copies[0][max(0, len(old.copies[0]) - count) :]
+        last = old.last + count - len(kept)
+        copies = {0: (*kept, *range(old.last, last))}
+        return Scale(None, desired, count, copies, last, lowest, highest, cooldown, drops_oldest=True)
+
+    def _batching(self) -> dict[str, Batching]:
+        settings = self._setting("rolling_updates")
+        settings = conform(BATCH_SETTINGS, {}) if settings in (None, UNKNOWN) else settings
+        return {"UPDATE": batching_of(settings, len(self._members))}
+
+    def _computed(self) -> dict[str, Any]:
+        references = self._references()
+        return {"refs": list(references.values()), "refs_map": references, "current_size": len(references)}
+
+
+GROUPS: dict[str, type[Resource]] = {
+    "OS::Heat::ResourceGroup": ResourceGroup,
+    "OS::Heat::ResourceChain": Chain,
+    "OS::Heat::AutoScalingGroup": AutoScalingGroup,
+}
 
 
 def _with_index(expression: Any, marker: str, index: str) -> Any:

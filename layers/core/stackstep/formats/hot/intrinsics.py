@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
 
 from stackstep.formats.document import Place
 from stackstep.formats.findings import TemplateError
-from stackstep.formats.hot.versions import condition_functions_of, functions_of
+from stackstep.formats.hot.versions import condition_functions_of, functions_of, is_cloudformation
 from stackstep.model import expressions, text
 from stackstep.model.errors import near_miss, unknown
 from stackstep.model.expressions import CALL, IF, OMITTED, UNKNOWN, call
@@ -29,11 +29,14 @@ _OF_A_LIST = {
     "filter": ("without", 2, 2, "[values, list]"),
     "contains": ("contains", 2, 2, "[value, list]"),
     "equals": ("equals", 2, 2, "[value, value]"),
+    "Fn::Equals": ("equals", 2, 2, "[value, value]"),
     "Fn::Select": ("cfn_select", 2, 2, "[index, list]"),
     "Fn::MemberListToMap": ("member_list_to_map", 3, 3, "[key name, value name, list]"),
 }
 """The functions that take a list: the call that each compiles to, its fewest and most arguments, and its form."""
+_CONNECTIVES = {"and": "all_of", "or": "any_of", "Fn::And": "all_of", "Fn::Or": "any_of"}
 _OF_ONE_VALUE = ("map_merge", "list_concat", "list_concat_unique")
+_READERS = ("get_resource", "get_attr", "Fn::GetAtt")
 _URL_PARTS = ("scheme", "username", "password", "host", "port", "path", "query", "fragment")
 _FACADE = {"Metadata": "metadata", "DeletionPolicy": "deletion_policy", "UpdatePolicy": "update_policy"}
 
@@ -42,6 +45,8 @@ class MissingName(TemplateError):
     """A name that Heat looks up only when the value is wanted. In an output, it fails that output alone."""
 
     code = "unknown_name"
+    output_error = ""
+    """What Heat says in such an output, if that differs from the cause."""
 
 
 class Intrinsics:
@@ -65,7 +70,7 @@ class Intrinsics:
         for error in missing:
             cause = f"{error.cause} The output has this error in place of a value."
             place.findings.warn(TemplateError(cause, file=error.file, line=error.line, path=error.path))
-        return {CALL: expressions.FAILURE, "args": [missing[0].cause]} if missing else value
+        return {CALL: expressions.FAILURE, "args": [missing[0].output_error or missing[0].cause]} if missing else value
 
     def condition(self, place: Place) -> Any:
         """True, False, or an expression if its parameters have no value yet."""
@@ -87,11 +92,15 @@ class Intrinsics:
         try:
             if name == "not":
                 return call("negation", self.condition(arguments))
-            if name not in ("and", "or"):
+            if name == "Fn::Not":
+                if len(arguments.items()) != 1:
+                    raise arguments.error("Fn::Not takes [condition].")
+                return call("negation", self.condition(arguments[0]))
+            if name not in _CONNECTIVES:
                 return call("truth", self._without_resources(name, arguments))
             if len(arguments.items()) < 2:
                 raise arguments.error(f"{name} takes a list of at least two conditions.")
-            return call("all_of" if name == "and" else "any_of", *map(self.condition, arguments.items()))
+            return call(_CONNECTIVES[name], *map(self.condition, arguments.items()))
         except EvaluationError as error:
             raise arguments.error(str(error)) from None
 
@@ -124,7 +133,7 @@ class Intrinsics:
         return self._template.compilation.copy(self._conditions[name], place)
 
     def _without_resources(self, name: str, arguments: Place) -> Any:
-        if _mentions(arguments.value, ("get_resource", "get_attr")):
+        if _reads_a_resource({name: arguments.value}, self._template.resource_places):
             raise arguments.error("A condition can use parameters, but no resource.")
         return self._function(name, arguments)
 
@@ -186,6 +195,9 @@ class Intrinsics:
             "yaql": self._yaql,
             "make_url": self._make_url,
             "Ref": self._ref,
+            "Fn::GetAtt": self._get_attr,
+            "Fn::If": self._if,
+            "Fn::FindInMap": self._find_in_map,
             "Fn::ResourceFacade": self._facade,
             "Fn::Replace": self._replace,
             "Fn::Base64": self.compile,  # Heat encodes user data by itself
@@ -197,7 +209,9 @@ class Intrinsics:
         # Heat takes any other map as data, so this cannot be an error.
         latest, _ = functions_of("9999")
         hint = near_miss(name, self._present, cutoff=0.8) if name.startswith(("get_", "str_", "list_")) else ""
-        if hint or (name in latest and ("_" in name or name in ("yaql", "repeat", "if"))):
+        if name.startswith("Fn::") and is_cloudformation(self._version):
+            place.warn(f"'{name}' is not a function that Heat has, so it is taken as data.")
+        elif hint or (name in latest and ("_" in name or name in ("yaql", "repeat", "if"))):
             place.warn(f"'{name}' is not a function of this template version, so it is taken as data.{hint}")
 
     def _name(self, place: Place, noun: str) -> str:
@@ -236,13 +250,19 @@ class Intrinsics:
     def _get_attr(self, place: Place) -> Any:
         arguments = place.items()
         if len(arguments) < (1 if self._version >= "2015-10-15" else 2):
-            raise place.error("get_attr takes [resource, attribute], then any keys or indexes into the value.")
+            raise place.error(f"{place.path[-1]} takes [resource, attribute], then any keys or indexes into the value.")
         if expressions.is_unknown(self.compile(arguments[0])):
             return UNKNOWN
         resource = self.resource(arguments[0])
         if self._name(arguments[0], "resource") in self._template.faulty:
             return UNKNOWN
         return resource and resource.attribute([self.compile(each) for each in arguments[1:]], arguments[:2][-1])
+
+    def _find_in_map(self, place: Place) -> Any:
+        if len(place.items()) != 3:
+            raise place.error("Fn::FindInMap takes [mapping, key, key].")
+        mappings = expressions.literal(self._template.root["mappings"].value or {})
+        return call("pick", mappings, [self.compile(key) for key in place.items()], "The section Mappings")
 
     def _get_file(self, place: Place) -> Any:
         if not isinstance(place.value, str):
@@ -293,7 +313,8 @@ class Intrinsics:
         return call("str_replace", self.compile(place[1]), self.compile(place[0]))
 
 
-def _mentions(value: Any, functions: tuple[str, ...]) -> bool:
-    if isinstance(value, dict):
-        return any(key in functions or _mentions(item, functions) for key, item in value.items())
-    return isinstance(value, list) and any(_mentions(item, functions) for item in value)
+def _reads_a_resource(value: Any, resources: Container[str]) -> bool:
+    if not isinstance(value, dict):
+        return isinstance(value, list) and any(_reads_a_resource(item, resources) for item in value)
+    is_read = str(value.get("Ref")) in resources or not value.keys().isdisjoint(_READERS)
+    return is_read or _reads_a_resource(list(value.values()), resources)

@@ -21,5 +21,7 @@ def _named(value: Any, *, is_registry: bool) -> Iterator[tuple[str, bool]]:
     for key, item in value.items() if isinstance(value, dict) else enumerate(value if isinstance(value, list) else ()):
         if not isinstance(item, str):
             yield from _named(item, is_registry=is_registry or key == "resource_registry")
-        elif key == "get_file" or (((is_registry and key != "base_url") or key == "type") and is_template_name(item)):
+        elif key == "get_file" or (
+            ((is_registry and key != "base_url") or key in ("type", "Type")) and is_template_name(item)
+        ):
             yield item, key != "get_file"

@@ -17,7 +17,6 @@ from stackstep.model.functions.conversions import PARAMETER_TYPES, SchemaError, 
 from stackstep.model.functions.parameters import EMPTY, parameter
 from stackstep.model.masking import MASK, texts_in
 
-PROJECT = "stackstep"
 LIST = "comma_delimited_list"
 _KEYS = ("type", "default", "label", "description", "hidden", "immutable", "tags", "constraints")
 
@@ -88,7 +87,7 @@ def _read_parameter(
     value, origin = choices[0]
     if caller and name in given:
         # As in Heat, null is the type's empty value, except that a group leaves a null property out.
-        keeps_default = caller.is_member and value is not None
+        keeps_default = caller.omits_nulls and value is not None
         rule |= {"if_null": _checked(value, rule, origin) if keeps_default else EMPTY[rule["type"]]}
         rule |= {"as_text": True} if rule["type"] == LIST else {}
         if not expressions.is_constant(given[name]):

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from stackstep.formats import builtin
 from stackstep.formats.document import Place
 from stackstep.formats.findings import TemplateError
 from stackstep.formats.hot import batches
+from stackstep.formats.hot.environment import RESTRICTIONS
+from stackstep.formats.hot.intrinsics import MissingName
 from stackstep.model import expressions
-from stackstep.model.definition import Node, Relationship, Turn
+from stackstep.model.definition import Batching, Hook, Node, Relationship, Turn
 from stackstep.model.errors import unknown
 from stackstep.model.expressions import UNKNOWN, call
 from stackstep.model.lifecycle import CHECK, CREATE, DELETE
@@ -22,7 +24,8 @@ from stackstep.model.schema import TypeSchema
 if TYPE_CHECKING:
     from stackstep.formats.hot.sections import Template
 
-GROUP = "OS::Heat::ResourceGroup"
+_STARTING_HOOKS = ("pre-create", "pre-update", "post-delete")
+"""A container's task follows those of its resources, or in a delete precedes them. So they wait at these for it."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,22 @@ class Membership:
     """What a group hands to one of its members."""
 
     properties: Any
-    metadata: Any
+    metadata: Any = None
+    after: tuple[str, ...] = ()
+    """The members that it waits for."""
+    omits_nulls: bool = False
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a resource takes over from the nested template or the group that it is in."""
+
+    prerequisites: Sequence[str] = ()
+    turns: Mapping[str, Turn] = field(default_factory=dict)
+    is_retained: bool = False
+    hooks: tuple[Hook, ...] = ()
+    is_frozen: bool = False
+    """An update of the container is restricted."""
 
 
 class Resource:
@@ -38,7 +56,7 @@ class Resource:
         self, template: Template, name: str, place: Place, kind: str, schema: TypeSchema, member: Membership | None
     ) -> None:
         self.name, self.place = name, place
-        self._template, self._kind, self._schema, self._member = template, kind, schema, member
+        self._template, self.kind, self._schema, self._member = template, kind, schema, member
         self._compile = template.intrinsics.compile
         self._is_compiling = False
 
@@ -67,8 +85,9 @@ class Resource:
         return self._compile(self.place[part])
 
     @property
-    def is_member(self) -> bool:
-        return self._member is not None
+    def omits_nulls(self) -> bool:
+        """Whether a null property counts as left out."""
+        return bool(self._member and self._member.omits_nulls)
 
     def reference(self) -> Any:
         return call("get_resource", self.name)
@@ -78,33 +97,31 @@ class Resource:
             return call("get_attr", self.name)
         declared = self._attribute_names()
         if declared is not None and not expressions.is_call(path[0]) and str(path[0]) not in (*declared, "show"):
-            raise place.error(unknown(f"attribute of {self._kind}", path[0], declared), "unknown_name")
+            raise place.error(unknown(f"attribute of {self.kind}", path[0], declared), "unknown_name")
         value = call("get_attr", self.name, path[0])
         return call("select", value, path[1:], None) if path[1:] else value
 
-    def emit(
-        self, inherited: Iterable[str] = (), turns: dict[str, Turn] | None = None, *, is_retained: bool = False
-    ) -> None:
-        """Add its node, and those inside it. `inherited` is what the resource around it waits for."""
+    def emit(self, around: Surroundings) -> None:
+        """Add its node, and those inside it."""
         with self.place.findings.noting():
-            self._emit(inherited, turns or {}, is_retained)
+            self._emit(around)
 
-    def _emit(self, inherited: Iterable[str], turns: dict[str, Turn], is_retained: bool) -> None:
+    def _emit(self, around: Surroundings) -> None:
         compilation, metadata = self._template.compilation, self.facade("metadata")
-        policy, external_id = "Retain" if is_retained else self._deletion_policy(), self._external_id()
+        policy, external_id = "Retain" if around.is_retained else self._deletion_policy(), self._external_id()
         properties = {} if external_id else self.properties
         own = self._prerequisites([properties, metadata])
         # A resource that waits for a sibling gets the inherited dependencies through that sibling.
         is_first = all(name.rpartition("/")[0] != self.name.rpartition("/")[0] for name in own)
-        targets = list(dict.fromkeys([*own, *(inherited if is_first else ())]))
-        inner = self._inner()
-        names, has_members = [each.name for each in inner], self._schema.name == GROUP or "servers" in properties
-        policy_place = self.place["update_policy"]
-        batching = (
-            batches.read_batching(policy_place, self._compile, len(inner)) if has_members and not self._member else {}
-        )
+        targets = list(dict.fromkeys([*own, *(around.prerequisites if is_first else ())]))
+        inner, path = self.inner(), tuple(self.name.split("/"))
+        names, batching = [each.name for each in inner], self._batching()
+        hooks = (*around.hooks * is_first, *(Hook(self.name, each) for each in compilation.environment.hooks_of(path)))
+        restricted = RESTRICTIONS if around.is_frozen else compilation.environment.restrictions_of(path)
+        inner_hooks = tuple(hook for hook in hooks if hook.name in _STARTING_HOOKS)
         for place, resource in enumerate(inner):
-            resource.emit(targets, batches.turns_of(place, names, batching, turns), is_retained=policy == "Retain")
+            turns = batches.turns_of(place, names, batching, around.turns)
+            resource.emit(Surroundings(targets, turns, policy == "Retain", inner_hooks, "update" in restricted))
         computed, operations = self._computed(), builtin.operations_of(self._schema)
         if external_id:
             operations = {name: operations[CREATE] for name in (CREATE, DELETE, CHECK) if name in operations}
@@ -116,16 +133,17 @@ class Resource:
                 # It stays in the graph, so that a cycle through it is found too.
                 links = tuple(map(Relationship, targets))
                 compilation.add(
-                    Node(self.name, self._kind, (), relationships=links, computed={}), self._schema, self.place
+                    Node(self.name, self.kind, (), relationships=links, computed={}), self._schema, self.place
                 )
                 return
         node = Node(
             name=self.name,
-            type=self._kind,
-            type_hierarchy=tuple(dict.fromkeys((self._schema.name, self._kind))),
+            type=self.kind,
+            type_hierarchy=tuple(dict.fromkeys((self._schema.name, self.kind))),
             builtin=self._schema.name,
             properties=properties if computed is None else {},
             metadata=metadata,
+            description=str(self.place["description"].value or ""),
             operations=operations,
             relationships=tuple(Relationship(target) for target in names or targets),
             deletion_policy=policy,  # type: ignore[arg-type]
@@ -133,9 +151,21 @@ class Resource:
             computed=computed,
             removed=self._removed_by_id(),
             batching=batching,
-            turns={} if inner else {action: turn if is_first else Turn(turn.after) for action, turn in turns.items()},
+            turns={}
+            if inner
+            else {action: turn if is_first else Turn(turn.after) for action, turn in around.turns.items()},
+            hooks=() if external_id else tuple(hook for hook in hooks if not (inner and hook.name == "post-delete")),
+            restricted=restricted,
         )
         compilation.add(node, self._schema, self.place)
+
+    def _batching(self) -> dict[str, Batching]:
+        return self._update_policy() if "servers" in (self._schema.properties or ()) else {}
+
+    def _update_policy(self) -> dict[str, Batching]:
+        if self._member:
+            return {}
+        return batches.read_update_policy(self.place["update_policy"], self._compile, len(self.inner()))
 
     def _property_names(self) -> Iterable[str]:
         return self._schema.properties or ()
@@ -143,7 +173,7 @@ class Resource:
     def _attribute_names(self) -> Iterable[str] | None:
         return self._schema.attributes
 
-    def _inner(self) -> list[Resource]:
+    def inner(self) -> list[Resource]:
         return []
 
     def _computed(self) -> dict[str, Any] | None:
@@ -155,7 +185,7 @@ class Resource:
     def _prerequisites(self, used: Any) -> list[str]:
         depends_on = self.place["depends_on"]
         named = [] if self._member else [depends_on] if isinstance(depends_on.value, str) else depends_on.items()
-        found = []
+        found = list(self._member.after) if self._member else []
         for place in named:
             with place.findings.noting():
                 found += [resource.name] if (resource := self._template.intrinsics.resource(place)) else []
@@ -173,7 +203,7 @@ class Resource:
         policy = "Delete" if given is None or expressions.is_unknown(given) else str(given).capitalize()
         allowed = ("Delete", "Retain", *["Snapshot"] * self._schema.takes_snapshots)
         if policy not in allowed:
-            cause = f"The deletion policy of {self._kind} is {' or '.join(allowed)}."
+            cause = f"The deletion policy of {self.kind} is {' or '.join(allowed)}."
             self.place.findings.note(self.place["deletion_policy"].error(cause))
         return policy
 
@@ -183,7 +213,7 @@ class Resource:
         if given is not None and self.place["depends_on"].value:
             raise place.error("An external resource cannot depend on others.")
         if given is not None and not self._schema.can_be_external:
-            raise place.error(f"A resource of the type {self._kind} cannot be external.")
+            raise place.error(f"A resource of the type {self.kind} cannot be external.")
         if given is not None and not (isinstance(given, str) or expressions.is_unknown(given)):
             raise place.error("Expected an id that is known before the stack runs.")
         return str(given) if given else None
@@ -191,9 +221,11 @@ class Resource:
 
 class Container(Resource):
     def _inner_named(self, name: str, place: Place) -> Resource | None:
-        inner = {resource.name.rpartition("/")[2]: resource for resource in self._inner()}
+        return self._one_of({resource.name.rpartition("/")[2]: resource for resource in self.inner()}, name, place)
+
+    def _one_of(self, inner: Mapping[str, Resource], name: str, place: Place) -> Resource | None:
         if name not in inner and self._template.compilation.target:
-            raise place.error(unknown(f"resource of {self.name}", name, inner), "unknown_name")
+            raise place.error(unknown(f"resource of {self.name}", name, inner), kind=MissingName)
         return inner.get(name)
 
     def attribute(self, path: list[Any], place: Place) -> Any:

@@ -8,19 +8,21 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from stackstep.formats.document import Place
 from stackstep.formats.findings import TemplateError
+from stackstep.formats.hot import facades
 from stackstep.formats.hot.compilation import Compilation
 from stackstep.formats.hot.environment import Entry, Meaning, is_template_name
-from stackstep.formats.hot.groups import Group
+from stackstep.formats.hot.groups import GROUPS
 from stackstep.formats.hot.intrinsics import Intrinsics, MissingName
-from stackstep.formats.hot.parameters import PROJECT, read_parameters
-from stackstep.formats.hot.resources import GROUP, Container, Membership, Resource
-from stackstep.formats.hot.versions import read_version
+from stackstep.formats.hot.parameters import read_parameters
+from stackstep.formats.hot.resources import Container, Membership, Resource
+from stackstep.formats.hot.versions import condition_functions_of, is_cloudformation, read_version
+from stackstep.formats.sources import Target
 from stackstep.model import expressions
-from stackstep.model.definition import MAX_NAME_LENGTH, Output, instance_uuid, nested_stack_name
+from stackstep.model.definition import MAX_NAME_LENGTH, PROJECT, Output, instance_uuid, nested_stack_name, stack_arn
 from stackstep.model.errors import near_miss, unknown
 from stackstep.model.expressions import CALL, IF, UNKNOWN
 from stackstep.model.schema import Catalog
@@ -29,7 +31,6 @@ NESTED = "OS::Heat::Stack"
 MAX_DEPTH = 10
 _SECTIONS = ("heat_template_version", "description", "parameter_groups", "parameters", "resources", "outputs")
 _KEYS = ("type", "properties", "metadata", "depends_on", "description", "deletion_policy", "update_policy")
-_CONDITIONS_SINCE = "2016-10-14"
 
 
 class Template:
@@ -39,11 +40,12 @@ class Template:
         if "heat_template_version" not in root:
             raise root.error("A nested template must name its heat_template_version.", "missing_value")
         self.version = read_version(root["heat_template_version"])
-        self._has_conditions = self.version >= _CONDITIONS_SINCE
-        root.sections((*_SECTIONS, *["conditions"] * self._has_conditions), ("parameters", "resources", "conditions"))
+        self._has_conditions = bool(condition_functions_of(self.version))
+        more = ["conditions"] * self._has_conditions + ["mappings"] * is_cloudformation(self.version)
+        root.sections((*_SECTIONS, *more), ("parameters", "resources", "conditions"))
         self.parameters = read_parameters(root, compilation, caller)
         compilation.hidden += self.parameters.hidden
-        pseudo = self._identity() | {"OS::project_id": PROJECT}
+        pseudo = self._pseudo_parameters()
         self.parameters.values |= {name: value or UNKNOWN for name, value in pseudo.items()}
         self.parameters.shown |= pseudo
         self.resource_places = root["resources"].entries()
@@ -64,7 +66,9 @@ class Template:
 
     def parameter(self, name: str, place: Place) -> Any:
         if name not in self.parameters.values:
-            raise place.error(unknown("parameter", name, self.parameters.values), kind=MissingName)
+            error = cast(MissingName, place.error(unknown("parameter", name, self.parameters.values), kind=MissingName))
+            error.output_error = f"The Parameter ({name}) was not provided."
+            raise error
         return self.parameters.values[name]
 
     def outputs(self) -> dict[str, Output]:
@@ -95,10 +99,22 @@ class Template:
             resource = Nested(self, name, place, kind, compilation.catalog[NESTED], member)
             resource.file, resource.root = compilation.load(origin or self.file, meant, place["type"])
             resource.excluded = (*self._excluded, *filter(None, [entry]))
+            self._check_facade(resource, kind, entry)
             return resource
         if meant not in compilation.catalog or meant == NESTED:
             raise place["type"].error(_no_such_type(meant, compilation.catalog), "unknown_type")
-        return (Group if meant == GROUP else Resource)(self, name, place, kind, compilation.catalog[meant], member)
+        return GROUPS.get(meant, Resource)(self, name, place, kind, compilation.catalog[meant], member)
+
+    def _check_facade(self, resource: Nested, kind: str, entry: Entry | None) -> None:
+        """A template that one resource is mapped to must fit the template that its type means everywhere else."""
+        if entry is None or not entry[0]:
+            return
+        place, path = resource.place["type"], tuple(resource.name.split("/"))
+        usual = self.compilation.environment.meaning(kind, path, place, resource.excluded)
+        if is_template_name(usual.name):
+            _, facade = self.compilation.load(usual.file or self.file, usual.name, place)
+            for cause in facades.mismatches(kind, facade, resource.root):
+                place.findings.note(place.error(cause))
 
     def _meaning(self, kind: str, path: tuple[str, ...], place: Place) -> Meaning:
         """Resolve a type through the registry. A mapping does not apply inside its own template, unless it must."""
@@ -106,15 +122,16 @@ class Template:
         is_known = is_template_name(meaning.name) or meaning.name in self.compilation.catalog
         return meaning if is_known else self.compilation.environment.meaning(kind, path, place, ())
 
-    def _identity(self) -> dict[str, str]:
-        target = self.compilation.target
-        if target is None or self.caller is None:
-            return {"OS::stack_id": target.id if target else "", "OS::stack_name": target.name if target else ""}
-        nested_id = instance_uuid(target.id, self.caller.name)
-        return {
-            "OS::stack_id": nested_id,
-            "OS::stack_name": nested_stack_name(target.name, self.caller.name, nested_id),
-        }
+    def _pseudo_parameters(self) -> dict[str, str]:
+        target = self.compilation.target or Target("", "")
+        stack_id, name = target.id, target.name
+        if stack_id and self.caller:
+            stack_id = instance_uuid(target.id, self.caller.name)
+            name = nested_stack_name(target.name, self.caller.name, stack_id)
+        if is_cloudformation(self.version):
+            arn = stack_id and stack_arn(name, stack_id)
+            return {"AWS::StackId": arn, "AWS::StackName": name, "AWS::Region": target.region}
+        return {"OS::stack_id": stack_id, "OS::stack_name": name, "OS::project_id": PROJECT}
 
     def _exists(self, place: Place) -> bool:
         place.entries((*_KEYS, *["condition", "external_id"] * self._has_conditions))
@@ -152,7 +169,7 @@ class Nested(Container):
     """The registry entries that led to this template, and so do not apply inside it."""
 
     @functools.cached_property
-    def _contents(self) -> Template:
+    def contents(self) -> Template:
         return Template(self._template.compilation, self.root, self.file, self)
 
     def _property_names(self) -> Iterable[str]:
@@ -164,11 +181,11 @@ class Nested(Container):
     def attribute(self, path: list[Any], place: Place) -> Any:
         name = path[0] if path and isinstance(path[0], str) else "show"
         if name not in (*self._attribute_names(), "show") and not name.startswith("resource."):
-            raise place.error(unknown(f"attribute of {self._kind}", name, self._attribute_names()), kind=MissingName)
+            raise place.error(unknown(f"attribute of {self.kind}", name, self._attribute_names()), kind=MissingName)
         return super().attribute(path, place)
 
-    def _inner(self) -> list[Resource]:
-        return list(self._contents.resources.values())
+    def inner(self) -> list[Resource]:
+        return list(self.contents.resources.values())
 
     def _computed(self) -> dict[str, Any]:
-        return {name: output.value for name, output in self._contents.outputs().items()}
+        return {name: output.value for name, output in self.contents.outputs().items()}

@@ -1,13 +1,15 @@
 """Compiles a HOT template: each resource becomes a node of a built-in type with one instance."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from msgspec.structs import replace
 
 from stackstep.formats import builtin, whole_stack
 from stackstep.formats.document import Place
+from stackstep.formats.hot.cloudformation import as_hot
 from stackstep.formats.hot.compilation import Compilation
 from stackstep.formats.hot.environment import Environment
+from stackstep.formats.hot.resources import Surroundings
 from stackstep.formats.hot.sections import Template
 from stackstep.formats.sources import Sources, Target
 from stackstep.model import expressions, graph
@@ -16,17 +18,19 @@ from stackstep.model.schema import Catalog
 
 
 def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Target | None) -> Definition:
-    findings = root.findings
+    findings, root = root.findings, as_hot(root)
     compilation = Compilation(sources, catalog, target, Environment.of(sources, findings), findings)
     template = Template(compilation, root, "", None)
     for name, before in target.previous.immutable.items() if target and target.previous else ():
         if template.parameters.immutable.get(name, before) != before:
-            findings.note(root["parameters"][name].error("This parameter is immutable, so an update cannot change it."))
+            cause = f"The following parameters are immutable and may not be updated: {name}"
+            findings.note(root["parameters"][name].error(cause))
     for resource in template.resources.values():
-        resource.emit()
+        resource.emit(Surroundings())
     outputs, nodes = template.outputs(), _related(compilation)
     nodes = whole_stack.resolve_names(catalog, nodes, lambda name: expressions.call("get_resource", name))
     nodes = whole_stack.review(catalog, nodes, lambda name: compilation.origins[name][1])
+    whole_stack.check_policies(nodes, compilation.scales, lambda name: compilation.origins[name][1])
     targets = {name: [relationship.target for relationship in node.relationships] for name, node in nodes.items()}
     if cycle := graph.find_cycle(targets):
         cause = f"Resources depend on each other in a cycle: {' -> '.join(cycle)}."
@@ -38,13 +42,21 @@ def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Ta
         format="hot",
         description=str(root["description"].value or ""),
         nodes=nodes,
-        instances={name: Placement(name, name, targets=tuple((t,) for t in targets[name])) for name in nodes},
+        instances={name: _placement(name, targets[name], compilation.scales) for name in nodes},
         outputs=outputs,
         parameters=template.parameters.shown,
         hidden=tuple(dict.fromkeys(compilation.hidden)),
         timeout=compilation.timeout,
+        scales=compilation.scales,
         immutable=template.parameters.immutable,
     )
+
+
+def _placement(name: str, targets: list[str], groups: Container[str]) -> Placement:
+    parts = name.split("/")
+    around = {"/".join(parts[:depth]): parts[depth] for depth in range(1, len(parts))}
+    copies = {group: int(member) for group, member in around.items() if group in groups}
+    return Placement(name, name, targets=tuple((target,) for target in targets), copies=copies)
 
 
 def _related(compilation: Compilation) -> dict[str, Node]:

@@ -20,6 +20,9 @@ _CHANGES = {
     "2018-08-31": ("", ""),
     "2021-04-16": ("", ""),
 }
+CLOUDFORMATION_VERSIONS = {"AWSTemplateFormatVersion": "2010-09-09", "HeatTemplateFormatVersion": "2012-12-12"}
+"""The key that marks each of the two formats, and its only version."""
+_AWS_VERSION = CLOUDFORMATION_VERSIONS["AWSTemplateFormatVersion"]
 _RELEASES = {
     "newton": "2016-10-14",
     "ocata": "2017-02-24",
@@ -33,28 +36,29 @@ SUMMARIES = {
     **dict.fromkeys(("str_split", "Fn::Split"), "Splits a string into a list."),
     **dict.fromkeys(("str_replace", "Fn::Replace"), "Replaces keys in a string."),
     **dict.fromkeys(("resource_facade", "Fn::ResourceFacade"), "A part of the resource that this template stands for."),
+    **dict.fromkeys(("and", "Fn::And"), "Whether all conditions hold."),
+    **dict.fromkeys(("equals", "Fn::Equals"), "Whether two values are equal."),
+    **dict.fromkeys(("get_attr", "Fn::GetAtt"), "A resource's attribute."),
+    **dict.fromkeys(("if", "Fn::If"), "One of two values, by a condition."),
+    **dict.fromkeys(("not", "Fn::Not"), "Whether a condition fails."),
+    **dict.fromkeys(("or", "Fn::Or"), "Whether any condition holds."),
     "Fn::Base64": "The string as it is.",
+    "Fn::FindInMap": "A value from the section Mappings.",
     "Fn::GetAZs": "The availability zones.",
     "Fn::MemberListToMap": "A map from a list of members.",
     "Fn::Select": "One item of a list or a map.",
     "Ref": "A parameter's value or a resource's id.",
-    "and": "Whether all conditions hold.",
     "contains": "Whether a list holds a value.",
     "digest": "The hash of a string.",
-    "equals": "Whether two values are equal.",
     "filter": "A list without some values.",
-    "get_attr": "A resource's attribute.",
     "get_file": "A file's content.",
     "get_param": "A parameter's value.",
     "get_resource": "A resource's id.",
-    "if": "One of two values, by a condition.",
     "list_concat": "Joins lists.",
     "list_concat_unique": "Joins lists, without repeats.",
     "make_url": "A URL from its parts.",
     "map_merge": "Merges maps, the later winning.",
     "map_replace": "Replaces keys and values of a map.",
-    "not": "Whether a condition fails.",
-    "or": "Whether any condition holds.",
     "repeat": "A copy of a template for each item of lists.",
     "str_replace_strict": "Like str_replace, but each key must occur.",
     "str_replace_vstrict": "Like str_replace_strict, and no value may be empty.",
@@ -71,13 +75,21 @@ def date_of(name: str) -> str | None:
     return name if name in _CHANGES else _RELEASES.get(name)
 
 
+def is_cloudformation(version: str) -> bool:
+    return version in CLOUDFORMATION_VERSIONS.values()
+
+
 def condition_functions_of(version: str) -> set[str]:
+    if version == _AWS_VERSION:
+        return {"Fn::Equals", "Fn::Not", "Fn::And", "Fn::Or", "Fn::FindInMap", "Ref"}
     later = {"contains", "yaql"} if version >= "2017-09-01" else set()
     return {"equals", "not", "and", "or", "get_param", *later} if version >= "2016-10-14" else set()
 
 
 def read_version(place: Place) -> str:
     """The version as a date, so that versions compare as strings."""
+    if place.path[-1] in CLOUDFORMATION_VERSIONS:
+        return place.string()
     if (date := date_of(str(place.value))) is None:
         raise place.error(unknown("template version", place.value, [*_CHANGES, *_RELEASES]))
     return date
@@ -85,6 +97,9 @@ def read_version(place: Place) -> str:
 
 def functions_of(version: str) -> tuple[set[str], set[str]]:
     """The functions that a version has, and those that it no longer has."""
+    if is_cloudformation(version):
+        own = ["Fn::FindInMap", "Fn::GetAtt", "Fn::Select", *["Fn::If"] * (version == _AWS_VERSION)]
+        return {*_CLOUDFORMATION.split(), *own}, set()
     present: set[str] = set()
     gone: set[str] = set()
     for date, (added, dropped) in _CHANGES.items():

@@ -220,7 +220,7 @@ class Server(Ec2Object):
                 floating_ip.disassociate(self.context, address)
 
     def _set_nova_tags(self) -> None:
-        wanted = tags.check_all(self.properties["tags"])
+        wanted = sorted(tags.check_all(self.properties["tags"]))
         states = [ServerState(self.instance), *map(ServerState, self.instance.replaced)]
         earlier = [tag for state in states for tag in state.tags]
         self.context.retag(wanted, [tag for tag in earlier if tag not in wanted])

@@ -6,7 +6,8 @@ import time
 
 from stackstep.model.instance import Pause
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE, RESUME, SUSPEND
-from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.run import MAX_TIMEOUT
+from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.model.software import ACTIONS
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 
@@ -32,14 +33,19 @@ def _delay(action: str, context: Context) -> Outcome:
 def _test(action: str, context: Context) -> Outcome:
     properties = context.properties
     own_wait = (properties["action_wait_secs"] or {}).get(action.lower())
-    if properties["fail"] and action != "DELETE":
-        return Failed(f"Test resource failed {context.instance.id}", "ValueError")
-    outcome = _after(context, properties["wait_secs"] if own_wait is None else own_wait, action)
+    seconds = properties["wait_secs"] if own_wait is None else own_wait
+    if action == "UPDATE" and "value" not in context.changed:
+        seconds = 0
+    if seconds < 0:
+        return Pause(time.time() + MAX_TIMEOUT)
+    if properties["fail"] and action != "DELETE" and time.time() >= context.started_at + seconds:
+        return Failed(f"Test Resource failed {context.instance.id.rpartition('/')[2]}", "ValueError")
+    outcome = _after(context, seconds, action)
     return Done({"output": properties["value"]}) if isinstance(outcome, Done) and action != "DELETE" else outcome
 
 
-def _seconds(description: str, default: float | None = 0) -> Property:
-    return Property("number", description, default=default, minimum=0, maximum=21600, updatable=True)
+def _seconds(description: str, default: float | None = 0, minimum: float = 0) -> Property:
+    return Property("number", description, default=default, minimum=minimum, maximum=21600, updatable=True)
 
 
 DELAY = ResourceType(
@@ -66,19 +72,24 @@ TEST_RESOURCE = ResourceType(
         properties={
             "value": Property("string", "Its output.", default="test_string", updatable=True),
             "fail": Property("boolean", "Whether its create or update fails.", default=False, updatable=True),
-            "wait_secs": _seconds("How long each action takes."),
+            "wait_secs": _seconds(
+                "How long each action takes, or -1 for ever. An update takes time only for a new value.", 0, -1
+            ),
             "action_wait_secs": Property(
                 "map",
                 "The same by action.",
-                fields={name: _seconds("", None) for name in ("create", "update", "delete")},
+                fields={name: _seconds("", None, -1) for name in ("create", "update", "delete")},
                 updatable=True,
             ),
             "update_replace": Property("boolean", "Whether a new value replaces it.", default=False, updatable=True),
             "update_replace_value": Property("string", "Changing this replaces it."),
+            **ignored("it puts load on OpenStack's own services.", "client_name entity_name"),
+            **ignored("it slows down Heat's engine.", "attr_wait_secs constraint_prop_secs"),
         },
         attributes={"output": "The value."},
     ),
     lasting={operation: functools.partial(_test, _OPERATIONS[operation]) for operation in (CREATE, APPLY, DELETE)},
+    adopt=lambda context: Done(),
     revise=lambda context, changes: (
         changes | ({"value": True} if "value" in changes and context.properties["update_replace"] else {})
     ),

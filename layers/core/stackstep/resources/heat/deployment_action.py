@@ -1,5 +1,6 @@
 """One action of a software deployment, such as CREATE: it posts the config to each server and collects the replies."""
 
+import functools
 import time
 import uuid
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 from stackstep.model import signals, software
 from stackstep.model.errors import InvalidInput
-from stackstep.model.instance import Callback
+from stackstep.model.instance import Callback, Instance
 from stackstep.model.private_state import PrivateState
 from stackstep.model.signals import Dialect, Signal
 from stackstep.model.signing import Grant
@@ -18,7 +19,7 @@ from stackstep.resources.base import Context, Failed
 from stackstep.resources.ec2 import boot_diagnostics
 from stackstep.store.channels import Channel
 from stackstep.store.deployments import Deployment
-from stackstep.store.hosts import Post
+from stackstep.store.hosts import UNSEEN, Post, unseen_host
 
 NO_SIGNAL = "NO_SIGNAL"
 _LOGGED_LINES = 40
@@ -134,13 +135,7 @@ class DeploymentAction:
 
     def _begin(self) -> None:
         context, stack_id = self._context, self._context.stack.id
-        found = {member: self._store.hosts.find(member.server) for member in self._members}
-        for member, host in found.items():
-            if host is None and self._action != "DELETE":
-                raise InvalidInput(
-                    f"'{member.server}' is not the id of a server with an agent. Give get_resource of a server that has"
-                    " user_data_format: SOFTWARE_CONFIG, or the type OS::Heat::DeployedServer."
-                )
+        found = {member: self._host_of(member) for member in self._members}
         was_posted = bool(self._state.channel)
         if was_posted:
             self._store.channels.close(stack_id, self._state.channel)
@@ -148,25 +143,47 @@ class DeploymentAction:
         channel = Channel(self._channel, context.instance.id, Dialect.AGENT, error_outputs=errors)
         self._store.channels.open(stack_id, channel)
         state = self._state
-        state.hosts = {**state.hosts, **{member.name: host.id for member, host in found.items() if host}}
+        state.hosts = {**state.hosts, **{member.name: host for member, host in found.items() if host}}
         state.channel, state.members = self._channel, [member.name for member in self._members]
         state.skipped, state.passed, state.posted_at, state.looked_at = [], [], time.time(), 0
         config_id, now = context.properties["config"] or "", time.time()
         origin = (stack_id, context.instance.id, self._channel)
-        posted = [(deployment_id(context, member.name), member) for member, host in found.items() if host]
+        posted = [(deployment_id(context.instance, member.name), member) for member, host in found.items() if host]
         self._store.deployments.add(
             Deployment(name, member.server, config_id, self._action, now, *origin, member.number)
             for name, member in posted
         )
         for member, host in found.items():
-            mailbox = self._store.hosts.mailbox(host.id) if host and self._action == "DELETE" else None
+            mailbox = self._store.hosts.mailbox(host) if host and self._action == "DELETE" else None
             if self._action == "DELETE" and (mailbox is None or (was_posted and mailbox.poll is None)):
                 self._skip(member, agents.describe_silence(mailbox) if mailbox else "the server is gone")
             elif host:
                 document = self._derive(member)
                 packed = self._store.bucket.set_aside(stack_id, document) or document
                 post = Post(document["id"], document["name"], self._order, packed)
-                self._store.hosts.post(host.id, deployment_id(context, member.name), post)
+                self._store.hosts.post(host, deployment_id(context.instance, member.name), post)
+
+    def _host_of(self, member: Member) -> str | None:
+        """Where to post for a member. As in Heat, a server that is not known may still answer, through the API."""
+        if host := self._store.hosts.find(member.server):
+            return host.id
+        if self._action == "DELETE":
+            return None
+        had_agent = not self._state.hosts.get(member.name, UNSEEN).startswith(UNSEEN)
+        if had_agent or not member.server or member.server in self._own_ids:
+            raise InvalidInput(
+                f"'{member.server}' is not the id of a server with an agent. Give get_resource of a server that has"
+                " user_data_format: SOFTWARE_CONFIG, or the type OS::Heat::DeployedServer."
+            )
+        self._context.warn(
+            f"{self._prefix(member)}Stackstep knows no agent on '{member.server}', so none will run this."
+            " It is listed in that server's software deployment metadata, and takes a signal through the API."
+        )
+        return unseen_host(member.server)
+
+    @functools.cached_property
+    def _own_ids(self) -> set[str]:
+        return {record.physical_id for record in self._store.instances.all(self._context.stack.id).values()}
 
     def _derive(self, member: Member) -> dict[str, Any]:
         context, config, properties = self._context, self._config, self._context.properties
@@ -219,6 +236,8 @@ class DeploymentAction:
 
     def _unavailable_reason(self, member: Member) -> str | None:
         """Why the member's answer will not come, if that is known."""
+        if self._state.hosts[member.name].startswith(UNSEEN):
+            return None
         mailbox = self._store.hosts.mailbox(self._state.hosts[member.name])
         is_leaving = self._action == "DELETE"
         excuse = agents.unavailable_reason(mailbox, is_leaving=is_leaving)
@@ -247,7 +266,7 @@ class DeploymentAction:
 def withdraw(context: Context, members: list[str]) -> None:
     for name in members:
         if host_id := DeploymentState(context.instance).hosts.get(name):
-            context.store.hosts.withdraw(host_id, deployment_id(context, name))
+            context.store.hosts.withdraw(host_id, deployment_id(context.instance, name))
 
 
 def give_up(context: Context) -> str:
@@ -265,6 +284,8 @@ def give_up(context: Context) -> str:
             said[name] = "the server has fetched the deployment, and not answered"
         elif mailbox:
             said[name] = agents.describe_silence(mailbox)
+        elif number not in answered and state.hosts.get(name, "").startswith(UNSEEN):
+            said[name] = "no agent is known on the server, and no signal came"
     silent = filter(None, (store.hosts.find(state.hosts[name]) for name in said))
     boot_diagnostics.keep_if_timed_out(context, {host.instance: host.machine for host in silent})
     withdraw(context, list(said))
@@ -272,5 +293,5 @@ def give_up(context: Context) -> str:
     return "; ".join(f"{name}: {text}" if len(state.members) > 1 else text for name, text in said.items())
 
 
-def deployment_id(context: Context, member: str) -> str:
-    return str(context.incarnation if member == context.instance.id else uuid.uuid5(context.incarnation, member))
+def deployment_id(instance: Instance, member: str) -> str:
+    return str(instance.incarnation if member == instance.id else uuid.uuid5(instance.incarnation, member))

@@ -21,6 +21,10 @@ from stackstep.resources.heat import configs, deployment_action
 from stackstep.resources.heat.deployment_action import DeploymentAction, DeploymentState, Member
 
 
+def is_group(node: Node) -> bool:
+    return node.builtin in _NAMES and "servers" in node.properties
+
+
 def _servers(context: Context) -> dict[str, str]:
     properties = context.properties
     servers = properties["servers"] if "servers" in properties else {context.instance.id: properties["server"]}
@@ -98,7 +102,9 @@ def _fire_batch(context: Context, action: str, names: list[str]) -> Outcome:
 
 def _remember(context: Context) -> None:
     """Keep the properties that were used. A delete runs with these, whatever the template says by then."""
-    context.instance.physical_id = str(context.incarnation)
+    # The API finds a group by its id, to show it as a nested stack.
+    new_id = context.instance.uuid if is_group(context.node) else str(context.incarnation)
+    context.instance.physical_id = context.instance.physical_id or new_id
     DeploymentState(context.instance).sent = context.store.instances.pack(context.stack.id, context.properties)
     DeploymentState(context.instance).pinned = _pinned(context)
 
@@ -159,7 +165,7 @@ def _release(context: Context) -> Done:
 def _drop(context: Context, names: list[str]) -> None:
     state = DeploymentState(context.instance)
     deployment_action.withdraw(context, names)
-    context.store.deployments.remove(deployment_action.deployment_id(context, name) for name in names)
+    context.store.deployments.remove(deployment_action.deployment_id(context.instance, name) for name in names)
     state.hosts = {name: host for name, host in state.hosts.items() if name not in names}
     state.servers = {name: server for name, server in state.servers.items() if name not in names}
     state.ready = [name for name in state.ready if name not in names]
@@ -246,3 +252,4 @@ TYPES = tuple(
     for kind, more in (("Software", {}), ("Structured", _STRUCTURED))
     for suffix, servers in (("", _ONE), ("Group", _MANY), ("s", _MANY))
 )
+_NAMES = {each.schema.name for each in TYPES}

@@ -1,0 +1,1 @@
+"""Scaling with nobody at hand: calls to policies, alarms, and the scale workflows that they start."""

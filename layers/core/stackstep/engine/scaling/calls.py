@@ -1,0 +1,56 @@
+"""Stores a call to a policy, and has the scaling machine look at the stack. It imports little, for signals' sake.
+
+A caller stores its call and then asks for a look. A workflow releases the lock and then asks, if anything is stored.
+So in no order of the two does a call wait unseen.
+"""
+
+import math
+import time
+
+from stackstep.engine.cloud import Cloud
+from stackstep.engine.evaluation import masking
+from stackstep.engine.signals.receive import log
+from stackstep.model import signals, text
+from stackstep.model.errors import InvalidInput
+from stackstep.model.scaling import ScalingQueue
+from stackstep.model.stack import Stack
+
+_REASON_LENGTH = 300
+
+
+def receive(cloud: Cloud, stack: Stack, policy: str, body: bytes) -> None:
+    """Take a call to a policy's URL. As in Heat, every call counts, whatever its body says."""
+    reason = text.shorten(masking.mask(cloud.store, stack, _reason_in(body)), _REASON_LENGTH)
+    queue = cloud.store.scaling.change(stack.id, lambda latest: latest.add(policy, time.time(), reason))
+    log(cloud.store, stack, policy, "signal", "SIGNAL_COMPLETE", reason)
+    look_for_calls(cloud, stack.id, queue)
+
+
+def look_for_calls(cloud: Cloud, stack_id: str, queue: ScalingQueue) -> None:
+    """The execution is named after the oldest call, so a burst starts only one."""
+    _look(cloud, stack_id, f"call-{queue.calls[0].number}")
+
+
+def look_after(cloud: Cloud, stack_id: str, run_id: str) -> None:
+    queue = cloud.store.scaling.get(stack_id)
+    if queue.calls or queue.alarms:
+        _look(cloud, stack_id, f"after-{run_id}")
+
+
+def look_at(cloud: Cloud, stack_id: str, moment: float) -> None:
+    """Everyone who wants a look at the same moment gets the same execution."""
+    due = math.ceil(moment)
+    _look(cloud, stack_id, f"at-{due}", due)
+
+
+def _look(cloud: Cloud, stack_id: str, name: str, due: int = 0) -> None:
+    seconds = max(0, math.ceil(due - time.time()))
+    cloud.scaling_machine.start(f"{stack_id}-{name}", {"stack": stack_id, "due": due, "seconds": seconds})
+
+
+def _reason_in(body: bytes) -> str:
+    try:
+        fields = signals.parse_object(body[: signals.MAX_BODY_BYTES], "{}")
+    except InvalidInput:
+        fields = {}
+    return f"The policy was called: {fields['reason']}" if fields.get("reason") else "The policy was called"

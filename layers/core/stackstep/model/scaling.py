@@ -1,0 +1,52 @@
+"""What a scaling policy does to a group's size, and the calls and alarms that wait to be acted on."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from stackstep.model.definition import Scale
+from stackstep.model.records import Record
+
+CHANGE, EXACT, PERCENT = ADJUSTMENT_TYPES = ("change_in_capacity", "exact_capacity", "percent_change_in_capacity")
+MAX_WAITING_CALLS = 200
+
+
+class PendingCall(Struct, frozen=True):
+    number: int
+    policy: str
+    time: float
+    reason: str
+
+
+class AlarmStatus(Struct, omit_defaults=True):
+    """What CloudWatch last said of an alarm."""
+
+    instance: str
+    state: str
+    since: float
+    refused_at: int | None = None
+    """The stack's epoch when its scale was refused. It does not ask again until a workflow has run."""
+
+
+class ScalingQueue(Record, omit_defaults=True):
+    calls: list[PendingCall] = []
+    last_number: int = 0
+    alarms: dict[str, AlarmStatus] = {}
+    """By their names in CloudWatch."""
+
+    def add(self, policy: str, time: float, reason: str) -> None:
+        self.last_number += 1
+        self.calls = [*self.calls, PendingCall(self.last_number, policy, time, reason)][-MAX_WAITING_CALLS:]
+
+
+def new_size(scale: Scale, policy: Mapping[str, Any]) -> int:
+    """The size that a policy with these properties gives a group, within the group's limits."""
+    amount = policy["scaling_adjustment"]
+    if policy["adjustment_type"] == PERCENT:
+        # As in Heat: round towards zero, but move by at least one.
+        share = abs(scale.count * amount / 100)
+        amount = math.copysign(max(int(share), 1 if share else 0, policy["min_adjustment_step"] or 0), amount)
+    wanted = int(amount) if policy["adjustment_type"] == EXACT else scale.count + int(amount)
+    return max(scale.lowest, wanted if scale.highest is None else min(wanted, scale.highest))

@@ -1,0 +1,219 @@
+"""Aodh's threshold alarms, as CloudWatch alarms over the stack's machines. Their events go to `engine/scaling`."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from stackstep.aws import cloudwatch
+from stackstep.aws.ec2 import MACHINE
+from stackstep.model import alarm_rules, graph, text
+from stackstep.model.alarm_rules import MACHINE_ID, MAX_MACHINES, Rule
+from stackstep.model.definition import SCALING_POLICY, SERVER_TYPES, Placement
+from stackstep.model.functions import fingerprint
+from stackstep.model.functions.conversions import convert
+from stackstep.model.instance import Instance
+from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE, HEAL
+from stackstep.model.private_state import PrivateState
+from stackstep.model.schema import Kind, Nodes, Property, TypeSchema, ignored
+from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
+from stackstep.resources.heat import scaling_policy
+
+_ACTIONS = {"ALARM": "alarm_actions", "OK": "ok_actions", "INSUFFICIENT_DATA": "insufficient_data_actions"}
+_MACHINES = "its machines"
+"""The cause of an update that follows the servers."""
+
+
+class AlarmState(PrivateState):
+    policies: Mapping[str, Sequence[str]] = {}
+    """By the alarm's state, the policies that it calls."""
+    repeats: bool = False
+    watched: str = ""
+    """A fingerprint of its servers."""
+
+
+def stack_id_in(alarm_name: str) -> str:
+    return alarm_name.split("/")[-2]
+
+
+def _name(context: Context) -> str:
+    """The template's event rule and IAM know this deployment's alarms by the first two parts."""
+    readable = re.sub(r"[^\w./-]", "_", f"{context.stack.name[:40]}/{context.instance.id[-40:]}", flags=re.ASCII)
+    return f"stackstep/{context.ec2.deployment}/{readable}/{context.stack.id}/{context.incarnation}"
+
+
+def _put(context: Context) -> Done:
+    properties, state = context.properties, AlarmState(context.instance)
+    rule = Rule.of(properties)
+    assert rule
+    named, servers = alarm_rules.filters_of(properties).get(MACHINE_ID), _servers(context)
+    machines = [named] if named else [server.physical_id for server in servers]
+    if not context.instance.physical_id or context.changed - {_MACHINES}:
+        for warning in _warnings(context):
+            context.warn(warning)
+    if len(machines) > MAX_MACHINES:
+        context.warn(
+            f"CloudWatch combines at most {MAX_MACHINES} machines, so it goes by that many of {len(machines)}."
+        )
+    settings = rule.in_cloudwatch(properties, machines, _cores(machines) if rule.meter == "cpu" else 1)
+    state.policies = {name: _policies(context, [key]) for name, key in _ACTIONS.items() if properties["enabled"]}
+    state.repeats, context.instance.physical_id = properties["repeat_actions"], _name(context)
+    context.save()  # its first event may come at once
+    description = text.shorten(properties["description"] or context.instance.id, 1000)
+    cloudwatch.put_alarm(context.instance.physical_id, settings | {"AlarmDescription": description})
+    state.watched = _fingerprint(servers)
+    return Done()
+
+
+def _check(context: Context) -> Outcome:
+    if cloudwatch.has_alarm(context.instance.physical_id):
+        return Done()
+    return Failed(f"The alarm {context.instance.physical_id} no longer exists.", "ResourceInError", is_repairable=True)
+
+
+def _delete(context: Context) -> Done:
+    if context.instance.physical_id:
+        cloudwatch.delete_alarm(context.instance.physical_id)
+    return context.forget()
+
+
+def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
+    is_current = bool(changes) or _fingerprint(_servers(context)) == AlarmState(context.instance).watched
+    return changes if is_current else {_MACHINES: False}
+
+
+def _fingerprint(servers: list[Instance]) -> str:
+    return fingerprint([[each.physical_id, (each.meta.applied or {}).get("flavor")] for each in servers])
+
+
+def _cores(machines: list[str]) -> int:
+    """How many processors a member has. A group's members are alike, so the newest stands for all."""
+    newest = MACHINE.get(machines[-1]) if machines else None
+    options = newest.get("CpuOptions", {}) if newest else {}
+    return int(options.get("CoreCount", 1) * options.get("ThreadsPerCore", 1))
+
+
+def _policies(context: Context, keys: Iterable[str]) -> list[str]:
+    """The policies that these actions lead to. Both a policy's URL and its get_resource hold its id."""
+    actions = [action for key in keys for action in context.properties[key] or ()]
+    ids = {each.id: context.look_up(each.id).physical_id for each in _earlier(context, (SCALING_POLICY,))}
+    return [name for name, id_ in ids.items() if id_ and any(id_ in action for action in actions)]
+
+
+def _earlier(context: Context, types: Sequence[str]) -> list[Placement]:
+    """The instances of these types that the alarm waits for."""
+    definition = context.definition
+    awaited = graph.reachable(definition.prerequisites, context.instance.id)
+    return [
+        each
+        for name, each in definition.instances.items()
+        if name in awaited and definition.node_of(name).builtin in types
+    ]
+
+
+def _servers(context: Context) -> list[Instance]:
+    """Those that its query matches or, failing that, those of the groups that it scales. The oldest come first."""
+    if MACHINE_ID in alarm_rules.filters_of(context.properties):
+        return []
+    chosen = _matching(context)
+    if not chosen:
+        policies = _policies(context, _ACTIONS.values())
+        groups = {scaling_policy.PolicyState(context.look_up(name)).group for name in policies}
+        servers = _earlier(context, SERVER_TYPES)
+        chosen = [each for each in servers if not groups or groups & {each.node, *each.copies}]
+    return [record for each in chosen if (record := context.look_up(each.id)).physical_id]
+
+
+def _matching(context: Context) -> list[Placement]:
+    wanted = alarm_rules.filters_of(context.properties).items()
+
+    def is_match(server: Placement) -> bool:
+        metadata = context.evaluate(context.definition.nodes[server.node].properties.get("metadata"))
+        return wanted <= alarm_rules.metering_of(convert("map", metadata or {})).items()
+
+    return list(filter(is_match, _earlier(context, SERVER_TYPES))) if wanted else []
+
+
+def _warnings(context: Context) -> Iterator[str]:
+    filters = alarm_rules.filters_of(context.properties)
+    if filters and MACHINE_ID not in filters and not _matching(context) and _servers(context):
+        yield f"No server has the {', '.join(filters)} that it asks for, so it watches them whatever their metadata."
+    for key in _ACTIONS.values():
+        if len(_policies(context, [key])) < len(set(context.properties[key] or ())):
+            yield (
+                f"Of its {key}, only those of this stack's scaling policies are called."
+                " For others, use the alarm's events in EventBridge."
+            )
+
+
+def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
+    alarm_rules.filters_of(properties)
+    rule = Rule.of(properties)
+    if rule is None or rule.period == rule.granularity or not {"period", "granularity"} & properties.keys():
+        return []
+    return [f"EC2 reports every five minutes, so its period is {rule.period} s, not {rule.granularity} s."]
+
+
+def _needs(nodes: Nodes) -> Iterator[tuple[str, str]]:
+    """CloudWatch knows a machine by its id, so an alarm waits for every server that its query could match."""
+    servers = [name for name, node in nodes.items() if node.builtin in SERVER_TYPES]
+    for name, node in nodes.items():
+        if node.builtin in _NAMES and not node.properties.get("resource_id"):
+            yield from ((name, server) for server in servers)
+
+
+def _setting(kind: Kind, description: str, **more: Any) -> Property:
+    return Property(kind, description, updatable=True, **more)
+
+
+_COMMON = {
+    "threshold": _setting("number", "What the value is compared with.", required=True),
+    "comparison_operator": _setting("string", "How.", default="eq", allowed=tuple(alarm_rules.OPERATORS)),
+    "evaluation_periods": _setting("integer", "For how many periods that must hold.", default=1, minimum=1),
+    **{
+        key: _setting("list", f"The URLs of the policies to call in the state {state}.", items=Property("string"))
+        for state, key in _ACTIONS.items()
+    },
+    "repeat_actions": _setting("boolean", "Whether it calls them again after each cooldown.", default=True),
+    "enabled": _setting("boolean", "Whether it calls them at all.", default=True),
+    "description": _setting("string", "Shown in CloudWatch."),
+    "time_constraints": Property("list", refused="A CloudWatch alarm watches at all times."),
+    **ignored("CloudWatch's alarms have none.", "severity"),
+    **ignored("there is no Zaqar here.", "alarm_queues ok_queues insufficient_data_queues"),
+}
+_METER = _setting("string", "Such as cpu_util.", required=True)
+_PERIOD = _setting("integer", "Seconds, rounded up to five minutes.", default=60, minimum=1, maximum=86400)
+_GNOCCHI = {
+    "metric": _METER,
+    "aggregation_method": _setting("string", "mean, min, max or sum, or rate:mean and so on.", default="mean"),
+    "granularity": _PERIOD,
+    "resource_type": _setting("string", "Such as instance.", required=True),
+}
+_KINDS = {
+    "Alarm": {
+        "meter_name": _METER,
+        "statistic": _setting("string", "avg, min, max or sum.", default="avg"),
+        "period": _PERIOD,
+        "matching_metadata": _setting("map", "Chooses servers by their metadata that starts with `metering.`."),
+        "query": _setting("list", "The same, as a list of {field, op, value}."),
+    },
+    "GnocchiAggregationByResourcesAlarm": _GNOCCHI
+    | {"query": _setting("any", "Chooses servers by their metadata `metering.server_group`.", required=True)},
+    "GnocchiResourcesAlarm": _GNOCCHI | {"resource_id": _setting("string", "get_resource of a server.", required=True)},
+}
+_NAMES = {f"OS::{service}::{kind}": kind for kind in _KINDS for service in ("Aodh", "Ceilometer")}
+TYPES = tuple(
+    ResourceType(
+        TypeSchema(
+            name,
+            "A CloudWatch alarm over the stack's machines, which calls scaling policies.",
+            _KINDS[kind] | _COMMON,
+            {},
+            review=_review,
+            needs=_needs,
+        ),
+        lasting={CREATE: _put, APPLY: _put, HEAL: _put, CHECK: _check, DELETE: _delete},
+        revise=_revise,
+        is_disposable=True,
+    )
+    for name, kind in _NAMES.items()
+)

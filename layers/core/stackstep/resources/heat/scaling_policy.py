@@ -1,0 +1,91 @@
+"""OS::Heat::ScalingPolicy: a signed URL that resizes a group. What a call leads to is in `engine/scaling`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep.model.definition import SCALING_POLICY, instance_uuid
+from stackstep.model.errors import InvalidInput, unknown
+from stackstep.model.functions.conversions import SchemaError
+from stackstep.model.lifecycle import APPLY, CREATE, DELETE
+from stackstep.model.private_state import PrivateState
+from stackstep.model.run import MAX_TIMEOUT
+from stackstep.model.scaling import ADJUSTMENT_TYPES, PERCENT
+from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.signals import Dialect
+from stackstep.model.signing import Grant
+from stackstep.resources.base import Context, Done, ResourceType
+from stackstep.store.channels import Channel
+
+
+class PolicyState(PrivateState):
+    group: str = ""
+
+
+def _group_of(context: Context) -> str:
+    """A template gives the group's id, and a blueprint its name."""
+    given, scales = context.properties["auto_scaling_group_id"], context.definition.scales
+    for name in scales:
+        if given in (name, instance_uuid(context.stack.id, name)):
+            return name
+    raise InvalidInput(f"auto_scaling_group_id: {unknown('group that scales', given, scales)}")
+
+
+def _create(context: Context) -> Done:
+    PolicyState(context.instance).group = _group_of(context)
+    _review(context.properties, None)
+    channel = Channel(str(context.incarnation), context.instance.id, Dialect.AGENT)
+    context.store.channels.open(context.stack.id, channel)
+    context.instance.physical_id = channel.id
+    url = context.store.signed_url(context.stack, Grant("POST", context.stack.id, "policy", channel.id))
+    return Done({"alarm_url": url, "signal_url": url})
+
+
+def _delete(context: Context) -> Done:
+    context.store.channels.close(context.stack.id, str(context.incarnation))
+    return context.forget()
+
+
+def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
+    if properties.get("adjustment_type", PERCENT) != PERCENT:
+        if properties.get("min_adjustment_step") is not None:
+            raise SchemaError(("min_adjustment_step",), f"It goes only with the adjustment_type {PERCENT}.")
+        if properties.get("scaling_adjustment", 0) % 1:
+            raise SchemaError(("scaling_adjustment",), "Only a percentage can have a fraction.")
+    return []
+
+
+POLICY = ResourceType(
+    TypeSchema(
+        SCALING_POLICY,
+        "A URL that resizes a group when it is called by POST.",
+        properties={
+            "auto_scaling_group_id": Property(
+                "string",
+                "get_resource of the group. In a blueprint, the name of a scaling group or a node.",
+                required=True,
+            ),
+            "adjustment_type": Property(
+                "string", "What scaling_adjustment is.", required=True, allowed=ADJUSTMENT_TYPES, updatable=True
+            ),
+            "scaling_adjustment": Property(
+                "number", "The change, the new size, or the change in percent.", required=True, updatable=True
+            ),
+            "min_adjustment_step": Property(
+                "integer", "The least that a percentage changes the size by.", minimum=0, updatable=True
+            ),
+            "cooldown": Property(
+                "number",
+                "Seconds after its scale in which the group does not scale. Without it, the group's own.",
+                minimum=0,
+                maximum=MAX_TIMEOUT,
+                updatable=True,
+            ),
+        },
+        attributes={"alarm_url": "The signed URL.", "signal_url": "The same URL. It needs no token."},
+        review=_review,
+    ),
+    immediate={CREATE: _create, APPLY: _create, DELETE: _delete},
+    release=_delete,
+    is_disposable=True,
+)
+TYPES = (POLICY,)
