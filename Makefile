@@ -29,7 +29,7 @@ test-docs: $(VENV)/.test
 faults: $(VENV)/.test
 	SCHEDULES=200 SEEDS=100 TOPOLOGIES=40 $(BIN)/pytest --numprocesses 2 --dist worksteal \
 		tests/e2e/test_faults.py tests/core/engine/test_faults.py tests/core/engine/changes/test_random_updates.py \
-		tests/core/resources/ec2/test_random_networks.py
+		tests/core/resources/ec2/test_random_networks.py tests/core/engine/scaling/test_faults.py
 
 test-deployment: $(VENV)/.test .venv-sam/.installed .venv-ministack/.installed
 	$(BIN)/pytest tests/deployment

@@ -135,3 +135,19 @@ class FakeParameterStore:
     def paginate(self, **request):
         found = [{"Name": name, "Value": value} for name, value in self.values.items()]
         return [{"Parameters": [each]} for each in found if each["Name"].startswith(request["Path"])]
+
+
+class FakeCloudWatch:
+    def __init__(self):
+        self.alarms = {}
+
+    def put_metric_alarm(self, **request):
+        assert 1 <= sum("MetricStat" in each for each in request["Metrics"]) <= 10
+        self.alarms[request["AlarmName"]] = request
+
+    def describe_alarms(self, **request):
+        return {"MetricAlarms": [self.alarms[name] for name in request["AlarmNames"] if name in self.alarms]}
+
+    def delete_alarms(self, **request):
+        if self.alarms.pop(*request["AlarmNames"], None) is None:
+            raise error("ResourceNotFound")

@@ -28,7 +28,7 @@ from stackstep.model.lifecycle import Action
 from stackstep.model.plan import Phase
 from stackstep.model.run import Request
 from stackstep.store.hosts import Poll
-from tests.support.fake_aws import FakeDynamoDb, FakeParameterStore, FakeS3, error
+from tests.support.fake_aws import FakeCloudWatch, FakeDynamoDb, FakeParameterStore, FakeS3, error
 from tests.support.fake_ec2 import FakeEc2
 from tests.support.rig import SETTINGS
 from tests.support.runtime import ROOT
@@ -58,10 +58,11 @@ class Wait:
 
 
 def sources(template, inputs=None):
-    """A template's key `files` holds the files that come with it."""
+    """A template's keys `files` and `environment` hold what comes with it."""
     files = {name: json.dumps(content).encode() for name, content in template.get("files", {}).items()}
-    text = json.dumps({key: value for key, value in template.items() if key != "files"})
-    return Sources("t.yaml", text, files.get, inputs or {}, pack=lambda: archive.pack([]))
+    text = json.dumps({key: value for key, value in template.items() if key not in ("files", "environment")})
+    environments = (("env.yaml", json.dumps(template["environment"])),) if "environment" in template else ()
+    return Sources("t.yaml", text, files.get, inputs or {}, environments, pack=lambda: archive.pack([]))
 
 
 def at(path, document):
@@ -88,7 +89,7 @@ class Simulation:
         self.random = random.Random(seed)
         self.now = 1_800_000_000.0
         self.table, self.bucket, self.parameters, self.ec2 = FakeDynamoDb(), FakeS3(), FakeParameterStore(), FakeEc2()
-        self.elb = None
+        self.elb, self.cloudwatch = None, FakeCloudWatch()
         self.cloud = Cloud(SETTINGS | {"STACKSTEP_RUNNER": "runner"})
         self.script = lambda job: DONE
         """Gives a job's result, or None for a runner that dies."""
@@ -117,6 +118,7 @@ class Simulation:
             "ssm": self.parameters,
             "ec2": self.ec2,
             "elbv2": self.elb,
+            "cloudwatch": self.cloudwatch,
         }
         self._patches = contextlib.ExitStack()
         self._patches.callback(clients.client.cache_clear)
@@ -260,7 +262,7 @@ class Simulation:
             for key, item in found.items()
             if not ("expires" in item and (may_expire or name.startswith(("events#", "stack#"))))
         ]
-        return [*items, *self.bucket.objects, *self.ec2.alive, *self.ec2.objects]
+        return [*items, *self.bucket.objects, *self.ec2.alive, *self.ec2.objects, *self.cloudwatch.alarms]
 
     def _serve_deployments(self):
         for partition in [name for name in self.table.partitions if self.agent and name.startswith("host#")]:

@@ -74,3 +74,33 @@ def output(expression):
 def test_refusals(template, cause):
     with pytest.raises(InvalidInput, match=cause):
         with_environments(template, inner=INNER, loop=hot({"again": resource("loop.yaml")}))
+
+
+@pytest.mark.parametrize(("concurrent", "after"), [(False, ["c/0"]), (True, ["first"])])
+def test_a_chain_makes_one_of_each_type(simulation, concurrent, after):
+    kinds, shared = ["OS::Heat::Value", "OS::Heat::None"], {"value": {"get_attr": ["first", "value"]}}
+    chain = resource("OS::Heat::ResourceChain", resources=kinds, resource_properties=shared, concurrent=concurrent)
+    reads = {"all": ["c", "attributes", "value"], "one": ["c", "resource.0", "value"], "list": ["c", "value"]}
+    simulation.install(hot({"first": value(7), "c": chain}, {name: {"get_attr": path} for name, path in reads.items()}))
+    assert simulation.outputs == {"all": {"0": 7, "1": None}, "one": 7, "list": [7, None]}
+    assert simulation.definition.prerequisites["c/1"][:1] == after
+
+
+@pytest.mark.parametrize(
+    ("parameters", "outputs", "cause"),
+    [
+        ({}, {"o": 1}, "Required property p for facade My::Thing missing in provider"),
+        ({"p": {"type": "number"}}, {"o": 1}, "Property p type mismatch"),
+        ({"p": {"type": "string"}, "q": {"type": "string"}}, {"o": 1}, "Provider requires property q unknown"),
+        ({"p": {"type": "string"}}, {}, "Attribute o for facade My::Thing missing in provider"),
+    ],
+)
+def test_one_resources_template_must_fit_that_of_its_type(parameters, outputs, cause):
+    facade, provider = hot({}, {"o": 1}, parameters={"p": {"type": "string"}}), hot({}, outputs, parameters=parameters)
+    registry = {"My::Thing": "facade.yaml", "resources": {"r": {"My::Thing": "own.yaml"}}}
+    with pytest.raises(InvalidInput, match=cause):
+        compiled(
+            hot({"r": resource("My::Thing", p="1")}),
+            files={"facade.yaml": json.dumps(facade).encode(), "own.yaml": json.dumps(provider).encode()},
+            environments=(("e.yaml", json.dumps({"resource_registry": registry})),),
+        )

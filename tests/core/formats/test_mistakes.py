@@ -172,7 +172,7 @@ def test_a_resource_cannot_read_an_output_that_has_an_error():
     [warning] = compiled(hot({"c": resource("C.YAML")}), files=files).warnings
     assert warning.startswith("C.YAML:2: outputs.o.value.get_param: Unknown parameter 'absent'")
     error = refusal(hot({"c": resource("C.YAML"), "v": value({"get_attr": ["c", "o"]})}), files=files)
-    assert "It reads the output o of c, which has an error: Unknown parameter 'absent'" in str(error)
+    assert "It reads the output o of c, which has an error: The Parameter (absent) was not provided" in str(error)
 
 
 @pytest.mark.parametrize("step", [1, -1])

@@ -35,6 +35,8 @@ def test_update_then_retry_equals_a_fresh_install_and_the_plan_names_every_chang
                 assert action is (Action.CREATE if new else Action.DELETE)
             elif old.meta.generation != new.meta.generation or name in deleted:
                 assert action in (Action.REPLACE, Action.REINSTALL) or (world.has_failed and name in at_risk), name
+            elif simulation.definition.node_of(name).computed is not None and old.updated_at != new.updated_at:
+                assert any(each.startswith(f"{name}/") for each in plan), name  # a group's status sums up its members
             elif old.updated_at != new.updated_at or name in scripted:
                 assert action or (world.has_failed and name in contingent_changes), name
             else:
