@@ -405,9 +405,11 @@ Resources:
                   - ec2:DescribeVolumes
                   - ec2:DescribeVpcPeeringConnections
                   - ec2:DescribeVpcs
+                  - elasticloadbalancing:DescribeListeners
                   - elasticloadbalancing:DescribeLoadBalancers
                   - elasticloadbalancing:DescribeTags
                   - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
                 Resource: "*"
               # END
 

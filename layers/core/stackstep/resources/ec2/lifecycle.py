@@ -42,7 +42,8 @@ class Permissions(NamedTuple):
     query: Sequence[str] = ()
     """What its queried attributes call. Every function that evaluates attributes is allowed these."""
     preflight: Sequence[str] = ()
-    """What its checks call before a stack is stored, beyond searching for the kinds that types make."""
+    """What the API calls for it, beyond searching for the kinds that types make: in the checks before a stack is
+    stored, and in the `check` of a heal's dry run."""
 
     def plus(self, other: "Permissions") -> "Permissions":
         return self._replace(

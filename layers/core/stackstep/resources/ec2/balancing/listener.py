@@ -62,6 +62,7 @@ class Listener(Ec2Object):
     other_kinds = (elb.TARGET_GROUP,)
     permissions = Permissions(
         describe=elb.actions("DescribeListeners DescribeLoadBalancers DescribeTargetGroups DescribeTags"),
+        preflight=elb.actions("DescribeListeners"),
         create=elb.actions("CreateListener CreateTargetGroup"),
         change=elb.actions("AddTags CreateListener ModifyListener DeleteListener DeleteTargetGroup"),
     )

@@ -62,6 +62,7 @@ class PoolMember(Ec2Resource):
     )
     permissions = Permissions(
         describe=[*elb.actions("DescribeTargetHealth DescribeLoadBalancers DescribeTags"), "DescribeSubnets"],
+        preflight=elb.actions("DescribeTargetHealth"),
         change=elb.actions("RegisterTargets DeregisterTargets SetSubnets"),
     )
 
