@@ -77,7 +77,7 @@ def test_servers_take_the_operators_defaults_and_only_the_roles_that_are_named(o
     ("grant", "action"),
     [
         ("              - ec2:TerminateInstances\n", "ec2:TerminateInstances"),
-        ("LambdaInvokePolicy: {FunctionName: !Ref EngineFunction}\n\n  FailedWork", "lambda:InvokeFunction"),
+        ("LambdaInvokePolicy: {FunctionName: !Ref EngineFunction}\n\n  ScalingMachine", "lambda:InvokeFunction"),
     ],
     ids=["a function", "a state machine"],
 )

@@ -66,7 +66,10 @@ def test_heats_routes(runtime, heat, name):
     assert heat("GET", f"{url}/events?marker={events[1]['id']}&limit=2").json["events"] == events[2:4]
     assert heat("GET", f"{url}/events?sort_dir=desc&limit=1").json["events"] == events[-1:]
     assert heat("GET", f"{url}/resources/b/events").json["events"] == events[3:5]
-    assert heat("GET", events[3]["links"][0]["href"]).json["event"] == events[3]
+    assert heat("GET", events[3]["links"][0]["href"]).json["event"] == events[3] | {
+        "resource_type": "OS::Heat::Value",
+        "resource_properties": {"value": 2},
+    }
     assert heat("POST", "/stacks", {"stack_name": name, "template": template}).status == 409
 
 

@@ -91,8 +91,8 @@ def test_a_stacks_life(runtime, osc, name):
     last = osc(f"stack event list {name} --resource box -f json")[-1]
     assert osc(f"stack event show {name} box {last['id']} -f json")["resource_status"] == "CREATE_COMPLETE"
 
-    foreseen = osc(f"stack update {name} --existing --parameter size=3 --dry-run -f json")
-    assert [each["resource_name"] for each in foreseen["added"]] == ["group/2/text", "group/2"]
+    foreseen = osc(f"stack update {name} --existing --parameter size=3 --dry-run --show-nested -f json")
+    assert [each["resource_name"] for each in foreseen["added"]] == ["text", "2"]
     osc(f"stack update {name} --existing --parameter size=3 --wait")
     assert runtime.outputs(name) == {"texts": ["m-0-x", "m-1-x", "m-2-x"]}
     assert (
@@ -139,7 +139,7 @@ def test_the_language_is_described(osc):
     }
     assert "hunter2" not in str(checked)
     assert "My::Member" in osc("orchestration template validate -t main.yaml", 1)
-    assert len(osc("orchestration template version list -f json")) == 11
+    assert len(osc("orchestration template version list -f json")) == 13
     for version, name in (("2013-05-23", "Fn::Join"), ("wallaby", "equals")):
         listed = osc(f"orchestration template function list heat_template_version.{version} --with_conditions -f json")
         assert name in [each["Functions"] for each in listed]

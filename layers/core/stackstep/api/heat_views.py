@@ -31,7 +31,7 @@ def stack_summary(api_call: ApiCall, stack: Stack) -> dict[str, Any]:
         "creation_time": timestamp(stack.created_at),
         "updated_time": timestamp(stack.updated_at),
         "deletion_time": timestamp(stack.removed_at),
-        "tags": stack.tags,
+        "tags": stack.tags if api_call.is_openstack else sorted(stack.tags),
         "parent": None,
         "stack_owner": None,
         "stack_user_project_id": PROJECT,

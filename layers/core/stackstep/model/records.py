@@ -56,7 +56,7 @@ class Subject(Record, kw_only=True, omit_defaults=True, dict=True):
 
     def announce(self, kind: Any, **details: Any) -> None:
         self.sequence += 1
-        self.news.append(Notice(kind, self.sequence, time.time(), tags=tuple(self.tags), **details))
+        self.news.append(Notice(kind, self.sequence, time.time(), tags=tuple(sorted(self.tags)), **details))
 
     def _arranged(self, tags: Iterable[str]) -> list[str]:
         return sorted(set(tags))

@@ -55,7 +55,7 @@ def _serve_tags(collection: str, tagged: Callable[[str], Tagged]) -> None:
     @router.get(path)
     def list_tags(owner: str) -> dict[str, Any]:
         """List the tags."""
-        return {"tags": tagged(owner).subject.tags}
+        return {"tags": sorted(tagged(owner).subject.tags)}
 
     @router.put(path)
     def replace_tags(owner: str, body: NewTags) -> dict[str, Any]:

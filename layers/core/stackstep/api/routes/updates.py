@@ -27,8 +27,10 @@ def update_stack(stack: str, body: StackUpdate) -> Response[Any]:
     def remember(latest: Stack) -> bool:
         latest.timeout, latest.rolls_back = request.timeout or latest.timeout, request.rollback
         latest.max_concurrency = request.max_concurrency or latest.max_concurrency
-        if not keeps_tags and wanted != latest.tags:
+        if not keeps_tags and set(wanted) != set(latest.tags):
             latest.retag(wanted)
+        elif not keeps_tags and api_call().is_openstack:
+            latest.tags = wanted  # only their order may differ, which is no news
         return not latest.purge_began
 
     current = cloud.store.stacks.mutate(api_call().stack, remember) or api_call().stack

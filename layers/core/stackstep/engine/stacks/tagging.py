@@ -40,7 +40,7 @@ class Tagged:
     def replace(self, tags: Sequence[str]) -> list[str]:
         checked = rules.check_all(tags)
         self._write(lambda held: checked)
-        return checked if isinstance(self.subject, Stack) else sorted(checked)
+        return sorted(checked)
 
     def lacks(self, tag: str) -> NotFound:
         name = self.subject.name if isinstance(self.subject, Stack) else self.subject.id
