@@ -22,6 +22,7 @@ class Postmortem:
         """By instance, its last operation if that failed, and the script's last lines."""
         self._first_failed: dict[str, tuple[str, list[str]]] = {}
         """The same for the install, which a rollback would overwrite."""
+        self._at_hooks: list[str] = []
 
     def note(self, event: Mapping[str, Any]) -> None:
         """Keep the last lines of each operation's last failed attempt."""
@@ -34,6 +35,8 @@ class Postmortem:
                 self._failed[event["instance"]] = (event["operation"], [*lines] or [event["message"]])
             elif self._failed.get(event["instance"], ("",))[0] == event["operation"] and not event["target"]:
                 del self._failed[event["instance"]]
+        elif event["type"] == "progress" and event["message"].startswith("Timed out at the hook"):
+            self._at_hooks.append(f"  {event['instance']}: {event['message']}. It waited for stackstep approve.")
         elif event["type"] == "resource" and event["operation"] and (lines := self._running.pop(call, ())):
             self._failed[event["instance"]] = (event["operation"], [*lines])  # a deployment has no task events
         if event["instance"] in self._failed:
@@ -53,7 +56,7 @@ class Postmortem:
             more = f" and {len(stuck) - _LISTED} more" if len(stuck) > _LISTED else ""
             lines += self._failures(execution, instances)
             overdue = [f"  {i['id']}: {i['reason']}" for i in instances if i["reason"].startswith("Timed out: ")]
-            lines += overdue[:_LISTED] if execution["reason"] == "Timed out" else []
+            lines += [*overdue, *self._at_hooks][:_LISTED] if execution["reason"] == "Timed out" else []
             is_silent = "Timeout: " in execution["reason"] or any("the server never" in line for line in overdue)
             if execution["reason"] == "Timed out":
                 lines.append(f"  The limit was {execution['timeout']} s. --timeout sets another, and that of up stays.")

@@ -46,12 +46,12 @@ def approve(
             each
             for each in waiting
             if hook in (None, each["hook"])
-            and (name in (each["instance"], nodes.get(each["instance"])) or fnmatch.fnmatchcase(each["instance"], name))
+            and (name in (each["instance"], nodes.get(each["instance"])) or _is_within(each["instance"], name))
         ]
         if not found:
-            others = some_of([f"{each['instance']} at {each['hook']}" for each in waiting]) or "nothing"
-            subject = f"No {name}" if names else "Nothing"
-            raise CommandError(f"{subject} in {stack} waits at {hook or 'a hook'}. Waiting: {others}.", Exit.REFUSED)
+            others = some_of([f"{each['instance']} at {each['hook']}" for each in waiting])
+            absence = f"{f'No {name}' if names else 'Nothing'} in {stack} waits at {hook or 'a hook'}."
+            raise CommandError(absence + f" Waiting: {others}." * bool(others), Exit.REFUSED)
         chosen += [each for each in found if each not in chosen]
     for each in chosen:
         client.request(
@@ -60,6 +60,10 @@ def approve(
         output.say(f"Cleared {each['hook']} of {each['instance']} in {stack} on {client.label}.")
     if common.as_json:
         output.show_json(chosen)
+
+
+def _is_within(instance: str, pattern: str) -> bool:
+    return any(fnmatch.fnmatchcase(instance, each) for each in (pattern, f"{pattern}/*"))
 
 
 def mark_unhealthy(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from stackstep.model.definition import Node
-from stackstep.model.instance import Instance
+from stackstep.model.instance import Callback, Instance
 from stackstep.model.lifecycle import State
 from stackstep.resources.heat import deployments
 
@@ -44,6 +44,10 @@ def read_depth(given: str) -> int:
 def with_inner_statuses(instances: Iterable[Instance]) -> dict[str, Instance]:
     """Give each group or nested template the status of its resources while they are busy or have failed."""
     shown = {instance.id: instance for instance in instances}
+    waits = [each.progress.waiting for each in shown.values()]
+    for name in {owner(each.hook.owner) for each in waits if isinstance(each, Callback) and each.hook}:
+        if name in shown and shown[name].status == "INIT_COMPLETE":  # a client needs its id to clear the hook
+            shown[name] = replace(shown[name], status="CREATE_IN_PROGRESS", physical_id=shown[name].uuid)
     for name in sorted(shown, key=lambda name: -name.count("/")):
         inner, outer = shown[name], shown.get(owner(name))
         if outer is None or outer.status.endswith("_FAILED") or inner.status == "INIT_COMPLETE":

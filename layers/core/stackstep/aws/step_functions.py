@@ -1,6 +1,7 @@
 """Step Functions."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -52,3 +53,8 @@ def wake(token: str, output: Mapping[str, Any] | None = None) -> None:
     except ClientError as error:
         if code_of(error) not in _CLOSED_TOKEN:
             raise
+
+
+def name_part(name: str, length: int) -> str:
+    """Shorten and clean a name for use in an execution's name, which has at most 80 plain characters."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:length]

@@ -230,7 +230,10 @@ class _Reader:
         values_before, deepest_outside, self._deepest = self._values, self._deepest, 0
         self._count(event, 1 + len(getattr(event, "value", "")) // 32, depth)
         if event.tag not in (None, "!") and not event.tag.startswith(_TAG):
-            raise self._error(event, "A YAML tag is not supported. If this is text that starts with !, quote it.")
+            advice = (
+                "Write !Ref X as {Ref: X}, and !Join as {Fn::Join: ...}. If this is text that starts with !, quote it."
+            )
+            raise self._error(event, f"A YAML tag is not supported. {advice}")
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event)
         else:

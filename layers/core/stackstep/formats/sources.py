@@ -64,6 +64,8 @@ class Target:
     reference_of: Callable[[str], Any] = lambda instance: None
     """What get_resource gives for one of its instances now. A removal policy may name that too."""
     region: str = ""
+    unsound: Collection[str] = ()
+    """Its instances that are marked unhealthy or not installed. A group that shrinks drops their members first."""
 
 
 def is_url(name: str) -> bool:

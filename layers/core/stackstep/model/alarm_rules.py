@@ -170,5 +170,7 @@ def _tests_in(query: Any) -> Iterator[tuple[str, Any]]:
             yield from tests.items()
         case {"field": str(field), "value": value} if query.get("op") in (None, "eq"):
             yield field, value
+        case {} if not query:
+            raise SchemaError(("query",), 'It is empty. Name the machines, as in {"=": {"server_group": "web"}}.')
         case _:
             raise SchemaError(("query",), "A query can only test for equal values, and join such tests with 'and'.")

@@ -3,7 +3,7 @@
 import functools
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -292,6 +292,13 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
 
     def node_of(self, instance: str) -> Node:
         return self.nodes[self.instances[instance].node]
+
+    def copies_with(self, entity: str, instances: Iterable[str]) -> set[int]:
+        """The copies of a scaled node or group that hold any of these instances."""
+        placements = (self.instances[name] for name in instances if name in self.instances)
+        return {
+            each.copies.get(entity, each.index) for each in placements if entity == each.node or entity in each.copies
+        }
 
     def is_plain(self, instance: str) -> bool:
         """Whether it is a built-in type with no scripts and no contents, so that old and new can exist side by side."""

@@ -186,6 +186,10 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
         return self.state not in ABSENT or self.holds_resource
 
     @property
+    def is_sound(self) -> bool:
+        return self.state is State.STARTED and not self.meta.is_unhealthy
+
+    @property
     def is_suspended(self) -> bool:
         """Whether it is suspended, or is part of the way through a suspend or a resume."""
         return self.status.startswith(("SUSPEND_", "RESUME_")) and self.status != "RESUME_COMPLETE"

@@ -23,6 +23,7 @@ PARAMETERS = {
     "force_reinstall": Property("boolean", default=False),
     "allow_data_loss": Property("boolean", default=False),
 }
+_RESTRICTED = Fail("It is unhealthy, and its restricted_actions forbid replacing it.", only=(Action.REINSTALL,))
 _CANNOT_FOLLOW = Fail(
     "It cannot follow in place what was healed. Continue with the workflow update, which may reinstall it.",
     only=(Action.REINSTALL,),
@@ -39,11 +40,11 @@ def covered(current: CurrentStack, parameters: Parameters) -> set[str]:
 
 def plan_diagnosis(current: CurrentStack, parameters: Parameters) -> Plan:
     definition, chosen = current.definition, covered(current, parameters)
-    last_resort: Step = update_phases.MARK_FOR_REINSTALL
+    fallback: Step = update_phases.MARK_FOR_REINSTALL
     if current.is_protected:
-        last_resort = Fail(update_phases.PROTECTED, only=(Action.REINSTALL,))
+        fallback = Fail(update_phases.PROTECTED, only=(Action.REINSTALL,))
     elif not (parameters["allow_reinstall"] or parameters["force_reinstall"]):
-        last_resort = Fail("It is unhealthy, and allow_reinstall is false.", only=(Action.REINSTALL,))
+        fallback = Fail("It is unhealthy, and allow_reinstall is false.", only=(Action.REINSTALL,))
 
     def task_of(name: str) -> Task:
         task = diagnosis(name)
@@ -54,7 +55,8 @@ def plan_diagnosis(current: CurrentStack, parameters: Parameters) -> Plan:
         if name not in chosen:
             return Task()
         if record.state is not State.STARTED:
-            return Task((last_resort,), decision=Action.REINSTALL)
+            return Task((fallback,), decision=Action.REINSTALL)
+        last_resort = _RESTRICTED if "replace" in node.restricted else fallback
         guard = [] if parameters["allow_data_loss"] else _data_guard(current, name)
         if record.meta.is_unhealthy:
             return Task((*guard, last_resort), decision=Action.REINSTALL)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.schema import Property
-from stackstep.workflows.lifecycle import Parameters
+from stackstep.workflows.lifecycle import Instances, Parameters
 
 PARAMETERS = {
     "scalable_entity_name": Property("string", required=True),
@@ -20,7 +20,7 @@ PARAMETERS = {
 }
 
 
-def resized(definition: Definition, parameters: Parameters) -> Definition:
+def resized(definition: Definition, parameters: Parameters, instances: Instances) -> Definition:
     """The definition with only its `scales` changed."""
     name, delta = _entity(definition, parameters), parameters["delta"]
     scale = definition.scales[name]
@@ -35,8 +35,10 @@ def resized(definition: Definition, parameters: Parameters) -> Definition:
         raise InvalidInput("An instance cannot be both included and excluded.")
     is_oldest_first = scale.drops_oldest if parameters["oldest_first"] is None else parameters["oldest_first"]
     kept, order = {}, 1 if is_oldest_first else -1
+    unsound = definition.copies_with(name, (each for each, record in instances.items() if not record.is_sound))
     for outer, copies in scale.copies.items():
-        going = sorted(set(copies) - never, key=lambda copy: (copy not in first, order * copy))[: max(0, -delta)]
+        ranked = sorted(set(copies) - never, key=lambda copy: (copy not in first, copy not in unsound, order * copy))
+        going = ranked[: max(0, -delta)]
         if len(going) < -delta:
             raise InvalidInput(f"exclude_instances leaves only {len(going)} of {name} to remove.")
         kept[outer] = tuple(copy for copy in copies if copy not in going)

@@ -404,3 +404,18 @@ def test_a_first_failure_says_that_retries_follow(simulation):
     assert [
         event.message for event in simulation.cloud.store.events.read(simulation.stack) if event.type == "warning"
     ] == ["It is retried every 15 s, up to 60 times. To stop that: stackstep cancel -s shop"]
+
+
+def test_turning_wait_again_on_does_not_wait_for_servers_of_earlier_updates(simulation):
+    def template(image, **properties):
+        return hot({"handle": HANDLE, "first": server("SIGNAL", image=image), "waiter": waiter(**properties)})
+
+    simulation.create(template(OTHER_IMAGE))
+    simulation.start("install")
+    simulation.proceed(
+        500, until=lambda: "waiter" in simulation.records and simulation.records["waiter"].progress.token
+    )
+    simulation.request(simulation.records["handle"].private_state["url"], {}, "PUT")
+    simulation.settle()
+    assert simulation.update(template("ami-0123456789abcdef2")).status is Status.SUCCEEDED
+    assert simulation.update(template("ami-0123456789abcdef2", wait_again=True)).status is Status.SUCCEEDED

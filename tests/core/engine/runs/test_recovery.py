@@ -8,8 +8,8 @@ import pytest
 from stackstep.aws.ec2 import MACHINE, Kind
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.handlers import instance_machine, workflow_machine
-from stackstep.engine.runs import cancel, handover, lock, watchdog
-from stackstep.engine.tasks import scheduler, tickets
+from stackstep.engine.runs import cancel, handover, lock
+from stackstep.engine.tasks import scheduler, tickets, watchdog
 from stackstep.engine.tasks.draft import Draft
 from stackstep.model.errors import Conflict
 from stackstep.model.run import Request

@@ -223,3 +223,29 @@ def test_a_blueprints_scaling_group_has_a_policy(simulation):
 def test_mistakes_are_refused_at_once(resources, cause):
     with pytest.raises(InvalidInput, match=cause):
         compiled(hot(resources))
+
+
+def test_an_update_that_shrinks_a_group_drops_an_unhealthy_member_before_the_oldest(simulation):
+    simulation.install(scaling_stack(group(STRING, desired_capacity=3)))
+    marking.mark(simulation.cloud.store, simulation.stack, "web/1", True, "slow")
+    changes = simulation.plan(scaling_stack(group(STRING, desired_capacity=2)))
+    assert {name: change.action for name, change in changes.items()} == {"web/1": "delete"}
+
+
+def test_a_scale_in_takes_back_a_cancelled_scale_out(simulation):
+    simulation.install(scaling_stack(group(resource("OS::Heat::Delay", min_wait=500))))
+    call(simulation, "up")
+    simulation.proceed(
+        500, until=lambda: "web/1" in simulation.records and simulation.records["web/1"].progress.waiting
+    )
+    simulation.cancel()
+    assert simulation.settle().status == "cancelled"
+    call(simulation, "down")
+    assert simulation.settle().status == "succeeded"
+    assert members(simulation) == [0] and "web/1" not in simulation.records
+
+
+def test_a_groups_mistake_is_not_blamed_on_its_policies():
+    with pytest.raises(InvalidInput) as refusal:
+        compiled(scaling_stack(group(STRING, max_size=0)))
+    assert len(refusal.value.problems) == 1

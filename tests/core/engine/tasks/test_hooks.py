@@ -2,7 +2,10 @@ import json
 
 import pytest
 
+from stackstep.api import nesting
+from stackstep.engine.changes import plan_warnings
 from stackstep.engine.signals import hooks
+from stackstep.engine.stacks import marking
 from stackstep.model.definition import HOOKS
 from stackstep.model.errors import InvalidInput
 from tests.support.blueprints import blueprint, node, shell
@@ -152,3 +155,25 @@ def test_a_blueprints_node_is_left_alone_until_its_update_is_approved(simulation
     clear(simulation, app, "pre-update")
     assert simulation.settle().status == "succeeded"
     assert {entry[2] for entry in simulation.trace} == set(operations)
+
+
+def test_a_guard_for_no_resource_and_a_dropped_guard_are_warned_of(simulation):
+    simulation.install(hooked(chain(), bb="pre-update", c={"restricted_actions": "replace"}))
+    assert ["No resource is named bb" in each for each in simulation.definition.warnings] == [True]
+    [warning] = plan_warnings.all_of(simulation.cloud.store, simulation.stack, simulation.propose(chain()))
+    assert "drops the hooks and restrictions of c." in warning
+
+
+def test_a_heal_does_not_replace_what_is_restricted(simulation):
+    simulation.install(hooked(chain(), c={"restricted_actions": "replace"}))
+    marking.mark(simulation.cloud.store, simulation.stack, "c", True, "slow")
+    assert "restricted_actions forbid replacing it" in simulation.run("heal").failure.reason
+
+
+def test_a_nested_stack_has_its_id_while_its_first_resource_waits_at_a_hook(simulation):
+    template = hot({"n": resource("n.yaml")}) | {"files": {"n.yaml": chain()}}
+    simulation.create(hooked(template, n={"a": {"hooks": "pre-create"}}))
+    simulation.start("install")
+    assert paused(simulation)[0] == [("n/a", "pre-create")]
+    shown = nesting.with_inner_statuses(simulation.records.values())["n"]
+    assert (shown.status, shown.physical_id) == ("CREATE_IN_PROGRESS", shown.uuid)

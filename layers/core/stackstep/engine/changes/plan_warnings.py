@@ -25,7 +25,7 @@ def all_of(store: Stores, stack: Stack, proposal: Proposal) -> list[str]:
     found = [*_deferred_properties(proposal), *_new_meanings(store, proposal), *_unwatched_batches(proposal)]
     found += _networks_in_use(stack, proposal)
     if proposal.sources:
-        found += _edited_scripts(store, stack, proposal, proposal.sources)
+        found += [*_edited_scripts(store, stack, proposal, proposal.sources), *_dropped_guards(store, stack, proposal)]
     return found
 
 
@@ -109,6 +109,13 @@ def _networks_in_use(stack: Stack, proposal: Proposal) -> Iterator[str]:
             f"This replaces or deletes {some_of(shared, _LISTED)}, and {some_of(users, _LISTED)} uses this stack's"
             " networks. Its servers do not move with them, and may be cut off."
         )
+
+
+def _dropped_guards(store: Stores, stack: Stack, proposal: Proposal) -> Iterator[str]:
+    before, after = store.stacks.definition(stack).nodes, proposal.current.definition.nodes
+    guarded = [name for name, node in before.items() if name in after and (node.hooks or node.restricted)]
+    if freed := [name for name in guarded if not (after[name].hooks or after[name].restricted)]:
+        yield f"This drops the hooks and restrictions of {some_of(freed, _LISTED)}. To keep them, add --existing."
 
 
 def _edited_scripts(store: Stores, stack: Stack, proposal: Proposal, sources: Sources) -> list[str]:

@@ -139,7 +139,10 @@ def propose(cloud: Cloud, stack: Stack, request: Request, sources: Sources | Non
     current = registry.as_seen_by(request, current)
     previous, revision = current.definition, None
     if request.workflow == "scale":
-        previous, sources = scaling.resized(previous, parameters), revisions.sources_of(cloud.store, stack)
+        previous, sources = (
+            scaling.resized(previous, parameters, current.instances),
+            revisions.sources_of(cloud.store, stack),
+        )
     if sources:
         target = loading.target_of(cloud, stack, previous, current.instances, request.timeout)
         revision = revisions.compile_revision(cloud.store, sources, target)

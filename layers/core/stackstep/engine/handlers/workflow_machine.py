@@ -12,10 +12,11 @@ from stackstep.aws import step_functions
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.handlers import console_input
 from stackstep.engine.phase import RunningPhase
-from stackstep.engine.runs import cancel, handover, lock, planning, watchdog
+from stackstep.engine.runs import cancel, handover, lock, planning
 from stackstep.engine.scaling import calls
 from stackstep.engine.signals import hooks
 from stackstep.engine.stacks import creation, pruning, removal, updating
+from stackstep.engine.tasks import watchdog
 from stackstep.model import text
 from stackstep.model.errors import StackstepError
 from stackstep.model.plan import Phase

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 
 from stackstep.aws import metrics
+from stackstep.aws.step_functions import name_part
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.runs import cancel
-from stackstep.engine.tasks import tickets
 from stackstep.model.run import Failure, Halt, Request, Run, Status
 from stackstep.model.stack import Stack
 
@@ -70,5 +70,5 @@ def hand_over(cloud: Cloud, stack: Stack, run: Run, also: Callable[[Stack, Run],
 
 
 def execution_name(stack: Stack, request: Request, run_id: str, handovers: int) -> str:
-    name = f"{tickets.name_part(stack.name, 18)}-{tickets.name_part(request.workflow, 17)}-{run_id}"
+    name = f"{name_part(stack.name, 18)}-{name_part(request.workflow, 17)}-{run_id}"
     return f"{name}-{handovers}" if handovers else name

@@ -150,7 +150,8 @@ def _excuse(adjustment: Adjustment, called_at: float) -> str | None:
     if adjustment.wanted == adjustment.size:
         return f"{adjustment.group} has the size {adjustment.size}, which is as far as this policy takes it."
     if called_at < adjustment.quiet_until:
-        return f"{adjustment.group} is in its cooldown, for {math.ceil(adjustment.quiet_until - called_at)} s more."
+        left = adjustment.quiet_until - time.time()
+        return f"{adjustment.group} is in its cooldown, for {max(1, math.ceil(left))} s more."
     return None
 
 
@@ -169,7 +170,7 @@ def _start(cloud: Cloud, stack: Stack, adjustment: Adjustment, reason: str, numb
     parameters = {"scalable_entity_name": group, "delta": delta, "oldest_first": True}
     request = Request(
         "scale",
-        parameters | {"include_instances": _unhealthy_members(cloud, stack, group) if delta < 0 else []},
+        parameters,
         timeout=stack.timeout or DEFAULT_TIMEOUT,  # nobody is there to cancel it
         by=f"the policy {adjustment.policy}",
         call=PolicyCall(adjustment.cooldown, number),
@@ -177,12 +178,6 @@ def _start(cloud: Cloud, stack: Stack, adjustment: Adjustment, reason: str, numb
     run = lock.start(cloud, stack, request)
     message = f"{reason}, so {group} goes from {adjustment.size} to {adjustment.wanted}"
     cloud.store.events.append(stack.id, [Event("progress", message, run.id, adjustment.policy)])
-
-
-def _unhealthy_members(cloud: Cloud, stack: Stack, group: str) -> list[str]:
-    placements = cloud.store.stacks.definition(stack).instances.values()
-    members = [each.id for each in placements if group == each.node or group in each.copies]
-    return [name for name, each in cloud.store.instances.get_many(stack.id, members).items() if each.meta.is_unhealthy]
 
 
 def _has_changed(cloud: Cloud, stack: Stack) -> bool:

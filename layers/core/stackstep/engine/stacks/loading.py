@@ -46,7 +46,8 @@ def target_of(
             return None
 
     references = {record.physical_id: name for name, record in records.items() if record.physical_id}
-    return Target(stack.id, stack.name, timeout or stack.timeout, previous, references, reference_of, clients.region())
+    unsound, timeout = [name for name, record in records.items() if not record.is_sound], timeout or stack.timeout
+    return Target(stack.id, stack.name, timeout, previous, references, reference_of, clients.region(), unsound)
 
 
 def _recompiled(cloud: Cloud, stack: Stack, revision: int, records: Mapping[str, Instance]) -> Definition:

@@ -14,9 +14,12 @@ from stackstep.workflows.current_stack import CurrentStack
 def check_states(cloud: Cloud, stack: Stack, request: Request) -> None:
     needs_one_revision = request.workflow in ("install", "suspend", "check", "scale", "heal")
     if needs_one_revision and stack.revision != stack.settled and current_stack(cloud, stack).is_mid_change:
+        was_scale = cloud.store.stacks.original(stack) == cloud.store.stacks.original(stack.at(stack.settled))
+        if was_scale and request.workflow == "scale" and registry.parameters_of(request)["delta"] < 0:
+            return  # it drops the unfinished members first
         raise Conflict(
             f"The last change of {stack.name} did not finish. Continue it, or update the stack again:"
-            f" stackstep run update -s {stack.name}"
+            f" stackstep run update -s {stack.name}" + ". A scale-in takes back a scale-out." * was_scale
         )
     registry.check_states(request, cloud.store.stacks.definition(stack), lambda: current_stack(cloud, stack).instances)
     if request.workflow in ("install", "check", "heal") and stack.status.startswith("SUSPEND_"):

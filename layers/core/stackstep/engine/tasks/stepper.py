@@ -100,7 +100,8 @@ class Stepper:
         failed = run.failure and run.failure.instance
         reason = _HALT_REASONS[run.halt] if run.halt else f"Stopped waiting, because {failed} failed"
         if isinstance(waiting := self.progress.waiting, Callback) and waiting.hook:
-            reason += f" at the hook {waiting.hook.name}"
+            where = f" at the hook {waiting.hook.name}"
+            reason = reason + where if run.halt else f"Stopped waiting{where}, because {failed} failed"
             self.draft.emit("progress", reason)
         elif isinstance(waiting, Callback):
             step = self._phase.plan.operation_at(self.instance.id, self.progress.step)

@@ -1,12 +1,12 @@
 """A ticket is the input of an instance's execution. It names the task and the attempt that the execution may drive."""
 
 import math
-import re
 import time
 from typing import Any
 
 from msgspec import Struct, to_builtins
 
+from stackstep.aws.step_functions import name_part
 from stackstep.engine.phase import RunningPhase
 from stackstep.model.instance import Instance, Scripts, Waiting
 
@@ -44,8 +44,3 @@ def start_execution(phase: RunningPhase, instance: Instance) -> None:
 
 def execution_name(instance: Instance) -> str:
     return f"{name_part(instance.id, 24)}-{instance.uuid}-{instance.progress.epoch}-{instance.progress.attempt}"
-
-
-def name_part(name: str, length: int) -> str:
-    """Shorten and clean a name for use in an execution's name, which has at most 80 plain characters."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:length]

@@ -42,6 +42,7 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
     scales = count_copies(tree, previous.scales if previous else {}, root["node_templates"])
     whole_stack.check_policies(compiled, scales, nodes.places.__getitem__)
     root.findings.stop_if_any()
+    environment.warn_of_idle_guards(compiled)
     for name, node in compiled.items():
         if hooks := environment.hooks_of((name,)):
             compiled[name] = replace(node, hooks=tuple(Hook(name, each) for each in hooks))

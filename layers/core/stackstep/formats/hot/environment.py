@@ -14,7 +14,7 @@ from stackstep.formats.document import Place
 from stackstep.formats.findings import Findings
 from stackstep.formats.sources import Sources, is_url
 from stackstep.model.definition import HOOKS
-from stackstep.model.errors import unknown
+from stackstep.model.errors import near_miss, unknown
 from stackstep.model.functions.conversions import SchemaError, convert
 
 _SECTIONS = (
@@ -64,6 +64,9 @@ class Environment:
     _guards: dict[Entry, tuple[str, ...]] = field(default_factory=dict)
     """The hooks and the restricted actions, by the patterns of a resource's path and the key that gives them."""
 
+    guarded: dict[tuple[str, ...], Place] = field(default_factory=dict)
+    """Where each of those paths stands."""
+
     @classmethod
     def of(cls, sources: Sources, findings: Findings | None = None) -> "Environment":
         whole = cls()
@@ -74,6 +77,7 @@ class Environment:
             whole.defaults |= request.defaults
             whole._registry |= request._registry
             whole._guards |= request._guards
+            whole.guarded |= request.guarded
         return whole
 
     @classmethod
@@ -119,6 +123,15 @@ class Environment:
     def restrictions_of(self, path: tuple[str, ...]) -> tuple[str, ...]:
         return self._guards_of(path, "restricted_actions")
 
+    def warn_of_idle_guards(self, names: Collection[str], open_ended: Collection[str] = ()) -> None:
+        """Warn of hooks and restrictions for none of these resources. Those in `open_ended` may come to hold more."""
+        paths = [tuple(name.split("/")) for name in names]
+        for patterns, place in self.guarded.items():
+            may_come = any(matches(path := tuple(name.split("/")), patterns[: len(path)]) for name in open_ended)
+            if not (may_come or any(matches(path, patterns) for path in paths)):
+                name = "/".join(patterns)
+                place.warn(f"No resource is named {name}, so nothing is guarded.{near_miss(name, names)}")
+
     def _guards_of(self, path: tuple[str, ...], key: str) -> tuple[str, ...]:
         lists = (names for (patterns, kind), names in self._guards.items() if kind == key and matches(path, patterns))
         return tuple(sorted({name for names in lists for name in names}))
@@ -163,6 +176,7 @@ class Environment:
                     self._register(inner, (pattern,), file)
             elif name in _GUARDS and path:
                 self._guards[path, name] = _read_guards(place, _GUARDS[name])
+                self.guarded |= {path: section} if place.value else {}
             elif path and isinstance(place.value, dict):
                 self._register(place, (*path, name), file)
             elif place.value is None:

@@ -120,7 +120,7 @@ class Chain(Group):
 
 
 class AutoScalingGroup(Group):
-    """Its members are named 0, 1 and so on. A name is never used again, so the lowest is the oldest."""
+    """Its members are named 0, 1 and so on. Names only rise, so the lowest is the oldest."""
 
     _computed_names = ("refs", "refs_map", "current_size", "show")
 
@@ -176,7 +176,9 @@ class AutoScalingGroup(Group):
         count = min(max(old.count if desired in (None, old.declared) else desired, lowest), highest)
         if count > MAX_INSTANCES:
             raise self.place.error(f"A stack can have at most {MAX_INSTANCES:,} resources.", "too_large")
-        kept = old.copies[0][max(0, len(old.copies[0]) - count) :]
+        unsound = target.previous.copies_with(self.name, target.unsound) if target and target.previous else ()
+        going = sorted(old.copies[0], key=lambda copy: copy not in unsound)[: max(0, len(old.copies[0]) - count)]
+        kept = sorted({*old.copies[0]} - {*going})
         last = old.last + count - len(kept)
         copies = {0: (*kept, *range(old.last, last))}
         return Scale(None, desired, count, copies, last, lowest, highest, cooldown, drops_oldest=True)

@@ -30,7 +30,11 @@ def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Ta
     outputs, nodes = template.outputs(), _related(compilation)
     nodes = whole_stack.resolve_names(catalog, nodes, lambda name: expressions.call("get_resource", name))
     nodes = whole_stack.review(catalog, nodes, lambda name: compilation.origins[name][1])
-    whole_stack.check_policies(nodes, compilation.scales, lambda name: compilation.origins[name][1])
+    if not findings.faults:  # a group with a mistake has no size
+        whole_stack.check_policies(nodes, compilation.scales, lambda name: compilation.origins[name][1])
+    compilation.environment.warn_of_idle_guards(
+        nodes, {*compilation.scales, *root["resources"].entries().keys() - nodes.keys()}
+    )
     targets = {name: [relationship.target for relationship in node.relationships] for name, node in nodes.items()}
     if cycle := graph.find_cycle(targets):
         cause = f"Resources depend on each other in a cycle: {' -> '.join(cycle)}."

@@ -29,6 +29,8 @@ class WaiterState(PrivateState):
     """The present wait is for `count` successes that came at or after this time."""
     awaited: int | None = None
     """The epoch in which it last finished waiting."""
+    was_switched_on: bool = False
+    """The update under way has turned wait_again on, and `awaited` has been moved up to that update."""
     failed_on: Sequence[int] = ()
     """The positions of the signals that failed its last wait."""
 
@@ -73,7 +75,7 @@ def _wait(dialect: Dialect, context: Context) -> Outcome:
             if time.time() >= deadline:
                 return _time_out(context, channel, counted)
             return Callback(deadline, channel.id, len(arrivals), enough=len(arrivals) + count - len(counted))
-    state.awaited = context.instance.progress.epoch
+    state.awaited, state.was_switched_on = context.instance.progress.epoch, False
     keeps_data = demands and dialect is Dialect.SWIFT
     return Done({"data": _data(context, dialect, tally(arrivals, dialect))} if keeps_data else None)
 
@@ -122,6 +124,9 @@ def _begin(context: Context, channel: Channel) -> None:
     context.instance.physical_id = str(context.incarnation)
     state = WaiterState(context.instance)
     state.channel, state.count = channel.id, _settings(context)["count"]
+    if "wait_again" in context.changed and state.awaited is not None and not state.was_switched_on:
+        # Servers that earlier updates made were not waited for, and may never signal.
+        state.awaited, state.was_switched_on = context.instance.progress.epoch - 1, True
     for warning in _review(context.properties, context.stack.run.timeout if context.stack.run else None):
         context.warn(warning)
 
