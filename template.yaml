@@ -350,7 +350,12 @@ Resources:
                 Resource: !Sub ${Table.Arn}/index/search
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
-                Resource: [!Sub "${Bucket.Arn}/stacks/*", !Sub "${Bucket.Arn}/incoming/*", !Sub "${Bucket.Arn}/configs/*"]
+                Resource:
+                  - !Sub ${Bucket.Arn}/stacks/*
+                  - !Sub ${Bucket.Arn}/incoming/*
+                  - !Sub ${Bucket.Arn}/configs/*
+                  - !Sub ${Bucket.Arn}/plugins/*
+                  - !Sub ${Bucket.Arn}/blueprints/*
               - Effect: Allow
                 Action: s3:ListBucket
                 Resource: !GetAtt Bucket.Arn
@@ -467,7 +472,7 @@ Resources:
                 Resource: !Sub ${Table.Arn}/index/search
               - Effect: Allow
                 Action: s3:GetObject
-                Resource: !Sub ${Bucket.Arn}/stacks/*
+                Resource: [!Sub "${Bucket.Arn}/stacks/*", !Sub "${Bucket.Arn}/plugins/*"]
               - Effect: Allow
                 Action: s3:PutObject
                 Resource: [!Sub "${Bucket.Arn}/stacks/*/signals/*", !Sub "${Bucket.Arn}/stacks/*/values/*"]
@@ -479,8 +484,11 @@ Resources:
                 Resource: !GetAtt Bucket.Arn
               - Effect: Allow
                 Action: ssm:GetParameter
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/api-url
+              - Effect: Allow
+                Action: [ssm:GetParameter, ssm:GetParametersByPath, ssm:PutParameter, ssm:DeleteParameter] # for running jobs
                 Resource:
-                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/api-url
+                  - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/secrets
                   - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/secrets/*
               - Effect: Allow
                 Action: lambda:InvokeFunction
@@ -490,7 +498,7 @@ Resources:
                 Resource: "*"
               - Effect: Allow
                 Action: states:StartExecution
-                Resource: !Ref ScalingMachine
+                Resource: [!Ref ScalingMachine, !Ref WorkflowMachine]
               # BEGIN signals EC2 statements. `make generate` writes them from the types in resources/ec2.
               - Sid: ReadAttributes
                 Effect: Allow
@@ -610,10 +618,10 @@ Resources:
                 Resource: !Sub ${Table.Arn}/index/search
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
-                Resource: [!Sub "${Bucket.Arn}/stacks/*", !Sub "${Bucket.Arn}/configs/*"]
+                Resource: [!Sub "${Bucket.Arn}/stacks/*", !Sub "${Bucket.Arn}/configs/*", !Sub "${Bucket.Arn}/blueprints/*"]
               - Effect: Allow
                 Action: s3:GetObject
-                Resource: !Sub ${Bucket.Arn}/uploads/*
+                Resource: [!Sub "${Bucket.Arn}/uploads/*", !Sub "${Bucket.Arn}/plugins/*"]
               - Effect: Allow
                 Action: s3:ListBucket
                 Resource: !GetAtt Bucket.Arn
@@ -643,6 +651,9 @@ Resources:
               - Effect: Allow
                 Action: lambda:InvokeFunction
                 Resource: !GetAtt RunnerFunction.Arn
+              - Effect: Allow
+                Action: [ssm:PutParameter, ssm:DeleteParameter] # for PasswordSecret, and a component's secrets
+                Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/secrets/*
               - Effect: Allow
                 Action: [ssm:GetParameter, ssm:GetParametersByPath]
                 Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/catalog/*
@@ -929,6 +940,7 @@ Resources:
         - !Split [",", !Sub "${RunnerLayers},${ScriptingLayer}"]
         - [!Ref ScriptingLayer]
       Timeout: 900
+      EphemeralStorage: {Size: 2048} # for unpacked plugins
       VpcConfig: !If
         - RunnerIsInVpc
         - {SubnetIds: !Split [",", !Ref RunnerSubnetIds], SecurityGroupIds: !Split [",", !Ref RunnerSecurityGroupIds]}

@@ -60,7 +60,7 @@ class Client:
         data = None if body is None else json.dumps(body, ensure_ascii=False).encode(errors="backslashreplace")
         if data and len(data) > _INLINE_BYTES:
             given["body_upload"], data = self.upload(data), None
-        route = "/".join(map(_segment, path)) + (f"?{urlencode(given, quote_via=quote)}" if given else "")
+        route = "/".join(map(_segment, path)) + (f"?{urlencode(given, doseq=True, quote_via=quote)}" if given else "")
         while True:
             try:
                 return self._send_patiently(

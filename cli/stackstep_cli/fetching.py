@@ -18,13 +18,13 @@ class _CheckedRedirects(urllib.request.HTTPRedirectHandler):
         return super().redirect_request(request, reply, code, message, headers, url)
 
 
-def fetch(url: str) -> bytes:
+def fetch(url: str, limit: int = archive.MAX_BYTES) -> bytes:
     try:
         _require_safe(url)
         with urllib.request.build_opener(_CheckedRedirects).open(url, timeout=_TIMEOUT_SECONDS) as reply:
-            content: bytes = reply.read(archive.MAX_BYTES + 1)
-            if len(content) > archive.MAX_BYTES:
-                raise ValueError(f"it is larger than {archive.MAX_BYTES >> 20} MB")
+            content: bytes = reply.read(limit + 1)
+            if len(content) > limit:
+                raise ValueError(f"it is larger than {limit >> 20} MB")
             if reply.length:
                 raise ValueError("the connection ended before the file did")
     except (OSError, ValueError, HTTPException) as error:

@@ -13,9 +13,10 @@ from stackstep.formats.compiler import compile_stack
 from stackstep.formats.document import Place
 from stackstep.formats.findings import Findings
 from stackstep.formats.hot.named_files import files_named_in
-from stackstep.formats.sources import Sources, is_url
+from stackstep.formats.sources import Registry, Sources, is_url
 from stackstep.model import text
 from stackstep.model.definition import Definition
+from stackstep.model.labels import Labels, gathered
 from stackstep.resources.registry import CATALOG
 from stackstep_cli import fetching, folder, hook_flags, output
 from stackstep_cli.client import Client
@@ -63,6 +64,12 @@ def read_values(given: Sequence[str], *, as_yaml: bool, places: dict[str, Place]
     return values
 
 
+def _read_labels(given: Sequence[str]) -> Labels:
+    if wrong := [each for each in given if "=" not in each]:
+        raise CommandError(f"A label is KEY=VALUE, and '{wrong[0]}' is not.")
+    return gathered((key, value) for key, _, value in (each.partition("=") for each in given))
+
+
 class Project:
     """A template with its inputs, compiled here so that mistakes show before anything is sent."""
 
@@ -75,6 +82,8 @@ class Project:
         *,
         allow_urls: bool = False,
         hooks: Sequence[str] = (),
+        registry: Registry | None = None,
+        labels: Sequence[str] = (),
     ) -> None:
         """`kept` has the environment and the files that the stack already holds, for --existing."""
         self._kept_files = kept["files"] if kept else {}
@@ -93,6 +102,8 @@ class Project:
             ),
             input_places=places,
             fetches=allow_urls,
+            registry=registry or Registry(),
+            labels=_read_labels(labels),
         )
         earlier = {key: kept["environment"][key] for key in ("resource_registry", "parameter_defaults")} if kept else {}
         is_empty = earlier in ({}, {"resource_registry": {"resources": {}}, "parameter_defaults": {}})
@@ -106,6 +117,8 @@ class Project:
         hook_flags.check_names(hooks, self.definition)
         if self.definition.format == "blueprint":
             self._check_that_files_are_inside()
+        elif labels:
+            raise CommandError("Labels are for blueprints. Give a template's stack tags, with --tag.")
         else:
             self._read_unused_files()
 
@@ -124,11 +137,18 @@ class Project:
             "parameters": sources.inputs,
             "environment_files": [name for name, _ in sources.environments],
         }
-        files = [*(() if self.definition.has_scripts else self._used.items()), *sources.environments]
+        body |= {"labels": sources.labels} if sources.labels else {}
+        files = [*(() if self.definition.has_folder else self._used.items()), *sources.environments]
         body["files"] = {name: text.decode(data) for name, data in files}
-        if self.definition.has_scripts:
-            body["upload"] = client.upload(folder.pack(self._folder, set(self._used)))
+        if self.definition.has_folder:
+            body["upload"] = client.upload(self.pack())
         return body
+
+    def pack(self) -> bytes:
+        """The blueprint's folder, with the files that were fetched for it."""
+        fetched = {str(archive.entry_name(name)): content for name, content in self._used.items() if is_url(name)}
+        packed = folder.pack(self._folder, {name for name in self._used if not is_url(name)})
+        return archive.Archive(packed).with_files(fetched)
 
     def _read_unused_files(self) -> None:
         """Read the files that are named but not used yet. The stack's stored inputs may come to use them."""
@@ -151,7 +171,7 @@ class Project:
 
     def _check_that_files_are_inside(self) -> None:
         for name in self._used:
-            if not (self._folder / name).resolve().is_relative_to(self._folder.resolve()):
+            if not is_url(name) and not (self._folder / name).resolve().is_relative_to(self._folder.resolve()):
                 raise CommandError(f"{self._folder / name} is a link that leads out of the blueprint's folder.")
 
     def _read_beside(self, name: str) -> bytes | None:

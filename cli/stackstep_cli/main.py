@@ -12,11 +12,13 @@ from stackstep.model.errors import StackstepError
 from stackstep_cli import options, output
 from stackstep_cli.commands import (
     agents,
+    blueprints,
     catalog,
     diagnosis,
     local,
     notifications,
     pictures,
+    plugins,
     reading,
     secrets,
     show,
@@ -113,6 +115,16 @@ _add_group(
     "secrets",
     "Keep the secrets that blueprints read with get_secret.",
     {"list": secrets.list_secrets, "set": secrets.set_secret, "remove": secrets.remove_secret},
+)
+_add_group(
+    "plugins",
+    "Keep the Cloudify plugins that blueprints import.",
+    {"list": plugins.list_plugins, "add": plugins.add_plugin, "remove": plugins.remove_plugin},
+)
+_add_group(
+    "blueprints",
+    "Keep the blueprints that others import, or install as components.",
+    {"list": blueprints.list_blueprints, "add": blueprints.add_blueprint, "remove": blueprints.remove_blueprint},
 )
 _add_group(
     "tags",

@@ -46,6 +46,16 @@ def wait(client: Client, execution: Mapping[str, Any]) -> dict[str, Any]:
     return _as_it_is(client, execution)
 
 
+def wait_for_followers(client: Client, execution: Mapping[str, Any]) -> None:
+    """Wait for the workflows that an execution's operations asked for, or the next command would find it busy."""
+    for follower in execution.get("followed_by", ()):
+        output.say("Waiting for a workflow that an operation asked for.")
+        ended = wait(client, {**execution, "id": follower, "followed_by": ()})
+        if ended["status"] != "succeeded":
+            output.say("Warning: it did not succeed. The stack's events say why.")
+        wait_for_followers(client, ended)
+
+
 def _as_it_is(client: Client, execution: Mapping[str, Any]) -> dict[str, Any]:
     found = client.find("stacks", execution["stack_id"], "executions", execution["id"])
     return dict(

@@ -1,5 +1,7 @@
 """The port that AWS SDKs call: it checks who is asking, then hands the request to its service."""
 
+import dataclasses
+import hmac
 import json
 from collections.abc import Callable, Mapping
 from urllib.parse import unquote
@@ -10,7 +12,7 @@ from stackstep_local.home import OPERATOR
 from stackstep_local.meter import Meter
 from stackstep_local.needs import TagsOf, action_of, needs_of
 from stackstep_local.permissions import Roles
-from stackstep_local.sigv4 import Verifier
+from stackstep_local.sigv4 import Caller, Verifier, scope_of
 from stackstep_local.web import Request, Response, aws_error
 
 MAX_BODY = 128 * 1024 * 1024
@@ -26,7 +28,10 @@ class AwsEndpoint:
         meter: Meter,
         faults: Faults,
         tags_of: TagsOf,
+        runners_path: str,
     ) -> None:
+        """Runners call beneath `runners_path`, which is a secret. There any key will do, as a plugin brings its own."""
+        self._runners_path = runners_path
         self._tags_of = tags_of
         self._faults = faults
         self._meter = meter
@@ -36,6 +41,9 @@ class AwsEndpoint:
 
     def __call__(self, request: Request) -> Response:
         caller = self._verifier.caller(request)
+        if hmac.compare_digest(request.path[: len(self._runners_path)].encode(), self._runners_path.encode()):
+            request = dataclasses.replace(request, path=request.path.removeprefix(self._runners_path) or "/")
+            caller = caller or Caller(OPERATOR, scope_of(request).service)
         if caller is None:
             advice = "Use the credentials that 'stackstep local status --json' prints."
             return aws_error(request, 403, "InvalidSignatureException", f"The signature is not valid. {advice}")

@@ -223,6 +223,8 @@ class Functions:
                 "TZ": "UTC",
                 "PYTHONPATH": os.pathsep.join([*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")])]),
             }
+            if "STACKSTEP_SCRATCH" in environment:
+                environment["AWS_ENDPOINT_URL"] += settings.runners_path
             configuration = Configuration(
                 name,
                 function["Role"],

@@ -40,6 +40,10 @@ class Settings:
     def secret_key(self, identity: str) -> str:
         return self.derive(f"secret key of {identity}")[:40]
 
+    @property
+    def runners_path(self) -> str:
+        return "/" + self.derive("the runners' path")[:32]
+
     def aws_environment(self, identity: str) -> dict[str, str]:
         return {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.aws_port}",

@@ -7,6 +7,7 @@ import boto3
 from botocore.config import Config
 
 from stackstep_local.home import OPERATOR, REGION, Settings
+from stackstep_local.moto_patches import s3
 from stackstep_local.template import STACK_NAME, Template
 
 _FALLBACKS = {"image": "ami-00000000000000000", "flavor": "t3.micro", "network": "default", "zone": "default"}
@@ -33,11 +34,9 @@ class Provisioner:
             )
         return names
 
-    def buckets(self) -> list[str]:
-        names = [self._template.name(logical_id) for logical_id in self._template.resources("AWS::S3::Bucket")]
-        for name in names:
-            self._client("s3").create_bucket(Bucket=name)
-        return names
+    def buckets(self) -> None:
+        for logical_id in self._template.resources("AWS::S3::Bucket"):
+            s3.provide(self._template.name(logical_id))
 
     def parameters(self, *, is_new_home: bool) -> None:
         values = {item["Name"]: item["Value"] for item in self._template.resources("AWS::SSM::Parameter").values()}

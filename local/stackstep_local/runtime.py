@@ -21,6 +21,8 @@ from stackstep_local.template import Template, bundle_folder
 from stackstep_local.web import Server
 
 _LOCAL_PARAMETERS = {"OpenStackDoor": "on"}
+_FOR_PLUGINS = ("ecr", "iam", "kms", "logs", "rds", "route53", "sts")
+"""Services of moto's that Stackstep itself does not call. None starts a container or reaches a network."""
 
 
 def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
@@ -53,14 +55,16 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     parameters = journal.ParameterStore(disk)
     alarms = cloudwatch.CloudWatch(disk, rules.on_alarm_change)
     machines = ec2.Ec2(disk, servers.Servers(home, mode), settings.derive("ec2"))
+    buckets = s3.Buckets(disk)
     services: dict[str, aws_endpoint.Service] = {
+        **{name: journal.Replayed(disk, name) for name in _FOR_PLUGINS},
         "dynamodb": tables,
         "ec2": machines,
         "elasticloadbalancing": machines,
         "lambda": aws_endpoint.lambda_service(functions),
         "meter": meter,
         "monitoring": alarms,
-        "s3": s3.APP,
+        "s3": buckets,
         "secretsmanager": apps.MotoApp("secretsmanager"),
         "ssm": parameters,
         "states": apps.MotoApp("stepfunctions", serial=False),
@@ -68,13 +72,15 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
         **({"faults": faults} if settings.strict else {}),
     }
     verifier = Verifier(settings, [OPERATOR, *roles.names])
-    aws_server.serve(aws_endpoint.AwsEndpoint(verifier, services, roles, meter, faults, machines.tags_of))
+    aws_server.serve(
+        aws_endpoint.AwsEndpoint(verifier, services, roles, meter, faults, machines.tags_of, settings.runners_path)
+    )
 
     provisioner = Provisioner(template, settings)
     for table in provisioner.tables():
         tables.restore(table)
-    for bucket in provisioner.buckets():
-        s3.restore(disk, bucket)
+    provisioner.buckets()
+    buckets.restore()
     parameters.restore()
     provisioner.parameters(is_new_home=not journal.kept(disk, "ssm"))
     secrets = provisioner.secrets()

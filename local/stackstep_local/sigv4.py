@@ -8,9 +8,10 @@ import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import parse_qsl, quote
 
-from stackstep_local.home import Settings
+from stackstep_local.home import REGION, Settings
 from stackstep_local.web import Request
 
 _HEADER = re.compile(r"AWS4-HMAC-SHA256 +Credential=([^,]+), *SignedHeaders=([^,]+), *Signature=([0-9a-f]{64})")
@@ -21,6 +22,19 @@ _CLOCK_SKEW = 900
 class Caller:
     identity: str
     service: str
+
+
+class CredentialScope(NamedTuple):
+    region: str
+    service: str
+
+
+def scope_of(request: Request) -> CredentialScope:
+    """Where a request says that it is going, whoever signed it."""
+    found = re.search(
+        r"Credential=[^,]*/\d{8}/([\w-]+)/([\w-]+)/aws4_request", request.headers.get("authorization", "")
+    )
+    return CredentialScope(found[1], found[2]) if found else CredentialScope(REGION, "unsigned requests")
 
 
 class Verifier:

@@ -52,8 +52,11 @@ def suggest(
     from stackstep.resources.ec2 import catalog
     from stackstep.resources.registry import catalog_names, catalog_values
     from stackstep_cli.files import Project
+    from stackstep_cli.registry import TargetRegistry
 
-    definition = Project(file, inputs or (), environments or (), allow_urls=allow_urls).definition
+    definition = Project(
+        file, inputs or (), environments or (), allow_urls=allow_urls, registry=TargetRegistry(common)
+    ).definition
     present = common.connect().get("catalog")["catalog"] if common.has_target else []
     uses = {(use.kind, use.name) for use in catalog_names(definition.nodes) if catalog.needs_entry(use.kind, use.name)}
     found = []

@@ -26,8 +26,9 @@ def graph(
     instances: list[dict[str, Any]]
     if file and not stack:
         from stackstep_cli.files import Project
+        from stackstep_cli.registry import TargetRegistry
 
-        definition = Project(file, inputs or (), environments or ()).definition
+        definition = Project(file, inputs or (), environments or (), registry=TargetRegistry(common)).definition
         instances = [
             {
                 "id": name,

@@ -6,12 +6,19 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from stackstep.model.labels import pairs_of
 from stackstep.model.tags import Search
 from stackstep_cli import following, output, watching
 from stackstep_cli.options import Common, StackName, TagFilters
 
 
-def stacks(common: Common, filters: TagFilters) -> None:
+def stacks(
+    common: Common,
+    filters: TagFilters,
+    labels: Annotated[
+        list[str] | None, Option("--label", metavar="KEY[=VALUE]", help="Only those with this label.")
+    ] = None,
+) -> None:
     """List the stacks."""
     found = [
         {
@@ -22,14 +29,20 @@ def stacks(common: Common, filters: TagFilters) -> None:
             "reason": stack["stack_status_reason"],
             "created_at": stack["creation_time"],
             "tags": stack["tags"],
+            "labels": stack["labels"],
+            "component_of": stack["component_of"],
         }
-        for stack in common.connect().pages("stacks", **filters.query())
+        for stack in common.connect().pages("stacks", **filters.query(), label=labels)
     ]
     if common.as_json:
         output.show_json(found)
         return
     rows = ((s["name"], s["status"], s["format"], s["created_at"], ",".join(s["tags"])) for s in found)
-    output.show_table(("NAME", "STATUS", "FORMAT", "CREATED", "TAGS"), rows)
+    heads = ("NAME", "STATUS", "FORMAT", "CREATED", "TAGS")
+    if any(shown := [",".join(map("=".join, pairs_of(stack["labels"]))) for stack in found]):
+        output.show_table((*heads, "LABELS"), ((*row, each) for row, each in zip(rows, shown, strict=True)))
+    else:
+        output.show_table(heads, rows)
 
 
 def instances(

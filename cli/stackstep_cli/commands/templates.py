@@ -24,6 +24,7 @@ from stackstep_cli.options import (
 if TYPE_CHECKING:
     from stackstep.model.definition import Definition
     from stackstep_cli.files import Project
+Labels = Annotated[list[str] | None, Option("--label", metavar="KEY=VALUE", help="A label for a blueprint's stack.")]
 Existing = Annotated[
     bool, Option("--existing", help="In an update, keep the inputs and environments that are not given.")
 ]
@@ -38,13 +39,23 @@ def plan(
     parameters: Parameters = None,
     existing: Existing = False,
     allow_urls: AllowUrls = False,
+    labels: Labels = None,
 ) -> None:
     """Show what up would create, update, replace and delete, and why."""
     from stackstep.model import graph
     from stackstep_cli.files import Project
+    from stackstep_cli.registry import TargetRegistry
 
     kept = _kept(common, stack) if existing and stack else None
-    project = Project(file, inputs or (), environments or (), kept, allow_urls=allow_urls)
+    project = Project(
+        file,
+        inputs or (),
+        environments or (),
+        kept,
+        registry=TargetRegistry(common, stack),
+        labels=labels or (),
+        allow_urls=allow_urls,
+    )
     for warning in project.definition.warnings:
         output.say(f"Warning: {warning}")
     if stack and (client := common.connect()).find("stacks", stack, resolve_outputs=False):
@@ -81,6 +92,7 @@ def up(
     parameters: Parameters = None,
     existing: Existing = False,
     allow_urls: AllowUrls = False,
+    labels: Labels = None,
     hooks: Annotated[
         list[str] | None,
         Option("--hook", metavar="NODE=HOOK", help="Wait for approval at a point such as pre-create or post-update."),
@@ -88,9 +100,19 @@ def up(
 ) -> None:
     """Create a stack and install it, or update it, and print its outputs."""
     from stackstep_cli.files import Project
+    from stackstep_cli.registry import TargetRegistry
 
     kept = _kept(common, stack) if existing else None
-    project = Project(file, inputs or (), environments or (), kept, allow_urls=allow_urls, hooks=hooks or ())
+    project = Project(
+        file,
+        inputs or (),
+        environments or (),
+        kept,
+        registry=TargetRegistry(common, stack),
+        labels=labels or (),
+        allow_urls=allow_urls,
+        hooks=hooks or (),
+    )
     for warning in project.input_warnings:
         output.say(f"Warning: {warning}")
     client = common.connect()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from stackstep.model.errors import Problem, StackstepError, some_of
 from stackstep_cli import output
@@ -32,12 +32,18 @@ def validate(
     inputs: Inputs = None,
     environments: Environments = None,
     allow_urls: AllowUrls = False,
+    plugin_yamls: Annotated[
+        list[Path] | None, Option("--plugin-yaml", metavar="FILE", help="A plugin's YAML, in the place of the plugin.")
+    ] = None,
 ) -> None:
     """Check a file, or each template in a folder. Needs no runtime and no parameter values."""
     from stackstep_cli.files import Project
+    from stackstep_cli.registry import TargetRegistry
+
+    registry = TargetRegistry(common, yamls=plugin_yamls or ())
 
     def compiled(path: Path) -> "Definition":
-        return Project(path, inputs or (), environments or (), allow_urls=allow_urls).definition
+        return Project(path, inputs or (), environments or (), allow_urls=allow_urls, registry=registry).definition
 
     if file.is_dir():
         if inputs:

@@ -34,12 +34,12 @@ def run(
         values = {"allow_data_loss": True} | values
     body = {"workflow": workflow, "parameters": values, "rollback": rollback, "force": force} | options.body()
     client = common.connect()
-    if dry_run or (workflow in ("update", "scale") and not options.yes):
+    if dry_run or (workflow in ("update", "reinstall", "scale") and not options.yes):
         foreseen = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
         if dry_run:
             plans.show(foreseen, common) if "changes" in foreseen else _show_dry_run(foreseen, common)
             return
-        is_asked_for = values.get("reinstall_list") or values.get("force_reinstall")
+        is_asked_for = workflow == "reinstall" or values.get("reinstall_list") or values.get("force_reinstall")
         plans.announce(foreseen, assumed=bool(is_asked_for))
     is_full_rollback = rollback or str(values.get("full_rollback")).lower() in TRUE_WORDS
     if is_full_rollback and any(values.get(name) for name in FILTERS):
@@ -152,6 +152,8 @@ def see_through(
     else:
         execution = watching.watch(client, stack, execution, postmortem.note)
     has_succeeded = execution["status"] == "succeeded"
+    if has_succeeded:
+        watching.wait_for_followers(client, execution)
     outputs = watching.outputs_of(client, execution["stack_id"]) if with_outputs and has_succeeded else {}
     if common.as_json:
         output.show_json({"stack": stack, "status": execution["status"], "execution": execution, "outputs": outputs})

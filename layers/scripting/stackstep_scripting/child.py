@@ -10,7 +10,7 @@ import traceback
 import types
 from typing import Any, NoReturn
 
-from stackstep_scripting import context, shell
+from stackstep_scripting import context, plugin, shell
 from stackstep_scripting.channel import Channel
 from stackstep_scripting.errors import NonRecoverableError, OperationRetry, RecoverableError, WriteConflict
 from stackstep_scripting.launcher import fork_for_jobs
@@ -30,7 +30,7 @@ def main() -> None:
 
     def report(error: BaseException | None) -> None:
         if os.getpid() == pid:  # a fork that the script made must not report a result
-            channel.ask("end", **_ending(ctx, error))
+            channel.ask("end", **_ending(ctx, error, is_script="task" not in job))
 
     def report_and_exit(status: int) -> NoReturn:
         report(SystemExit(status))
@@ -38,7 +38,10 @@ def main() -> None:
 
     os._exit = report_and_exit
     try:
-        _run(job, root, ctx)
+        if "task" in job:
+            ctx.returns(plugin.run(job, root, channel.ask))
+        else:
+            _run(job, root, ctx)
     except BaseException as error:
         if os.getpid() != pid:
             raise
@@ -95,18 +98,21 @@ def _is_python(job: dict[str, Any]) -> bool:
     return True
 
 
-def _ending(ctx: context.Context, error: BaseException | None) -> dict[str, Any]:
+def _ending(ctx: context.Context, error: BaseException | None, *, is_script: bool) -> dict[str, Any]:
     if isinstance(error, SystemExit):
         status = f"status {error.code}" if isinstance(error.code, int) else str(error.code)
         error = RecoverableError(f"The script exited with {status}") if error.code else None
-    elif error and not isinstance(error, (RecoverableError, WriteConflict)):
+    elif error and is_script and not isinstance(error, (RecoverableError, WriteConflict)):
         _print_traceback(error)
     if ctx.verdict and not isinstance(error, (NonRecoverableError, WriteConflict)):
         error = ctx.verdict
     if error is None and ctx.operation.name.endswith(".host.get_state") and not ctx.returned:
         error = OperationRetry("The host has not started yet.")
+    result = _result(error)
+    if error is None and ctx.operation.name.endswith(".check_drift") and ctx.returned:
+        result.update(is_drift=True, message=json.dumps(ctx.returned, default=str, ensure_ascii=False)[:100_000])
     try:
-        return {"result": _result(error), "changes": ctx.directory.changes()}
+        return {"result": result, "changes": ctx.directory.changes()}
     except NonRecoverableError as unsaveable:
         return {"result": _result(unsaveable), "changes": []}
 

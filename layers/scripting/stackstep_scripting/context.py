@@ -10,8 +10,10 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from stackstep_scripting.errors import NonRecoverableError, OperationRetry
+from stackstep_scripting.errors import NonRecoverableError, OperationRetry, Strict
 from stackstep_scripting.instances import Directory
+from stackstep_scripting.manager import Manager
+from stackstep_scripting.workspace import find_resource
 
 NODE_INSTANCE = "node-instance"
 RELATIONSHIP_INSTANCE = "relationship-instance"
@@ -29,23 +31,38 @@ running = SimpleNamespace(ctx=None, parameters=Parameters())
 """What the `cloudify` package hands out. A process runs one job."""
 
 
-class Context:
+class Deployment(SimpleNamespace, Strict):
+    pass
+
+
+class Blueprint(SimpleNamespace, Strict):
+    pass
+
+
+class Operation(SimpleNamespace, Strict):
+    pass
+
+
+class Context(Strict):
     def __init__(self, job: dict[str, Any], root: str, ask: Callable[..., Any]) -> None:
         self.directory = Directory(ask, job["instances"])
         self.type = NODE_INSTANCE if len(job["instances"]) == 1 else RELATIONSHIP_INSTANCE
-        self.deployment = SimpleNamespace(id=job["stack"], display_name=job["stack"])
-        self.blueprint = SimpleNamespace(id=job["stack"])
+        self.deployment = Deployment(id=job["stack"], display_name=job["stack"], creator="admin")
+        self.blueprint = Blueprint(id=job["stack"])
         self.execution_id = job["execution"]
         self.workflow_id = job["workflow"]
         self.task_id = job["id"]
         self.tenant_name = "default_tenant"
-        self.operation = SimpleNamespace(
+        self.operation = Operation(
             name=job["operation"], retry_number=job["retry"], max_retries=job["max_retries"], retry=self.retry_operation
         )
         self.returned: Any = None
         self.verdict: Exception | None = None
         """What abort_operation or retry_operation asked for."""
+        self.missing: Exception | None = None
+        """The part of ctx that a ctx command last asked for in vain."""
         self._root = root
+        self._script = job["script"]
         self._ask = ask
 
     @property
@@ -63,6 +80,10 @@ class Context:
     @property
     def target(self) -> Any:
         return self._subject(RELATIONSHIP_INSTANCE, 1, "target")
+
+    @functools.cached_property
+    def _manager(self) -> Manager:
+        return Manager(self._ask)
 
     @functools.cached_property
     def logger(self) -> Any:
@@ -94,9 +115,8 @@ class Context:
         self._decide(OperationRetry(message, None if retry_after is None else float(retry_after)))
 
     def get_resource(self, resource_path: str) -> bytes:
-        folder = os.path.join(self._root, "blueprint")
-        path = os.path.normpath(os.path.join(folder, resource_path))
-        if not path.startswith(folder + os.sep) or not os.path.isfile(path):
+        path = find_resource(os.path.join(self._root, "blueprint"), resource_path, self._script)
+        if path is None or not os.path.isfile(path):
             raise NonRecoverableError(f"The blueprint's folder has no file '{resource_path}'.")
         with open(path, "rb") as file:
             return file.read()

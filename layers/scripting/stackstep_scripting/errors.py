@@ -26,5 +26,16 @@ class OperationRetry(RecoverableError):
     """The operation is not finished. It is run again even where failures are ignored."""
 
 
+class MissingMember(AttributeError, NonRecoverableError):
+    """A script has asked for a part of Cloudify's interface that Stackstep lacks. No retry would bring it."""
+
+
+class Strict:
+    """A part of ctx."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise MissingMember(f"Stackstep's ctx has no '{name}' in {type(self).__name__}.")
+
+
 class WriteConflict(Exception):
     """Another script changed the runtime property first. Unless this is caught, the script runs again."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from stackstep_scripting.errors import NonRecoverableError, WriteConflict
+from stackstep_scripting.errors import NonRecoverableError, Strict, WriteConflict
 from stackstep_scripting.properties import RuntimeProperties, check_size
 
 
@@ -23,11 +23,12 @@ class NodeProperties(dict[str, Any]):
         return dict(self)
 
 
-class Node:
+class Node(Strict):
     def __init__(self, view: dict[str, Any]) -> None:
         self.id = self.name = view["node"]
         self.type_hierarchy = view["type_hierarchy"]
         self.type = self.type_hierarchy[-1]
+        self.number_of_instances = view.get("number_of_instances")
         self._view = view
 
     @property
@@ -35,6 +36,10 @@ class Node:
         if "properties_error" in self._view:
             raise NonRecoverableError(f"The properties of {self.id} have no value: {self._view['properties_error']}")
         return NodeProperties(self._view["properties"])
+
+
+class Subject(SimpleNamespace, Strict):
+    """ctx.source, ctx.target, or the target of a relationship."""
 
 
 class Directory:
@@ -45,7 +50,7 @@ class Directory:
         self.own = [view["id"] for view in own]
         self._subjects = {view["id"]: self._subject(view) for view in own}
 
-    def __getitem__(self, instance: str) -> SimpleNamespace:
+    def __getitem__(self, instance: str) -> Subject:
         if instance not in self._subjects:
             self._subjects[instance] = self._subject(self.ask("describe", instance=instance))
         return self._subjects[instance]
@@ -63,11 +68,11 @@ class Directory:
                     " Write them in an operation of the relationship."
                 )
 
-    def _subject(self, view: dict[str, Any]) -> SimpleNamespace:
-        return SimpleNamespace(node=Node(view), instance=Instance(self, view))
+    def _subject(self, view: dict[str, Any]) -> Subject:
+        return Subject(node=Node(view), instance=Instance(self, view))
 
 
-class Relationship:
+class Relationship(Strict):
     def __init__(self, directory: Directory, type_hierarchy: list[str], target: str) -> None:
         self.type = type_hierarchy[-1]
         self.type_hierarchy = type_hierarchy
@@ -75,11 +80,11 @@ class Relationship:
         self._target = target
 
     @property
-    def target(self) -> SimpleNamespace:
+    def target(self) -> Subject:
         return self._directory[self._target]
 
 
-class Instance:
+class Instance(Strict):
     def __init__(self, directory: Directory, view: dict[str, Any]) -> None:
         self.id = view["id"]
         self.index = view["index"]

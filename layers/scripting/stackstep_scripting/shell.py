@@ -37,7 +37,7 @@ def run(ctx: Context, path: str, name: str, inputs: dict[str, Any], process: dic
         raise NonRecoverableError("The inputs are too large for environment variables. Use a Python script.") from None
     if status:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        raise RecoverableError(f"{name} {how}.")
+        raise NonRecoverableError(f"{name} {how}. {ctx.missing}") if ctx.missing else RecoverableError(f"{name} {how}.")
 
 
 def _as_variable(value: Any) -> str:

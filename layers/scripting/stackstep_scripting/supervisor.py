@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import json
 import math
@@ -14,6 +15,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from stackstep_scripting import bundles
 from stackstep_scripting.launcher import Launcher
 from stackstep_scripting.link import Link, Refused
 from stackstep_scripting.pipes import Pipes
@@ -24,7 +26,7 @@ _FLUSH_SECONDS = 0.5
 _EXIT_SECONDS = 2
 _MAX_REQUEST_BYTES = 16 * 1024 * 1024
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
-_QUESTIONS = ("save", "describe", "read", "list", "relationships")
+_QUESTIONS = ("save", "describe", "read", "list", "relationships", "manager")
 CUT_OFF = (
     "The script was cut off by Lambda's limit of 15 minutes, and is not retried."
     " Run long work on a host, through the agent."
@@ -46,6 +48,8 @@ def run_job(link: Link, job: dict[str, Any], site: Site) -> dict[str, Any]:
     """The fields that report how the job ended. Raises Dismissed, once the script is stopped."""
     supervisor = _Supervisor(link, job, site)
     try:
+        if "task" in job:
+            supervisor.prepare_plugin()
         with workspace(job["folder"], site.scratch) as root:
             ending = supervisor.run(root)
     except OSError as error:
@@ -69,6 +73,16 @@ class _Supervisor:
         self._last_contact = time.monotonic()
         self._requests = b""
         self._ending: dict[str, Any] | None = None
+
+    def prepare_plugin(self) -> None:
+        job, site = self._job, self._site
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            folder = pool.submit(bundles.provide, job["bundle"], job["task"], site.scratch, site.environment)
+            while concurrent.futures.wait([folder], 0.2).not_done:
+                self._keep_in_touch()
+        self._job = {**job, "bundle_folder": folder.result()}
+        if not job["is_repeatable"]:  # from here on, a lost runner's job is not run again
+            self._answer("save", changes=[])
 
     def run(self, root: str) -> dict[str, Any]:
         places = {} if "HOME" in self._site.environment else {"HOME": os.path.join(root, "work")}
@@ -106,15 +120,25 @@ class _Supervisor:
             if self._serve(channel):
                 continue
             if status is not None:
-                return self._ending or _unreported(status)
+                return self._ending or self._cut_short(_unreported(status))
             if time.monotonic() > self._site.deadline:
-                return _ending("abort", CUT_OFF)
+                return self._cut_short(_ending("abort", CUT_OFF))
             if time.monotonic() > time_out:
                 kind = "failed" if self._job["timeout_recoverable"] else "abort"
-                return _ending(kind, f"The script was stopped at its timeout of {timeout:g} s.")
+                return self._cut_short(_ending(kind, f"The script was stopped at its timeout of {timeout:g} s."))
             self._keep_in_touch()
         launcher.status(_EXIT_SECONDS)  # for its files to be flushed
         return self._ending
+
+    def _cut_short(self, ending: dict[str, Any]) -> dict[str, Any]:
+        """The ending of a process that made no report. A plugin may have made something by then."""
+        if self._job.get("is_repeatable", True):
+            return ending
+        return _ending(
+            "abort",
+            f"{ending['result']['message']} It is not run again by itself, since {self._job['task']} may have made"
+            f" something that it did not save. Look for that, and go on with: stackstep retry -s {self._job['stack']}",
+        )
 
     def _read_streams(self, pipes: Pipes, patience: float) -> bool:
         """Take in what has come, and say whether that was anything."""

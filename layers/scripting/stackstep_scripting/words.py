@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from stackstep_scripting.context import Context
+from stackstep_scripting.errors import MissingMember
 
 
 def answer(ctx: Context, words: list[str]) -> tuple[int, bytes]:
@@ -43,7 +44,8 @@ def _walk(ctx: Context, words: list[Any]) -> Any:
         if isinstance(current, list) and name.isdecimal():
             current = current[int(name)]
         elif name.startswith("_") or not hasattr(current, name):
-            raise ValueError(f"There is no '{word}' in {' '.join(['ctx', *map(str, words[:position])])}.")
+            ctx.missing = MissingMember(f"There is no '{word}' in {' '.join(['ctx', *map(str, words[:position])])}.")
+            raise ctx.missing
         else:
             current = getattr(current, name)
         if callable(current):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import io
 import os
 import shutil
@@ -13,6 +14,7 @@ from collections.abc import Iterator, Mapping
 
 from stackstep_scripting.link import fetch
 
+_STORED = ".blueprints"
 _archives: dict[str, bytes] = {}
 """The last folder, kept in memory, where no script can change it."""
 
@@ -28,25 +30,42 @@ def workspace(folder: Mapping[str, str], scratch: str | None) -> Iterator[str]:
         _unpack(folder, os.path.join(root, "blueprint"))
         yield root
     finally:
-        _remove(root)
+        remove(root)
         # A sticky folder is shared with other programs, and what appeared there may be theirs.
         if scratch and not os.stat(scratch).st_mode & stat.S_ISVTX:
             for name in set(os.listdir(scratch)) - before:
-                _remove(os.path.join(scratch, name))
+                remove(os.path.join(scratch, name))
+
+
+def find_resource(folder: str, name: str, script: str = "") -> str | None:
+    """A file or folder of the blueprint. A script from an imported blueprint looks in that one first."""
+    tops = [os.path.join(folder, *script.split("/")[:2])] if script.startswith(f"{_STORED}/") else []
+    paths = [os.path.join(top, name) for top in (*tops, folder)]
+    if "--" in name:  # as in NAMESPACE--files/app.conf
+        paths += glob.glob(os.path.join(glob.escape(folder), _STORED, "*", glob.escape(name.rpartition("--")[2])))
+    inside = (path for path in map(os.path.normpath, paths) if path.startswith(folder + os.sep))
+    return next(filter(os.path.exists, inside), None)
 
 
 def _unpack(folder: Mapping[str, str], destination: str) -> None:
     if folder["id"] not in _archives:
         _archives.clear()
         _archives[folder["id"]] = fetch(folder["url"])
-    with zipfile.ZipFile(io.BytesIO(_archives[folder["id"]])) as archive:
+    extract(_archives[folder["id"]], destination)
+    for path in glob.glob(os.path.join(glob.escape(destination), _STORED, "*.zip")):
+        with open(path, "rb") as file:
+            extract(file.read(), path.removesuffix(".zip"))
+
+
+def extract(packed: bytes, destination: str) -> None:
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         for entry in archive.infolist():
             path = archive.extract(entry, destination)
             if entry.external_attr >> 16 & stat.S_IXUSR:
                 os.chmod(path, 0o755)
 
 
-def _remove(path: str) -> None:
+def remove(path: str) -> None:
     if os.path.islink(path) or not os.path.isdir(path):
         with contextlib.suppress(OSError):
             os.unlink(path)
@@ -56,5 +75,5 @@ def _remove(path: str) -> None:
         with contextlib.suppress(OSError):
             os.chmod(path, 0o700)
             for name in os.listdir(path):
-                _remove(os.path.join(path, name))
+                remove(os.path.join(path, name))
             os.rmdir(path)

@@ -14,6 +14,8 @@ from types import SimpleNamespace
 from typing import Any
 from urllib.parse import parse_qsl
 
+import boto3
+
 from stackstep.aws.ec2 import MACHINE, tags_of
 from stackstep_local.disk import Disk
 from stackstep_local.home import ACCOUNT, REGION
@@ -21,6 +23,7 @@ from stackstep_local.moto_patches import journal
 from stackstep_local.moto_patches.apps import MotoApp
 from stackstep_local.needs import MADE_BY, tags_in
 from stackstep_local.servers import Servers
+from stackstep_local.sigv4 import scope_of
 from stackstep_local.web import Request, Response, aws_error
 
 MAX_USER_DATA = 16384
@@ -35,18 +38,21 @@ class Ec2:
         self._seed = seed
         self._app = MotoApp("ec2")
         self._balancing = MotoApp("elbv2", serial=False)
+        self._backends: Any = None
         self._backend: Any = None
+        """That of the region of the request that is being served. Plugins may name any."""
+        self._entered: set[str] = set()
         self._balancers: Any = None
         self._launches: dict[str, tuple[dict[str, str], Response]] = {}
 
     def restore(self) -> None:
         with self._app.lock:
             if journal.kept(self._disk, "ec2"):
-                self._load()
+                self._load(REGION)
 
     def tags_of(self, object_id: str) -> dict[str, str]:
         with self._app.lock:
-            self._load()
+            self._load(REGION)
             if object_id.startswith("arn:"):
                 return dict(self._balancers.tags_of(object_id))
             if group := _patches().additions.placement_groups(self._backend).get(object_id):
@@ -65,7 +71,12 @@ class Ec2:
     def __call__(self, request: Request) -> Response:
         parameters = dict(parse_qsl(request.body.decode()))
         with self._app.lock:
-            self._load()
+            region = scope_of(request).region
+            if region != REGION and (b"Version=2016-11-15" not in request.body or region not in _regions()):
+                return aws_error(
+                    request, 400, "UnsupportedOperation", f"The local runtime does not have this in {region}."
+                )
+            self._load(region)
             if parameters.get("Action") == "GetConsoleOutput":
                 output = base64.b64encode(self._servers.console(parameters.get("InstanceId", ""))).decode()
                 return Response(
@@ -97,19 +108,26 @@ class Ec2:
                     self._follow(self._backend.get_instance(instance_id))
             return response
 
-    def _load(self) -> None:
-        if self._backend:
-            return
-        from moto.ec2.models import ec2_backends
+    def _load(self, region: str) -> None:
+        if self._backends is None:
+            from moto.ec2.models import ec2_backends
 
-        _make_ids_repeatable(self._seed)
-        self._backend = ec2_backends[ACCOUNT][REGION]
-        self._balancers = _patches().elb.Balancers(self._backend)
-        _patches().elb.install(self._balancers)
-        for request, seed in journal.kept(self._disk, "ec2"):
-            self._change(request, seed)
-        for instance in self._backend.all_instances():
-            self._follow(instance)
+            self._backends = ec2_backends[ACCOUNT]
+            self._enter(REGION)
+            self._balancers = _patches().elb.Balancers(self._backend)
+            _patches().elb.install(self._balancers)
+            for request, seed in journal.kept(self._disk, "ec2"):
+                self._enter(scope_of(request).region)
+                self._change(request, seed)
+            for instance in (each for name in self._entered for each in self._backends[name].all_instances()):
+                self._follow(instance)
+        self._enter(region)
+
+    def _enter(self, region: str) -> None:
+        if region not in self._entered:  # moto makes its default VPC now
+            self._entered.add(region)
+            _make_ids_repeatable(self._seed if region == REGION else self._seed + region)
+        self._backend = self._backends[region]
 
     def _serve(self, request: Request) -> Response:
         if b"Version=2015-12-01" in request.body:
@@ -157,6 +175,11 @@ def _patches() -> SimpleNamespace:
     vpc.install()
     ec2_additions.install()
     return SimpleNamespace(additions=ec2_additions, elb=elb, refusals=vpc_refusals)
+
+
+@functools.cache
+def _regions() -> list[str]:
+    return boto3.Session().get_available_regions("ec2")
 
 
 def _instance_ids(response: Response) -> set[str]:

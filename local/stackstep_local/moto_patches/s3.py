@@ -5,8 +5,10 @@ from typing import Any
 from moto.s3.models import S3Backend, s3_backends
 
 from stackstep_local.disk import Disk
-from stackstep_local.home import ACCOUNT
+from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.moto_patches import journal
 from stackstep_local.moto_patches.apps import MotoApp
+from stackstep_local.web import Request, Response
 
 APP = MotoApp("s3")
 _put_object, _delete_object = S3Backend.put_object, S3Backend.delete_object
@@ -27,9 +29,34 @@ def install(disk: Disk) -> None:
     S3Backend.delete_object = delete_object  # type: ignore[method-assign,assignment]
 
 
-def restore(disk: Disk, bucket: str) -> None:
-    for key, body in disk.read("SELECT key, body FROM objects WHERE bucket = ?", [bucket]):
-        _put_object(s3_backends[ACCOUNT]["aws"], bucket, key, body)
+class Buckets:
+    """Serves S3, and keeps the requests that make and set up users' buckets."""
+
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+
+    def restore(self) -> None:
+        for request, _ in journal.kept(self._disk, "s3"):
+            APP(request)
+        backend = s3_backends[ACCOUNT]["aws"]
+        for bucket in backend.buckets:
+            for key, body in self._disk.read("SELECT key, body FROM objects WHERE bucket = ?", [bucket]):
+                _put_object(backend, bucket, key, body)
+
+    def __call__(self, request: Request) -> Response:
+        bucket, _, key = request.path.strip("/").partition("/")
+        if key or request.method not in ("PUT", "DELETE"):
+            return APP(request)
+        with APP.lock:
+            if (response := APP(request)).status < 300:
+                is_gone = request.method == "DELETE" and not request.query
+                self._disk.write([journal.forget("s3", bucket) if is_gone else journal.keep("s3", request, bucket)])
+        return response
+
+
+def provide(bucket: str) -> None:
+    with APP.lock:
+        s3_backends[ACCOUNT]["aws"].create_bucket(bucket, REGION)
 
 
 def put(bucket: str, key: str, body: bytes) -> None:

@@ -37,6 +37,8 @@ def stack_summary(api_call: ApiCall, stack: Stack) -> dict[str, Any]:
         "stack_user_project_id": PROJECT,
         "links": [{"href": api_call.url_of(stack), "rel": "self"}],
         "format": stack.format,
+        "labels": stack.labels,
+        "component_of": stack.parent and {"stack": stack.parent.name, "instance": stack.parent.instance},
     }
 
 
@@ -48,6 +50,7 @@ def stack_detail(api_call: ApiCall, stack: Stack, definition: Definition) -> dic
         "disable_rollback": not stack.rolls_back,
         "protected": stack.is_protected,
         "used_by": sorted(set(stack.users.values())),
+        "plugins": {name: use.version for name, use in definition.plugins.items()},
         "capabilities": [],
         "notification_topics": [],
     }

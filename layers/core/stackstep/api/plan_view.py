@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stackstep.engine.changes import plan_warnings
+from stackstep.engine.changes import component_preview, plan_warnings
 from stackstep.engine.changes.plan_values import PlanValues
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.cloud import Cloud
@@ -31,15 +31,37 @@ def plan(cloud: Cloud, stack: Stack, proposal: Proposal) -> dict[str, Any]:
     ]
     contingent = proposal.contingent_changes()
     found += [_change(proposal, name, change) | {"contingent": True} for name, change in contingent.items()]
+    inner = _of_components(cloud, stack, proposal, found)
+    found += [change for each in inner for change in each["changes"]]
     refusal, forgotten = proposal.refusal(stack), plan_warnings.forgotten_inputs(cloud.store, stack, proposal)
     return {
         "changes": found,
         "refusal": str(refusal) if refusal else proposal.restriction,
-        "warnings": [*forgotten.values(), *plan_warnings.all_of(cloud.store, stack, proposal)],
+        "warnings": [
+            *forgotten.values(),
+            *plan_warnings.all_of(cloud.store, stack, proposal),
+            *(line for each in inner for line in each["warnings"]),
+        ],
         "file_warnings": proposal.current.definition.warnings if proposal.sources else (),
         "forgotten_inputs": list(forgotten),
         "deletes": [name for name, each in changing.items() if each.action is Action.DELETE and proposal.loses(name)],
     }
+
+
+def _of_components(cloud: Cloud, stack: Stack, proposal: Proposal, own: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The plans of the components' stacks, in which an instance is named COMPONENT/INSTANCE."""
+    plans = []
+    for name, inner in component_preview.proposals(cloud, stack, proposal).items():
+        if inner is None:
+            next(view for view in own if view["instance"] == name)["notes"].append(
+                "what changes in its stack is not known yet"
+            )
+            continue
+        found = plan(cloud, *inner)
+        changes = [change | {"instance": f"{name}/{change['instance']}"} for change in found["changes"]]
+        warnings = filter(None, [found["refusal"], *found["warnings"]])
+        plans.append({"changes": changes, "warnings": [f"In {name}: {warning}" for warning in warnings]})
+    return plans
 
 
 def _change(proposal: Proposal, name: str, change: Change) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from stackstep.model.errors import Forbidden
 from stackstep.model.masking import without_signatures
 
-_BARRED = re.compile(r"/software_configs/.+|/software_deployments/metadata/.+|/stacks/[^/]+/agents")
+_BARRED = re.compile(r"/software_configs/.+|/software_deployments/metadata/.+|/stacks/[^/]+/agents|/blueprints/.+")
 """Routes that readers may not use, because a script's text could hold a URL in any encoding."""
 
 

@@ -12,9 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from stackstep.api.uploads import uploaded
 from stackstep.engine.stacks import revisions
 from stackstep.formats import archive
-from stackstep.formats.sources import Sources, Target, inside
-from stackstep.model import text
+from stackstep.formats.sources import Sources, Target, inside, is_url
+from stackstep.model import labels, text
 from stackstep.model.errors import InvalidInput, TooLarge, unknown
+from stackstep.model.plugins import MAX_BUNDLE_BYTES
 from stackstep.model.run import MAX_CONCURRENCY, MAX_RETRIES, MAX_TIMEOUT, Request
 from stackstep.model.software import UNGROUPED, Config
 from stackstep.model.stack import Stack
@@ -47,6 +48,8 @@ class Template(BaseModel):
     files: dict[str, str | dict[str, Any]] | None = None
     upload: uuid.UUID | None = None
     """From POST /uploads: a zip archive of the template's folder."""
+    labels: dict[str, list[str]] = {}
+    """For a blueprint's stack."""
 
     def sources(self, bucket: Bucket, stored_files: Mapping[str, bytes] | None = None) -> Sources:
         if self.template is None:
@@ -64,12 +67,15 @@ class Template(BaseModel):
         given = Sources(
             self.template_name, _text(self.template), inputs=self.parameters or {}, environments=tuple(environments)
         )
+        given = dataclasses.replace(given, labels=labels.gathered(labels.pairs_of(self.labels)))
         if self.upload:
             folder = archive.Archive(uploaded(bucket, str(self.upload)))
             return dataclasses.replace(given, read=folder.read, pack=lambda: folder.packed)
         encoded = {name: content.encode(errors="replace") for name, content in files.items()}
         within = [
-            (name, content, content.startswith(b"#!")) for name, content in encoded.items() if inside(name) == name
+            (str(archive.entry_name(name)), content, content.startswith(b"#!"))
+            for name, content in encoded.items()
+            if inside(name) == name or is_url(name)
         ]
         return dataclasses.replace(given, read=encoded.get, pack=lambda: archive.pack(within), files=encoded)
 
@@ -214,6 +220,21 @@ class NewDeployment(DeploymentChange):
 
 class NewUpload(BaseModel):
     size: Annotated[int, Field(ge=1, le=archive.MAX_PACKED_BYTES)]
+
+
+class NewPlugin(BaseModel):
+    yaml: str
+    digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    """The SHA-256 of its bundle: a zip archive of the plugin and all that it needs."""
+    size: Annotated[int, Field(ge=1, le=MAX_BUNDLE_BYTES)]
+    python: str
+    system: str
+    machine: str
+
+
+class NewBlueprint(BaseModel):
+    upload: uuid.UUID
+    main_file: str
 
 
 class NewValue(BaseModel):

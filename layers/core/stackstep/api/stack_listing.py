@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from stackstep.api import heat_views, nesting, paging
 from stackstep.api.doors import ApiCall
+from stackstep.model import labels
 from stackstep.model.errors import InvalidInput, NotFound, unknown
 from stackstep.model.functions.conversions import TRUE_WORDS
 from stackstep.model.stack import Stack
@@ -75,6 +76,8 @@ def _passes(view: Mapping[str, Any], query: Query) -> bool:
     action, _, status = view["stack_status"].partition("_")
     fields = {"id": {view["id"]}, "name": {view["stack_name"]}, "stack_name": {view["stack_name"]}, "action": {action}}
     fields |= {"status": {status, view["stack_status"]}, "owner_id": {view["parent"]}}
+    if not all(labels.has(view["labels"], wanted) for wanted in query.get("label", ())):
+        return False
     return all(not values.isdisjoint(query[key]) for key, values in fields.items() if key in query)
 
 

@@ -50,6 +50,7 @@ def execution(cloud: Cloud, stack: Stack, run: Run) -> dict[str, Any]:
         "rolling_back": bool(run.cause),
         "rolled_back": bool(run.cause and run.ended_at and run.outcome is Status.SUCCEEDED),
         "started_by": run.started_by,
+        "followed_by": run.followed_by,
         "started_at": timestamp(run.started_at),
         "ended_at": timestamp(run.ended_at),
         "timeout": run.timeout,
@@ -63,7 +64,11 @@ def planned_call(planned: PlannedCall) -> dict[str, Any]:
     phase, step, call = planned
     view: dict[str, Any] = {"phase": phase, "instance": call.instance, "operation": step.operation}
     view["ignore_failure"] = step.ignore_failure
-    return view | {"target": call.target, "runs_at": call.runs_at, "script": call.operation.script or None}
+    return view | {
+        "target": call.target,
+        "runs_at": call.runs_at,
+        "script": call.operation.script or call.operation.task or None,
+    }
 
 
 def instance(store: Stores, definition: Definition, record: Instance, written: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,37 @@
 """A blueprint's folder, as the zip archive that it travels in."""
 
+import hashlib
 import io
+import lzma
+import re
 import stat
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 
-from stackstep.formats.sources import inside
+from stackstep.formats.sources import inside, is_url
 from stackstep.model.errors import InvalidInput, TooLarge
 
 MAX_BYTES = 50 * 1024 * 1024
 MAX_FILES = 10_000
 MAX_PACKED_BYTES = MAX_BYTES + 4 * 1024 * 1024  # room for the index, and for files that do not compress
+MAIN = ".main"
+"""In the archive of a stored blueprint, this entry holds the name of its main file."""
+STORED = ".blueprints/"
+
+
+def stored_entry(blueprint: str) -> str:
+    """Where a stack's folder keeps its copy of a stored blueprint. A runner unpacks it beside that."""
+    return f"{STORED}{blueprint}.zip"
+
+
+def entry_name(path: str) -> str | None:
+    """The entry for a path, or for a URL that the CLI has fetched."""
+    if not is_url(path):
+        return inside(path)
+    suffix = re.search(r"(\.\w{1,10})?(?=$|[?#])", path)
+    return f".fetched/{hashlib.sha256(path.encode(errors='replace')).hexdigest()[:32]}{suffix[0] if suffix else ''}"
 
 
 def check_size(files: int, size: int) -> None:
@@ -51,8 +71,38 @@ class Archive:
                 raise InvalidInput(f"The archive's entry '{entry.filename}' is a link, or leads out of its folder.")
 
     def read(self, path: str) -> bytes | None:
-        entry = self._entries.get(inside(path))
+        entry = self._entries.get(entry_name(path))
         try:
             return self._zip.read(entry) if entry else None
         except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
             raise InvalidInput(f"Cannot read '{path}' from the archive: {error}.") from None
+
+    def files(self) -> Iterator[tuple[str, bytes, bool]]:
+        for path, entry in self._entries.items():
+            yield str(path), self.read(str(path)) or b"", bool(entry.external_attr >> 16 & stat.S_IXUSR)
+
+    def with_files(self, more: Mapping[str, bytes]) -> bytes:
+        """This archive, with those of these files that it lacks."""
+        added = [(path, content, False) for path, content in more.items() if path not in self._entries]
+        return pack([*self.files(), *added]) if added else self.packed
+
+
+def from_package(package: bytes) -> Archive:
+    """Read a blueprint as Cloudify's users pack it: a zip or tar archive, usually of one top folder."""
+    files = list(Archive(package).files() if package.startswith(b"PK") else _files_in_tar(package))
+    files = [each for each in files if not each[0].startswith("__MACOSX/")]
+    tops = {path.partition("/")[:2] for path, _, _ in files}
+    top = "".join(min(tops)) if len(tops) == 1 and min(tops)[1] else ""
+    return Archive(pack((path.removeprefix(top), content, is_executable) for path, content, is_executable in files))
+
+
+def _files_in_tar(package: bytes) -> Iterator[tuple[str, bytes, bool]]:
+    size = 0
+    try:
+        with tarfile.open(fileobj=io.BytesIO(package)) as tar:
+            for count, member in enumerate(tar, 1):
+                check_size(count, size := size + member.size)
+                if member.isfile() and (file := tar.extractfile(member)):
+                    yield inside(member.name) or member.name, file.read(), bool(member.mode & stat.S_IXUSR)
+    except (tarfile.TarError, OSError, EOFError, zlib.error, lzma.LZMAError):
+        raise InvalidInput("It is neither a zip archive nor a whole tar archive.") from None

@@ -52,11 +52,14 @@ class Findings:
         """Texts that no message may show."""
         self.faults = 0
         """How often a mistake was noted, counting repeats. Compare it before and after to see if a part was sound."""
+        self.muted: set[str] = set()
+        """The files that get no warnings, since they are not the user's to mend."""
         self._mistakes: dict[str, TemplateError] = {}
         self._warnings: dict[str, TemplateError] = {}
 
     def warn(self, warning: TemplateError) -> None:
-        self._warnings.setdefault(str(warning), warning)
+        if warning.file not in self.muted:
+            self._warnings.setdefault(str(warning), warning)
 
     def note(self, error: TemplateError) -> None:
         """Keep a mistake and go on. Past a limit it is raised instead, since going on could take without end."""

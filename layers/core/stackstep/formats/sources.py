@@ -9,12 +9,29 @@ from stackstep.formats.document import Place
 from stackstep.formats.findings import Findings, TemplateError
 from stackstep.model.definition import Definition
 from stackstep.model.errors import unknown
+from stackstep.model.labels import Labels
+from stackstep.model.plugins import Plugin
 
 ReadFile = Callable[[str], bytes | None]
 
 
 def no_files(path: str) -> bytes | None:
     return None
+
+
+class Registry:
+    """The plugins and blueprints that were added to a deployment. This one has none."""
+
+    def plugins(self, name: str) -> list[Plugin]:
+        """The versions of a plugin, in the order in which to prefer them."""
+        return []
+
+    def plugin_yaml(self, plugin: Plugin) -> bytes:
+        raise LookupError(plugin)
+
+    def blueprint(self, name: str) -> bytes | None:
+        """A blueprint's folder as an archive."""
+        return None
 
 
 class EarlierRequest(NamedTuple):
@@ -44,6 +61,11 @@ class Sources:
     """Where inputs stand in the files that they were read from, for messages."""
     fetches: bool = False
     """`read` fetches URLs. A file from one may then name only others, and none of the user's own."""
+    registry: Registry = field(default_factory=Registry)
+    labels: Labels = field(default_factory=dict)
+    """Labels for a blueprint's stack, beside those that the blueprint gives."""
+    hidden_inputs: Collection[str] = ()
+    """Inputs to treat as hidden, though the blueprint does not say so."""
 
     def input_place(self, name: str, findings: Findings) -> Place | None:
         place = self.input_places.get(name)

@@ -20,6 +20,11 @@ MAX_NAME_LENGTH = 200
 SERVER_TYPES = ("OS::Nova::Server", "stackstep.nodes.Server")
 
 SCALING_POLICY = "OS::Heat::ScalingPolicy"
+COMPONENT = "cloudify.nodes.Component"
+STORED_BLUEPRINT = "cloudify.nodes.Blueprint"
+PASSWORD_SECRET = "cloudify.nodes.PasswordSecret"
+ARCHIVE = "stored_archive"
+"""The property in which the compiler tells a component where its blueprint is in the stack's folder."""
 HOOKS = tuple(f"{when}-{action}" for action in ("create", "update", "delete") for when in ("pre", "post"))
 
 Side = Literal["source", "target"]
@@ -39,7 +44,7 @@ def stack_arn(name: str, stack_id: str) -> str:
 
 
 class Operation(Struct, frozen=True, omit_defaults=True):
-    """A script, or else one of the operations of the node's built-in type."""
+    """A script, a task of a plugin, or else one of the operations of the node's built-in type."""
 
     immediate: bool = False
     """It always ends at once, so it can run inside the engine with no execution."""
@@ -47,6 +52,9 @@ class Operation(Struct, frozen=True, omit_defaults=True):
     """A path in the blueprint's folder."""
     source: str = ""
     """An inline script."""
+    plugin: str = ""
+    task: str = ""
+    """The package name of a plugin, and the dotted name of a function in it."""
     inputs: dict[str, Any] = {}
     on_host: bool = False
     max_retries: int | None = None
@@ -58,7 +66,19 @@ class Operation(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_builtin(self) -> bool:
-        return not (self.script or self.source or self.refusal)
+        return not (self.is_job or self.refusal)
+
+    @property
+    def is_job(self) -> bool:
+        return bool(self.script or self.source or self.task)
+
+
+class PluginUse(Struct, frozen=True, omit_defaults=True):
+    version: str
+    key: str
+    """What the blueprint calls it."""
+    properties: dict[str, Any] = {}
+    """Those that its import gives."""
 
 
 class Relationship(Struct, frozen=True, omit_defaults=True):
@@ -216,6 +236,14 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     immutable: dict[str, str] = {}
     """The digests of parameters that no update may change."""
     events: EventStyle = HEAT_EVENTS
+    plugins: dict[str, PluginUse] = {}
+    """By package name."""
+    blueprints: tuple[str, ...] = ()
+    """The stored blueprints that it imports or installs. A copy of each is kept in the stack's folder."""
+    labels: dict[str, tuple[str, ...]] = {}
+    resource_tags: dict[str, Any] = {}
+    typed_inputs: dict[str, Any] = {}
+    """Those of a blueprint's `parameters` that are neither text nor hidden, as values."""
 
     def __post_init__(self) -> None:
         if self.format == "blueprint" and self.events == HEAT_EVENTS:  # format 1 did not store the style
@@ -227,7 +255,16 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
 
     @functools.cached_property
     def has_scripts(self) -> bool:
-        return any(operation.script or operation.source for operation in self.operations())
+        return any(operation.is_job for operation in self.operations())
+
+    @property
+    def has_folder(self) -> bool:
+        """Whether the blueprint's whole folder is stored with it."""
+        return self.has_scripts or bool(self.blueprints) or any(ARCHIVE in each.properties for each in self._builtins)
+
+    @property
+    def _builtins(self) -> Iterator[Node]:
+        return (node for node in self.nodes.values() if node.builtin.startswith("cloudify."))
 
     @functools.cached_property
     def has_hooks(self) -> bool:
@@ -267,6 +304,19 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
                 found[name].add(args[0])
         return found
 
+    @functools.cached_property
+    def provided(self) -> dict[str, set[str]]:
+        """Those of the same that its own nodes make, so that they need not exist before it is installed."""
+        secrets, stacks = [], []
+        for node in self._builtins:
+            if node.builtin == PASSWORD_SECRET:
+                secrets.append(node.properties.get("secret_name"))
+            elif node.builtin == COMPONENT:
+                secrets += node.properties.get("secrets") or ()
+                stacks.append(((node.properties.get("resource_config") or {}).get("deployment") or {}).get("id"))
+        found = {"get_secret": secrets, "get_capability": stacks}
+        return {function: {name for name in names if isinstance(name, str)} for function, names in found.items()}
+
     @property
     def lacks_inputs(self) -> bool:
         """Whether it was compiled only to be validated, without a value that it needs."""
@@ -277,6 +327,7 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
         return [
             [node.properties for node in self.nodes.values()],
             [operation.inputs for operation in self.operations()],
+            [self.resource_tags, *(plugin.properties for plugin in self.plugins.values())],
             [output.value for output in (*self.outputs.values(), *(self.capabilities or {}).values())],
         ]
 

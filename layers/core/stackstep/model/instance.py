@@ -34,6 +34,8 @@ class Callback(Waiting, frozen=True):
     """Successes do not wake it until the channel has this many signals."""
     hook: Hook | None = None
     """Set if it is a hook that the task waits at."""
+    child_run: tuple[str, str] | None = None
+    """Set, in the place of a channel, if it waits for a run of a component's stack to end: their ids."""
 
 
 class Scripts(Waiting, frozen=True):

@@ -40,7 +40,7 @@ class Call(NamedTuple):
     def announcement(self, verb: str, retry: int, request: Request, detail: str = "") -> str:
         limit = self.max_retries(request)
         count = f" [retry {retry}{f'/{limit}' if limit >= 0 else ''}]" if retry else ""
-        return f"{verb} '{TASK_NAME}'{f' -> {detail}' if detail else ''}{count}"
+        return f"{verb} '{self.operation.task or TASK_NAME}'{f' -> {detail}' if detail else ''}{count}"
 
 
 def call_of(definition: Definition, instance: str, step: RunOperation, index: int = 0) -> Call:
@@ -71,6 +71,8 @@ class Result(Struct, frozen=True, omit_defaults=True):
     ending: Ending
     message: str = ""
     retry_after: float | None = None
+    is_drift: bool = False
+    """A check_drift has returned something, which is in the message."""
 
 
 class Job(Record, kw_only=True, omit_defaults=True):

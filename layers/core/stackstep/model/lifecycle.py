@@ -70,6 +70,7 @@ AWAIT_AGENT = INTERFACES + "cloudify_agent.create"
 DISMISS_AGENT = INTERFACES + "cloudify_agent.delete"
 CUSTOM_ACTIONS = "stackstep.interfaces.actions."
 CHECK = INTERFACES + "validation.check_status"
+CHECK_DRIFT = LIFECYCLE + "check_drift"
 HEAL = LIFECYCLE + "heal"
 HEAL_OPERATIONS = (LIFECYCLE + "preheal", HEAL, LIFECYCLE + "postheal")
 INSTALL_OPERATIONS = (

@@ -76,6 +76,8 @@ class Mark(_Step, frozen=True):
     may_reinstall: bool | None = field(default=None, name="doubts")
     needs_start: bool | None = None
     unlinked: tuple[str, ...] = field(default=(), name="unlinks")
+    relinked: tuple[str, ...] = ()
+    """The links to these instances have been made again, by the revision that it still has."""
     linking: tuple[str, ...] = field(default=(), name="links")
     """Only the links to these instances are left to make, so the instance counts as being on the new revision."""
     resets_read_attributes: bool = field(default=False, name="forgives")

@@ -78,6 +78,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """An update that meets a running install or change cancels that, and follows it."""
     call: PolicyCall | None = None
     """Set on a scale that a policy started."""
+    depth: int = 0
+    """How many workflows, each asked for by an operation of the one before, have led to it."""
 
 
 class Resumption(Struct, frozen=True, omit_defaults=True):
@@ -120,6 +122,8 @@ class Run(Record, kw_only=True, omit_defaults=True):
     lap: int = 0
     """Counts the times that it has started its phases over, for a deferred reinstall or a rollback."""
     resumes: Resumption | None = None
+    followed_by: list[str] = []
+    """The workflows that its operations asked for on the same stack."""
     token: str = ""
     ticks: int = 0
     """How often the present execution has entered a phase. It stands in for the length of its history."""

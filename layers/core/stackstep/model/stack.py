@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stackstep.model.records import REMOVED, STACKS, Subject
-from stackstep.model.run import Run
+from stackstep.model.run import Request, Run
 
 
 class Scaled(Struct, frozen=True, omit_defaults=True):
@@ -15,6 +15,24 @@ class Scaled(Struct, frozen=True, omit_defaults=True):
     at: float
     cooldown: float
     has_failed: bool = False
+
+
+class Parent(Struct, frozen=True):
+    """The component that a stack was made for."""
+
+    stack: str
+    name: str
+    instance: str
+    depth: int
+
+
+class Queued(Struct, frozen=True):
+    """A workflow that an operation asked for, and that waits for the lock."""
+
+    id: str
+    request: Request
+    after: str = ""
+    """If the operation is this stack's own: its run, which must succeed first."""
 
 
 class Stack(Subject, kw_only=True, omit_defaults=True):
@@ -58,6 +76,9 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     """The number of the last call to a policy that led to a scale. It is written with the lock, so none does twice."""
     scaled: dict[str, Scaled] = {}
     """By group."""
+    queued: list[Queued] = []
+    parent: Parent | None = None
+    labels: dict[str, tuple[str, ...]] = {}
     log_start: int = 1
     purge_began: bool = field(default=False, name="dismantled")
     """It is uninstalled, and its records are being deleted or have been."""

@@ -67,9 +67,13 @@ def mark_suspended(context: Context, is_suspended: bool) -> Done:
     return Done()
 
 
+def installer(agent_url: str) -> str:
+    return _BOOTSTRAP.format(url=shlex.quote(agent_url))
+
+
 def with_agent(context: Context, user_data: str) -> str:
     """Add the agent's installer to user data. It comes last, so that the user's parts can install its hooks."""
-    script = _BOOTSTRAP.format(url=shlex.quote(url(context.store, context.stack, str(context.incarnation), "agent")))
+    script = installer(url(context.store, context.stack, str(context.incarnation), "agent"))
     return multipart.join([*multipart.parts_of(user_data), *multipart.parts_of(script, "zz-stackstep-agent")])
 
 

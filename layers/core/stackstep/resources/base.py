@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -45,6 +45,20 @@ class ResourceInError(StackstepError):
 Outcome = Done | Failed | Pause | Callback
 
 
+class Children(Protocol):
+    """What the engine does for a component, with the stack whose id is the instance's physical id."""
+
+    def create(self, context: "Context", name: str) -> None: ...
+
+    def run(self, context: "Context", workflow: str) -> Outcome:
+        """Start a workflow once the stack is free, and wait for its end."""
+
+    def cancel(self, context: "Context") -> None: ...
+
+    def store_blueprint(self, context: "Context", name: str) -> None:
+        """Add the node's blueprint to the deployment's."""
+
+
 @dataclass
 class Context:
     """What an operation is given: one instance, its properties, and the services that a type may use.
@@ -74,6 +88,8 @@ class Context:
     retag: Callable[[list[str], list[str]], None] = lambda added, removed: None
     is_being_deleted: Callable[[str], bool] = lambda instance: False
     """Whether this phase is going to delete what another instance holds."""
+    children: Children | None = None
+    """None outside a workflow."""
 
     def warn(self, message: str) -> None:
         self.emit("warning", message)

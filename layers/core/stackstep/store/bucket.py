@@ -86,6 +86,9 @@ class Bucket:
         for page in client("s3").get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=prefix):
             yield from ((found["Key"], found["Size"]) for found in page.get("Contents", ()))
 
+    def size_of(self, key: str) -> int | None:
+        return dict(self.sizes(key)).get(key)
+
     def delete(self, key: str) -> None:
         client("s3").delete_object(Bucket=self.name, Key=key)
 

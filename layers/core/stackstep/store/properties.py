@@ -53,11 +53,14 @@ class PropertyStore(PartitionStore):
                 yield self._entry(sort.removeprefix(prefix), stored)
 
     def all(self, stack_id: str) -> dict[str, dict[str, Any]]:
-        found: dict[str, dict[str, Any]] = {}
+        return {name: {each.key: each.value for each in entries} for name, entries in self.entries(stack_id).items()}
+
+    def entries(self, stack_id: str) -> dict[str, list[Entry]]:
+        found: dict[str, list[Entry]] = {}
         for sort, stored in self._table.query(self._partition(stack_id), _Stored):
             instance_id, _, key = sort.partition("/")
             if not stored.is_absent:
-                found.setdefault(instance_id, {})[key] = self._entry(key, stored).value
+                found.setdefault(instance_id, []).append(self._entry(key, stored))
         return found
 
     def writes_for(self, stack_id: str, changes: Sequence[PropertyChange], claimant: str = "") -> list[Write]:

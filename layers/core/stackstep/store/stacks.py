@@ -38,6 +38,8 @@ class Original(Struct, frozen=True):
     """The other files that were sent or read. It is empty if the whole folder is stored."""
     earlier: tuple[tuple[tuple[tuple[str, str], ...], tuple[str, ...]], ...] = ()
     """The environments of earlier requests that a PATCH kept, each with the parameters that were cleared since."""
+    labels: dict[str, tuple[str, ...]] = {}
+    hidden_inputs: tuple[str, ...] = ()
 
 
 class StackStore:

@@ -7,8 +7,10 @@ from stackstep.aws.parameters import ParameterFolder
 from stackstep.model.signing import Grant
 from stackstep.model.stack import Stack
 from stackstep.store import channels, configs, deployments, events, gates, hosts, instances, jobs, properties, stacks
+from stackstep.store.blueprints import BlueprintStore
 from stackstep.store.bucket import Bucket
 from stackstep.store.networks import NetworkStore
+from stackstep.store.plugins import PluginStore
 from stackstep.store.runner_pool import RunnerPool
 from stackstep.store.scaling import ScalingStore
 from stackstep.store.table import Table
@@ -29,6 +31,8 @@ class Stores:
         self.deployments = deployments.DeploymentStore(table)
         self.hosts = hosts.HostStore(table, self.bucket)
         self.scaling = ScalingStore(table, self.bucket)
+        self.plugins = PluginStore(table, self.bucket)
+        self.blueprints = BlueprintStore(self.bucket)
         self.events = events.EventLog(table)
         self.gates = gates.Gates(table, self.bucket)
         self._parameter_root = f"/stackstep/{settings['STACKSTEP_DEPLOYMENT']}"

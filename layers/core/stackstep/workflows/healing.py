@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from stackstep.model import expressions
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import COMPONENT, SERVER_TYPES, Node
 from stackstep.model.lifecycle import CHECK, HEAL, HEAL_OPERATIONS, Action, State
 from stackstep.model.plan import Fail, Mark, Plan, RunOperation, Step, Task
 from stackstep.model.schema import Property
@@ -88,6 +88,9 @@ def _data_guard(current: CurrentStack, name: str) -> list[Step]:
     """A step that refuses the reinstall of a volume, or of what contains one."""
     if _is_volume(current, name):
         loss = f"The volume {current.instances[name].physical_id} is lost, and its data is gone."
+    elif current.node_of(name).builtin == COMPONENT:
+        advice = "Heal with --yes (the parameter allow_data_loss) to remove that stack and make it again."
+        return [Fail(f"Its stack could not be healed. {advice}", only=(Action.REINSTALL,))]
     elif volumes := sorted(inner for inner in current.contents(name) if _is_volume(current, inner)):
         loss = f"It contains {', '.join(volumes)}, whose data would be gone after a reinstall."
     else:

@@ -1,6 +1,7 @@
 """Puts instances' steps in dependency order."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -32,6 +33,13 @@ def pause_of(node: Node, action: str) -> list[Step]:
 
 def sources_first(definition: Definition) -> dict[str, list[str]]:
     return graph.reverse(definition.prerequisites)
+
+
+def order_asked_for(definition: Definition, parameters: Mapping[str, Any]) -> dict[str, list[str]]:
+    if parameters.get("reverse_order"):
+        return sources_first(definition)
+    is_ordered = parameters.get("run_by_dependency_order")
+    return definition.prerequisites if is_ordered else {instance: [] for instance in definition.instances}
 
 
 def arrange(order: dict[str, list[str]], task_of: Callable[[str], Task]) -> Plan:

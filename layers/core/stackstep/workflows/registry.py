@@ -14,16 +14,18 @@ from stackstep.model.lifecycle import LIFECYCLE, START, STOP
 from stackstep.model.plan import Phase, Plan
 from stackstep.model.run import Request
 from stackstep.model.schema import Property, conform
-from stackstep.workflows import healing, scaling, update_phases
+from stackstep.workflows import batches, healing, scaling, update_phases
 from stackstep.workflows.current_stack import CurrentStack
 from stackstep.workflows.lifecycle import Instances, Parameters, plan_install, plan_rollback, plan_uninstall
-from stackstep.workflows.operations import check_named_operation, plan_operation
+from stackstep.workflows.operations import check_named_operation, plan_check_drift, plan_operation
 from stackstep.workflows.phases import CHANGE_PHASES, following
 from stackstep.workflows.selection import FILTERS, select
 from stackstep.workflows.suspension import plan_check, plan_resume, plan_suspend, require_installed
 
 MAX_PARAMETER_BYTES = 64 * 1024  # they are kept in the stack's item
 RETRY = "retry"
+PLANNED = ("update", "reinstall", "scale")
+"""The changes whose plan is worked out, and may be refused, before they take the lock."""
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,20 @@ WORKFLOWS = {
     "suspend": Workflow(_SELECTING, Phase.OPERATE, "SUSPEND", planner=plan_suspend, guard=require_installed),
     "resume": Workflow(_SELECTING, Phase.OPERATE, "RESUME", planner=plan_resume, guard=require_installed),
     "check": Workflow(_SELECTING, Phase.OPERATE, "CHECK", planner=plan_check, guard=require_installed),
+    "check_status": Workflow(_operating(in_order=False), Phase.OPERATE, "CHECK", planner=plan_check),
+    "check_drift": Workflow(_operating(in_order=False), Phase.OPERATE, planner=plan_check_drift),
+    "pull": _wrapper("pull"),
+    "reinstall": Workflow(
+        _SELECTING | batches.PARAMETERS | {"force_reinstall": Property("boolean", default=True)},
+        Phase.IN_PLACE,
+        "UPDATE",
+    ),
     "update": Workflow(
         {
             "reinstall_list": Property("list", default=[], items=Property("string")),
             **dict.fromkeys(("force_reinstall", "skip_reinstall"), Property("boolean", default=False)),
             **_IGNORE_FAILURE,
+            **batches.PARAMETERS,
         },
         Phase.IN_PLACE,
         "UPDATE",
@@ -181,7 +192,8 @@ def as_seen_by(request: Request, current: CurrentStack) -> CurrentStack:
 
 def undo_request(change: Request) -> Request:
     """The update that undoes a change. It keeps skip_reinstall, since what was skipped was never changed."""
-    return Request("update", parameters={"skip_reinstall": bool(parameters_of(change).get("skip_reinstall"))})
+    kept = ("skip_reinstall", *batches.PARAMETERS)
+    return Request("update", parameters={name: value for name, value in parameters_of(change).items() if name in kept})
 
 
 def plan(phase: Phase, request: Request, current: CurrentStack) -> Plan:

@@ -5,7 +5,7 @@ from stackstep.model.errors import Conflict
 from stackstep.model.lifecycle import CHECK, RESUME, START, STOP, SUSPEND, State
 from stackstep.model.plan import Announce, Fail, Mark, Plan, RunOperation, Task
 from stackstep.workflows.lifecycle import Instances, Parameters
-from stackstep.workflows.ordering import arrange, sources_first
+from stackstep.workflows.ordering import arrange, order_asked_for, sources_first
 from stackstep.workflows.restarts import is_on_server
 from stackstep.workflows.selection import select
 
@@ -30,10 +30,12 @@ def plan_resume(definition: Definition, instances: Instances, parameters: Parame
 
 
 def plan_check(definition: Definition, instances: Instances, parameters: Parameters) -> Plan:
-    chosen = {name for name in select(definition, parameters) if not instances[name].is_suspended}
+    installed = (name for name in select(definition, parameters) if instances[name].state is State.STARTED)
+    chosen = {name for name in installed if not instances[name].is_suspended}
     marked = Task((Fail("It is marked unhealthy."),), action="CHECK")
     tasks = _tasks(definition, chosen, parameters, "CHECK")
-    return Plan({name: marked if instances[name].meta.is_unhealthy else task for name, task in tasks.items()})
+    tasks |= {name: marked for name in tasks if instances[name].meta.is_unhealthy}
+    return arrange(order_asked_for(definition, parameters), lambda name: tasks.get(name, Task()))
 
 
 def require_installed(definition: Definition, instances: Instances, parameters: Parameters) -> None:

@@ -16,12 +16,13 @@ from stackstep.model import graph
 from stackstep.model.definition import Definition, Node
 from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE, START, UNRESOLVED, UPDATE_OPERATIONS, Action, State
-from stackstep.model.plan import Defer, Fail, LifecycleStep, Mark, Plan, RunOperation, Step, Task
-from stackstep.workflows import restarts, sequences
+from stackstep.model.plan import Defer, Fail, LifecycleStep, Mark, Plan, RunOperation, Sleep, Step, Task
+from stackstep.workflows import batches, restarts, sequences
 from stackstep.workflows.comparison import Comparison
 from stackstep.workflows.current_stack import CurrentStack
 from stackstep.workflows.lifecycle import Parameters, uninstalling, unlinking
 from stackstep.workflows.ordering import arrange, in_turns, pause_of
+from stackstep.workflows.selection import select
 
 MARK_FOR_REINSTALL = Mark(must_reinstall=True, only=(Action.REINSTALL,))
 PROTECTED = "It would be replaced or reinstalled, but the stack is protected. To lift that: stackstep protect --off"
@@ -31,7 +32,7 @@ _HALF_DONE = {State.CREATING: CREATE, State.STARTING: START}
 
 
 def asked_to_reinstall(definition: Definition, parameters: Parameters) -> set[str]:
-    found = set(definition.instances) if parameters.get("force_reinstall") else set()
+    found = select(definition, parameters) if parameters.get("force_reinstall") else set()
     for name in parameters.get("reinstall_list", ()):
         if name not in definition.instances and name not in definition.nodes:
             raise InvalidInput(unknown("instance or node", name, {*definition.instances, *definition.nodes}))
@@ -63,7 +64,7 @@ def plan_in_place(current: CurrentStack, parameters: Parameters) -> Plan:
     def task_of(name: str) -> Task:
         if name in asked and current.instances[name].exists:
             return Task((MARK_FOR_REINSTALL,), decision=Action.REINSTALL)
-        if name not in comparison.updates or name in unsteady:
+        if name not in comparison.updates or name in unsteady or parameters.get("max_batch_size"):
             return Task(reset_marks(current, name))
         steps = attempts(definition.node_of(name), UPDATE_OPERATIONS, current.fallback)
         return Task(
@@ -76,7 +77,7 @@ def plan_in_place(current: CurrentStack, parameters: Parameters) -> Plan:
 def plan_release(current: CurrentStack, parameters: Parameters) -> Plan:
     comparison, ignore = Comparison(current, parameters), bool(parameters.get("ignore_failure"))
     reinstalls = comparison.reinstalls()
-    going = {*reinstalls, *comparison.in_the_way}
+    going = {*reinstalls, *comparison.in_the_way} - batches.held_back(current, reinstalls, parameters)
     if current.is_protected and (refused := [n for n in reinstalls if current.instances[n].state is State.STARTED]):
         return Plan({name: Task((Fail(PROTECTED),), revision=current.revision_of(name)) for name in refused})
 
@@ -115,13 +116,21 @@ def plan_converge(
     """A heal passes `installable`, and then no other instance is installed. A scale makes new members all at once."""
     definition, comparison = current.definition, Comparison(current, parameters)
     may_install = set(definition.instances if installable is None else installable)
-
+    # What Release has left installed, though it is to be reinstalled, waits for a later lap.
+    to_reinstall = comparison.reinstalls() if parameters.get("max_batch_size") else {}
+    held = [
+        name for name in definition.instances if name in to_reinstall and current.instances[name].state is State.STARTED
+    ]
+    staying = {name for name, record in current.instances.items() if record.exists} - {*held}
+    turns, pause = batches.turns(definition, staying, parameters), parameters.get("pause_time") or 0
     unbatched = set() if batches_new else {name for name, record in current.instances.items() if not record.exists}
 
     def task_of(name: str) -> Task:
         node, placement, record = definition.node_of(name), definition.instances[name], current.instances[name]
         if record.state is not State.STARTED and name not in may_install:
             return Task()
+        if name in waiting:
+            return _holding(current, name, pause if name == held[0] else 0)
         if definition.is_plain(name):  # its operations can all be repeated
             making: list[LifecycleStep] = [
                 *current.discards(name),
@@ -132,7 +141,7 @@ def plan_converge(
             is_half_done = record.state in _HALF_DONE and not node.builtin
             making = sequences.clean_up_after(node, _HALF_DONE[record.state]) if is_half_done else []
             making += sequences.install(node, placement, record.state)
-        pauses = [] if name in unbatched else pause_of(node, "UPDATE")
+        pauses = [] if name in unbatched else pause_of(node, "UPDATE") + [Sleep(pause)] * bool(pause and name in turns)
         steps: list[Step] = [replace(step, only=(*_MAKING, Action.UPDATE)) for step in pauses]
         steps += [replace(step, only=_MAKING) for step in making]
         restart = restarts.starting(current, name)
@@ -154,7 +163,21 @@ def plan_converge(
             adopts_revision=True,
         )
 
-    return arrange(in_turns(definition, "UPDATE", unbatched), task_of)
+    order, waiting = in_turns(definition, "UPDATE", unbatched), set(held)
+    order |= {name: [*order[name], *before] for name, before in turns.items()}
+    if held and pause:  # the pause begins when this lap's batch is up
+        peers = (each.id for each in definition.instances_by_node[definition.instances[held[0]].node])
+        order[held[0]] = [*order[held[0]], *(name for name in peers if name not in waiting)]
+    return arrange(order, task_of)
+
+
+def _holding(current: CurrentStack, name: str, pause: float) -> Task:
+    """The task of an instance whose reinstall waits for a later lap. Meanwhile it is linked to what has come back."""
+    before = current.definition_of(name)
+    back = tuple(each for each in current.instances[name].unlinked if each in current.definition.instances)
+    links = sequences.links(before.node_of(name), before.instances[name], "establish", back)
+    steps = (*links, Mark(must_reinstall=True, relinked=back), *[Sleep(pause)] * bool(pause))
+    return Task(steps, revision=current.revision_of(name))
 
 
 def plan_clean_up(current: CurrentStack, parameters: Parameters) -> Plan:

@@ -227,7 +227,7 @@ def test_mistakes_are_refused_at_once(resources, cause):
 
 def test_an_update_that_shrinks_a_group_drops_an_unhealthy_member_before_the_oldest(simulation):
     simulation.install(scaling_stack(group(STRING, desired_capacity=3)))
-    marking.mark(simulation.cloud.store, simulation.stack, "web/1", True, "slow")
+    marking.mark(simulation.cloud.store, simulation.stack, "web/1", is_unhealthy=True)
     changes = simulation.plan(scaling_stack(group(STRING, desired_capacity=2)))
     assert {name: change.action for name, change in changes.items()} == {"web/1": "delete"}
 

@@ -166,7 +166,7 @@ def test_a_guard_for_no_resource_and_a_dropped_guard_are_warned_of(simulation):
 
 def test_a_heal_does_not_replace_what_is_restricted(simulation):
     simulation.install(hooked(chain(), c={"restricted_actions": "replace"}))
-    marking.mark(simulation.cloud.store, simulation.stack, "c", True, "slow")
+    marking.mark(simulation.cloud.store, simulation.stack, "c", is_unhealthy=True)
     assert "restricted_actions forbid replacing it" in simulation.run("heal").failure.reason
 
 

@@ -26,7 +26,11 @@ def read_log(stack: str, marker: str = "", limit: Limit = None) -> dict[str, Any
     cloud = api_call().cloud
     current = handover.reconcile(cloud, api_call().stack)
     events, more = paging.fill_page(map(views.event, cloud.store.events.read(current, marker)), limit)
-    return {"events": events, "more": more, "running": [run.id for run in (current.run, current.successor) if run]}
+    return {
+        "events": events,
+        "more": more,
+        "running": [run.id for run in (current.run, current.successor, *current.queued) if run],
+    }
 
 
 @router.get(STACK + "/events")

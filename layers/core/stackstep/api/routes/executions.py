@@ -20,7 +20,7 @@ from stackstep.workflows import registry
 def start_execution(stack: str, body: NewExecution) -> Response[Any]:
     """Start a workflow or, with dry_run, list its operations."""
     cloud, found, request = api_call().cloud, api_call().stack, body.request()
-    if body.dry_run and body.workflow in ("update", "scale"):
+    if body.dry_run and body.workflow in registry.PLANNED:
         return respond(HTTPStatus.OK, plan_view.plan(cloud, found, proposal.propose(cloud, found, request)))
     if body.dry_run:
         intent = planning.interpret(cloud, found, request)

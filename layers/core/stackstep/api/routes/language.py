@@ -1,5 +1,6 @@
 """What the template language has: versions, functions and types, and checking a template against them."""
 
+import dataclasses
 import re
 from typing import Any, Literal
 from urllib.parse import unquote
@@ -7,6 +8,7 @@ from urllib.parse import unquote
 from stackstep.api import heat_views
 from stackstep.api.routing import api_call, router
 from stackstep.api.shapes import Template
+from stackstep.engine.stacks.registry import StoredRegistry
 from stackstep.formats.compiler import compile_stack
 from stackstep.formats.hot import description, versions
 from stackstep.model.errors import InvalidInput, NotFound, near_miss
@@ -21,7 +23,7 @@ _PARAMETER_TYPES = {"integer": "number", "list": "comma_delimited_list", "map": 
 @router.post("/validate")
 def validate_template(body: Template, show_nested: bool = False) -> dict[str, Any]:
     """Check a template or a blueprint, and describe its parameters."""
-    sources = body.sources(api_call().store.bucket)
+    sources = dataclasses.replace(body.sources(api_call().store.bucket), registry=StoredRegistry(api_call().store))
     definition = compile_stack(sources, CATALOG)
     view: dict[str, Any] = {"Description": definition.description or description.NO_DESCRIPTION}
     view |= description.template(sources, CATALOG, with_nested=show_nested)

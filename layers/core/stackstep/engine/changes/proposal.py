@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from stackstep.engine.changes import apply, preview
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.stacks import creation, loading, refusals, revisions
+from stackstep.engine.stacks.registry import enlist
 from stackstep.formats.sources import Sources
 from stackstep.model.definition import Definition, Node
 from stackstep.model.errors import Conflict, InvalidInput
@@ -180,5 +181,6 @@ def store_revision(cloud: Cloud, stack: Stack, request: Request, sources: Source
         return request
     parameters = registry.parameters_of(request)
     rolls_back = request.rollback or (parameters.get("rollback_if_failed", False) and parameters["delta"] > 0)
+    enlist(cloud.store, stack.id, proposal.revision.definition)
     number = cloud.store.stacks.add_revision(stack, *proposal.revision)
     return replace(request, revise=Revise(stack.revision, number), rollback=rolls_back)

@@ -7,7 +7,7 @@ from stackstep.aws import step_functions
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.jobs.batch import Batch
 from stackstep.engine.phase import RunningPhase
-from stackstep.engine.runs import cancel
+from stackstep.engine.runs import cancel, children
 from stackstep.engine.tasks import tickets
 from stackstep.engine.tasks.draft import Superseded
 from stackstep.engine.tasks.scheduler import Scheduler
@@ -92,5 +92,7 @@ def _has_news(phase: RunningPhase, record: Instance) -> bool:
         return Batch(phase, record).queue_jobs()
     if not isinstance(waiting, Callback):
         return True
+    if waiting.child_run:
+        return children.has_ended(phase.store, *waiting.child_run)
     channels.listen(phase.stack.id, waiting.channel, record.id)
     return len(channels.signals(phase.stack.id, waiting.channel)) != waiting.seen

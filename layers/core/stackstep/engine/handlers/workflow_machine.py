@@ -12,13 +12,13 @@ from stackstep.aws import step_functions
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.handlers import console_input
 from stackstep.engine.phase import RunningPhase
-from stackstep.engine.runs import cancel, handover, lock, planning
+from stackstep.engine.runs import cancel, children, handover, lock, planning
 from stackstep.engine.scaling import calls
 from stackstep.engine.signals import hooks
-from stackstep.engine.stacks import creation, pruning, removal, updating
+from stackstep.engine.stacks import creation, pruning, queue, removal, updating
 from stackstep.engine.tasks import watchdog
 from stackstep.model import text
-from stackstep.model.errors import StackstepError
+from stackstep.model.errors import Busy, Conflict, StackstepError
 from stackstep.model.plan import Phase
 from stackstep.model.run import Failure, Halt, Request, Resumption, Run, Status
 from stackstep.model.stack import Stack
@@ -52,6 +52,8 @@ def begin(cloud: Cloud, given: Any, execution: str, started: str) -> dict[str, A
                     f'Leave out "run", which the API sets. Type an input such as {console_input.EXAMPLE}'
                 )
             return _position(cloud, stack, Caller(stack.id, given["run"], execution))
+        if isinstance(given, dict) and isinstance(given.get("queued"), str) and given["queued"] in execution:
+            return _begin_queued(cloud, Caller(str(given.get("stack")), given["queued"], execution))
         run_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{cloud.workflow_machine.execution_arn(execution)}/{started}"))
         stack, request, sources = console_input.read(cloud, given, run_id)
         if cloud.store.stacks.run(stack, run_id) is None:
@@ -61,6 +63,23 @@ def begin(cloud: Cloud, given: Any, execution: str, started: str) -> dict[str, A
         return _position(cloud, stack, Caller(stack.id, run_id, execution))
     except StackstepError as error:
         return {"phase": "refused", "cause": text.shorten(str(error), 30_000)}
+
+
+def _begin_queued(cloud: Cloud, caller: Caller) -> dict[str, Any]:
+    stack = cloud.store.stacks.require(caller.stack)
+    if not stack.run and (entry := next((each for each in stack.queued if each.id == caller.run), None)):
+        earlier = cloud.store.stacks.run(stack, entry.after) if entry.after else None
+        try:
+            if earlier and earlier.status is not Status.SUCCEEDED:
+                raise Conflict(f"The workflow {earlier.request.workflow} did not succeed.")
+            lock.acquire(cloud, stack, entry.request, entry.id, caller.execution)
+        except Busy:
+            pass  # the end of the workflow that came between starts this one again
+        except StackstepError as error:
+            queue.drop(cloud, stack, entry, str(error))
+    stack = cloud.store.stacks.require(caller.stack)
+    queue.start_next(cloud, stack)
+    return _position(cloud, stack, caller)
 
 
 def resume(cloud: Cloud, caller: Caller) -> dict[str, Any]:
@@ -102,15 +121,20 @@ def repeat_or_clean_up(cloud: Cloud, caller: Caller) -> dict[str, Any]:
         return _position(cloud, stack, caller)
     definition, epoch = cloud.store.stacks.definition(stack), run.epoch
     can_defer = not all(map(definition.is_plain, definition.instances))
-    records = cloud.store.instances.all(stack.id).values() if can_defer else ()
-    deferred = [each.id for each in records if (each.progress.epoch, each.progress.status) == (epoch, Status.CANCELLED)]
+    records = list(cloud.store.instances.all(stack.id).values()) if can_defer else []
+    in_batches = bool(run.request.parameters.get("max_batch_size"))
+    records = [each for each in records if each.progress.epoch == epoch]
+    deferred = [
+        each.id for each in records if each.progress.status is Status.CANCELLED or (in_batches and each.must_reinstall)
+    ]
     if not deferred:
         return _position(cloud, stack, caller) | {"phase": following(Phase.CONVERGE, {})[1]}
 
     def go_on(latest: Stack) -> bool:
         if latest.run is None or latest.run.epoch != epoch:
             return False
-        if latest.run.lap > 2 * len(definition.nodes):  # at most a lap for each node, and as many to roll back
+        # At most a lap for each node or batch, and as many to roll back.
+        if latest.run.lap > 2 * len(definition.instances if in_batches else definition.nodes):
             names = ", ".join(deferred[:5])
             latest.run.failure = Failure(f"The reinstalls of {names} call for each other without end.")
         else:
@@ -219,6 +243,8 @@ def finish(cloud: Cloud, caller: Caller, error: str | None) -> dict[str, Any]:
     lock.publish(cloud.store, stack, run)
     if cloud.store.stacks.definition(stack).scales:
         calls.look_after(cloud, stack.id, run.id)
+    queue.start_next(cloud, stack)
+    children.wake_parent(cloud.store, stack)
     failure = run.cause or run.failure
     where = f" at {failure.instance}" if failure and failure.instance else ""
     summary = f"Workflow {run.request.workflow} {run.status}{where}. For details: stackstep events -s {stack.name}"

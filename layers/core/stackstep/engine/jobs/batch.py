@@ -61,13 +61,16 @@ class Batch:
         progress, request = self._instance.progress, self._phase.run.request
         pauses: dict[int, float] = {}
         failures: dict[int, str] = {}
+        is_check = self._step.operation == CHECK or self._step.operation.endswith(".check_drift")
         for index, call in self.calls.items():
             result = started[index].result if index in started else None
             if result is None:
                 pauses[index] = 0
+            elif result.ending is Ending.DONE and result.is_drift:
+                self.warnings.append(f"It has drifted: {result.message}")
             elif result.ending is not Ending.DONE:
                 is_retried = result.ending is Ending.RETRY or (
-                    result.ending is Ending.FAILED and not self._step.ignore_failure and self._step.operation != CHECK
+                    result.ending is Ending.FAILED and not self._step.ignore_failure and not is_check
                 )
                 if is_retried and not 0 <= call.max_retries(request) <= progress.retry:
                     pauses[index] = call.retry_interval(request) if result.retry_after is None else result.retry_after

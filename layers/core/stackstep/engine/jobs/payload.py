@@ -11,6 +11,9 @@ from stackstep.engine.phase import RunningPhase
 from stackstep.model import graph, masking
 from stackstep.model.errors import InvalidInput, StackstepError, TooLarge
 from stackstep.model.jobs import Job, call_of
+from stackstep.model.plugins import REPEATABLE, Runtime
+from stackstep.resources import agents
+from stackstep.store.plugins import bundle_key
 from stackstep.store.properties import Entry
 from stackstep.store.stacks import folder_key
 
@@ -49,9 +52,38 @@ class Payload:
             "folder": {"id": folder, "url": phase.store.bucket.url("get_object", folder)},
             "heartbeat": runners.lease_seconds(phase.cloud) / 5,
         }
+        document |= self._for_plugin() if operation.task else {}
         if len(msgspec.json.encode(document)) > _MAX_DOCUMENT_BYTES:
             raise TooLarge(f"The script's inputs and properties have more than {_MAX_DOCUMENT_BYTES:,} bytes.")
         return document | self._masks()
+
+    def _for_plugin(self) -> dict[str, Any]:
+        scope, operation = self._scope, self.call.operation
+        use = scope.definition.plugins[operation.plugin]
+        stored = scope.store.plugins.get(operation.plugin, use.version)
+        if stored is None or not Runtime.here().can_run(stored.runtime):
+            trouble = f"was built for {stored.runtime}, and runners now have {Runtime.here()}" if stored else "is gone"
+            raise InvalidInput(f"The plugin {operation.plugin} {use.version} {trouble}. Add it again.")
+        plugin = {"name": use.key, "package_name": operation.plugin, "package_version": use.version}
+        return {
+            "task": operation.task,
+            "plugin": plugin | {"properties": scope.evaluate(use.properties)},
+            "bundle": {"id": stored.digest, "url": scope.store.bucket.url("get_object", bundle_key(stored.digest))},
+            "is_repeatable": self.step.operation in REPEATABLE,
+            "runs_at": self.call.runs_at,
+            "resource_tags": scope.evaluate(scope.definition.resource_tags),
+            "agent_script": self._agent_script(),
+        }
+
+    def _agent_script(self) -> str | None:
+        """What a plugin puts in the user data of a machine that is to start its own agent."""
+        scope, node = self._scope, self._scope.definition.node_of(self.call.instance)
+        config = scope.evaluate(node.properties.get("agent_config"), (self.call.instance,)) if node.builtin else None
+        if not isinstance(config, dict) or config.get("install_method") not in ("init_script", "provided", "plugin"):
+            return None
+        url = agents.url(scope.store, scope.stack, str(scope.instance(self.call.instance).incarnation), "agent")
+        scope.secrets[url] = url.rpartition("/")[2]  # plugins log what they send
+        return agents.installer(url)
 
     def answer(self, question: str, instance: str, key: str | None) -> dict[str, Any]:
         self._check_reach(instance)
@@ -70,6 +102,7 @@ class Payload:
         definition = self._scope.definition
         node, placement = definition.node_of(instance), definition.instances[instance]
         view: dict[str, Any] = {"id": instance, "index": placement.index, "host": placement.host, "node": node.name}
+        view["number_of_instances"] = len(definition.instances_by_node[node.name])
         view |= {"type_hierarchy": node.type_hierarchy, "attributes": self._scope.attributes(instance)}
         try:
             properties = {"properties": self._scope.evaluate(node.properties, (instance,))}

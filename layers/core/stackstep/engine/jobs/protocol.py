@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation import masking
 from stackstep.engine.jobs import runners
+from stackstep.engine.jobs.manager_api import ManagerApi, ManagerRequest
 from stackstep.engine.jobs.payload import Payload
 from stackstep.engine.phase import RunningPhase
 from stackstep.model import text
@@ -40,7 +41,7 @@ T = TypeVar("T")
 class Message(Struct, frozen=True):
     """What a runner sends."""
 
-    do: Literal["next", "log", "save", "describe", "read", "list", "relationships"]
+    do: Literal["next", "log", "save", "describe", "read", "list", "relationships", "manager"]
     runner: str
     job: str = ""
     lines: list[tuple[float, str, str]] = []
@@ -55,6 +56,9 @@ class Message(Struct, frozen=True):
     """The runner is near its time limit, so it must not be given another job."""
     instance: str = ""
     key: str | None = None
+    request: ManagerRequest | None = None
+    through_manager: bool = False
+    """The changes come by the Manager's API, which may write to any instance of the stack."""
 
 
 class Dismissed(Conflict):
@@ -84,6 +88,8 @@ class RequestHandler:
         phase = self._phase_of(job)
         if message.do == "save":
             return {"conflict": self._save(job, None)}
+        if message.do == "manager" and message.request:
+            return ManagerApi(phase, job, message.request).answer()
         if message.do != "log":
             return Payload(phase, job).answer(message.do, message.instance, message.key)
         if self._slot.due - time.time() < runners.lease_seconds(self._cloud) * 0.9:
@@ -105,7 +111,7 @@ class RequestHandler:
             pause = None if result.retry_after is None else min(max(result.retry_after, 0), MAX_TIMEOUT)
             said = text.shorten(masking.mask(phase.store, phase.stack, result.message), _MESSAGE_LENGTH)
             is_conflict = result.ending is Ending.CONFLICT
-            conflict = said if is_conflict else self._save(job, Result(result.ending, said, pause))
+            conflict = said if is_conflict else self._save(job, Result(result.ending, said, pause, result.is_drift))
             if is_conflict or conflict is not None:
                 self._rerun(job, conflict or "")
                 return
@@ -130,7 +136,9 @@ class RequestHandler:
 
     def _save(self, job: Job, result: Result | None) -> str | None:
         """Write the job's changes, with its result if it has one. Returns a key that someone else changed first."""
-        own = Payload(self._phase_of(job), job).call.instances
+        phase = self._phase_of(job)
+        everyone = phase.definition_for(job.instance).instances
+        own = everyone if self._message.through_manager else Payload(phase, job).call.instances
         # Writes that can meet a conflict go first, so that nothing is half written when one does.
         changes = sorted(self._message.changes, key=lambda change: change.version is None)
         for change in changes:

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -9,7 +10,9 @@ from stackstep.aws import functions, metrics, step_functions
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.jobs import permits
 from stackstep.engine.phase import RunningPhase
-from stackstep.model.jobs import CENTRAL, DEFAULT_CONCURRENCY, Ending, Job, Result, Slot
+from stackstep.model.errors import some_of
+from stackstep.model.jobs import CENTRAL, DEFAULT_CONCURRENCY, Ending, Job, Result, Slot, call_of
+from stackstep.model.plugins import REPEATABLE
 from stackstep.model.records import Event
 from stackstep.model.signing import Grant
 from stackstep.store.jobs import SlotLost
@@ -110,7 +113,8 @@ def recover(phase: RunningPhase, slot: Slot) -> Slot:
         return slot
     if job.result is None:
         metrics.count("LostWork", cloud.name, stack_id, phase.run.id)
-    if job.result is None and job.losses < MAX_LOSSES:
+    danger = _danger_of_repeating(phase, job) if job.result is None else None
+    if job.result is None and job.losses < MAX_LOSSES and not danger:
         # The warning comes first, so that a crash in between cannot hide that a script ran twice.
         message = "The script's runner went silent, so the script runs again."
         operation = phase.plan.operation_at(job.instance, job.step).operation
@@ -120,12 +124,31 @@ def recover(phase: RunningPhase, slot: Slot) -> Slot:
             wake_instance(phase, job)
         return slot
     if job.result is None:
-        message = f"Its runner was lost {MAX_LOSSES + 1} times. A script that uses up the memory does that."
+        message = danger or f"Its runner was lost {MAX_LOSSES + 1} times. A script that uses up the memory does that."
         committed = cloud.store.jobs.commit(stack_id, slot, replace(job, result=Result(Ending.ABORT, message)))
         assert isinstance(committed, Slot)
         slot = committed
     wake_instance(phase, job)
     return slot
+
+
+def _danger_of_repeating(phase: RunningPhase, job: Job) -> str | None:
+    """Why a lost job must not run again by itself. A runner makes an empty save before it starts a plugin."""
+    step = phase.plan.operation_at(job.instance, job.step)
+    operation = call_of(phase.definition_for(job.instance), job.instance, step, job.call).operation
+    if not (operation.task and job.applied) or step.operation in REPEATABLE:
+        return None
+    saved = [each.key for each in islice(phase.store.properties.of(phase.stack.id, job.instance, None), 20)]
+    record = (
+        f"Its saved runtime properties are kept: {some_of(saved, 10)}."
+        if saved
+        else "It had saved no runtime property."
+    )
+    return (
+        f"Its runner was lost in the middle of {operation.task}, which is not run again by itself, since it may"
+        f" have made something. {record} Whatever it made and did not save may exist, and Stackstep cannot delete"
+        f" it. Look for that, and go on with: stackstep retry -s {phase.stack.name}"
+    )
 
 
 def revoke(store: Stores, stack_id: str) -> None:

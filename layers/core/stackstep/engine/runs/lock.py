@@ -42,7 +42,7 @@ def acquire(
     asked = request
     if stack.run:
         stack = handover.reconcile(cloud, stack, suspect=True)
-    is_revision = asked.workflow in ("update", "scale")
+    is_revision = asked.workflow in registry.PLANNED
     cannot_queue = (is_revision or asked.workflow == registry.RETRY) and not _may_supersede(stack, asked)
     if cannot_queue and stack.run:
         raise refusals.busy(stack, stack.successor or stack.run)
@@ -107,6 +107,7 @@ def _enter(stack: Stack, run: Run) -> None:
         stack.status, stack.reason = f"{run.action}_IN_PROGRESS", f"Stack {run.action} started"
     if run.request.call:
         stack.last_call = max(stack.last_call, run.request.call.number)
+    stack.queued = [each for each in stack.queued if each.id != run.id]
     stack.announce("workflow_start", run=run.id)
     stack.updated_at = run.started_at if is_later else None
 
@@ -140,7 +141,7 @@ def _check_available(stack: Stack, intent: planning.Intent) -> Run | None:
 
 
 def _may_supersede(stack: Stack, request: Request) -> bool:
-    is_building = stack.run is not None and stack.run.request.workflow in ("install", "update", "scale", "heal")
+    is_building = stack.run is not None and stack.run.request.workflow in ("install", "heal", *registry.PLANNED)
     return request.supersedes and is_building and stack.successor is None
 
 

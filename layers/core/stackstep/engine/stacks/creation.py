@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from stackstep.engine.cloud import Cloud
-from stackstep.engine.stacks import refusals, revisions
+from stackstep.engine.stacks import refusals, registry, revisions
 from stackstep.formats.sources import Sources, Target
 from stackstep.model import tags as tag_rules
 from stackstep.model import text
@@ -17,14 +17,21 @@ from stackstep.model.errors import InvalidInput
 from stackstep.model.instance import Instance
 from stackstep.model.records import ID_PATTERN
 from stackstep.model.run import Request
-from stackstep.model.stack import Stack
+from stackstep.model.stack import Parent, Stack
 from stackstep.resources import sharing
 from stackstep.store.stacks import name_taken
 from stackstep.store.stores import Stores
 from stackstep.store.table import TRANSACTION_SIZE
 
 
-def create(cloud: Cloud, sources: Sources, target: Target, request: Request, tags: Sequence[str] = ()) -> Stack:
+def create(
+    cloud: Cloud,
+    sources: Sources,
+    target: Target,
+    request: Request,
+    tags: Sequence[str] = (),
+    parent: Parent | None = None,
+) -> Stack:
     """Store a stack, once its files and the request that will follow are known to be good."""
     check_name(target.name)
     if existing := cloud.store.stacks.find(target.name):
@@ -33,11 +40,13 @@ def create(cloud: Cloud, sources: Sources, target: Target, request: Request, tag
         raise name_taken(target.name)
     definition, original, folder = revisions.compile_revision(cloud.store, sources, target)
     stack = new_stack(target, definition, request)
-    stack.tags = tag_rules.check_all(tags)
+    stack.tags, stack.parent = tag_rules.check_all(tags), parent
+    stack.users = {f"{parent.stack}/{parent.instance}": parent.name} if parent else {}
     refusals.check_new(stack, definition, request)
     is_installed = request.workflow == "install"
     if is_installed:
         check_named(cloud.store, definition)
+    registry.enlist(cloud.store, stack.id, definition)
     cloud.store.stacks.add(stack, definition, original, folder)
     sharing.keep_only(cloud.store, stack, definition.named["get_capability"] if is_installed else ())
     return cloud.store.stacks.require(stack.id)
@@ -56,6 +65,7 @@ def new_stack(target: Target, definition: Definition, request: Request) -> Stack
         max_concurrency=request.max_concurrency,
         rolls_back=request.rollback,
         with_secrets=[1] * definition.has_secrets,
+        labels=definition.labels,
     )
 
 
@@ -69,10 +79,13 @@ def check_name(name: str) -> None:
 
 def check_named(store: Stores, definition: Definition) -> None:
     """Refuse secrets and stacks that do not exist, before anything runs."""
-    if missing := [name for name in sorted(definition.named["get_secret"]) if store.secrets.get(name) is None]:
+    secret_names, stacks = (
+        definition.named[each] - definition.provided[each] for each in ("get_secret", "get_capability")
+    )
+    if missing := [name for name in sorted(secret_names) if store.secrets.get(name) is None]:
         commands = "; ".join(f"stackstep secrets set {shlex.quote(name)}" for name in missing)
         raise InvalidInput(f"The blueprint reads secrets that are not set. Set them: {commands}")
-    for name in sorted(definition.named["get_capability"]):
+    for name in sorted(stacks):
         sharing.find_installed_provider(store, name)
 
 

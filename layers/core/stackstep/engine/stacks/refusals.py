@@ -12,7 +12,15 @@ from stackstep.workflows.current_stack import CurrentStack
 
 
 def check_states(cloud: Cloud, stack: Stack, request: Request) -> None:
-    needs_one_revision = request.workflow in ("install", "suspend", "check", "scale", "heal")
+    needs_one_revision = request.workflow in (
+        "install",
+        "suspend",
+        "check",
+        "check_status",
+        "scale",
+        "heal",
+        "reinstall",
+    )
     if needs_one_revision and stack.revision != stack.settled and current_stack(cloud, stack).is_mid_change:
         was_scale = cloud.store.stacks.original(stack) == cloud.store.stacks.original(stack.at(stack.settled))
         if was_scale and request.workflow == "scale" and registry.parameters_of(request)["delta"] < 0:
@@ -22,7 +30,7 @@ def check_states(cloud: Cloud, stack: Stack, request: Request) -> None:
             f" stackstep run update -s {stack.name}" + ". A scale-in takes back a scale-out." * was_scale
         )
     registry.check_states(request, cloud.store.stacks.definition(stack), lambda: current_stack(cloud, stack).instances)
-    if request.workflow in ("install", "check", "heal") and stack.status.startswith("SUSPEND_"):
+    if request.workflow in ("install", "check", "check_status", "heal") and stack.status.startswith("SUSPEND_"):
         raise Conflict(f"Stack {stack.name} is suspended. First: stackstep run resume -s {stack.name}")
 
 

@@ -12,6 +12,7 @@ def purge(cloud: Cloud, stack: Stack) -> bool:
     store, deadline = cloud.store, cloud.work_deadline()
     sharing.end_use(store, stack)
     store.runner_pool.forget(stack.id)
+    store.plugins.forget(stack.id)
     stores = (store.channels, store.jobs, store.properties, store.instances, store.gates, store.scaling, store.stacks)
     while any(each.purge_page(stack.id) for each in stores) or store.events.purge_page(stack):
         if time.time() > deadline:

@@ -5,11 +5,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from stackstep.aws import clients
-from stackstep.formats.archive import Archive
+from stackstep.engine.stacks.registry import StoredRegistry
+from stackstep.formats.archive import STORED, Archive, stored_entry
 from stackstep.formats.compiler import compile_stack
 from stackstep.formats.hot.environment import Environment
 from stackstep.formats.sources import EarlierRequest, Sources, Target
-from stackstep.model import text
+from stackstep.model import labels, text
 from stackstep.model.definition import Definition
 from stackstep.model.stack import Stack
 from stackstep.resources.registry import CATALOG, catalog_for
@@ -31,14 +32,25 @@ def compile_revision(store: Stores, sources: Sources, target: Target) -> Revisio
             used[name] = content
         return content
 
-    definition = compile_stack(
-        dataclasses.replace(sources, read=read), catalog_for(store, target.name, target.previous), target
-    )
-    folder = sources.pack() if sources.pack and definition.has_scripts else None
+    registry = StoredRegistry(store, target.previous)
+    catalog = catalog_for(store, target.name, target.previous)
+    definition = compile_stack(dataclasses.replace(sources, read=read, registry=registry), catalog, target)
+    folder = sources.pack() if sources.pack and definition.has_folder else None
+    if folder and definition.blueprints:
+        entries = {stored_entry(name): name for name in definition.blueprints}
+        copies = {entry: used.get(entry) or registry.blueprint(name) or b"" for entry, name in entries.items()}
+        folder = Archive(folder).with_files(copies)
     environments = tuple((name, text.decode(content)) for name, content in sources.environments)
     files = {} if folder else used
     original = Original(
-        sources.name, text.decode(sources.content), dict(sources.inputs), environments, files, sources.earlier
+        sources.name,
+        text.decode(sources.content),
+        dict(sources.inputs),
+        environments,
+        files,
+        sources.earlier,
+        labels.gathered(labels.pairs_of(sources.labels)),
+        tuple(sources.hidden_inputs),
     )
     return Revision(definition, original, folder)
 
@@ -48,13 +60,22 @@ def sent(store: Stores, stack: Stack) -> Sources:
     kept = store.stacks.original(stack)
     earlier = tuple(EarlierRequest(*request) for request in kept.earlier)
     return Sources(
-        kept.name, kept.text, kept.files.get, kept.inputs, kept.environments, files=kept.files, earlier=earlier
+        kept.name,
+        kept.text,
+        kept.files.get,
+        kept.inputs,
+        kept.environments,
+        files=kept.files,
+        earlier=earlier,
+        labels=kept.labels,
+        hidden_inputs=kept.hidden_inputs,
     )
 
 
 def sources_of(store: Stores, stack: Stack) -> Sources:
-    sources = sent(store, stack)
-    if not store.stacks.definition(stack).has_scripts:
+    definition = store.stacks.definition(stack)
+    sources = dataclasses.replace(sent(store, stack), registry=StoredRegistry(store, definition))
+    if not definition.has_folder:
         return sources
     folder = Archive(store.bucket.get(folder_key(stack)))
     return dataclasses.replace(sources, read=folder.read, pack=lambda: folder.packed)
@@ -69,9 +90,18 @@ def patched(stored: Sources, given: Sources, cleared: Collection[str], *, is_new
         for files, before in (*stored.earlier, latest)
         if not renewed.overrides(Environment.of_request(files))
     )
+
+    def read(name: str) -> bytes | None:
+        if (found := given.read(name)) is not None or (is_new_template and name.startswith(STORED)):
+            return found
+        return stored.read(name)
+
     sources = dataclasses.replace(
         given,
-        read=lambda name: found if (found := given.read(name)) is not None else stored.read(name),
+        read=read,
+        registry=stored.registry,
+        labels={**stored.labels, **given.labels},
+        hidden_inputs=stored.hidden_inputs,
         files={**stored.files, **given.files},
         earlier=earlier,
         pack=given.pack if is_new_template else stored.pack,

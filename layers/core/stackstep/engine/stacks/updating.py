@@ -36,6 +36,7 @@ def switch(store: Stores, stack: Stack, revision: int) -> None:
     earlier = [each for each in stack.with_secrets if each == stack.settled or each in stack.with_secrets[-3:]]
     stack.with_secrets = list(dict.fromkeys([*earlier, *[revision] * definition.has_secrets]))
     stack.size, stack.stored = len(definition.instances), 0
+    stack.labels = definition.labels
     stack.description = text.shorten(definition.description, 2000)
 
 

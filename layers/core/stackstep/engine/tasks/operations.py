@@ -8,6 +8,7 @@ from stackstep.engine.evaluation import masking
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.jobs.batch import Batch
 from stackstep.engine.phase import RunningPhase
+from stackstep.engine.runs.children import ChildStacks
 from stackstep.engine.tasks.draft import Draft
 from stackstep.model.definition import Operation
 from stackstep.model.instance import Pause, Scripts
@@ -94,6 +95,7 @@ class OperationCall:
             save=self._draft.save,
             retag=self._draft.retag,
             is_being_deleted=self._is_being_deleted,
+            children=ChildStacks(self._scope, self._phase.run.request, ignore_failure=self._step.ignore_failure),
         )
 
     def _emit(self, kind: str, message: str, level: str | None = None, target: str | None = None) -> None:

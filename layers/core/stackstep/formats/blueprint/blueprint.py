@@ -1,20 +1,24 @@
 """Compiles a blueprint."""
 
-import functools
+import dataclasses
 
 from msgspec.structs import replace
 
-from stackstep.formats import whole_stack
-from stackstep.formats.blueprint import hierarchy
+from stackstep.formats import document, whole_stack
+from stackstep.formats.blueprint import components, hierarchy
 from stackstep.formats.blueprint.instances import count_copies, place_instances
 from stackstep.formats.blueprint.library import Library
 from stackstep.formats.blueprint.nodes import Nodes
 from stackstep.formats.blueprint.resolver import Resolver
 from stackstep.formats.blueprint.scaling import read_tree
 from stackstep.formats.document import Place
+from stackstep.formats.findings import Findings, TemplateError
 from stackstep.formats.hot.environment import Environment
 from stackstep.formats.sources import Sources, Target
-from stackstep.model.definition import CLOUDIFY_EVENTS, Definition, Hook, Output
+from stackstep.model import labels
+from stackstep.model.definition import CLOUDIFY_EVENTS, Definition, Hook, Output, PluginUse
+from stackstep.model.errors import InvalidInput
+from stackstep.model.masking import MASK
 from stackstep.model.schema import Catalog
 
 _STANDARD_WORKFLOWS = ("default_workflows.cloudify.plugins.workflows.", "cloudify_rollback_workflow.")
@@ -24,7 +28,7 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
     environment = Environment.of(sources, root.findings)
     if not environment.has_only_hooks:
         raise root.error("A blueprint takes only hooks from a Heat environment. Give its inputs with -i.")
-    library = Library(root, functools.cache(sources.read), catalog)
+    library = Library(root, sources, catalog)
     hierarchy.check_types(library)
     resolver = Resolver(library, sources, catalog, target)
     shown, hidden = resolver.shown_inputs(root)
@@ -36,8 +40,13 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
     tree = read_tree(library, nodes.containers, resolver.functions.compile)
     if schedules := library.sections["deployment_settings"].get("default_schedules"):
         schedules.warn("Ignored: Stackstep runs no schedules. EventBridge Scheduler can start its state machine.")
-    if tags := library.sections["resource_tags"]:
+    tags, compile_value = library.sections["resource_tags"], resolver.functions.compile
+    if tags and not library.plugins.chosen:
         next(iter(tags.values())).warn("Ignored: resource_tags are for plugins. Give a server metadata.")
+    resource_tags = {name: compile_value(place) for name, place in tags.items() if library.plugins.chosen}
+    plugins, stack_labels = _plugins(resolver), _labels(resolver, root)
+    check = _child_checker(sources, catalog) if target else None
+    compiled = components.with_archives(compiled, nodes.places, library.folder, check)
     previous = target.previous if target else None
     scales = count_copies(tree, previous.scales if previous else {}, root["node_templates"])
     whole_stack.check_policies(compiled, scales, nodes.places.__getitem__)
@@ -46,6 +55,7 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
     for name, node in compiled.items():
         if hooks := environment.hooks_of((name,)):
             compiled[name] = replace(node, hooks=tuple(Hook(name, each) for each in hooks))
+    inputs = ((name, resolver.input_value(name, root)) for name in shown)
     return Definition(
         format="blueprint",
         events=CLOUDIFY_EVENTS,
@@ -58,7 +68,45 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
         parameters=shown,
         hidden=hidden,
         refused_workflows=refused_workflows,
+        plugins=plugins,
+        blueprints=tuple(library.folder.stored),
+        labels=stack_labels,
+        resource_tags=resource_tags,
+        typed_inputs={name: value for name, value in inputs if shown[name] != MASK and not isinstance(value, str)},
     )
+
+
+def _child_checker(sources: Sources, catalog: Catalog) -> components.Check:
+    def check(child: Sources) -> None:
+        findings = Findings()
+        try:
+            root = document.load(child.name, child.content, findings)
+            compile_blueprint(root, dataclasses.replace(child, registry=sources.registry), catalog, None)
+        except TemplateError as error:
+            raise findings.refusal(error) from None
+
+    return check
+
+
+def _plugins(resolver: Resolver) -> dict[str, PluginUse]:
+    plugins, found = resolver.library.plugins, {}
+    for name, plugin in plugins.chosen.items():
+        given = plugins.properties[name].entries() if name in plugins.properties else {}
+        properties = {key: {"value": resolver.functions.compile(place)} for key, place in given.items()}
+        found[name] = PluginUse(plugin.version, plugins.keys.get(name, name), properties)
+    return found
+
+
+def _labels(resolver: Resolver, root: Place) -> dict[str, tuple[str, ...]]:
+    """The labels' values, as far as they are known before the stack runs."""
+    keys = {**resolver.library.labels, **resolver.functions.given_labels}
+    pairs = [(key, value) for key in keys for value in resolver.functions.label_values(key)]
+    try:
+        return labels.gathered(
+            (key, str(value)) for key, value in pairs if isinstance(value, str | int | float) and value != ""
+        )
+    except InvalidInput as error:
+        raise root["labels"].error(str(error)) from None
 
 
 def _outputs(resolver: Resolver, section: str) -> dict[str, Output]:
@@ -75,7 +123,8 @@ def _refused_workflows(library: Library) -> dict[str, str]:
     refused = {}
     for name, place in library.sections["workflows"].items():
         mapping = (place if isinstance(place.value, str) else place["mapping"]).string()
-        if any(prefix in mapping for prefix in _STANDARD_WORKFLOWS) and mapping.endswith(f".{name}"):
+        task = name.removeprefix("alt_").removesuffix("_deprecated")
+        if any(prefix in mapping for prefix in _STANDARD_WORKFLOWS) and mapping.endswith((f".{name}", f".{task}")):
             continue  # a copy of the standard declaration
         refused[name] = f"The workflow {name} is mapped to {mapping}. Stackstep runs only its own workflows."
         if name in ("install", "uninstall"):

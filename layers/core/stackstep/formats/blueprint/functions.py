@@ -1,5 +1,6 @@
 """Turns Cloudify's intrinsic functions into expressions, checking every name that they use."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +9,7 @@ from stackstep.formats.blueprint.library import Library
 from stackstep.formats.copying import Copier
 from stackstep.formats.document import Place
 from stackstep.formats.sources import Target
-from stackstep.model import expressions
+from stackstep.model import expressions, labels
 from stackstep.model.errors import near_miss, unknown
 from stackstep.model.expressions import UNKNOWN, call
 from stackstep.model.functions import EvaluationError
@@ -37,7 +38,6 @@ _FORMS = {
 }
 """The fewest and most arguments of each function, and its form."""
 _ROLES = ("SELF", "SOURCE", "TARGET")
-_PARENT_LABEL = "csys-obj-parent"
 _TENANT = "default_tenant"
 
 
@@ -49,6 +49,7 @@ def is_function(value: Any) -> bool:
 class Functions:
     library: Library
     target: Target | None
+    given_labels: labels.Labels
     input_value: Callable[[str, Place], Any]
     property_value: Callable[[str, list[Any], Place], Any]
     _copy: Copier = field(default_factory=lambda: Copier("get_input and get_property"), init=False)
@@ -100,7 +101,7 @@ class Functions:
                 subject = "The secret" + (f" {first}" if isinstance(first, str) else "")
                 return call("pick", call("from_json", call("get_secret", first), subject), path, subject)
             case "get_environment_capability", _:
-                return call("get_capability", self._label(_PARENT_LABEL, [0], place), *args)
+                return call("get_capability", self._label(labels.PARENT, [0], place), *args)
             case "get_label", [first, *index]:
                 return self._label(self._name(first, place), index, place)
             case "get_sys", _:
@@ -128,13 +129,21 @@ class Functions:
             raise place.error("Expected a name that is known before the stack runs." + place.quoting_hint)
         return value
 
+    def label_values(self, key: str) -> list[Any]:
+        written = self.library.labels.get(key, [])
+        for each in written:
+            if "get_label" in json.dumps(each.value) or "get_environment_capability" in json.dumps(each.value):
+                raise each.error(f"The label '{key}' cannot itself read a label.")
+        return [*self.given_labels.get(key, ()), *map(self.compile, written)]
+
     def _label(self, key: str, index: list[Any], place: Place) -> Any:
-        labels = self.library.sections["labels"]
-        if key not in labels:
-            raise place.error(unknown("label", key, labels), "unknown_name")
-        if any("get_label" in each or "get_environment_capability" in each for each in labels[key]["values"].items()):
-            raise place.error(f"The label '{key}' cannot itself read a label.")
-        values = self.compile(labels[key]["values"])
+        if not (values := self.label_values(key.lower())):
+            known = {*self.library.labels, *self.given_labels}
+            cause = f"{unknown('label', key, known)} Give it with up --label {key}=VALUE."
+            if self.target:
+                raise place.error(cause, "unknown_name")
+            place.warn(cause)
+            return UNKNOWN
         return call("pick", values, index, f"The label {key}") if index else values
 
     def _system(self, args: list[Any], place: Place) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from stackstep.formats.blueprint.library import Library
+from stackstep.formats.blueprint.plugins import UTILITIES
 from stackstep.formats.document import Place
 
 _COMMON = ("derived_from", "description", "properties")
@@ -37,7 +38,9 @@ def check_types(library: Library) -> None:
         for name, place in library.sections[section].items():
             with place.findings.noting():
                 place.entries(keys)
-                if not library.missing_plugins:  # a type that nothing uses may derive from a plugin's
+                if not library.plugins.missing.keys() - {
+                    UTILITIES
+                }:  # a type that nothing uses may derive from a plugin's
                     sound.update(lineage(library, section, name, sound))
 
 

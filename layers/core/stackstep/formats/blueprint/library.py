@@ -4,30 +4,43 @@ import json
 import posixpath
 import re
 from dataclasses import dataclass
+from urllib.parse import urljoin
 
 from stackstep.formats import document
+from stackstep.formats.archive import MAIN, STORED, entry_name
+from stackstep.formats.blueprint.folder import Folder, how_to_add
+from stackstep.formats.blueprint.plugins import UTILITIES, Plugins
 from stackstep.formats.blueprint.standard_types import standard_types
 from stackstep.formats.document import Place
 from stackstep.formats.findings import TemplateError
-from stackstep.formats.sources import ReadFile, inside
+from stackstep.formats.sources import Sources, inside, is_url
 from stackstep.model.errors import unknown
 from stackstep.model.schema import Catalog
 
 VERSION_KEY = "tosca_definitions_version"
 VERSIONS = tuple(f"cloudify_dsl_1_{minor}" for minor in range(6))
 MAX_FILES = 200
+BUILT_IN = "the built-in types"
 _NAMED = (
     *("inputs", "data_types", "node_types", "relationships", "node_templates"),
     *("groups", "policies", "policy_types", "outputs", "capabilities", "workflows"),
 )
 """The sections whose names take their file's namespace."""
-_MERGED = (*_NAMED, "plugins", "labels", "blueprint_labels", "policy_triggers", "resource_tags", "deployment_settings")
-_SECTIONS = (VERSION_KEY, "description", "metadata", "imports", "dsl_definitions", *_MERGED)
-_STANDARD = re.compile(
-    r"cloudify/types/types\.yaml|https?://(www\.)?(getcloudify\.org|cloudify\.co)/spec/cloudify/[^/]+/types\.yaml"
+_MERGED = (*_NAMED, "plugins", "policy_triggers", "resource_tags", "deployment_settings")
+_SECTIONS = (
+    VERSION_KEY,
+    "description",
+    "metadata",
+    "imports",
+    "dsl_definitions",
+    "labels",
+    "blueprint_labels",
+    *_MERGED,
 )
-_UTILITIES = re.compile(r"plugin:cloudify-utilities-plugin(\?.*)?|https?://\S+/(cloudify-)?utilities-plugin/\S+")
-_PLUGIN = re.compile(r"plugin:([^?]+)(\?.*)?|https?://\S+?/([\w-]+-plugin)/\S+\.yaml")
+_STANDARD = re.compile(
+    r"(cloudify/types|https?://(www\.)?(getcloudify\.org|cloudify\.co)/spec/cloudify/[^/]+"
+    r"|https://raw\.githubusercontent\.com/cloudify-cosmo/cloudify-manager/\S+/cloudify/types)/types(_1_\d)?\.yaml"
+)
 
 
 @dataclass(frozen=True)
@@ -35,22 +48,30 @@ class _File:
     namespace: str
     """Empty, or ending in `--`."""
     folder: str
+    """Or, for a fetched file, its URL."""
+    top: str = ""
+    """The folder of the stored blueprint that it is in, if it is in one."""
 
 
 class Library:
-    def __init__(self, root: Place, read: ReadFile, catalog: Catalog) -> None:
+    def __init__(self, root: Place, sources: Sources, catalog: Catalog) -> None:
         self.sections: dict[str, dict[str, Place]] = {name: {} for name in _MERGED}
-        self.missing_plugins: list[str] = []
+        self.labels: dict[str, list[Place]] = {}
+        """The values that all files give each label."""
+        self.plugins = Plugins(sources.registry)
+        self.folder = Folder(sources)
         self._has_all_imports = True
-        self._read = read
+        self._read = self.folder.read
         self._root = root
         self._version = _version_of(root)
         self._files: dict[int, _File] = {}
+        self._tops: dict[str, str] = {}
+        """The folders of imported blueprints, by namespace."""
         self._loaded = {("", posixpath.basename(root.source.name))}
         self._add(root, _File("", ""))
         if not self._has_all_imports:  # otherwise each name from a missing import would be reported too
             root.findings.stop_if_any()
-        standard = document.load("the built-in types", json.dumps(standard_types(catalog)), root.findings)
+        standard = document.load(BUILT_IN, json.dumps(standard_types(catalog)), root.findings)
         self._files[id(standard.source)] = _File("", "")
         for section, place in standard.entries().items():
             self.sections[section] = place.entries() | self.sections[section]  # a blueprint may bring its own copy
@@ -72,26 +93,28 @@ class Library:
         name = name or place.string()
         if found := self.find(section, name, place):
             return found
-        if self.missing_plugins and section in ("node_types", "relationships", "data_types"):
-            plugins = " or ".join(self.missing_plugins)
-            raise place.error(
-                f"Unknown {noun} '{name}'. It may be from {plugins}, which Stackstep does not have.", "unknown_type"
-            )
+        if section in ("node_types", "relationships", "data_types") and (advice := self.plugins.blame(name)):
+            raise place.error(f"Unknown {noun} '{name}'. {advice}", "unknown_type")
         raise place.error(
             unknown(noun, name, self.sections[section]), "unknown_type" if "type" in noun else "unknown_name"
         )
 
     def locate(self, name: str, place: Place) -> str | None:
         """The path of a file that is named from the blueprint's folder, or else from the naming file's."""
-        if inside(posixpath.join(self._files[id(place.source)].folder, name)) is None:
+        file = self._files[id(place.source)]
+        if is_url(name):
+            return entry_name(name) if self._read(name) is not None else None
+        if not is_url(file.folder) and inside(posixpath.join(file.folder, name)) is None:
             raise place.error(f"'{name}' is outside the blueprint's folder.")
-        paths = (inside(name), inside(posixpath.join(self._files[id(place.source)].folder, name)))
+        paths = [inside(posixpath.join(folder, name)) for folder in (file.top, file.folder, "") if not is_url(folder)]
+        if (parts := name.rpartition("--"))[0] in self._tops:  # as in NAMESPACE--scripts/start.sh
+            paths.append(inside(posixpath.join(self._tops[parts[0]], parts[2])))
         return next((path for path in paths if path and self._read(path) is not None), None)
 
     def _add(self, root: Place, file: _File) -> None:
         self._files[id(root.source)] = file
         root.sections(_SECTIONS, ("imports", "inputs", "node_templates", "data_types", "node_types", "relationships"))
-        if VERSION_KEY in root and _version_of(root) > self._version:
+        if VERSION_KEY in root and _version_of(root) > self._version and not is_a_plugins(root):
             raise root[VERSION_KEY].error(f"An import cannot be newer than the blueprint, which is {self._version}.")
         for place in root["imports"].items():
             try:
@@ -99,50 +122,102 @@ class Library:
             except TemplateError as error:
                 root.findings.note(error)
                 self._has_all_imports = False
+        for key, place in root["labels"].entries().items():
+            place.entries(("values",))
+            self.labels.setdefault(key.lower(), []).extend(place["values"].items())
+        root["blueprint_labels"].entries()
         for section in _MERGED:
             for name, place in root[section].entries().items():
                 name = file.namespace + name if section in _NAMED else name
                 earlier = self.sections[section].setdefault(name, place)
-                if earlier is not place and (section in _NAMED or earlier.value != place.value):
+                if section == "resource_tags":  # several plugins give the same ones, and the blueprint's own win
+                    self.sections[section][name] = place
+                elif earlier is not place and (section in _NAMED or earlier.value != place.value):
                     root.findings.note(
                         place.error(f"'{name}' is also defined at {earlier.source.name}:{earlier.line}.")
                     )
 
     def _import(self, place: Place, file: _File) -> None:
-        name, namespace = place.string(), file.namespace
+        properties = None
+        if isinstance(place.value, dict) and len(place.value) == 1:
+            [(name, properties)] = place.entries().items()
+            if not name.rpartition("--")[2].startswith("plugin:"):
+                raise place.error("Only a plugin's import takes properties. Write no space after the colon of a name.")
+        else:
+            name = place.string()
         prefixed = re.fullmatch(r"([\w.-]+?)--(.+)", name)
+        prefix = ""
         if prefixed and self._beside(name, file) is None:
-            name, namespace = prefixed[2], f"{namespace}{prefixed[1]}--"
-        if _STANDARD.fullmatch(name) or _UTILITIES.fullmatch(name):
+            name, prefix = prefixed[2], f"{prefixed[1]}--"
+        if _STANDARD.fullmatch(name):
             return
-        if plugin := _PLUGIN.fullmatch(name):
-            self.missing_plugins.append(f"the plugin {plugin[1] or plugin[3]}")
-            place.warn(f"Stackstep does not have {self.missing_plugins[-1]}. What uses it is refused.")
+        if self.plugins.is_named_by(name):
+            # A plugin's code looks for its types by their plain names, so they take no namespace from around them.
+            self._import_plugin(name, place, prefix and file.namespace + prefix, properties)
+        elif name.startswith("blueprint:"):
+            self._import_blueprint(name.removeprefix("blueprint:").strip(), place, file.namespace + prefix)
+        else:
+            path = self._find_file(name, place, file)
+            folder = path if is_url(path) else posixpath.dirname(path)
+            self._import_file(path, place, _File(file.namespace + prefix, folder, file.top))
+
+    def _import_plugin(self, name: str, place: Place, namespace: str, properties: Place | None) -> None:
+        known = set(self.plugins.missing)
+        if plugin := self.plugins.choose(name, place, properties):
+            if self._is_new(namespace, f"plugin:{plugin.name}", place):
+                self._add(self.plugins.load(plugin, place), _File(namespace, ""))
             return
-        if name.startswith("blueprint:") or "://" in name:
-            raise place.error(
-                f"Stackstep does not fetch '{name}'. Copy it into the blueprint's folder, and import that.",
-                "unsupported",
-            )
+        # Many import the utilities only for workflows that are built in here.
+        for missing in self.plugins.missing.keys() - known - {UTILITIES}:
+            place.warn(f"{self.plugins.missing[missing]} What uses it is refused.")
+
+    def _import_blueprint(self, name: str, place: Place, namespace: str) -> None:
+        stored = self.folder.take_in(name)
+        if stored is None:
+            raise place.error(how_to_add(name), "file_not_found")
+        top = self._tops[namespace.removesuffix("--")] = STORED + name
+        path = f"{top}/{(stored.read(MAIN) or b'').decode()}"
+        self._import_file(path, place, _File(namespace, posixpath.dirname(path), top))
+
+    def _find_file(self, name: str, place: Place, file: _File) -> str:
+        if "://" in name or is_url(file.folder):  # a fetched file may not name the user's own
+            url = urljoin(file.folder, name) if is_url(file.folder) and "[" not in name else name
+            if not is_url(url) or self._read(url) is None:
+                raise place.error(
+                    f"Stackstep does not fetch '{url}' unasked."
+                    " Add --allow-urls, or copy it into the blueprint's folder.",
+                    "unsupported",
+                )
+            return url
         if inside(posixpath.join(file.folder, name)) is None:
             raise place.error(f"'{name}' is outside the blueprint's folder.")
         path = self._beside(name, file)
         if path is None:
             raise place.error(f"The file '{name}' was not found in the blueprint's folder.", "file_not_found")
+        return path
+
+    def _import_file(self, path: str, place: Place, file: _File) -> None:
+        if self._is_new(file.namespace, path, place):
+            shown = path if is_url(path) else posixpath.join(posixpath.dirname(self._root.source.name), path)
+            self._add(document.load(shown, self._read(path) or b"", self._root.findings), file)
+
+    def _is_new(self, namespace: str, path: str, place: Place) -> bool:
         if (namespace, path) in self._loaded:
-            return
+            return False
         self._loaded.add((namespace, path))
         if len(self._loaded) > MAX_FILES:
             raise place.error(
                 f"A blueprint can import at most {MAX_FILES} files. Do imports form a cycle?", "too_large"
             )
-        shown = posixpath.join(posixpath.dirname(self._root.source.name), path)
-        imported = document.load(shown, self._read(path) or b"", self._root.findings)
-        self._add(imported, _File(namespace, posixpath.dirname(path)))
+        return True
 
     def _beside(self, name: str, file: _File) -> str | None:
-        paths = (inside(posixpath.join(file.folder, name)), inside(name))
+        paths = (inside(posixpath.join(folder, name)) for folder in (file.folder, file.top) if not is_url(folder))
         return next((path for path in paths if path and self._read(path) is not None), None)
+
+
+def is_a_plugins(place: Place) -> bool:
+    return place.source.name in place.findings.muted
 
 
 def _version_of(root: Place) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from stackstep.formats import builtin, whole_stack
 from stackstep.formats.blueprint import operations, standard_types
 from stackstep.formats.blueprint.hierarchy import lineage, property_rules
+from stackstep.formats.blueprint.library import BUILT_IN, is_a_plugins
 from stackstep.formats.blueprint.resolver import Resolver
 from stackstep.formats.blueprint.standard_types import COMPUTE, DEPENDS_ON_OPERATION, INSTALL_METHODS
 from stackstep.formats.blueprint.values import Layer, Values
@@ -115,6 +116,11 @@ class Nodes:
             schema = schema or self._resolver.catalog[_OWN_HOST]
         mappings = operations.merge_interfaces([each["interfaces"] for each in types.values()], place["interfaces"])
         own = builtin.operations_of(schema) if schema else {}
+        for tuned in [key for key, each in mappings.items() if schema and schema.name != _OWN_HOST and each.only_tunes]:
+            if (mapping := mappings.pop(tuned)).given_inputs:
+                mapping.place.warn(f"Ignored: the operations of {schema and schema.name} take no inputs.")
+        if schema and schema.name == _OWN_HOST:
+            self._warn_of_ssh(name, is_made=CREATE in mappings and is_a_plugins(mappings[CREATE].place))
         for replaced in [operation for operation in own if operation in mappings]:
             mappings[replaced].place.warn(f"This takes the place of what {schema and schema.name} does by itself.")
             del own[replaced]
@@ -129,6 +135,23 @@ class Nodes:
             relationships=tuple(self._relationship(name, link) for link in self.links[name]),
             in_place={key: bool(rule.updatable or rule.ignored) for key, rule in rules.items()},
         )
+
+    def _warn_of_ssh(self, name: str, *, is_made: bool) -> None:
+        """Warn where Cloudify would log in to install the agent. `is_made` says that a plugin makes the machine."""
+        properties = self._properties[name]
+        config = properties.get("agent_config") or {}
+        settings = {**(older if isinstance(older := properties.get("cloudify_agent"), dict) else {}), **config}
+        has_login = any(settings.get(key) for key in ("user", "key", "password"))
+        if (
+            not expressions.is_call(config)
+            and config.get("install_method", "remote") == "remote"
+            and (has_login or is_made)
+        ):
+            by_user_data = "init_script, which the plugin puts in the machine's user data, or to " * is_made
+            self.places[name]["properties"]["agent_config"].warn(
+                f"Stackstep does not install agents over SSH, so the install waits until {name}'s agent calls in."
+                f" Start that with stackstep agent-command, or set install_method to {by_user_data}none."
+            )
 
     def _of_builtin(self, name: str, schema: TypeSchema) -> dict[str, Any]:
         return {key: value for key, value in self._properties[name].items() if key in (schema.properties or ())}
@@ -216,7 +239,9 @@ class Nodes:
                 with mapping.place.findings.noting():
                     found[name] = operations.compile_operation(mapping, self._library, compile_here, has_agent)
                     if found[name].refusal:
-                        mapping.place.warn(f"A workflow that would run this is refused. {found[name].refusal}")
+                        is_foreign = mapping.place.source.name == BUILT_IN or is_a_plugins(mapping.place)
+                        place = self.places[runs_at] if is_foreign else mapping.place
+                        place.warn(f"A workflow that would run this is refused. {found[name].refusal}")
         return found
 
     def _has_agent(self, name: str) -> bool | None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stackstep.formats.blueprint.library import Library
+from stackstep.formats.blueprint.plugins import Task
+from stackstep.formats.blueprint.standard_types import MANAGER_CODE
 from stackstep.formats.blueprint.values import ABSENT, Layer, Values
 from stackstep.formats.document import Place
 from stackstep.model import expressions
@@ -29,7 +31,7 @@ _LIFECYCLE_NAMES = (
 )
 _STANDARD_NAMES = {
     LIFECYCLE: _LIFECYCLE_NAMES.split(),
-    RELATIONSHIP_LIFECYCLE: ["preconfigure", "postconfigure", "establish", "unlink"],
+    RELATIONSHIP_LIFECYCLE: ["preconfigure", "postconfigure", "establish", "unlink", "update", "check_drift"],
 }
 _PLUGIN_TASK = re.compile(r"([\w-]+)(\.\w+){2,}")
 _SCRIPT_SUFFIX = re.compile(r"\.(py|sh|bash|ps1|bat|rb|pl|js)$")
@@ -47,6 +49,12 @@ class Mapping:
     @property
     def implementation(self) -> str:
         return self.fields["implementation"].string("") if "implementation" in self.fields else ""
+
+    @property
+    def only_tunes(self) -> bool:
+        """Whether it gives inputs or settings to a built-in operation, and puts nothing in its place."""
+        is_tuned = bool(self.fields.keys() - {"implementation"}) and not self.implementation
+        return is_tuned or self.implementation.startswith(MANAGER_CODE)
 
 
 def merge_interfaces(of_types: Iterable[Place], of_template: Place) -> dict[str, Mapping]:
@@ -100,15 +108,19 @@ def compile_operation(
         if not isinstance(rule.value, dict | None):
             raise rule.error("A type declares an operation's inputs, as in {default: VALUE}. Only a node gives values.")
         given = [Layer(mapping.given_inputs[name])] if name in mapping.given_inputs else []
-        value = Values(library, compile_value).build([rule], given, mapping.place, name)
+        value = Values(library, compile_value, is_an_input=True).build([rule], given, mapping.place, name)
         inputs |= {} if value is ABSENT else {name: value}
     settings = {name: _setting(name, mapping.fields.get(name), compile_value) for name in _SETTINGS}
-    on_host = _is_on_host(mapping.fields.get("executor"), has_agent)
+    runs, executor = _implementation(mapping, library, inputs), mapping.fields.get("executor")
+    if isinstance(runs, Task):
+        runs, on_host = _of_plugin(runs, executor), False
+    else:
+        on_host = _is_on_host(executor, has_agent)
     if not on_host and (settings["timeout"] or 0) > LAMBDA_SECONDS:
-        raise mapping.fields["timeout"].error(
-            f"This operation runs in Lambda, which allows {LAMBDA_SECONDS} seconds. Run it on a host's agent."
-        )
-    runs = _implementation(mapping, library, inputs)
+        limit = f"This operation runs in Lambda, which allows {LAMBDA_SECONDS} seconds."
+        if "script" in runs or "source" in runs:
+            raise mapping.fields["timeout"].error(f"{limit} Run it on a host's agent.")
+        mapping.fields["timeout"].warn(limit)
     return Operation(inputs=inputs, on_host=on_host, **runs, **{k: v for k, v in settings.items() if v is not None})
 
 
@@ -135,7 +147,14 @@ def _is_on_host(executor: Place | None, has_agent: bool | None) -> bool:
     return bool(has_agent) and name != "central_deployment_agent"
 
 
-def _implementation(mapping: Mapping, library: Library, inputs: dict[str, Any]) -> dict[str, Any]:
+def _of_plugin(task: Task, executor: Place | None) -> dict[str, Any]:
+    _is_on_host(executor, True)
+    if ((executor and executor.value) or task.executor) == "host_agent" and not task.refusal:
+        return {"refusal": f"{task.function} is for a host's agent, and plugins run only in Lambda. Use a script."}
+    return {"refusal": task.refusal} if task.refusal else {"plugin": task.plugin, "task": task.function}
+
+
+def _implementation(mapping: Mapping, library: Library, inputs: dict[str, Any]) -> dict[str, Any] | Task:
     name, place = mapping.implementation, mapping.fields["implementation"]
     if name == SCRIPT_RUNNER:
         name = inputs.pop("script_path", None)
@@ -145,11 +164,17 @@ def _implementation(mapping: Mapping, library: Library, inputs: dict[str, Any]) 
             raise place.error(f"{SCRIPT_RUNNER} needs the input script_path, known before the stack runs.")
     if "\n" in name:
         return {"source": name}
-    if "://" in name:
-        return {"refusal": f"Stackstep does not fetch the script {name}. Copy it into the blueprint's folder."}
     if path := library.locate(name, place):
         return {"script": path}
-    if (task := _PLUGIN_TASK.fullmatch(name)) and not _SCRIPT_SUFFIX.search(name):
-        return {"refusal": f"It is mapped to {name}, and Stackstep does not have the plugin '{task[1]}'."}
+    if "://" in name:
+        advice = "Add --allow-urls, or copy it into the blueprint's folder."
+        return {"refusal": f"Stackstep does not fetch the script {name} unasked. {advice}"}
+    if name.startswith(MANAGER_CODE):
+        return {"refusal": "It is code of Cloudify's Manager, which Stackstep lacks. Map it to a script of your own."}
+    if task := library.plugins.task(name, library.sections["plugins"]):
+        return task
+    if (dotted := _PLUGIN_TASK.fullmatch(name)) and not _SCRIPT_SUFFIX.search(name):
+        advice = library.plugins.blame(dotted[1]) or f"No import declares the plugin '{dotted[1]}'."
+        return {"refusal": f"It is mapped to {name}. {advice}"}
     hint = " An inline script has more than one line: write it after a |." if " " in name else ""
     raise place.error(f"The script '{name}' was not found in the blueprint's folder.{hint}", "file_not_found")

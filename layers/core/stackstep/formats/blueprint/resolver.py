@@ -10,7 +10,6 @@ from stackstep.formats import document
 from stackstep.formats.blueprint.functions import Functions
 from stackstep.formats.blueprint.hierarchy import Rules, lineage, property_rules
 from stackstep.formats.blueprint.library import Library
-from stackstep.formats.blueprint.standard_types import MANAGER_TYPES
 from stackstep.formats.blueprint.values import ABSENT, SIMPLE_TYPES, Layer, Values
 from stackstep.formats.document import Place
 from stackstep.formats.findings import TemplateError
@@ -26,7 +25,7 @@ _MAX_CHAIN = 40
 class Resolver:
     def __init__(self, library: Library, sources: Sources, catalog: Catalog, target: Target | None) -> None:
         self.library = library
-        self.functions = Functions(library, target, self.input_value, self._property_path)
+        self.functions = Functions(library, target, sources.labels, self.input_value, self._property_path)
         self._sources = sources
         self._given = sources.inputs
         self.catalog = catalog
@@ -48,7 +47,7 @@ class Resolver:
         for name, rule in declared.items():
             value = self.input_value(name, rule)
             shown[name] = value if isinstance(value, str) else json.dumps(value)
-            if rule["hidden"].value:
+            if self._is_hidden(name):
                 root.findings.hidden += texts_in(
                     [self._given.get(name), rule["default"].value if value == expressions.UNKNOWN else None]
                 )
@@ -71,10 +70,7 @@ class Resolver:
 
     def _types_of(self, node: str) -> dict[str, Place]:
         place = self.library.sections["node_templates"][node]["type"]
-        types = lineage(self.library, "node_types", self.library.resolve("node_types", place, "node type"))
-        if lacking := MANAGER_TYPES.intersection(types):
-            raise place.error(f"Stackstep does not have {min(lacking)}, whose operations are part of Cloudify Manager.")
-        return types
+        return lineage(self.library, "node_types", self.library.resolve("node_types", place, "node type"))
 
     def _read_rules(self, node: str) -> Rules:
         return property_rules(self.types_of(node))
@@ -91,9 +87,12 @@ class Resolver:
             if self._target and not near_miss(name, self._given.keys() - self.library.sections["inputs"].keys()):
                 raise rule.error(f"The input '{name}' has no default and was given no value.", "missing_value")
             given = [Layer(replace(rule, value=expressions.UNKNOWN), is_compiled=True)]
-        values = Values(self.library, self.functions.compile, is_hidden=bool(rule["hidden"].value))
+        values = Values(self.library, self.functions.compile, is_hidden=self._is_hidden(name))
         value = values.build([rule], given, rule, name)
         return None if value is ABSENT else value
+
+    def _is_hidden(self, name: str) -> bool:
+        return bool(self.library.sections["inputs"][name]["hidden"].value) or name in self._sources.hidden_inputs
 
     def _as_declared(self, rule: Place, given: Any) -> Any:
         """A command line has only text, which is read as YAML where the type or the default calls for that."""

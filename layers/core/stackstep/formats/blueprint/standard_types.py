@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from stackstep.model.lifecycle import CONTAINED_IN, RELATIONSHIP_LIFECYCLE
+from stackstep.model.definition import COMPONENT
+from stackstep.model.lifecycle import CONTAINED_IN, LIFECYCLE, RELATIONSHIP_LIFECYCLE
 from stackstep.model.schema import Catalog
 
 ROOT = "cloudify.nodes.Root"
@@ -14,21 +15,31 @@ SCALING = "cloudify.policies.scaling"
 INSTALL_METHODS = ("none", "remote", "init_script", "provided", "plugin")
 _ONLY_IN_HOT = ("OS::Heat::Stack", "OS::Heat::ResourceGroup", "OS::Heat::ResourceChain", "OS::Heat::AutoScalingGroup")
 
+_DATA = "cloudify.datatypes."
 _PLAIN = (
     "SoftwareComponent Tier Volume ObjectStorage Network Subnet Port Router LoadBalancer VirtualIP SecurityGroup"
     " Database ApplicationModule"
 )
 _SOFTWARE = "DBMS ApplicationServer MessageBusServer"
-MANAGER_TYPES = frozenset(
-    f"cloudify.nodes.{name}" for name in ("FileSystem", "Component", "ServiceComponent", "Blueprint", "PasswordSecret")
-)
-"""Their operations are code in Cloudify's Manager."""
+MANAGER_CODE = "cfy_extensions."
+"""The implementations that are code in Cloudify's Manager begin with this."""
 SHARED_RESOURCE_LINKS = frozenset(f"{kind}_shared_resource" for kind in (DEPENDS_ON, CONNECTED_TO))
 SHARED_RESOURCE_OPERATIONS = (RELATIONSHIP_LIFECYCLE + "establish", RELATIONSHIP_LIFECYCLE + "unlink")
 
 
 def _derived(parent: str, **defaults: Any) -> dict[str, Any]:
     return {"derived_from": parent, "properties": {name: {"default": value} for name, value in defaults.items()}}
+
+
+def _record(optional: str, inner: dict[str, str] | None = None, **defaults: Any) -> dict[str, Any]:
+    """A data type. `optional` has names separated by spaces, and `inner` the fields that have a data type."""
+    fields: dict[str, Any] = {name: {"default": value} for name, value in defaults.items()}
+    fields |= {name: {"required": False} for name in optional.split()}
+    return {"properties": fields | {name: {"type": _DATA + kind} for name, kind in (inner or {}).items()}}
+
+
+def _of_the_manager(interface: str, *operations: str) -> dict[str, Any]:
+    return {interface.removesuffix("."): {name: f"{MANAGER_CODE}file_system.{name}" for name in operations}}
 
 
 def standard_types(catalog: Catalog) -> dict[str, Any]:
@@ -43,7 +54,15 @@ def standard_types(catalog: Catalog) -> dict[str, Any]:
         **{f"cloudify.nodes.{name}": _derived(ROOT) for name in _PLAIN.split()},
         **{f"cloudify.nodes.{name}": _derived("cloudify.nodes.SoftwareComponent") for name in _SOFTWARE.split()},
         "cloudify.nodes.WebServer": _derived("cloudify.nodes.SoftwareComponent", port=80),
-        **{name: _derived(ROOT) for name in MANAGER_TYPES},
+        "cloudify.nodes.CloudifyManager": _derived(
+            "cloudify.nodes.SoftwareComponent", cloudify={}, cloudify_packages={}
+        ),
+        "cloudify.nodes.ServiceComponent": _derived(COMPONENT),
+        "cloudify.nodes.FileSystem": {
+            "derived_from": ROOT,
+            "properties": {"partition_type": {"default": 83}, "fs_type": {}, "fs_mount_path": {}},
+            "interfaces": _of_the_manager(LIFECYCLE, "configure"),
+        },
         **{
             name: _derived(COMPUTE if schema.is_host else ROOT)
             for name, schema in catalog.items()
@@ -56,6 +75,14 @@ def standard_types(catalog: Catalog) -> dict[str, Any]:
         CONTAINED_IN: _derived(DEPENDS_ON),
         DEPENDS_ON_OPERATION: {"derived_from": DEPENDS_ON, "properties": {"operation": {"type": "string"}}},
         **{name: _derived(name.removesuffix("_shared_resource")) for name in SHARED_RESOURCE_LINKS},
+        "cloudify.relationships.file_system_depends_on_volume": {
+            "derived_from": DEPENDS_ON,
+            "source_interfaces": _of_the_manager(RELATIONSHIP_LIFECYCLE, "preconfigure"),
+        },
+        "cloudify.relationships.file_system_contained_in_compute": {
+            "derived_from": CONTAINED_IN,
+            "source_interfaces": _of_the_manager(RELATIONSHIP_LIFECYCLE, "establish", "unlink"),
+        },
     }
     # How a Manager would reach a host to install its agent. Here the agent calls in, so they have no effect.
     access = (
@@ -63,10 +90,24 @@ def standard_types(catalog: Catalog) -> dict[str, Any]:
         " heartbeat transport fabric_env log_level log_max_bytes log_max_history executable_temp_path"
         " install_with_sudo basedir name system_python"
     )
-    agent_config = {name: {"default": value} for name, value in agent.items()}
-    agent_config |= {name: {"required": False} for name in access.split()}
+    client = "host port protocol api_version headers query_params cert trust_all username password token tenant"
+    data_types = {
+        "AgentConfig": _record(access, None, **agent),
+        "Blueprint": _record(
+            "id labels", external_resource=False, main_file_name="blueprint.yaml", blueprint_archive=""
+        ),
+        "ComponentDeployment": _record(
+            "id logs auto_inc_suffix labels display_name", external_resource=False, inputs={}
+        ),
+        "Component": _record(
+            "", {"blueprint": "Blueprint", "deployment": "ComponentDeployment"}, executions_start_args={}
+        ),
+        "SharedResourceDeployment": _record("id"),
+        "SharedResource": _record("", {"deployment": "SharedResourceDeployment"}),
+        "RemoteCloudifyManagerClient": _record(client),
+    }
     return {
         "node_types": node_types,
         "relationships": relationships,
-        "data_types": {"cloudify.datatypes.AgentConfig": {"properties": agent_config}},
+        "data_types": {_DATA + name: declared for name, declared in data_types.items()},
     }

@@ -9,7 +9,7 @@ from typing import Any
 from stackstep.formats.blueprint import constraints
 from stackstep.formats.blueprint.functions import is_function
 from stackstep.formats.blueprint.hierarchy import Rules, lineage, property_rules
-from stackstep.formats.blueprint.library import Library
+from stackstep.formats.blueprint.library import Library, is_a_plugins
 from stackstep.formats.document import Place
 from stackstep.model import expressions
 from stackstep.model.functions import kind_of
@@ -49,6 +49,8 @@ class Values:
     compile: Callable[[Place], Any]
     waive_required: bool = False
     is_hidden: bool = False
+    is_an_input: bool = False
+    """Whether it builds an operation's input."""
     depth: int = 0
 
     def build(self, rules: Sequence[Place], given: Sequence[Layer], owner: Place, name: str) -> Any:
@@ -64,6 +66,9 @@ class Values:
             layers = [Layer(replace(owner, value={}))]
         if not layers:
             return ABSENT
+        if is_a_plugins(rule) and (self.is_an_input or layers[0].is_compiled or is_function(layers[0].place.value)):
+            # Cloudify checks neither a function's result nor an operation's input, and plugins count on that.
+            return layers[0].place.value if layers[0].is_compiled else self.compile(layers[0].place)
         value = self._typed(kind, self._kind(rule["item_type"]), layers)
         if demands and value is not None and expressions.is_constant(value):
             known = expressions.constant(value)

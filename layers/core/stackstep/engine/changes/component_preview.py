@@ -1,0 +1,38 @@
+"""What an update would do inside the stacks of its components."""
+
+from stackstep.engine.changes.preview import PlanScope
+from stackstep.engine.changes.proposal import Proposal, propose
+from stackstep.engine.cloud import Cloud
+from stackstep.engine.evaluation.scope import UnknownValue
+from stackstep.engine.stacks import components, revisions
+from stackstep.formats.archive import Archive
+from stackstep.model.definition import COMPONENT
+from stackstep.model.errors import InvalidInput, StackstepError
+from stackstep.model.lifecycle import Action
+from stackstep.model.run import Request
+from stackstep.model.stack import Stack
+
+
+def proposals(cloud: Cloud, stack: Stack, proposal: Proposal) -> dict[str, tuple[Stack, Proposal] | None]:
+    """For each component that is updated, its stack and what would happen there. None if an input is yet to be made."""
+    updated = (name for name, change in proposal.changes.items() if change.action is Action.UPDATE)
+    names = [name for name in updated if proposal.node_of(name).builtin == COMPONENT]
+    folder = proposal.revision.folder if proposal.revision else None
+    found: dict[str, tuple[Stack, Proposal] | None] = {}
+    for name in names:
+        child = cloud.store.stacks.get(proposal.current.instances[name].physical_id)
+        if child is None or child.removed_at or proposal.changes[name].causes == ("capabilities",):
+            continue
+        scope = PlanScope(cloud, stack.at(proposal.current.revision), proposal.current)
+        scope.changes = {other: change for other, change in proposal.changes.items() if other != name}
+        read = Archive(folder).read if folder else revisions.sources_of(cloud.store, stack).read
+        try:
+            sources = components.sources_of(scope, read, scope.context(proposal.current.instances[name]).properties)
+            found[name] = child, propose(cloud, child, Request("update"), sources)
+        except UnknownValue:
+            found[name] = None
+        except StackstepError as error:
+            if not proposal.node_of(name).properties.get("secrets"):  # it may lack only those, which are set first
+                raise InvalidInput(scope.masked(f"In the stack {child.name} of {name}: {error}")) from None
+            found[name] = None
+    return found

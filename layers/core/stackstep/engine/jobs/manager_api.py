@@ -1,0 +1,188 @@
+"""The part of the API of Cloudify's Manager that operations call. A job reaches it through its own signed URL."""
+
+import json
+import uuid
+from typing import Any
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from stackstep.engine.evaluation.scope import Scope
+from stackstep.engine.jobs import manager_views as views
+from stackstep.engine.phase import RunningPhase
+from stackstep.engine.stacks import queue
+from stackstep.model import masking
+from stackstep.model.errors import Conflict, InvalidInput, NotFound, StackstepError
+from stackstep.model.jobs import CENTRAL, Job
+from stackstep.model.records import Event
+from stackstep.model.run import Request
+from stackstep.model.stack import Queued, Stack
+from stackstep.workflows import registry
+
+VERSION = "7.0.2"
+"""The release of Cloudify whose behaviour this follows. Plugins choose features by it."""
+_PAGE = 1000
+_ERRORS = {NotFound: (404, "not_found_error"), Conflict: (409, "conflict_error")}
+
+
+class ManagerRequest(Struct, frozen=True):
+    id: uuid.UUID
+    """The same each time that a runner sends this request."""
+    method: str
+    path: str
+    query: dict[str, list[str]] = {}
+    body: dict[str, Any] = {}
+
+
+class ManagerApi:
+    def __init__(self, phase: RunningPhase, job: Job, request: ManagerRequest) -> None:
+        self._phase, self._store, self._job = phase, phase.store, job
+        self._request, self._query, self._body = request, request.query, request.body
+        self._own = Scope(phase.cloud, phase.stack_for(job.instance))
+
+    def answer(self) -> dict[str, Any]:
+        """The Manager's status and body. Raises InvalidInput where no retry would help."""
+        try:
+            status, body = 200, self._route([unquote(part) for part in self._request.path.strip("/").split("/")])
+        except (NotFound, Conflict) as error:
+            status, code = next(found for kind, found in _ERRORS.items() if isinstance(error, kind))
+            body = {"message": str(error), "error_code": code}
+        except StackstepError as error:
+            raise InvalidInput(str(error)) from None
+        status = 201 if (status, self._request.method) == (200, "POST") else status
+        return {"status": status, "body": body, "masks": masking.patterns_for(self._own.secrets.values())}
+
+    def _route(self, path: list[str]) -> Any:
+        match self._request.method, path:
+            case "GET", ["version"]:
+                return {"version": VERSION, "edition": "community"}
+            case "GET", ["provider", "context"]:
+                return {"name": "provider", "context": {}}
+            case "GET", ["config"]:
+                return self._listing([])
+            case "GET", ["node-instances" | "nodes" | "deployments", *_]:
+                return self._read(path)
+            case _, ["secrets", *name] if len(name) < 2:
+                return self._secrets(*name)
+            case "POST", ["executions"]:
+                return self._start_execution()
+            case "GET", ["executions", *wanted] if len(wanted) < 2:
+                return self._executions(*wanted)
+        raise self._lacking()
+
+    def _lacking(self) -> InvalidInput:
+        return InvalidInput(
+            f"Stackstep has only part of the Manager's API, and not {self._request.method} {self._request.path}."
+        )
+
+    def _read(self, path: list[str]) -> Any:
+        match path:
+            case ["node-instances", instance]:
+                self._own.definition.placement(instance)
+                return views.instances(self._own, [instance])[0]
+            case ["node-instances"]:
+                scope = self._scope_of(self._first("deployment_id"))
+                placements = scope.definition.instances.values()
+                ids = [each.id for each in placements if self._passes(id=each.id, node_id=each.node, host_id=each.host)]
+                found = [each for each in views.instances(scope, ids) if self._passes(state=each["state"])]
+                return self._listing(found)
+            case ["nodes"]:
+                scope = self._scope_of(self._first("deployment_id"))
+                nodes = (node for node in scope.definition.nodes.values() if self._passes(id=node.name, type=node.type))
+                return self._listing([views.node(scope, node, self._first("_instance_context")) for node in nodes])
+            case ["deployments"]:
+                stacks = (each for each in self._store.stacks.by_name() if self._passes(id=each.name))
+                return self._listing([views.deployment(each) for each in stacks if not each.purge_began])
+            case ["deployments", name]:
+                return views.deployment_in_full(self._scope_of(name))
+            case ["deployments", name, "outputs" | "capabilities" as section]:
+                scope = self._scope_of(name)
+                declared = scope.definition.outputs if section == "outputs" else scope.definition.shared
+                return {
+                    "deployment_id": name,
+                    section: {key: scope.evaluate(each.value) for key, each in declared.items()},
+                }
+        raise self._lacking()
+
+    def _secrets(self, name: str | None = None) -> Any:
+        method, secrets = self._request.method, self._store.secrets
+        if name is None and method == "GET":
+            return self._listing([{"key": each} for each in secrets.entries() if self._passes(key=each)])
+        if name is None or method == "POST":
+            raise self._lacking()
+        if method == "DELETE":  # it succeeds for one that is gone, since a runner may have to send this twice
+            secrets.delete(name)
+            self._log(f"deletes the secret '{name}'")
+            return {"key": name}
+        value, given = secrets.get(name), self._body.get("value")
+        if value is None and method != "PUT":
+            raise NotFound(f"Requested `Secret` with ID `{name}` was not found")
+        given = given if isinstance(given, str | None) else json.dumps(given)
+        if method != "GET" and given not in (None, value):
+            if value is not None and method == "PUT" and not self._body.get("update_if_exists"):
+                raise Conflict(f"The secret `{name}` already exists")
+            secrets.put(name, value := given or "", secret=True)
+            self._log(f"sets the secret '{name}'")
+        elif self._job.lane != CENTRAL:
+            self._log(f"reads the secret '{name}' on the host {self._job.lane}")
+        self._own.secrets[name] = value or ""
+        return {"key": name, "value": value, "visibility": "tenant", "is_hidden_value": False}
+
+    def _start_execution(self) -> dict[str, Any]:
+        body, run = self._body, self._phase.run
+        if body.get("scheduled_time") or str(body.get("dry_run")).lower() == "true":
+            raise InvalidInput("Stackstep starts no scheduled execution and no dry run for an operation.")
+        stack, parameters = self._stack_named(str(body.get("deployment_id"))), body.get("parameters") or {}
+        if not isinstance(parameters, dict):
+            raise InvalidInput("An execution's parameters are a map.")
+        by = f"an operation of {self._job.instance} in {self._phase.stack.name}"
+        request = Request(str(body.get("workflow_id")), parameters, by=by, depth=run.request.depth + 1)
+        registry.check(request, self._store.stacks.definition(stack))
+        after = run.id if stack.id == self._phase.stack.id else ""
+        return views.queued(stack, queue.add(self._phase.cloud, stack, Queued(str(self._request.id), request, after)))
+
+    def _executions(self, wanted: str | None = None) -> Any:
+        stack = self._stack_named(self._first("deployment_id") or self._phase.stack.id)
+        found = [views.execution(stack, run) for run in self._store.stacks.runs(stack)]
+        found += [views.queued(stack, entry) for entry in stack.queued]
+        if wanted is None:
+            return self._listing(
+                [each for each in found if self._passes(workflow_id=each["workflow_id"], status=each["status"])]
+            )
+        if execution := next((each for each in found if each["id"] == wanted), None):
+            return execution
+        raise NotFound(f"Requested `Execution` with ID `{wanted}` was not found")
+
+    def _stack_named(self, name: str) -> Stack:
+        stack = self._store.stacks.find(name)
+        if stack is None or stack.purge_began:
+            raise NotFound(f"Requested `Deployment` with ID `{name}` was not found")
+        return stack
+
+    def _scope_of(self, name: str | None) -> Scope:
+        if name is None or name == self._phase.stack.name:
+            return self._own
+        scope = Scope(self._phase.cloud, self._stack_named(name))
+        scope.secrets = self._own.secrets  # so that they are masked
+        return scope
+
+    def _first(self, name: str) -> str | None:
+        return next(iter(self._query.get(name, ())), None)
+
+    def _passes(self, **fields: str | None) -> bool:
+        return all(value in self._query[name] for name, value in fields.items() if name in self._query)
+
+    def _listing(self, items: list[dict[str, Any]]) -> dict[str, Any]:
+        given = (self._first(name) or "" for name in ("_offset", "_size"))
+        offset, size = (
+            int(each) if each.isdecimal() else default for each, default in zip(given, (0, _PAGE), strict=True)
+        )
+        size = len(items) if (self._first("_get_all_results") or "").lower() == "true" else size
+        return {
+            "items": items[offset : offset + size],
+            "metadata": {"pagination": {"offset": offset, "size": size, "total": len(items)}},
+        }
+
+    def _log(self, deed: str) -> None:
+        event = Event("progress", f"Its operation {deed}", self._phase.run.id, self._job.instance)
+        self._store.events.append(self._phase.stack.id, [event])

@@ -1,0 +1,147 @@
+"""Runs workflows on a component's stack, and wakes the component when one ends.
+
+The component stores its task token and then looks at the run. The run's end is stored and then looks for the token.
+"""
+
+import time
+import uuid
+
+from msgspec.structs import replace
+
+from stackstep.aws import step_functions
+from stackstep.engine.changes.proposal import propose
+from stackstep.engine.evaluation.scope import Scope
+from stackstep.engine.runs import cancel, handover, lock
+from stackstep.engine.stacks import components, creation, registry, revisions
+from stackstep.formats.sources import Sources, Target
+from stackstep.model.definition import ARCHIVE
+from stackstep.model.errors import Busy, Conflict, InvalidInput, some_of
+from stackstep.model.instance import Callback
+from stackstep.model.run import MAX_TIMEOUT, Halt, Request, Run, Status
+from stackstep.model.stack import Parent, Stack
+from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceInError
+from stackstep.store.stores import Stores
+
+MAX_DEPTH = 8
+
+
+class ChildStacks:
+    def __init__(self, scope: Scope, request: Request, *, ignore_failure: bool) -> None:
+        self._scope, self._cloud, self._store = scope, scope.cloud, scope.store
+        self._request = request
+        self._ignore_failure = ignore_failure
+
+    def create(self, context: Context, name: str) -> None:
+        stack = context.stack
+        parent = Parent(stack.id, stack.name, context.instance.id, stack.parent.depth + 1 if stack.parent else 1)
+        if parent.depth > MAX_DEPTH:
+            raise InvalidInput(f"Components are nested more than {MAX_DEPTH} deep. Does a blueprint install itself?")
+        target = Target(context.instance.physical_id, name, stack.timeout)
+        creation.create(self._cloud, self._sources(context), target, Request("install"), parent=parent)
+
+    def run(self, context: Context, workflow: str) -> Outcome:
+        child, progress = self._store.stacks.get(context.instance.physical_id), context.instance.progress
+        run_id = str(uuid.uuid5(context.incarnation, f"{progress.epoch}/{progress.step}/{workflow}"))
+        run = self._store.stacks.run(child, run_id) if child else None
+        if child is None or (child.removed_at and run is None):
+            raise ResourceInError("The component's stack has been removed.")
+        if run is None and (other := child.successor or child.run):
+            return self._make_way(context, child, other, must_cancel=workflow in ("rollback", "uninstall"))
+        if run is None:
+            try:
+                child, run = self._acquire(context, child, workflow, run_id)
+            except Busy:
+                return context.later()
+            context.emit("progress", f"Running {workflow} on its stack. To follow: stackstep events -s {child.name}")
+        if run.status is Status.RUNNING:
+            if not (run.ticks or run.handovers):  # the call that took the lock may have died before this
+                handover.start_execution(self._cloud, child, run)
+            return self._wait_for(child, run)
+        if run.status is Status.SUCCEEDED:
+            return Done()
+        return Failed(f"The workflow {workflow} on its stack {child.name} did not succeed: {lock.reason_of(run)}")
+
+    def cancel(self, context: Context) -> None:
+        child, waiting = self._store.stacks.get(context.instance.physical_id), context.instance.progress.waiting
+        run = child and isinstance(waiting, Callback) and waiting.child_run and child.find_run(waiting.child_run[1])
+        if child and run and run.started_by == _starter(context):
+            halt = context.stack.run.halt if context.stack.run else None
+            cancel.halt(self._store, child, run.id, Halt.FORCE if halt and halt.is_abrupt else Halt.CANCEL)
+
+    def store_blueprint(self, context: Context, name: str) -> None:
+        read = revisions.sources_of(self._store, context.stack).read
+        given = context.properties
+        sources = components.blueprint_of(self._scope, read, given[ARCHIVE], given["resource_config"])
+        assert sources.pack
+        registry.add_blueprint(self._store, name, sources.pack(), sources.name)
+
+    def _make_way(self, context: Context, child: Stack, other: Run, *, must_cancel: bool) -> Outcome:
+        if not context.instance.progress.waiting:
+            context.emit("progress", f"Waiting for the workflow {other.request.workflow} on its stack {child.name}")
+        if must_cancel and not other.request.remove:
+            cancel.halt(self._store, child, other.id, Halt.CANCEL)
+        return self._wait_for(child, other)
+
+    def _wait_for(self, child: Stack, run: Run) -> Callback:
+        handover.reconcile(self._cloud, child)
+        return Callback(time.time() + MAX_TIMEOUT, "", 0, child_run=(child.id, run.id))
+
+    def _acquire(self, context: Context, child: Stack, workflow: str, run_id: str) -> tuple[Stack, Run]:
+        settings = {
+            name: getattr(self._request, name) for name in ("task_retries", "task_retry_interval", "max_concurrency")
+        }
+        request, sources = Request(workflow, by=_starter(context), **settings), None
+        last = child.last
+        if (
+            workflow == "install"
+            and last
+            and last.request.workflow == "install"
+            and last.status is not Status.SUCCEEDED
+        ):
+            request = replace(request, workflow="retry")
+        elif workflow == "uninstall":
+            self._refuse_if_used(child)
+            request = replace(request, parameters={"ignore_failure": self._ignore_failure}, remove=True, force=True)
+        elif workflow == "update":
+            sources = self._sources(context)
+        elif workflow == "heal" and self._request.parameters.get("allow_data_loss"):
+            request = replace(request, parameters={"allow_data_loss": self._request.parameters["allow_data_loss"]})
+        if context.stack.is_protected and workflow == "update":  # the parent's protection covers its components
+            guarded = replace(child, is_protected=True, name=context.stack.name)
+            if refusal := propose(self._cloud, child, request, sources).refusal(guarded):
+                raise refusal
+        return lock.acquire(
+            self._cloud, child, request, run_id, handover.execution_name(child, request, run_id, 0), sources
+        )
+
+    def _refuse_if_used(self, child: Stack) -> None:
+        """Its parent and that one's other components go with it, so only other users count."""
+        family = self._scope.stack.id
+        users = filter(None, (self._store.stacks.get(key.partition("/")[0]) for key in child.users))
+        strangers = {each.name for each in users if family not in (each.id, each.parent and each.parent.stack)}
+        if strangers and not self._request.force:
+            raise Conflict(
+                f"Its stack {child.name} is in use by {some_of(sorted(strangers))}. Remove that first, or add --force."
+            )
+
+    def _sources(self, context: Context) -> Sources:
+        return components.sources_of(
+            self._scope, revisions.sources_of(self._store, context.stack).read, context.properties
+        )
+
+
+def has_ended(store: Stores, stack_id: str, run_id: str) -> bool:
+    child = store.stacks.get(stack_id)
+    run = child and child.find_run(run_id)
+    return run is None or run.status is not Status.RUNNING
+
+
+def wake_parent(store: Stores, child: Stack) -> None:
+    if child.parent and (component := store.instances.get(child.parent.stack, child.parent.instance)):
+        waiting = component.progress.waiting
+        if isinstance(waiting, Callback) and waiting.child_run:
+            step_functions.wake(component.progress.token)
+
+
+def _starter(context: Context) -> str:
+    return f"the component {context.instance.id} of {context.stack.name}"

@@ -1,0 +1,91 @@
+"""cloudify.nodes.PasswordSecret: a random password that is kept only as a secret."""
+
+import secrets
+import string
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep.model.definition import PASSWORD_SECRET
+from stackstep.model.errors import StackstepError
+from stackstep.model.expressions import call
+from stackstep.model.functions.conversions import SchemaError
+from stackstep.model.lifecycle import CREATE, DELETE
+from stackstep.model.schema import Property, TypeSchema
+from stackstep.resources.base import Context, Done, ResourceType
+from stackstep.resources.cloudify import own_secrets
+
+_CHARACTERS = {
+    "uppercase": string.ascii_uppercase,
+    "lowercase": string.ascii_lowercase,
+    "digits": string.digits,
+    "symbols": string.punctuation.replace("{", ""),  # Parameter Store refuses a value with {{...}}
+}
+
+
+def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
+    fewest = [properties.get(kind, 0) for kind in _CHARACTERS]
+    if max(fewest) < 0:
+        raise SchemaError((), "At least one kind of character must be allowed.")
+    if sum(max(each, 0) for each in fewest) > properties.get("length", sum(fewest) + len(fewest)):
+        raise SchemaError(("length",), "It is less than the characters that are asked for.")
+    if properties.get("use_secret_if_exists") and properties.get("secret_name", "unknown") is None:
+        raise SchemaError(("use_secret_if_exists",), "It needs a secret_name.")
+    return []
+
+
+def _generate(properties: Mapping[str, Any]) -> str:
+    _review(properties, None)
+    allowed = "".join(characters for kind, characters in _CHARACTERS.items() if properties[kind] >= 0)
+    chosen = [secrets.choice(characters) for kind, characters in _CHARACTERS.items() for _ in range(properties[kind])]
+    chosen += [secrets.choice(allowed) for _ in range(properties["length"] - len(chosen))]
+    return "".join(secrets.SystemRandom().sample(chosen, len(chosen)))
+
+
+def _create(context: Context) -> Done:
+    name = context.properties["secret_name"] or f"ps_{context.stack.name}_{context.instance.id}"
+    may_exist = (
+        context.properties["use_secret_if_exists"] or name in own_secrets.SecretsState(context.instance).own_secrets
+    )
+    context.instance.physical_id = name
+    if not (may_exist and context.store.secrets.get(name)):
+        own_secrets.put(context, name, _generate(context.properties))
+    return Done({"secret_name": name})
+
+
+def _delete(context: Context) -> Done:
+    own_secrets.keep_only(context, ())
+    return context.forget()
+
+
+def _password(context: Context) -> dict[str, Any]:
+    name = context.attributes.get("secret_name")
+    try:
+        return {"password": name and context.evaluate(call("get_secret", name))}
+    except StackstepError:  # someone has removed the secret
+        return {}
+
+
+TYPES = (
+    ResourceType(
+        TypeSchema(
+            PASSWORD_SECRET,
+            "A random password, kept as a secret until the node is deleted.",
+            properties={
+                "length": Property("integer", "Its length.", default=8, minimum=6, maximum=4096),
+                **dict.fromkeys(
+                    _CHARACTERS, Property("integer", "At least this many, or none if -1.", default=0, minimum=-1)
+                ),
+                "secret_name": Property("string", "Without it, ps_STACK_INSTANCE."),
+                "use_secret_if_exists": Property(
+                    "boolean", "Take a secret of that name as it is, and leave it.", default=False
+                ),
+            },
+            attributes={"password": "The password.", "secret_name": "The secret's name."},
+            review=_review,
+            claims=lambda properties, reference: [reference or "its secret"],  # the old one may have the same name
+            holds_data=True,
+        ),
+        lasting={CREATE: _create, DELETE: _delete},
+        live_attributes=_password,
+    ),
+)

@@ -1,0 +1,90 @@
+"""Plugins: a record for each version, with its YAML and its bundle in the bucket under their digests."""
+
+import hashlib
+import time
+
+from stackstep.model.errors import Conflict
+from stackstep.model.plugins import Plugin, Runtime
+from stackstep.model.records import Record
+from stackstep.store.bucket import Bucket
+from stackstep.store.table import Key, Table, Write
+
+_PARTITION = "plugins"
+
+
+class StoredPlugin(Record, kw_only=True):
+    name: str
+    version_number: str
+    digest: str
+    yaml_digest: str
+    size: int
+    runtime: Runtime
+    added_at: float
+    users: dict[str, float] = {}
+    """The ids of the stacks that may use it, each with when it last said so. A removal races no new user."""
+
+    @property
+    def plugin(self) -> Plugin:
+        return Plugin(self.name, self.version_number, self.digest)
+
+    @property
+    def objects(self) -> set[str]:
+        return {bundle_key(self.digest), _yaml_key(self.yaml_digest)}
+
+
+class PluginStore:
+    def __init__(self, table: Table, bucket: Bucket) -> None:
+        self._table = table
+        self._bucket = bucket
+
+    def all(self, name: str = "") -> list[StoredPlugin]:
+        return [each for _, each in self._table.query(_PARTITION, StoredPlugin, prefix=name and f"{name}/")]
+
+    def get(self, name: str, version: str) -> StoredPlugin | None:
+        return self._table.get(_key(name, version), StoredPlugin)
+
+    def yaml(self, stored: StoredPlugin) -> bytes:
+        return self._bucket.get(_yaml_key(stored.yaml_digest))
+
+    def put(self, stored: StoredPlugin, yaml: bytes, old: StoredPlugin | None) -> None:
+        """Add a plugin whose bundle is in the bucket, in the place of `old`."""
+        self._bucket.put(_yaml_key(stored.yaml_digest), yaml)
+        self._replace(stored, stored, old)
+
+    def remove(self, stored: StoredPlugin) -> None:
+        self._replace(stored, None, stored)
+
+    def enlist(self, name: str, version: str, stack_id: str) -> None:
+        def add(latest: StoredPlugin) -> bool:
+            latest.users[stack_id] = time.time()
+            return True
+
+        if self._table.mutate(_key(name, version), StoredPlugin, add) is None:
+            raise Conflict(f"The plugin {name} {version} has just been removed.")
+
+    def forget(self, stack_id: str) -> None:
+        for stored in (each for each in self.all() if stack_id in each.users):
+            key = _key(stored.name, stored.version_number)
+            self._table.mutate(key, StoredPlugin, lambda latest: bool(latest.users.pop(stack_id, None)), known=stored)
+
+    def _replace(self, subject: StoredPlugin, new: StoredPlugin | None, old: StoredPlugin | None) -> None:
+        if self._table.transact([Write(_key(subject.name, subject.version_number), new, old.version if old else "")]):
+            raise Conflict(f"The plugin {subject.name} {subject.version_number} was changed or put to use meanwhile.")
+        for key in old.objects.difference(*(each.objects for each in self.all())) if old else ():
+            self._bucket.delete(key)
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def bundle_key(digest: str) -> str:
+    return f"plugins/{digest}.zip"
+
+
+def _yaml_key(digest: str) -> str:
+    return f"plugins/{digest}.yaml"
+
+
+def _key(name: str, version: str) -> Key:
+    return Key(_PARTITION, f"{name}/{version}")
