@@ -17,19 +17,20 @@ demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
 
 # Three workers fill two cores, since many tests wait for a timer.
-test: $(VENV)/.test $(VENV)/.hooks
+test: $(VENV)/.test $(VENV)/.hooks $(VENV)/.wheels
 	$(BIN)/pytest --numprocesses 3 --dist worksteal --check-grants
 
 test-quick: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/core tests/scripting tests/project
 
-test-docs: $(VENV)/.test
+test-docs: $(VENV)/.test $(VENV)/.wheels
 	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/docs
 
 faults: $(VENV)/.test
 	SCHEDULES=200 SEEDS=100 TOPOLOGIES=40 $(BIN)/pytest --numprocesses 2 --dist worksteal \
 		tests/e2e/test_faults.py tests/core/engine/test_faults.py tests/core/engine/changes/test_random_updates.py \
-		tests/core/resources/ec2/test_random_networks.py tests/core/engine/scaling/test_faults.py
+		tests/core/resources/ec2/test_random_networks.py tests/core/engine/scaling/test_faults.py \
+		tests/core/engine/runs/test_components.py
 
 test-deployment: $(VENV)/.test .venv-sam/.installed .venv-ministack/.installed
 	$(BIN)/pytest tests/deployment
@@ -88,6 +89,10 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(SETUP) | $(BIN)/python
 # Only its source distribution has the hooks.
 $(VENV)/.hooks: | $(BIN)/python
 	$(BIN)/python -m pip download --quiet --disable-pip-version-check --no-deps --no-binary heat-agents --dest $(VENV)/share heat-agents==13.0.0
+	@touch $@
+
+$(VENV)/.wheels: tests/plugins.txt | $(BIN)/python
+	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --requirement $< --wheel-dir $(VENV)/share/wheels
 	@touch $@
 
 node_modules/.package-lock.json: package.json package-lock.json

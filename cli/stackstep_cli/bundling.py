@@ -53,7 +53,10 @@ def build(source: str, yaml: Path | None, runtime: Runtime, overrides: Sequence[
         if content is None and unpacked.exists() and not any(unpacked.rglob("*.whl")):
             raise CommandError(f"{source} has no plugin.yaml. Give the plugin's YAML with --yaml FILE.")
         Path(scratch, "overrides.txt").write_text("\n".join(_with_users(overrides)))
-        _install([*requirements, *_ALWAYS, "--overrides", str(Path(scratch, "overrides.txt"))], target, runtime)
+        wheels = [
+            str(each.parent / "wheels") for each in unpacked.rglob("package.json") if (each.parent / "wheels").is_dir()
+        ]
+        _install([*requirements, *_ALWAYS, "--overrides", str(Path(scratch, "overrides.txt"))], wheels, target, runtime)
         if (content := content or _yaml_in(target)) is None:
             raise CommandError(f"{source} has no plugin.yaml. Give the plugin's YAML with --yaml FILE.")
         return Built(_pack(target), content)
@@ -88,7 +91,7 @@ def _requirements(source: str, folder: Path) -> list[str]:
         _extract(wagon.read_bytes(), folder / "wagon", wagon.name)
     if (wheels := _nearest(folder, "wheels", depth=2)) and (wheels.parent / "package.json").is_file():
         about = json.loads((wheels.parent / "package.json").read_bytes())
-        return [f"{about['package_name']}=={about['package_version']}", "--find-links", str(wheels)]
+        return [f"{about['package_name']}=={about['package_version']}"]
     if project := _nearest(folder, "setup.py", depth=1) or _nearest(folder, "pyproject.toml", depth=1):
         return [str(project.parent)]
     raise CommandError(f"{source} is not a wagon, and has no setup.py or pyproject.toml.")
@@ -114,11 +117,13 @@ def _yaml_in(folder: Path) -> bytes | None:
     return files.read(found) if found else None
 
 
-def _install(arguments: list[str], target: Path, runtime: Runtime) -> None:
+def _install(arguments: list[str], wheels: list[str], target: Path, runtime: Runtime) -> None:
     command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
     if runtime != Runtime.here():
         glibc = runtime.glibc.replace(".", "_")
         command += ["--python-version", runtime.python, "--python-platform", f"{runtime.machine}-manylinux_{glibc}"]
+    for place in filter(None, [*wheels, *os.environ.get("UV_FIND_LINKS", "").split(",")]):  # the flag overrides that
+        command += ["--find-links", place]
     ended = subprocess.run(
         [*command, "--link-mode", "copy", "--target", str(target), *arguments],
         capture_output=True,

@@ -128,6 +128,13 @@ class FakeParameterStore:
             raise error("ParameterNotFound")
         return {"Parameter": {"Value": self.values[request["Name"]]}}
 
+    def put_parameter(self, **request):
+        self.values[request["Name"]] = request["Value"]
+
+    def delete_parameter(self, **request):
+        if self.values.pop(request["Name"], None) is None:
+            raise error("ParameterNotFound")
+
     def get_paginator(self, operation):
         assert operation == "get_parameters_by_path"
         return self

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import json
+import logging
 import os
 import sys
 import traceback
@@ -22,6 +23,7 @@ def run(job: dict[str, Any], root: str, ask: Callable[..., Any]) -> Any:
     """What the task returns. Cloudify's exceptions come out as ours."""
     folder, manager = job["bundle_folder"], Manager(ask)
     sys.dont_write_bytecode = True
+    logging.disable(logging.DEBUG)  # plugins write whole requests and replies there, with private keys
     bundles.activate(folder)
     os.environ.update(
         PYTHONPATH=folder,
@@ -115,8 +117,7 @@ def _stand_in_for_the_manager(job: dict[str, Any], blueprint: str, manager: Mana
         return [os.path.relpath(os.path.join(parent, name), top) for parent, _, names in os.walk(top) for name in names]
 
     def log(entry: dict[str, Any], *args: Any) -> None:
-        if entry.get("level") != "debug":  # plugins write whole requests and replies there
-            ask("log", level=entry.get("level", "event"), text=str(entry["message"]["text"])[:100_000])
+        ask("log", level=entry.get("level", "event"), text=str(entry["message"]["text"])[:100_000])
 
     theirs.get_resource, theirs.get_resource_directory_index = get_resource, list_folder
     theirs._is_resource_origin_from_imported_blueprint = lambda path: False

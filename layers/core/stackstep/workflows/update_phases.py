@@ -121,7 +121,7 @@ def plan_converge(
     held = [
         name for name in definition.instances if name in to_reinstall and current.instances[name].state is State.STARTED
     ]
-    staying = {name for name, record in current.instances.items() if record.exists} - {*held}
+    staying = {name for name, record in current.instances.items() if record.exists or record.must_reinstall} - {*held}
     turns, pause = batches.turns(definition, staying, parameters), parameters.get("pause_time") or 0
     unbatched = set() if batches_new else {name for name, record in current.instances.items() if not record.exists}
 
@@ -141,7 +141,11 @@ def plan_converge(
             is_half_done = record.state in _HALF_DONE and not node.builtin
             making = sequences.clean_up_after(node, _HALF_DONE[record.state]) if is_half_done else []
             making += sequences.install(node, placement, record.state)
-        pauses = [] if name in unbatched else pause_of(node, "UPDATE") + [Sleep(pause)] * bool(pause and name in turns)
+        pauses = (
+            []
+            if name in unbatched
+            else pause_of(node, "UPDATE") + [Sleep(pause)] * bool(pause and name in turns and record.exists)
+        )
         steps: list[Step] = [replace(step, only=(*_MAKING, Action.UPDATE)) for step in pauses]
         steps += [replace(step, only=_MAKING) for step in making]
         restart = restarts.starting(current, name)
