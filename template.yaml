@@ -136,6 +136,7 @@ Globals:
         STACKSTEP_WORKFLOW_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-workflow
         STACKSTEP_INSTANCE_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-instance
         STACKSTEP_SCALING_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-scaling
+        STACKSTEP_TAGGING_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-tagging
   Api:
     OpenApiVersion: 3.0.1 # stops SAM from adding a second stage named Stage
 
@@ -304,6 +305,8 @@ Resources:
           # The SDK then pauses for 15 seconds at most, which leaves time to answer 429.
           AWS_MAX_ATTEMPTS: "5"
           STACKSTEP_NOTIFIER: !Ref NotifierFunction
+          STACKSTEP_SUBNET: !Ref DefaultSubnetId # for the preview of an import
+          STACKSTEP_SECURITY_GROUPS: !Ref DefaultSecurityGroupIds
       Events:
         IamGet: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/v1/{proxy+}", Method: get}}
         IamPost: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/v1/{proxy+}", Method: post}}
@@ -361,7 +364,7 @@ Resources:
                 Resource: !GetAtt Bucket.Arn
               - Effect: Allow
                 Action: states:StartExecution
-                Resource: [!Ref WorkflowMachine, !Ref ScalingMachine]
+                Resource: [!Ref WorkflowMachine, !Ref ScalingMachine, !Ref TaggingMachine]
               - Effect: Allow
                 Action: cloudwatch:DescribeAlarms # the dry run of a heal checks alarms
                 Resource: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:stackstep/${AWS::StackName}/*
@@ -631,6 +634,7 @@ Resources:
                   - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-workflow
                   - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-instance
                   - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-scaling
+                  - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-tagging
               - Effect: Allow
                 Action: [cloudwatch:PutMetricAlarm, cloudwatch:DescribeAlarms, cloudwatch:DeleteAlarms]
                 Resource: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:stackstep/${AWS::StackName}/*
@@ -810,6 +814,7 @@ Resources:
               - elasticloadbalancing:ModifyTargetGroup
               - elasticloadbalancing:ModifyTargetGroupAttributes
               - elasticloadbalancing:RegisterTargets
+              - elasticloadbalancing:RemoveTags
               - elasticloadbalancing:SetSubnets
             Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:*
             Condition:
@@ -850,6 +855,7 @@ Resources:
               - elasticloadbalancing:DescribeListeners
               - elasticloadbalancing:DescribeLoadBalancers
               - elasticloadbalancing:DescribeTags
+              - elasticloadbalancing:DescribeTargetGroupAttributes
               - elasticloadbalancing:DescribeTargetGroups
               - elasticloadbalancing:DescribeTargetHealth
             Resource: "*"
@@ -1150,6 +1156,16 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-scaling
       DefinitionUri: statemachines/scaling.asl.json
+      DefinitionSubstitutions:
+        EngineFunction: !GetAtt EngineFunction.Arn
+      Policies:
+        - LambdaInvokePolicy: {FunctionName: !Ref EngineFunction}
+
+  TaggingMachine:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Sub ${AWS::StackName}-tagging
+      DefinitionUri: statemachines/tagging.asl.json
       DefinitionSubstitutions:
         EngineFunction: !GetAtt EngineFunction.Arn
       Policies:

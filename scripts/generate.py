@@ -80,6 +80,7 @@ FILES = {
     "statemachines/workflow.asl.json": state_machines.workflow,
     "statemachines/instance.asl.json": lambda: state_machines.as_written("instance"),
     "statemachines/scaling.asl.json": lambda: state_machines.as_written("scaling"),
+    "statemachines/tagging.asl.json": lambda: state_machines.as_written("tagging"),
 }
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -38,12 +38,12 @@ def show_values(values: Mapping[str, Any]) -> None:
         show(f"{name} = {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}")
 
 
-def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], write: Callable[[str], None] = print) -> None:
     """Columns that are never wrapped or cut, so that a line can be searched and copied."""
     cells = [[plain("" if cell is None else cell).replace("\n", " ") for cell in row] for row in (headings, *rows)]
     widths = [max(len(row[column]) for row in cells) for column in range(len(headings))]
     for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        write("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
 def event_line(event: Mapping[str, Any]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stackstep.model.errors import some_of
-from stackstep_cli import output
+from stackstep_cli import output, ownership
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_cli.options import Common
 
@@ -54,6 +54,7 @@ def announce(plan: Mapping[str, Any], *, assumed: bool) -> None:
 
 
 def _warn(plan: Mapping[str, Any]) -> None:
+    ownership.show_imports(plan)
     for warning in plan.get("warnings", ()):
         output.say(f"Warning: {warning}")
 

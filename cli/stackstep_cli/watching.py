@@ -1,7 +1,7 @@
 """Follows a workflow until it ends, and reports the result."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from stackstep_cli import following, output, progress
@@ -39,10 +39,13 @@ def _show_agent_command(client: Client, stack_id: str, event: Mapping[str, Any],
             show({**event, "message": f"Run this on the machine:\n{agent['command']}"})
 
 
-def wait(client: Client, execution: Mapping[str, Any]) -> dict[str, Any]:
-    """Wait for an execution to end, and print nothing."""
-    for _ in following.follow(client, execution["stack_id"], execution["log_marker"], execution["id"]):
-        pass
+def wait(
+    client: Client, execution: Mapping[str, Any], is_shown: Callable[[Mapping[str, Any]], bool] = lambda event: False
+) -> dict[str, Any]:
+    """Wait for an execution to end, and print only the chosen events."""
+    for event in following.follow(client, execution["stack_id"], execution["log_marker"], execution["id"]):
+        if is_shown(event):
+            output.say(output.event_line(event))
     return _as_it_is(client, execution)
 
 

@@ -35,6 +35,7 @@ _EC2_KINDS = {
     "dopt": "dhcp-options",
     "pcx": "vpc-peering-connection",
     "key": "key-pair",
+    "pg": "placement-group",
     "vpc-cidr-assoc": "vpc",
 }
 MADE_BY = {kind.create.title().replace("_", ""): kind for kind in (*EC2_CREATES, SNAPSHOT)}

@@ -24,6 +24,7 @@ from stackstep.engine.runs import cancel, lock
 from stackstep.engine.stacks import creation
 from stackstep.formats import archive
 from stackstep.formats.sources import Sources, Target
+from stackstep.model import drift
 from stackstep.model.lifecycle import Action
 from stackstep.model.plan import Phase
 from stackstep.model.run import Request
@@ -142,9 +143,9 @@ class Simulation:
 
     # What a test does
 
-    def create(self, template, name="shop", **inputs):
+    def create(self, template, name="shop", tags=(), **inputs):
         self.stack_id = creation.create(
-            self.cloud, sources(template, inputs), Target(str(uuid.uuid4()), name), Request("install")
+            self.cloud, sources(template, inputs), Target(str(uuid.uuid4()), name), Request("install"), tags
         ).id
 
     def install(self, template):
@@ -171,6 +172,15 @@ class Simulation:
     def run(self, workflow, parameters=None, **request):
         self.start(workflow, parameters, **request)
         return self.settle()
+
+    def drift(self):
+        """Run the workflow, and give what it found by (instance, property)."""
+        assert self.run("drift").status == "succeeded", self.stack.last.failure
+        found = (drift.view(name, each) for name, record in self.records.items() for each in drift.recorded(record))
+        return {(each["instance"], each["property"]): each for each in found}
+
+    def repair(self, yes=False):
+        return self.run("heal", {"repair_drift": True, "allow_data_loss": yes})
 
     def cancel(self, force=False):
         if self.stack.run and not self.stack.purge_began:

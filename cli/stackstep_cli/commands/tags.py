@@ -1,5 +1,6 @@
 """The tags of a stack or of one of its instances."""
 
+import time
 from typing import Annotated
 
 from typer import Argument, Option
@@ -11,6 +12,7 @@ from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError
 from stackstep_cli.options import Common
 
+_PATIENCE_SECONDS = 60
 Tags = Annotated[list[str], Argument(metavar="TAG...", show_default=False)]
 Stack = Annotated[
     str | None, Option("--stack", "-s", metavar="NAME", help="The stack. Alone, it means the stack's own tags.")
@@ -63,15 +65,28 @@ class _Owner:
         self.client = common.connect()
         uuid = _uuid_of(self.client, stack, instance) if stack and instance else instance
         self.path = ("servers", uuid, "tags") if uuid else ("stacks", stack or "", "tags")
+        self._changed_stack = stack if doing and not uuid else None
         if doing:
             output.say(f"{doing} the tags of {instance or stack} on {self.client.label}.")
 
     def show(self) -> None:
+        if self._changed_stack:
+            _wait_for_aws(self.client, self._changed_stack)
         tags = self.client.get(*self.path)["tags"]
         if self._as_json:
             output.show_json(tags)
         elif tags:
             output.show("\n".join(tags))
+
+
+def _wait_for_aws(client: Client, stack: str) -> None:
+    """Wait until the stack's objects have its tags. If a workflow is running, they are sure to only at its end."""
+    give_up = time.monotonic() + _PATIENCE_SECONDS
+    while (found := client.get("stacks", stack, resolve_outputs=False)["stack"]).get("tags_pending"):
+        if found["stack_status"].endswith("_IN_PROGRESS") or time.monotonic() > give_up:
+            output.say("The tags are stored, and are still on their way to the stack's objects in AWS.")
+            return
+        time.sleep(0.3)
 
 
 def _uuid_of(client: Client, stack: str, name: str) -> str:

@@ -1,11 +1,11 @@
 """The commands plan and up."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from stackstep_cli import output, plans
+from stackstep_cli import output, ownership, plans
 from stackstep_cli.client import Client
 from stackstep_cli.commands.workflows import see_through
 from stackstep_cli.errors import CommandError, Exit
@@ -30,6 +30,12 @@ Existing = Annotated[
 ]
 
 
+Imports = Annotated[
+    list[str] | None,
+    Option("--import", metavar="NODE=ID", help="Take over a machine, volume, address, group or network that exists."),
+]
+
+
 def plan(
     file: File,
     common: Common,
@@ -40,6 +46,7 @@ def plan(
     existing: Existing = False,
     allow_urls: AllowUrls = False,
     labels: Labels = None,
+    imports: Imports = None,
 ) -> None:
     """Show what up would create, update, replace and delete, and why."""
     from stackstep.model import graph
@@ -58,23 +65,29 @@ def plan(
     )
     for warning in project.definition.warnings:
         output.say(f"Warning: {warning}")
+    importing = _importing(imports, project)
     if stack and (client := common.connect()).find("stacks", stack, resolve_outputs=False):
-        body = project.request_body(client) | _workflow_parameters(parameters)
+        body = project.request_body(client) | _workflow_parameters(parameters) | importing
         plans.show(_preview(client, "PATCH" if existing else "PUT", stack, project, body), common)
         return
     billed: dict[str, Any] = {name: node.billed for name, node in project.definition.nodes.items()}
     if stack:
         output.say(f"There is no stack {stack} yet.")
-        billed |= _check_new_stack(client, stack, project, parameters)
-    elif common.has_target and not project.definition.lacks_inputs:
-        billed |= _check_new_stack(common.connect(), "plan", project, parameters)
+        billed |= _check_new_stack(client, stack, project, parameters, importing)
+    elif importing or (common.has_target and not project.definition.lacks_inputs):
+        billed |= _check_new_stack(common.connect(), "plan", project, parameters, importing)
     else:
         output.say("Names in the catalog, secrets and other stacks were not checked. For that, add -s NAME.")
     creation: dict[str, Any] = {"change": "create", "causes": [], "values": []}
     creation |= {"certain": True, "destructive": False, "contingent": False}
     names, node_of = graph.in_order(project.definition.prerequisites), project.definition.node_of
     changes = [
-        {"instance": name, "type": node_of(name).type, "notes": list(billed[node_of(name).name])} for name in names
+        {
+            "instance": name,
+            "type": node_of(name).type,
+            "notes": ["imported"] * (name in importing.get("imports", ())) + list(billed[node_of(name).name]),
+        }
+        for name in names
     ]
     plans.show({"changes": [change | creation for change in changes]}, common)
 
@@ -97,6 +110,7 @@ def up(
         list[str] | None,
         Option("--hook", metavar="NODE=HOOK", help="Wait for approval at a point such as pre-create or post-update."),
     ] = None,
+    imports: Imports = None,
 ) -> None:
     """Create a stack and install it, or update it, and print its outputs."""
     from stackstep_cli.files import Project
@@ -115,24 +129,27 @@ def up(
     )
     for warning in project.input_warnings:
         output.say(f"Warning: {warning}")
-    client = common.connect()
+    importing, client = _importing(imports, project), common.connect()
     found = client.find("stacks", stack, resolve_outputs=False)
     if found and no_install:
         raise CommandError(f"The stack {stack} exists already, and --no-install only stores a new one.", Exit.REFUSED)
     if not found:
         _refuse_update_parameters(stack, parameters)
     output.say(f"{'Updating' if found else 'Creating'} {stack} on {client.label}.")
-    body = project.request_body(client) | options.body() | {"disable_rollback": not rollback}
+    body = project.request_body(client) | options.body() | {"disable_rollback": not rollback} | importing
     if found:
         body |= {"tags": list(dict.fromkeys([*found["stack"]["tags"], *(tags or ())]))} | _workflow_parameters(
             parameters
         )
         method = "PATCH" if existing else "PUT"
-        plans.announce(_preview(client, method, stack, project, body), assumed=options.yes)
-        execution = client.request(method, "stacks", stack, body=body)["execution"]
+        plans.announce(foreseen := _preview(client, method, stack, project, body), assumed=options.yes)
+        with ownership.tagged(client, foreseen):
+            execution = client.request(method, "stacks", stack, body=body)["execution"]
     else:
         body |= {"stack_name": stack, "tags": tags, "install": not no_install}
-        execution = client.request("POST", "stacks", body=body)["execution"]
+        ownership.show_imports(foreseen := client.request("POST", "stacks", "preview", body=body) if importing else {})
+        with ownership.tagged(client, foreseen):
+            execution = client.request("POST", "stacks", body=body)["execution"]
     if client.local:
         _say_what_local_servers_skip(client, stack, project.definition)
     see_through(client, stack, execution, common, options, with_outputs=not no_install)
@@ -146,12 +163,17 @@ def _preview(client: Client, method: str, stack: str, project: "Project", body: 
 
 
 def _check_new_stack(
-    client: Client, stack: str, project: "Project", parameters: Sequence[str] | None
+    client: Client, stack: str, project: "Project", parameters: Sequence[str] | None, importing: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Refuse what `up` would. Returns what each node is billed for, which may depend on other stacks."""
     _refuse_update_parameters(stack, parameters)
-    body = project.request_body(client) | {"stack_name": stack}
-    return dict(client.request("POST", "stacks", "preview", body=body).get("billed", {}))
+    body = {**project.request_body(client), "stack_name": stack, **importing}
+    ownership.show_imports(foreseen := client.request("POST", "stacks", "preview", body=body))
+    return dict(foreseen.get("billed", {}))
+
+
+def _importing(given: Sequence[str] | None, project: "Project") -> dict[str, Any]:
+    return {"imports": ownership.read_imports(given, project.definition)} if given else {}
 
 
 def _refuse_update_parameters(stack: str, parameters: Sequence[str] | None) -> None:

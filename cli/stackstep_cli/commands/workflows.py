@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from stackstep_cli import emptying, output, plans, watching
+from stackstep.model.errors import some_of, unknown
+from stackstep_cli import emptying, output, ownership, plans, watching
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_cli.options import Common, Force, Parameters, Rollback, RunOptions, StackName
@@ -127,14 +128,45 @@ def cancel(
 
 
 def protect(
-    stack: StackName, common: Common, off: Annotated[bool, Option("--off", help="Lift the protection.")] = False
+    stack: StackName,
+    common: Common,
+    node: Annotated[str | None, Argument(metavar="[NODE]", help="Without it, the whole stack.")] = None,
+    off: Annotated[bool, Option("--off", help="Lift the protection.")] = False,
 ) -> None:
-    """Make a stack refuse removal, full rollback and replacement."""
+    """Make a stack, or one of its nodes, refuse removal, full rollback and replacement."""
     client = common.connect()
-    answer = client.request("PUT", "stacks", stack, "protection", body={"protected": not off})
-    output.say(f"{stack} is {'no longer' if off else 'now'} protected on {client.label}.")
+    body = {"protected": not off, **({} if node is None else {"node": node})}
+    answer = client.request("PUT", "stacks", stack, "protection", body=body)
+    subject = f"{node} of {stack}" if node else stack
+    output.say(f"{subject} is {'no longer' if off else 'now'} protected on {client.label}.")
+    if off and (still := client.get("stacks", stack, resolve_outputs=False)["stack"].get("protected_nodes")):
+        output.say(f"These nodes are still protected: {', '.join(still)}.")
     if common.as_json:
         output.show_json({"stack": stack} | answer)
+
+
+def forget(
+    node: Annotated[str, Argument(metavar="NODE", help="A node, or one instance.", show_default=False)],
+    stack: StackName,
+    common: Common,
+    options: RunOptions,
+) -> None:
+    """Let go of a node's machine, volume, address, group, network or AWS resource, and leave it as it is."""
+    if options.no_wait:
+        raise CommandError("forget must wait, since it removes Stackstep's tags afterwards.")
+    client = common.connect()
+    everyone = list(client.instances(stack))
+    if not (meant := [each for each in everyone if node in (each["id"], each["node"])]):
+        raise CommandError(unknown("node", node, {each["node"] for each in everyone}))
+    body = {"workflow": "forget", "parameters": {"node_instance_ids": [each["id"] for each in meant]}} | options.body()
+    client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
+    ids = [each["physical_id"] for each in meant if each["physical_id"]]
+    tags = ownership.tags_to_remove(client, [each["ec2_id"] for each in meant if each["ec2_id"]])
+    output.say(f"Forgetting {node} of {stack} on {client.label}.")
+    execution = client.request("POST", "stacks", stack, "executions", body=body)["execution"]
+    see_through(client, stack, execution, common, options)
+    ownership.untag(client, tags)
+    output.say(f"{some_of(ids, 5)} is left as it is. Take {node} out of the file, or the next update makes another.")
 
 
 def see_through(

@@ -55,8 +55,9 @@ class Ec2:
             self._load(REGION)
             if object_id.startswith("arn:"):
                 return dict(self._balancers.tags_of(object_id))
-            if group := _patches().additions.placement_groups(self._backend).get(object_id):
-                return tags_of(group)
+            for group in _patches().additions.placement_groups(self._backend).values():
+                if object_id in (group["GroupName"], group["GroupId"]):
+                    return tags_of(group)
             for vpc in self._backend.vpcs.values():
                 object_id = vpc.id if object_id in vpc._cidr_block_association_set else object_id
             return dict(self._backend.tags.get(object_id) or self._tags_at_launch(object_id))

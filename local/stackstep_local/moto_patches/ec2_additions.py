@@ -30,6 +30,8 @@ def install() -> None:
     wrap(EC2Response, "modify_instance_attribute")(_modify_machine)
     wrap(EC2Response, "delete_key_pair")(_delete_key_pair)
     wrap(EC2Response, "create_subnet_cidr_reservation")(_create_reservation)
+    for action in ("create_tags", "delete_tags"):
+        wrap(EC2Response, action)(_retag_placement_groups)
     wrap(SecurityGroupRule, "__init__")(_rule_without_ports)
     wrap(InstanceBackend, "run_instances")(_run_with_root_disk)
 
@@ -71,6 +73,15 @@ def delete_placement_group(request: Any) -> ActionResult:
     if placement_groups(backend).pop(name, None) is None:
         raise EC2ClientError("InvalidPlacementGroup.Unknown", f"The placement group '{name}' is unknown.")
     return EmptyResult()
+
+
+def _retag_placement_groups(original: Any, request: Any) -> Any:
+    ids, given = request._get_param("Resources", []), request._get_param("Tags", [])
+    groups = [each for each in placement_groups(request.ec2_backend).values() if each["GroupId"] in ids]
+    for group in groups:
+        kept = [tag for tag in group["Tags"] if all(tag["Key"] != each["Key"] for each in given)]
+        group["Tags"] = kept + given * (request._get_action() == "CreateTags")
+    return EmptyResult() if groups else original(request)
 
 
 def _rule_without_ports(

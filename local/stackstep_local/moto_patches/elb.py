@@ -121,6 +121,10 @@ class Balancers:
         for each in map(self._tagged, given["ResourceArns"]):
             each["Tags"] = list({tag["Key"]: tag for tag in (*each["Tags"], *given["Tags"])}.values())
 
+    def remove_tags(self, given: Given) -> None:
+        for each in map(self._tagged, given["ResourceArns"]):
+            each["Tags"] = [tag for tag in each["Tags"] if tag["Key"] not in given["TagKeys"]]
+
     def describe_tags(self, given: Given) -> Given:
         return {
             "TagDescriptions": [

@@ -7,6 +7,7 @@ from typing import Any
 from stackstep.api import nesting
 from stackstep.api.doors import ApiCall, identity
 from stackstep.engine.evaluation.scope import Scope
+from stackstep.engine.stacks import aws_tags
 from stackstep.formats.hot import description
 from stackstep.formats.hot.environment import is_template_name
 from stackstep.formats.sources import Sources
@@ -49,6 +50,8 @@ def stack_detail(api_call: ApiCall, stack: Stack, definition: Definition) -> dic
         "timeout_mins": stack.timeout and -(-stack.timeout // 60),
         "disable_rollback": not stack.rolls_back,
         "protected": stack.is_protected,
+        "protected_nodes": stack.protected_nodes,
+        "tags_pending": aws_tags.is_pending(api_call.cloud, stack),
         "used_by": sorted(set(stack.users.values())),
         "plugins": {name: use.version for name, use in definition.plugins.items()},
         "capabilities": [],

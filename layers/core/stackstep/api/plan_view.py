@@ -1,11 +1,14 @@
 """A plan, as the API gives it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from stackstep.engine.changes import component_preview, plan_warnings
+from stackstep.engine.changes.imports import Takeover
 from stackstep.engine.changes.plan_values import PlanValues
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.cloud import Cloud
+from stackstep.model import drift
 from stackstep.model.errors import some_of
 from stackstep.model.lifecycle import Action, Change
 from stackstep.model.stack import Stack
@@ -45,7 +48,14 @@ def plan(cloud: Cloud, stack: Stack, proposal: Proposal) -> dict[str, Any]:
         "file_warnings": proposal.current.definition.warnings if proposal.sources else (),
         "forgotten_inputs": list(forgotten),
         "deletes": [name for name, each in changing.items() if each.action is Action.DELETE and proposal.loses(name)],
-    }
+    } | takeovers(proposal.takeovers)
+
+
+def takeovers(found: Sequence[Takeover]) -> dict[str, Any]:
+    views = [
+        each._asdict() | {"differences": [drift.view(each.instance, one) for one in each.differences]} for each in found
+    ]
+    return {"imports": views} if views else {}
 
 
 def _of_components(cloud: Cloud, stack: Stack, proposal: Proposal, own: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -73,11 +83,12 @@ def _change(proposal: Proposal, name: str, change: Change) -> dict[str, Any]:
     billed = [] if change.action in (Action.KEEP, Action.DELETE) else list(proposal.node_of(name).billed)
     notes = {
         "this release corrects a value that the stack was made with": is_planned and proposal.is_corrected(name),
+        "imported": is_planned and any(each.instance == name for each in proposal.takeovers),
         "the old one goes first": change.old_goes_first,
         "retained": is_going and proposal.is_retained(name),
         "stops and starts the machine" + f", with {some_of(restarted, 5)}" * bool(restarted): change.restarts,
         "reinstalled if that fails" + f", with {some_of(at_risk[1:], 5)}" * (len(at_risk) > 1): at_risk,
-        "protection would stop the update here": is_planned and current.is_protected and proposal.loses(name),
+        "protection would stop the update here": is_planned and proposal.is_protected(name, current.protection),
         "skip_reinstall drops this change for good": change.action is Action.KEEP and proposal.skips_reinstalls,
         "left behind until an update": change.action is Action.KEEP and not proposal.skips_reinstalls,
     }

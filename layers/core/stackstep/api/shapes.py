@@ -84,6 +84,8 @@ class StackSettings(Template, RunSettings):
     tags: str | list[str] | None = None
     timeout_mins: Annotated[int, Field(ge=0, le=MAX_TIMEOUT // 60)] | None = None
     disable_rollback: bool | None = None
+    imports: dict[str, str] = {}
+    """By instance, the id of what it takes over. The preview says how that must be tagged first."""
 
     def seconds(self) -> int | None:
         return self.timeout or (self.timeout_mins or 0) * 60 or None
@@ -101,8 +103,8 @@ class NewStack(StackSettings):
 
     def request(self) -> Request:
         if not self.install:
-            return Request("create", **self.settings())
-        return Request("install", rollback=self.disable_rollback is False, **self.settings())
+            return Request("create", imports=self.imports, **self.settings())
+        return Request("install", rollback=self.disable_rollback is False, imports=self.imports, **self.settings())
 
 
 class StackUpdate(StackSettings):
@@ -112,7 +114,7 @@ class StackUpdate(StackSettings):
     def request(self, stack: Stack) -> Request:
         rollback = stack.rolls_back if self.disable_rollback is None else not self.disable_rollback
         settings: dict[str, Any] = self.settings() | {"timeout": self.seconds()}
-        return Request("update", self.workflow_parameters, rollback=rollback, **settings)
+        return Request("update", self.workflow_parameters, rollback=rollback, imports=self.imports, **settings)
 
     def over(self, stored: Sources, bucket: Bucket) -> Sources:
         """The sources of a PATCH: the stored ones, with what this request gives laid over them."""
@@ -124,6 +126,8 @@ class StackUpdate(StackSettings):
 class Protection(BaseModel):
     model_config = ConfigDict(extra="forbid")
     protected: bool
+    node: str | None = None
+    """Without it, the whole stack."""
 
 
 class HealthMark(BaseModel):

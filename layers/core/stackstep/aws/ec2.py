@@ -1,7 +1,10 @@
 """EC2: calls and their errors, and how to find, make and delete each kind of object."""
 
+import contextlib
+import contextvars
+import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,11 +16,14 @@ from stackstep.model.errors import StackstepError
 
 OWNER_TAG = "stackstep:deployment"
 """The engine's role may change only what has this tag."""
+STACK_TAG = "stackstep:stack"
+NODE_TAG = "stackstep:node"
 LAUNCH_TAG = "stackstep:launch"
 """Holds the token of the create, so that an object is found even if the answer with its id was lost."""
 NETWORK_TAG = "stackstep:network"
 """Holds the VPC's id, on an object that serves a network and belongs to no one resource."""
 _TITLES = {"ec2": "EC2", "elbv2": "Elastic Load Balancing", "cloudwatch": "CloudWatch"}
+_TAGGED_AT_ONCE = 200
 _THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestExpired"}
 
 Described = dict[str, Any]
@@ -36,7 +42,44 @@ class Refused(StackstepError):
         self.code = code
 
 
+class Snapshot:
+    """While it is in use, a describe is asked only once, and a stack's objects of one kind are fetched together."""
+
+    def __init__(self, stack_name: str) -> None:
+        self._stack_name = stack_name
+        self._replies: dict[str, Any] = {}
+        self._objects: dict[str, dict[str, Any]] = {}
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = _snapshot.set(self)
+        try:
+            yield
+        finally:
+            _snapshot.reset(token)
+
+    def reply(self, operation: str, service: str, request: Mapping[str, Any]) -> Any:
+        assert operation.startswith("describe_"), f"{operation} would change something"
+        if (key := json.dumps([service, operation, request], sort_keys=True)) not in self._replies:
+            self._replies[key] = _call(operation, service, request)
+        return self._replies[key]
+
+    def find(self, kind: "Kind", object_id: str) -> Any:
+        """None if the object is not tagged as the stack's, though it may exist."""
+        if kind.name not in self._objects:
+            self._objects[kind.name] = {each[kind.id_key]: each for each in kind.tagged(STACK_TAG, self._stack_name)}
+        return self._objects[kind.name].get(object_id)
+
+
+_snapshot = contextvars.ContextVar[Snapshot | None]("snapshot", default=None)
+
+
 def call(operation: str, *, service: str = "ec2", **request: Any) -> Any:
+    snapshot = _snapshot.get()
+    return snapshot.reply(operation, service, request) if snapshot else _call(operation, service, request)
+
+
+def _call(operation: str, service: str, request: Mapping[str, Any]) -> Any:
     try:
         return getattr(client(service), operation)(**request)
     except ClientError as error:
@@ -99,6 +142,10 @@ class Kind:
 
     def get(self, object_id: str) -> Described | None:
         """None if it is gone, or so new that EC2 does not show it yet."""
+        snapshot = _snapshot.get()
+        return (snapshot and snapshot.find(self, object_id)) or self._get(object_id)
+
+    def _get(self, object_id: str) -> Described | None:
         found = self.search({xform_name(self.id_key, "-"): object_id})
         return next((each for each in found if each[self.id_key] == object_id), None)
 
@@ -125,8 +172,24 @@ class Kind:
     def remove(self, object_id: str) -> None:
         unless_gone(self.delete, **{self.id_key: object_id})
 
-    def set_tags(self, object_id: str, tags: Mapping[str, str]) -> None:
-        call("create_tags", Resources=[object_id], Tags=tag_list(tags))
+    def tags_of(self, found: Described) -> dict[str, str]:
+        return tags_of(found)
+
+    def tag_value(self, wanted: str) -> str:
+        """What a tag holds once it is given this value."""
+        return wanted
+
+    def set_tags(self, objects: Sequence[Described], tags: Mapping[str, str]) -> None:
+        for ids in self._batches(objects):
+            call("create_tags", Resources=ids, Tags=tag_list(tags))
+
+    def remove_tags(self, objects: Sequence[Described], keys: Collection[str]) -> None:
+        for ids in self._batches(objects):
+            call("delete_tags", Resources=ids, Tags=[{"Key": key} for key in keys])
+
+    def _batches(self, objects: Sequence[Described]) -> Iterator[list[str]]:
+        ids = [each["GroupId" if self.id_key == "GroupName" else self.id_key] for each in objects]
+        return (ids[start : start + _TAGGED_AT_ONCE] for start in range(0, len(ids), _TAGGED_AT_ONCE))
 
     @property
     def search_actions(self) -> Sequence[str]:
@@ -189,6 +252,10 @@ class _Machines(Kind):
         return [Machine(each) for reservation in reservations for each in reservation["Instances"]]
 
     def get(self, object_id: str) -> Machine | None:
+        found = super().get(object_id)
+        return None if found is None else Machine(found)
+
+    def _get(self, object_id: str) -> Machine | None:
         try:
             reservations = call("describe_instances", InstanceIds=[object_id])["Reservations"]
         except Refused as refusal:
@@ -278,12 +345,21 @@ class Ec2:
         raise Refused("InvalidGroup.NotFound", f"{vpc} has no security group named '{name}'.")
 
 
+def origin_tags(stack: str, node: str) -> dict[str, str]:
+    return {STACK_TAG: stack, NODE_TAG: node[-256:]}
+
+
 def tags_of(found: Described) -> dict[str, str]:
     return {tag["Key"]: tag["Value"] for tag in found.get("Tags") or found.get("TagSet", ())}
 
 
 def tag_list(tags: Mapping[str, str]) -> list[dict[str, str]]:
     return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def plain_tag(text: str) -> str:
+    """Text in the characters that every service takes in a tag. EC2 alone takes any."""
+    return "".join(each if each.isalnum() or each in " _.:/=+-@" else "_" for each in text)
 
 
 def ranges_of(vpc: Described) -> dict[str, str]:

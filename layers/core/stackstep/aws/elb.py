@@ -2,13 +2,13 @@
 
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from botocore import xform_name
 
 from stackstep.aws import ec2
-from stackstep.aws.ec2 import Described, Filters, Kind, tag_list, tags_of
+from stackstep.aws.ec2 import Described, Filters, Kind, plain_tag, tag_list, tags_of
 
 call = functools.partial(ec2.call, service="elbv2")
 unless_gone = functools.partial(ec2.unless_gone, service="elbv2")
@@ -75,8 +75,19 @@ class _Named(Kind):
     def remove(self, object_id: str) -> None:
         unless_gone(self.delete, **{self.id_key: object_id})
 
-    def set_tags(self, object_id: str, tags: Mapping[str, str]) -> None:
-        call("add_tags", ResourceArns=[object_id], Tags=_allowed(tag_list(tags)))
+    def tags_of(self, found: Described) -> dict[str, str]:
+        return tags_of(found) if "Tags" in found else tags(found[self.id_key])
+
+    def tag_value(self, wanted: str) -> str:
+        return plain_tag(wanted)
+
+    def set_tags(self, objects: Sequence[Described], tags: Mapping[str, str]) -> None:
+        for each in objects:
+            call("add_tags", ResourceArns=[each[self.id_key]], Tags=_allowed(tag_list(tags)))
+
+    def remove_tags(self, objects: Sequence[Described], keys: Collection[str]) -> None:
+        for each in objects:
+            call("remove_tags", ResourceArns=[each[self.id_key]], TagKeys=list(keys))
 
     @property
     def search_actions(self) -> Sequence[str]:
@@ -123,10 +134,7 @@ def _name(token: str) -> str:
 
 
 def _allowed(given: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
-    """This service takes fewer characters in a tag than EC2 does."""
-    return [
-        {**tag, "Value": "".join(c if c.isalnum() or c in " _.:/=+-@" else "_" for c in tag["Value"])} for tag in given
-    ]
+    return [{**tag, "Value": plain_tag(tag["Value"])} for tag in given]
 
 
 BALANCER = _Named(

@@ -20,6 +20,7 @@ class Cloud:
         self.workflow_machine = StateMachine(settings["STACKSTEP_WORKFLOW_MACHINE"])
         self.instance_machine = StateMachine(settings["STACKSTEP_INSTANCE_MACHINE"])
         self.scaling_machine = StateMachine(settings["STACKSTEP_SCALING_MACHINE"])
+        self.tagging_machine = StateMachine(settings["STACKSTEP_TAGGING_MACHINE"])
         defaults = Defaults(
             settings.get("STACKSTEP_SUBNET", ""),
             settings.get("STACKSTEP_SECURITY_GROUPS", "").replace(",", " ").split(),

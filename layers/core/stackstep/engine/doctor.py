@@ -1,19 +1,18 @@
 """The checks behind `stackstep doctor`: the catalog, Lambda's concurrency, and EC2 objects that no stack owns."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple
 
 from stackstep.aws import functions
-from stackstep.aws.ec2 import LAUNCH_TAG, NETWORK_TAG, OWNER_TAG, tags_of
+from stackstep.aws.ec2 import NETWORK_TAG, OWNER_TAG, STACK_TAG, tags_of
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.jobs import permits
+from stackstep.engine.stacks.ownership import holders_by_token, token_in
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.registry import EC2_KINDS
 from stackstep.store.stores import Stores
 
 _SPARE_CONCURRENCY = 45
-_TOKEN_LENGTH = 36
-"""A part's token is that of its resource, followed by a label."""
 
 
 class Finding(NamedTuple):
@@ -52,21 +51,16 @@ def _strays(cloud: Cloud) -> Iterator[Finding]:
     """Report tagged objects whose token is in no record. A record has it from before the create to the delete."""
     ours = ((kind, each) for kind in EC2_KINDS for each in kind.tagged(OWNER_TAG, cloud.name))
     found = [(each[kind.id_key], each) for kind, each in ours if not kind.is_gone(each)]
-    tokens: dict[str, set[str]] = {}
+    tokens: dict[str, Container[str]] = {}
     known = cloud.store.networks.read()
     in_use = {*known.networks, *(each.vpc for each in known.subnets.values())}
     in_use |= {each.vpc for each in known.copies.values()}
     for object_id, each in found:
         if (tags := tags_of(each)).get(NETWORK_TAG) in in_use:
             continue
-        if (name := tags.get("stackstep:stack", "")) not in tokens:
-            tokens[name] = _tokens_of(cloud.store, name)
-        if tags.get(LAUNCH_TAG, "")[:_TOKEN_LENGTH] not in tokens[name]:
+        if (name := tags.get(STACK_TAG, "")) not in tokens:
+            tokens[name] = holders_by_token(cloud.store, stack) if (stack := cloud.store.stacks.find(name)) else ()
+        if token_in(tags) not in tokens[name]:
             origin = f"It was made for {tags.get('stackstep:node')} of {name}, and was retained or lost."
             advice = "Delete it, or remove its stackstep: tags."
             yield Finding("ec2", "problem", f"No stack owns {object_id}. {origin} {advice}")
-
-
-def _tokens_of(store: Stores, name: str) -> set[str]:
-    records = store.instances.all(stack.id).values() if (stack := store.stacks.find(name)) else ()
-    return {str(each.incarnation) for record in records for each in (record, *map(record.as_it_was, record.replaced))}

@@ -1,9 +1,11 @@
 """One phase of one run, loaded for a single invocation: the stack, the run and the phase's plan."""
 
+import copy
 import functools
 import time
 from dataclasses import dataclass, field
 
+from stackstep.aws.ec2 import Snapshot
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.model.definition import Definition
@@ -42,6 +44,13 @@ class RunningPhase:
     @functools.cached_property
     def definition(self) -> Definition:
         return self.store.stacks.definition(self.stack)
+
+    @functools.cached_property
+    def snapshot(self) -> tuple[Snapshot, Stores]:
+        """For drift checks: EC2 and the topology, as this invocation first reads them."""
+        store = copy.copy(self.store)
+        store.networks = self.store.networks.snapshot()
+        return Snapshot(self.stack.name), store
 
     def stack_for(self, instance: str) -> Stack:
         """The stack at the revision that the instance's task uses."""

@@ -19,6 +19,16 @@ MAX_INSTANCES = 20_000
 MAX_NAME_LENGTH = 200
 SERVER_TYPES = ("OS::Nova::Server", "stackstep.nodes.Server")
 
+IMPORTABLE_TYPES = (
+    *SERVER_TYPES,
+    *("OS::Cinder::Volume", "OS::Neutron::FloatingIP", "OS::Nova::FloatingIP"),
+    *("OS::Neutron::SecurityGroup", "OS::Neutron::Net"),
+)
+LINK_TYPES = (
+    *("OS::Cinder::VolumeAttachment", "OS::Neutron::SecurityGroupRule"),
+    *("OS::Neutron::FloatingIPAssociation", "OS::Nova::FloatingIPAssociation"),
+)
+"""These only join others, or add to them."""
 SCALING_POLICY = "OS::Heat::ScalingPolicy"
 COMPONENT = "cloudify.nodes.Component"
 STORED_BLUEPRINT = "cloudify.nodes.Blueprint"

@@ -169,7 +169,7 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
 
     @property
     def incarnation(self) -> UUID:
-        return uuid5(UUID(self.uuid), self.meta.generation)
+        return UUID(self.meta.imported_as) if self.meta.imported_as else uuid5(UUID(self.uuid), self.meta.generation)
 
     def start_afresh(self, tag: str = "") -> None:
         self.physical_id = ""

@@ -46,7 +46,7 @@ class Call(NamedTuple):
 def call_of(definition: Definition, instance: str, step: RunOperation, index: int = 0) -> Call:
     node = definition.node_of(instance)
     if not step.pairs:
-        return Call(node.operations[step.operation], instance, None, instance)
+        return Call(node.operations.get(step.operation, Operation()), instance, None, instance)
     pair = step.pairs[index]
     operation = node.relationships[pair.relationship].operations(pair.side)[step.operation]
     return Call(operation, instance, pair.target, instance if pair.side == "source" else pair.target)

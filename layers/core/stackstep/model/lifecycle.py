@@ -84,3 +84,9 @@ UPDATE_OPERATIONS = tuple(
 )
 APPLY = "stackstep.builtin.apply"
 """A built-in type's update in place. Users can neither map it nor run it."""
+
+
+DRIFT = "stackstep.builtin.drift"
+REPAIR = "stackstep.builtin.repair"
+FORGET = "stackstep.builtin.forget"
+"""Only the engine runs these three. They are hooks of a `ResourceType`, and not among a node's operations."""

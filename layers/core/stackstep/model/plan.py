@@ -82,6 +82,7 @@ class Mark(_Step, frozen=True):
     """Only the links to these instances are left to make, so the instance counts as being on the new revision."""
     resets_read_attributes: bool = field(default=False, name="forgives")
     """Drop the fingerprints of the attributes that its scripts read, so that changes so far do not count."""
+    resets_drift: bool = False
 
 
 class Sleep(_Step, frozen=True):

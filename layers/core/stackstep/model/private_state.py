@@ -55,3 +55,7 @@ class Meta(PrivateState):
     """A change restarts its machine, so its start operation must run again."""
     readings: Mapping[str, str] | None = None
     """Fingerprints of the other nodes' attributes that its scripts read."""
+    drift: Sequence[Mapping[str, Any]] = ()
+    """What the last drift check found. See `model/drift.py`."""
+    imported_as: str = ""
+    """For something that was imported, the token that its tags hold."""

@@ -17,7 +17,7 @@ ID_PATTERN = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 class Notice(Struct, frozen=True, omit_defaults=True):
     """A change to announce. It is written with the change itself, and reaches the notifier in the table's stream."""
 
-    kind: Literal["create", "delete", "state", "tags", "workflow_start", "workflow_end"]
+    kind: Literal["create", "delete", "state", "tags", "drift", "workflow_start", "workflow_end"]
     sequence: int
     time: float
     old_state: State | None = None

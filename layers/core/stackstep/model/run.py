@@ -80,6 +80,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """Set on a scale that a policy started."""
     depth: int = 0
     """How many workflows, each asked for by an operation of the one before, have led to it."""
+    imports: dict[str, str] = {}
+    """By instance, the id of what it takes over in the place of making something."""
 
 
 class Resumption(Struct, frozen=True, omit_defaults=True):

@@ -5,8 +5,11 @@ from collections.abc import Iterable
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from stackstep.model.protection import Protection
 from stackstep.model.records import REMOVED, STACKS, Subject
 from stackstep.model.run import Request, Run
+
+_MOST_FORMER_TAGS = 500
 
 
 class Scaled(Struct, frozen=True, omit_defaults=True):
@@ -54,6 +57,7 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     with_secrets: list[int] = []
     """Its latest revisions that have something to mask."""
     is_protected: bool = False
+    protected_nodes: tuple[str, ...] = ()
     updated_at: float | None = None
     timeout: int | None = None
     max_concurrency: int | None = None
@@ -79,6 +83,10 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     queued: list[Queued] = []
     parent: Parent | None = None
     labels: dict[str, tuple[str, ...]] = {}
+    shares_tags: bool = False
+    """Its tags go on its objects in AWS. A stack from before they did begins with the next change of its tags."""
+    former_tags: list[str] | None = None
+    """Set while its objects may not have its present tags: the earlier ones that they may still have."""
     log_start: int = 1
     purge_began: bool = field(default=False, name="dismantled")
     """It is uninstalled, and its records are being deleted or have been."""
@@ -88,9 +96,22 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     def listing(self) -> tuple[str, str]:
         return (REMOVED, self.id) if self.removed_at else (STACKS, self.name)
 
+    @property
+    def protection(self) -> Protection:
+        return Protection(self.is_protected, self.protected_nodes)
+
     def _arranged(self, tags: Iterable[str]) -> list[str]:
         """Heat keeps the order in which tags were given, where Nova sorts them."""
         return list(dict.fromkeys(tags))
+
+    def retag(self, tags: Iterable[str]) -> None:
+        self.former_tags = sorted({*(self.former_tags or ()), *self.tags})[-_MOST_FORMER_TAGS:]
+        self.shares_tags = True
+        super().retag(tags)
+
+    @property
+    def shared_tags(self) -> list[str]:
+        return self.tags if self.shares_tags else []
 
     def at(self, revision: int | None) -> "Stack":
         """A view of it with an earlier revision. Without a version, it cannot be saved."""

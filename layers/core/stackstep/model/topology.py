@@ -20,6 +20,7 @@ NO_FILTER = "port security off"
 """The group of a port whose port security is off."""
 NO_GROUP = "no security group"
 """EC2 wants a group on every interface, so a port without any gets this one, which has no rules."""
+STANDING_GROUPS = (DEFAULT_GROUP, NO_FILTER, NO_GROUP)
 _STANDING_RULES = {DEFAULT_GROUP: (ALL_OUT, ALL_IN._replace(peer=DEFAULT_GROUP)), NO_FILTER: (ALL_OUT, ALL_IN)}
 
 
@@ -153,14 +154,15 @@ class Topology:
     def original_of(self, group_id: str) -> str:
         return next((copy.group for copy in self.copies.values() if copy.group_id == group_id), group_id)
 
-    def rules_of(self, copy: Copy) -> set[Rule]:
-        """The rules that a copy is to have in EC2."""
+    def rules_of(self, copy: Copy, only: Collection[Rule] | None = None) -> set[Rule]:
+        """The rules that a copy is to have in EC2: all, or those that stand for some of its group's."""
         links = [(near, far) for near, far in self._joined if near.vpc == copy.vpc]
         peered = {copy.vpc, *(far.vpc for near, far in links if near.is_peered and far.is_peered)}
         inside = [subnet.cidr for subnet in self.subnets_in(copy.vpc)] + [far.cidr for _, far in links]
         found: set[Rule] = set()
         original = () if copy.group in self.rules else copy.original_rules
-        for rule in (*_STANDING_RULES.get(copy.group, ()), *original, *self.added_rules(copy.group)):
+        everything = (*_STANDING_RULES.get(copy.group, ()), *original, *self.added_rules(copy.group))
+        for rule in everything if only is None else only:
             if rule.names_a_group:
                 found |= {rule} if rule.fits_ec2 and copy.is_public and not self.subnets_in(copy.vpc) else set()
                 others = (each for each in self.copies_of(rule.peer) if each.vpc in peered and not each.is_going)

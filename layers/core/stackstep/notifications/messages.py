@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from stackstep.aws.publisher import Message
+from stackstep.model import drift
 from stackstep.model.instance import Instance
 from stackstep.model.records import Notice
 from stackstep.model.stack import Stack
 from stackstep.store import table
 from stackstep.store.instances import stack_of
 
-_INSTANCE_EVENTS = {"create": "instance.create.end", "delete": "instance.delete.end"}
+_INSTANCE_EVENTS = {"create": "instance.create.end", "delete": "instance.delete.end", "drift": "instance.drift"}
 _STACK_EVENTS = {"tags": "stack.update", "workflow_start": "workflow.start", "workflow_end": "workflow.end"}
 _NOT_APPLICABLE = (
     "user_id reservation_id display_description host_name host node os_type architecture availability_zone flavor"
@@ -58,6 +59,8 @@ def _about_instance(stack_id: str, instance: Instance, notice: Notice, deploymen
         "node_type": instance.type,
         **_common(stack_id, instance.stack_name, notice),
     }
+    if notice.kind == "drift":
+        data["differences"] = [drift.view(instance.id, each) for each in drift.recorded(instance)]
     event_type = _INSTANCE_EVENTS.get(notice.kind, "instance.update")
     filters = {"stack": instance.stack_name, "instance": instance.uuid, "state": str(notice.state)}
     return _message(

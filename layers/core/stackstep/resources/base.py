@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -12,10 +12,11 @@ import msgspec
 
 from stackstep.aws.ec2 import Ec2
 from stackstep.model.definition import Definition, Node
+from stackstep.model.drift import Difference
 from stackstep.model.errors import StackstepError
 from stackstep.model.functions import fingerprint
 from stackstep.model.instance import Callback, Instance, Pause
-from stackstep.model.lifecycle import APPLY, CREATE, DELETE
+from stackstep.model.lifecycle import APPLY, CREATE, DELETE, DRIFT, FORGET, REPAIR
 from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema, conform
 from stackstep.model.stack import Stack
 from stackstep.resources.baseline import Baseline, without_defaults
@@ -26,6 +27,8 @@ from stackstep.store.stores import Stores
 class Done:
     attributes: dict[str, Any] | None = None
     """Replaces the instance's attributes, if given."""
+    differences: Sequence[Difference] = ()
+    """From a drift check: what it found."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,8 @@ class Context:
     """Heat's action that the instance is going through, such as DELETE, if any."""
     inputs: dict[str, Any] = field(default_factory=dict)
     """What the workflow gives every operation."""
+    imported_id: str = ""
+    """What the workflow is to take over for this instance, in the place of making something."""
     unknown: frozenset[str] = frozenset()
     """In the plan of an update, the properties whose values are yet to be made. They hold their defaults."""
     emit: Callable[..., None] = lambda kind, message, level=None, target=None: None
@@ -111,6 +116,11 @@ class Context:
         if declared is None or self.node.external_id:
             return self.written if declared is None else {name: rule.default for name, rule in declared.items()}
         return conform(declared, self.baseline.effective(declared, self.written))
+
+    @property
+    def lacks_prerequisites(self) -> bool:
+        """Whether something that it waits for is uninstalled or forgotten, so that its properties are not known."""
+        return not all(self.look_up(name).exists for name in self.definition.prerequisites[self.instance.id])
 
     def with_properties(self, values: dict[str, Any]) -> "Context":
         other = dataclasses.replace(self)
@@ -186,6 +196,16 @@ class ResourceType:
     """Reads what `external_id` names, which is the instance's physical id by then."""
     release: Perform = Context.forget
     """Takes the place of delete for what is retained. It drops only Stackstep's own records."""
+    drift: Perform = lambda context: Done()
+    """Compares what is live with the properties, and answers with the differences. It changes nothing."""
+    drift_takes_time: bool = False
+    """That check may have to wait, so it runs under an execution."""
+    repair: Perform = lambda context: Done()
+    """Puts back in place what that check finds."""
+    take_over: Perform | None = None
+    """Takes the place of create for an import. It changes nothing in AWS."""
+    forget: Perform | None = None
+    """Drops the records of something that is to stay, if that takes more than `release` does."""
     revise: Callable[[Context, dict[str, bool]], dict[str, bool]] = lambda context, changes: changes
     """Lets a type override which property changes force a replacement. It gets and returns {name: replaces}."""
     claims_clash: Callable[[Context], bool] = lambda context: True
@@ -223,12 +243,18 @@ class ResourceType:
             instance.physical_id = node.external_id
             instance.meta.baseline = msgspec.to_builtins(Baseline.present(self.schema))
             return self.adopt(context)
+        if operation in (DRIFT, REPAIR) and not instance.physical_id:  # a script has taken the place of its create
+            return Done()
+        if hook := {DRIFT: self.drift, REPAIR: self.repair, FORGET: self.forget or self.release}.get(operation):
+            return hook(context)
         if self.custom and operation not in self.schema.operations:
             return self.custom(operation, context)
         if operation == CREATE and instance.meta.applied is None:
             instance.meta.baseline = msgspec.to_builtins(Baseline.present(self.schema))
             self._record_applied(context)
             instance.meta.born = [instance.progress.epoch, time.time()]
+        if operation == CREATE and self.take_over and context.imported_id and not instance.holds_resource:
+            return self.take_over(context)
         outcome = (self.immediate.get(operation) or self.lasting[operation])(context)
         if operation == APPLY and isinstance(outcome, Done):
             self._record_applied(context)

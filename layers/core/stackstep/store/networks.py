@@ -1,5 +1,6 @@
 """The entries of the deployment's topology. They share one partition, so that one query reads them all."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -35,6 +36,29 @@ class NetworkStore:
 
     def delete(self, kind: type[Entry], entry_id: str) -> None:
         self._table.delete(_key(kind, entry_id))
+
+    def snapshot(self) -> "NetworkStore":
+        return _Snapshot(self._table)
+
+
+class _Snapshot(NetworkStore):
+    """Reads the topology once, for callers that change nothing."""
+
+    def read(self) -> Topology:
+        return self._topology
+
+    def get(self, kind: type[E], entry_id: str) -> E | None:
+        found = self._entries.get(_key(kind, entry_id).sort)
+        return found if isinstance(found, kind) else None
+
+    @functools.cached_property
+    def _entries(self) -> dict[str, Entry]:
+        kinds: Any = AnyEntry
+        return dict(self._table.query(_PARTITION, kinds))
+
+    @functools.cached_property
+    def _topology(self) -> Topology:
+        return Topology(self._entries.values())
 
 
 def _key(kind: type[Entry], entry_id: str) -> Key:

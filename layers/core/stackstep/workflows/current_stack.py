@@ -9,6 +9,7 @@ from stackstep.model.definition import Definition, Node
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import DELETE, Action, Change
 from stackstep.model.plan import RunOperation
+from stackstep.model.protection import Protection
 
 UNSTORED = -1
 """The revision number of files that are only being planned, and are not stored."""
@@ -21,7 +22,7 @@ class CurrentStack:
     """Every instance's record, including those that the definition no longer has."""
     revision: int = 1
     earlier: Callable[[int], Definition] | None = None
-    is_protected: bool = False
+    protection: Protection = field(default_factory=Protection)
     may_reinstall: bool = False
     """Whether a failed update script, or a changed attribute that a script read, may lead to a reinstall."""
     keeps_healthy: bool = False
@@ -71,10 +72,14 @@ class CurrentStack:
             each.replaced or (each.exists and each.revision != self.revision) for each in self.instances.values()
         )
 
-    @property
-    def fallback(self) -> Action | None:
+    def protection_of(self, instance: str) -> str | None:
+        """Why it may not be reinstalled, if it or something that it contains is protected."""
+        going = [instance, *(self.contents(instance) if self.protection.nodes else ())]
+        return next(filter(None, (self.protection.refusal(self.node_of(name).name) for name in going)), None)
+
+    def fallback(self, instance: str) -> Action | None:
         """What a failed update script leads to."""
-        return Action.REINSTALL if self.may_reinstall and not self.is_protected else None
+        return Action.REINSTALL if self.may_reinstall and not self.protection_of(instance) else None
 
     def discards(self, instance: str) -> list[RunOperation]:
         return [RunOperation(DELETE, replaced=old.generation) for old in reversed(self.instances[instance].replaced)]

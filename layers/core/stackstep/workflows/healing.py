@@ -9,7 +9,7 @@ from stackstep.model.definition import COMPONENT, SERVER_TYPES, Node
 from stackstep.model.lifecycle import CHECK, HEAL, HEAL_OPERATIONS, Action, State
 from stackstep.model.plan import Fail, Mark, Plan, RunOperation, Step, Task
 from stackstep.model.schema import Property
-from stackstep.workflows import update_phases
+from stackstep.workflows import drifting, update_phases
 from stackstep.workflows.current_stack import CurrentStack
 from stackstep.workflows.lifecycle import Parameters
 from stackstep.workflows.ordering import arrange
@@ -22,8 +22,13 @@ PARAMETERS = {
     "allow_reinstall": Property("boolean", default=True),
     "force_reinstall": Property("boolean", default=False),
     "allow_data_loss": Property("boolean", default=False),
+    "repair_drift": Property("boolean", default=False),
 }
 _RESTRICTED = Fail("It is unhealthy, and its restricted_actions forbid replacing it.", only=(Action.REINSTALL,))
+_UNASKED = Fail(
+    "Only replacing it would put it back. Repair with --yes (the parameter allow_data_loss) to do that.",
+    only=(Action.REINSTALL,),
+)
 _CANNOT_FOLLOW = Fail(
     "It cannot follow in place what was healed. Continue with the workflow update, which may reinstall it.",
     only=(Action.REINSTALL,),
@@ -35,14 +40,17 @@ def covered(current: CurrentStack, parameters: Parameters) -> set[str]:
     if named := parameters["node_instance_id"]:
         outermost = current.definition.placement(named).host or named
         return {outermost, *current.contents(outermost)}
+    if parameters["repair_drift"]:  # what someone has uninstalled stays so
+        records = ((name, current.instances[name]) for name in current.definition.instances)
+        return {name for name, record in records if record.exists or record.must_reinstall or record.replaced}
     return {name for name in current.definition.instances if current.instances[name].state is not State.UNINITIALIZED}
 
 
 def plan_diagnosis(current: CurrentStack, parameters: Parameters) -> Plan:
     definition, chosen = current.definition, covered(current, parameters)
     fallback: Step = update_phases.MARK_FOR_REINSTALL
-    if current.is_protected:
-        fallback = Fail(update_phases.PROTECTED, only=(Action.REINSTALL,))
+    if parameters["repair_drift"] and not parameters["allow_data_loss"]:
+        fallback = _UNASKED
     elif not (parameters["allow_reinstall"] or parameters["force_reinstall"]):
         fallback = Fail("It is unhealthy, and allow_reinstall is false.", only=(Action.REINSTALL,))
 
@@ -54,9 +62,13 @@ def plan_diagnosis(current: CurrentStack, parameters: Parameters) -> Plan:
         node, record = definition.node_of(name), current.instances[name]
         if name not in chosen:
             return Task()
+        last_resort = _RESTRICTED if "replace" in node.restricted and record.state is State.STARTED else fallback
+        if refusal := current.protection_of(name):
+            last_resort = Fail(refusal, only=(Action.REINSTALL,))
+        if parameters["repair_drift"]:
+            return drifting.repairing(current, name, [last_resort])
         if record.state is not State.STARTED:
-            return Task((fallback,), decision=Action.REINSTALL)
-        last_resort = _RESTRICTED if "replace" in node.restricted else fallback
+            return Task((last_resort,), decision=Action.REINSTALL)
         guard = [] if parameters["allow_data_loss"] else _data_guard(current, name)
         if record.meta.is_unhealthy:
             return Task((*guard, last_resort), decision=Action.REINSTALL)

@@ -5,7 +5,7 @@ from typing import Any
 
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import ABSENT, UNRESOLVED, State
-from stackstep.model.plan import Plan, Task
+from stackstep.model.plan import Fail, Plan, Task
 from stackstep.workflows import sequences
 from stackstep.workflows.current_stack import CurrentStack
 from stackstep.workflows.ordering import arrange, in_turns, pause_of
@@ -59,6 +59,10 @@ def plan_rollback(current: CurrentStack, parameters: Parameters) -> Plan:
 
 def uninstalling(current: CurrentStack, instance: str, *, ignore: bool) -> Task:
     definition = current.definition_of(instance)
+    node = current.node_of(instance).name
+    # Requests are refused sooner. This catches the rest, such as the rollback of the update that made it.
+    if current.protection.over(node) and current.instances[instance].state is State.STARTED:
+        return Task((Fail(str(current.protection.refusal(node))),), revision=current.revision_of(instance))
     steps = sequences.uninstall(current.node_of(instance), definition.instances[instance], current.instances[instance])
     steps = sequences.ignoring_failure([*current.discards(instance), *steps], ignore)
     return Task(tuple(steps), action="DELETE", revision=current.revision_of(instance))

@@ -14,8 +14,9 @@ from stackstep.model.lifecycle import LIFECYCLE, START, STOP
 from stackstep.model.plan import Phase, Plan
 from stackstep.model.run import Request
 from stackstep.model.schema import Property, conform
-from stackstep.workflows import batches, healing, scaling, update_phases
+from stackstep.workflows import batches, drifting, healing, scaling, update_phases
 from stackstep.workflows.current_stack import CurrentStack
+from stackstep.workflows.forgetting import plan_forget, require_forgettable
 from stackstep.workflows.lifecycle import Instances, Parameters, plan_install, plan_rollback, plan_uninstall
 from stackstep.workflows.operations import check_named_operation, plan_check_drift, plan_operation
 from stackstep.workflows.phases import CHANGE_PHASES, following
@@ -77,6 +78,8 @@ WORKFLOWS = {
     "check": Workflow(_SELECTING, Phase.OPERATE, "CHECK", planner=plan_check, guard=require_installed),
     "check_status": Workflow(_operating(in_order=False), Phase.OPERATE, "CHECK", planner=plan_check),
     "check_drift": Workflow(_operating(in_order=False), Phase.OPERATE, planner=plan_check_drift),
+    "drift": Workflow(FILTERS, Phase.OPERATE, planner=drifting.plan_drift),
+    "forget": Workflow(FILTERS, Phase.OPERATE, planner=plan_forget, guard=require_forgettable),
     "pull": _wrapper("pull"),
     "reinstall": Workflow(
         _SELECTING | batches.PARAMETERS | {"force_reinstall": Property("boolean", default=True)},

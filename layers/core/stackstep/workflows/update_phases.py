@@ -25,7 +25,6 @@ from stackstep.workflows.ordering import arrange, in_turns, pause_of
 from stackstep.workflows.selection import select
 
 MARK_FOR_REINSTALL = Mark(must_reinstall=True, only=(Action.REINSTALL,))
-PROTECTED = "It would be replaced or reinstalled, but the stack is protected. To lift that: stackstep protect --off"
 _REINSTALL_LATER = (MARK_FOR_REINSTALL, Defer("It is to be reinstalled", only=MARK_FOR_REINSTALL.only))
 _MAKING = (Action.CREATE, Action.REPLACE)
 _HALF_DONE = {State.CREATING: CREATE, State.STARTING: START}
@@ -66,7 +65,7 @@ def plan_in_place(current: CurrentStack, parameters: Parameters) -> Plan:
             return Task((MARK_FOR_REINSTALL,), decision=Action.REINSTALL)
         if name not in comparison.updates or name in unsteady or parameters.get("max_batch_size"):
             return Task(reset_marks(current, name))
-        steps = attempts(definition.node_of(name), UPDATE_OPERATIONS, current.fallback)
+        steps = attempts(definition.node_of(name), UPDATE_OPERATIONS, current.fallback(name))
         return Task(
             (*reset_marks(current, name), *steps, MARK_FOR_REINSTALL), decision=Action.UPDATE, adopts_revision=True
         )
@@ -78,8 +77,9 @@ def plan_release(current: CurrentStack, parameters: Parameters) -> Plan:
     comparison, ignore = Comparison(current, parameters), bool(parameters.get("ignore_failure"))
     reinstalls = comparison.reinstalls()
     going = {*reinstalls, *comparison.in_the_way} - batches.held_back(current, reinstalls, parameters)
-    if current.is_protected and (refused := [n for n in reinstalls if current.instances[n].state is State.STARTED]):
-        return Plan({name: Task((Fail(PROTECTED),), revision=current.revision_of(name)) for name in refused})
+    installed = (name for name in reinstalls if current.instances[name].state is State.STARTED)
+    if refused := {name: cause for name in installed if (cause := current.protection_of(name))}:
+        return Plan({name: Task((Fail(cause),), revision=current.revision_of(name)) for name, cause in refused.items()})
 
     def task_of(name: str) -> Task:
         if name in going:
@@ -149,7 +149,7 @@ def plan_converge(
         steps: list[Step] = [replace(step, only=(*_MAKING, Action.UPDATE)) for step in pauses]
         steps += [replace(step, only=_MAKING) for step in making]
         restart = restarts.starting(current, name)
-        steps += attempts(node, [APPLY], None) + restart + attempts(node, UPDATE_OPERATIONS, current.fallback)
+        steps += attempts(node, [APPLY], None) + restart + attempts(node, UPDATE_OPERATIONS, current.fallback(name))
         if not definition.is_plain(name):
             targets = comparison.relinks(name)[1]
             links = sequences.links(node, placement, "establish", targets)

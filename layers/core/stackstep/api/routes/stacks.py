@@ -1,5 +1,6 @@
 """Stacks and their outputs."""
 
+import functools
 import uuid
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -12,6 +13,7 @@ from aws_lambda_powertools.event_handler.openapi.params import Query
 from stackstep.api import heat_views, nesting, stack_listing, views
 from stackstep.api.routing import STACK, api_call, respond, router, start
 from stackstep.api.shapes import NewStack, NewUpload, StackAction
+from stackstep.engine.changes import imports
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.runs import cancel, handover
 from stackstep.engine.stacks import creation, inspection, revisions
@@ -27,7 +29,10 @@ from stackstep.store.bucket import INCOMING
 def create_stack(body: NewStack) -> Response[Any]:
     """Create a stack from a template or a blueprint, and install it."""
     cloud, request = api_call().cloud, body.request()
-    stack = creation.create(cloud, body.sources(cloud.store.bucket), body.target(), request, body.tag_list())
+    check = functools.partial(imports.review_new, cloud, request=request)
+    stack = creation.create(
+        cloud, body.sources(cloud.store.bucket), body.target(), request, body.tag_list(), check=check
+    )
     router.append_context(has_begun=True)
     run = start(stack, request)
     if body.upload:

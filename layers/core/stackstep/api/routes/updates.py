@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from stackstep.api import heat_previews, plan_view, views
 from stackstep.api.routing import STACK, api_call, respond, router, start
 from stackstep.api.shapes import NewStack, Protection, StackUpdate
+from stackstep.engine.changes import imports
 from stackstep.engine.changes.proposal import propose
-from stackstep.engine.stacks import creation, refusals, revisions, updating
+from stackstep.engine.stacks import aws_tags, creation, refusals, revisions, updating
 from stackstep.formats.sources import Sources
 from stackstep.model import tags
 from stackstep.model.stack import Stack
@@ -34,6 +35,7 @@ def update_stack(stack: str, body: StackUpdate) -> Response[Any]:
         return not latest.purge_began
 
     current = cloud.store.stacks.mutate(api_call().stack, remember) or api_call().stack
+    aws_tags.start_spreading(cloud, current)
     if body.upload:
         cloud.store.bucket.delete(f"{INCOMING}{body.upload}")
     return respond(HTTPStatus.ACCEPTED, {"execution": views.execution(cloud, current, run)})
@@ -58,14 +60,15 @@ def preview_stack(body: NewStack) -> dict[str, Any]:
     refusals.check_new(stack, definition, body.request())
     creation.check_named(cloud.store, definition)
     billed = {name: node.billed for name, node in definition.nodes.items() if node.billed}
-    return {"stack": heat_previews.new_stack(api_call(), stack, definition), "billed": billed}
+    takeovers = plan_view.takeovers(imports.review_new(cloud, stack, definition, body.request()))
+    return {"stack": heat_previews.new_stack(api_call(), stack, definition), "billed": billed} | takeovers
 
 
 @router.put(STACK + "/protection")
 def set_protection(stack: str, body: Protection) -> dict[str, Any]:
-    """Make a stack refuse removal, full rollback and replacement, or lift that."""
-    updating.protect(api_call().store, api_call().stack, is_on=body.protected)
-    return {"protected": body.protected}
+    """Make a stack or one node refuse removal, full rollback and replacement, or lift that."""
+    updating.protect(api_call().store, api_call().stack, is_on=body.protected, node=body.node)
+    return body.model_dump(exclude_none=True)
 
 
 def _sources(body: StackUpdate) -> Sources:

@@ -78,6 +78,8 @@ def record(mark: Mark, instance: Instance, revision: int) -> None:
         instance.meta.needs_start = mark.needs_start
     if mark.resets_read_attributes:
         instance.meta.readings = None
+    if mark.resets_drift:
+        instance.meta.drift = ()
     instance.unlinked = [each for each in (*instance.unlinked, *mark.unlinked) if each not in mark.relinked]
     instance.linking = [each for each in instance.linking if each not in mark.relinked]
     if mark.linking:

@@ -8,7 +8,7 @@ from stackstep.engine.evaluation.scope import Scope, UnknownValue
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import HALF_REMOVED, UNHEALTHY, Action, Change, State
 from stackstep.model.schema import Property, conform
-from stackstep.resources.base import Context
+from stackstep.resources.base import Context, ResourceType
 from stackstep.resources.registry import TYPES
 from stackstep.workflows.comparison import can_update
 
@@ -58,6 +58,23 @@ def _follow(scope: Scope, record: Instance, *, may_reinstall: bool) -> Change:
     return Change(Action.KEEP, causes) if is_installed else Change(Action.CREATE)
 
 
+def with_what_is_known(context: Context, resource_type: ResourceType) -> tuple[Context, dict[str, Any], set[str]]:
+    """A context for a plan, the known properties as they were written, and the unknown ones that may not differ."""
+    written, unknown, uncertain = dict[str, Any](), set[str](), set[str]()
+    for name, rule in resource_type.bare_rules.items():
+        try:
+            written |= conform({name: rule}, {name: context.evaluate(context.node.properties.get(name))})
+        except UnknownValue as pending:
+            unknown |= set() if rule.ignored or name in context.baseline.ignored else {name}
+            uncertain |= set() if pending.will_differ else {name}
+    declared = resource_type.schema.properties or {}
+    known = {name: declared[name] for name in written}
+    values = conform(known, context.baseline.effective(known, written))
+    defaults = {name: rule.default for name, rule in declared.items()}
+    planned = dataclasses.replace(context, unknown=frozenset(unknown)).with_properties(defaults | values)
+    return planned, written, uncertain
+
+
 class _Difference:
     """The difference between the properties that a built-in type was last given and those it would get now."""
 
@@ -77,7 +94,8 @@ class _Difference:
         elif node.external_id or old.external_id:
             self.changes = {} if node.external_id == record.physical_id else {"external_id": True}
         elif self.type.schema.properties is not None and node.computed is None:
-            self._compare(self._with_what_is_known(scope.context(record)))
+            context, self._written, self._uncertain = with_what_is_known(scope.context(record), self.type)
+            self._compare(context)
 
     @property
     def replacing(self) -> list[str]:
@@ -87,20 +105,6 @@ class _Difference:
         is_certain = any(cause.partition(".")[0] not in self._uncertain for cause in causes)
         restarts = action is Action.UPDATE and not set(causes).isdisjoint(self.type.restarted_by)
         return Change(action, tuple(causes), is_certain, restarts=restarts)
-
-    def _with_what_is_known(self, context: Context) -> Context:
-        rules, unknown = self.type.bare_rules, set[str]()
-        for name, rule in rules.items():
-            try:
-                self._written |= conform({name: rule}, {name: context.evaluate(self._node.properties.get(name))})
-            except UnknownValue as pending:
-                unknown |= set() if rule.ignored or name in context.baseline.ignored else {name}
-                self._uncertain |= set() if pending.will_differ else {name}
-        declared = self.type.schema.properties or {}
-        known = {name: declared[name] for name in self._written}
-        values = conform(known, context.baseline.effective(known, self._written))
-        defaults = {name: rule.default for name, rule in declared.items()}
-        return dataclasses.replace(context, unknown=frozenset(unknown)).with_properties(defaults | values)
 
     def _differs(self, context: Context, name: str, rule: Property) -> bool:
         if rule.ignored:

@@ -8,13 +8,14 @@ from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.stacks import loading
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import CHECK, HEAL, UNHEALTHY, Action, Change, State
 from stackstep.model.plan import Fail, Mark, Task
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
 from stackstep.resources.base import Failed
 from stackstep.resources.registry import TYPES
-from stackstep.workflows import healing, registry
+from stackstep.workflows import drifting, healing, registry
 from stackstep.workflows.current_stack import CurrentStack
 
 _CHECKING_SECONDS = 15  # API Gateway waits for 29
@@ -25,7 +26,11 @@ def propose(cloud: Cloud, stack: Stack, request: Request) -> Proposal:
     scope, deadline = preview.PlanScope(cloud, stack, current), time.time() + _CHECKING_SECONDS
     tasks, unhealthy, objection = healing.plan_diagnosis(current, parameters).tasks, {}, ""
     for name, task in tasks.items():
-        if change := _diagnose(scope, current, name, task, may_check=time.time() < deadline):
+        if parameters["repair_drift"]:
+            change = _repair(current.instances[name])
+        else:
+            change = _diagnose(scope, current, name, task, may_check=time.time() < deadline)
+        if change:
             unhealthy[name] = change
             refusals = [step.reason for step in task.steps if isinstance(step, Fail)]
             if refusals and change.action is Action.REINSTALL and change.is_certain:
@@ -42,6 +47,15 @@ def propose(cloud: Cloud, stack: Stack, request: Request) -> Proposal:
         elif name in lost or (name in unhealthy and change.action is Action.KEEP):
             changes[name] = unhealthy[name]
     return Proposal(None, current, changes, False, lambda names: changes, objection=objection)
+
+
+def _repair(record: Instance) -> Change | None:
+    causes = (".".join(filter(None, (each.within, each.property))) for each in drifting.to_repair(record))
+    change = Change(
+        Action.REINSTALL if drifting.needs_replacing(record) else Action.UPDATE, tuple(dict.fromkeys(causes))
+    )
+    restarts = change.action is Action.UPDATE and "flavor" in change.causes
+    return dataclasses.replace(change, restarts=restarts) if change.causes else None
 
 
 def _diagnose(scope: Scope, current: CurrentStack, name: str, task: Task, *, may_check: bool) -> Change | None:

@@ -18,15 +18,12 @@ from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Instance
 from stackstep.model.schema import conform
 from stackstep.model.stack import Stack
-from stackstep.resources.ec2.networking.layout import KEY_PAIR
-from stackstep.resources.heat.random_string import RANDOM_STRING
-from stackstep.resources.registry import TYPES
+from stackstep.resources.registry import GENERATED, TYPES
 from stackstep.store.stores import Stores
 from stackstep.workflows.current_stack import CurrentStack
 
 _SHOWN_CHARACTERS = 200
 _CONTEXT_CHARACTERS = 30
-_GENERATED = {RANDOM_STRING.schema.name: "value", KEY_PAIR: "private_key"}
 
 
 class PlanValues:
@@ -99,7 +96,7 @@ def generated_secrets(store: Stores, current: CurrentStack) -> list[str]:
     values = (
         store.instances.attributes(record).get(attribute)
         for name, record in current.instances.items()
-        if (attribute := _GENERATED.get(current.node_of(name).builtin))
+        if (attribute := GENERATED.get(current.node_of(name).builtin))
     )
     return [value for value in values if value]
 

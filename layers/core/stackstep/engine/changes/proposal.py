@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from stackstep.engine.changes import apply, preview
+from stackstep.engine.changes import apply, imports, preview
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.stacks import creation, loading, refusals, revisions
 from stackstep.engine.stacks.registry import enlist
@@ -16,6 +16,7 @@ from stackstep.model.errors import Conflict, InvalidInput
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import Action, Change, State
 from stackstep.model.plan import Phase
+from stackstep.model.protection import Protection
 from stackstep.model.run import Request, Revise
 from stackstep.model.stack import Stack
 from stackstep.resources.registry import CATALOG
@@ -39,6 +40,7 @@ class Proposal:
     """The stack's present revision."""
     objection: str = ""
     """Why the run would fail before it changes anything."""
+    takeovers: Sequence[imports.Takeover] = ()
 
     def is_corrected(self, instance: str) -> bool:
         """Whether the instance changes only because this release compiles the same files differently."""
@@ -79,7 +81,7 @@ class Proposal:
     def at_risk(self, instance: str, change: Change) -> list[str]:
         """What is reinstalled if its update script fails: itself, then all that it contains."""
         is_scripted = change.action is Action.UPDATE and can_update(self.node_of(instance))
-        if not (is_scripted and self.current.fallback) or change.causes == (RELINKED,):
+        if not (is_scripted and self.current.fallback(instance)) or change.causes == (RELINKED,):
             return []
         staying = (name for name in self.current.contents(instance) if name in self.current.definition.instances)
         return [instance, *sorted(name for name in staying if self.current.instances[name].exists)]
@@ -103,12 +105,17 @@ class Proposal:
             return refusals.busy(stack, stack.successor or stack.run)
         if self.objection:
             return Conflict(self.objection)
-        for name, change in self.changes.items() if stack.is_protected else ():
-            if change.is_certain and self.loses(name):
-                return refusals.protected(
-                    stack, f"{change.action} {name}" + (f" ({', '.join(change.causes)})" if change.causes else "")
-                )
+        for name, change in self.changes.items():
+            if change.is_certain and self.is_protected(name, stack.protection):
+                deed = f"{change.action} {name}" + (f" ({', '.join(change.causes)})" if change.causes else "")
+                return refusals.protected(stack, deed, stack.protection.over(self.node_of(name).name))
         return None
+
+    def is_protected(self, instance: str, protection: Protection) -> bool:
+        """Whether protection forbids the instance's change. That of a node forbids any delete."""
+        if protection.over(self.node_of(instance).name) and self.current.instances[instance].state is State.STARTED:
+            return self.changes[instance].action in (Action.DELETE, Action.REPLACE, Action.REINSTALL)
+        return protection.is_whole and self.loses(instance)
 
     @property
     def restriction(self) -> str | None:
@@ -160,9 +167,12 @@ def propose(cloud: Cloud, stack: Stack, request: Request, sources: Sources | Non
         return preview.changes(cloud, stack, sparing, replace(request, parameters=asking))
 
     changes = preview.changes(cloud, stack, current, request)
+    takeovers = imports.review(cloud, stack, current, request)
     files = sources if request.workflow == "update" else None
     skips_reinstalls = bool(parameters.get("skip_reinstall"))
-    return Proposal(revision, current, changes, skips_reinstalls, if_reinstalled, files, stack.revision)
+    return Proposal(
+        revision, current, changes, skips_reinstalls, if_reinstalled, files, stack.revision, takeovers=takeovers
+    )
 
 
 def _towards(stack: Stack, current: CurrentStack, wanted: Definition) -> CurrentStack:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from stackstep.engine.evaluation.scope import Scope
 from stackstep.model import masking
 from stackstep.model.stack import Stack
 from stackstep.store.stores import Stores
@@ -13,6 +14,11 @@ _patterns: dict[tuple[str, int], list[str]] = {}
 
 def mask(store: Stores, stack: Stack, text: str, also: Iterable[str] = ()) -> str:
     return masking.mask(text, masking.patterns_for(also) + patterns_of(store, stack))
+
+
+def all_patterns(scope: Scope) -> list[str]:
+    """Patterns for the stack's secrets, for those that a scope has read, and for the generated ones that it has."""
+    return masking.patterns_for([*scope.secrets.values(), *scope.generated]) + patterns_of(scope.store, scope.stack)
 
 
 def patterns_of(store: Stores, stack: Stack) -> list[str]:

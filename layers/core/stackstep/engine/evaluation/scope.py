@@ -17,7 +17,7 @@ from stackstep.model.stack import Stack
 from stackstep.model.tags import Search
 from stackstep.resources import sharing
 from stackstep.resources.base import Context
-from stackstep.resources.registry import TYPES
+from stackstep.resources.registry import GENERATED, TYPES
 from stackstep.store.properties import Entry
 
 _MAX_CHAIN = 10
@@ -45,6 +45,8 @@ class Scope:
         self.definition = definition or cloud.store.stacks.definition(stack)
         self.secrets: dict[str, str] = {}
         """The secrets that were read so far, by name."""
+        self.generated: set[str] = set()
+        """The passwords and private keys that were read so far, of those that the stack has generated."""
         self._known = known if known is not None else {}
         self._read: dict[str, Instance] = {}
         self._outputs: dict[tuple[str, str], Any] = {}
@@ -99,7 +101,10 @@ class Scope:
         resource_type, context = TYPES[builtin], self.context(self.instance(instance_id))
         if wanted in resource_type.queried:
             return {wanted: resource_type.query(context).get(wanted) if context.instance.physical_id else None}
-        return resource_type.attributes(context)
+        found = resource_type.attributes(context)
+        if secret := found.get(GENERATED.get(builtin, "")):
+            self.generated.add(secret)
+        return found
 
     def _look_up(self, bound: Bound, function: str, args: list[Any]) -> Any:
         match function, args:

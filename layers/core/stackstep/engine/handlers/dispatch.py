@@ -9,6 +9,7 @@ from stackstep.engine.cloud import Cloud
 from stackstep.engine.handlers import instance_machine, status_events, workflow_machine
 from stackstep.engine.handlers.workflow_machine import Caller
 from stackstep.engine.scaling import alarm_events, scaler
+from stackstep.engine.stacks import aws_tags
 from stackstep.engine.tasks.tickets import Ticket
 from stackstep.model.plan import Phase
 
@@ -21,6 +22,8 @@ def dispatch(cloud: Cloud, event: Mapping[str, Any]) -> Any:
             return alarm_events.on_state_change(cloud, detail)
         case {"action": "scale", "stack": stack, "due": due}:
             return scaler.look(cloud, stack, due)
+        case {"action": "spread_tags", "stack": stack}:
+            return aws_tags.spread(cloud, stack)
         case {"action": "begin", "input": given, "execution": execution, "started": started}:
             return workflow_machine.begin(cloud, given, execution, started)
         case {"action": "resume", "caller": caller}:

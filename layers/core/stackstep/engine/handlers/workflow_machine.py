@@ -15,7 +15,7 @@ from stackstep.engine.phase import RunningPhase
 from stackstep.engine.runs import cancel, children, handover, lock, planning
 from stackstep.engine.scaling import calls
 from stackstep.engine.signals import hooks
-from stackstep.engine.stacks import creation, pruning, queue, removal, updating
+from stackstep.engine.stacks import aws_tags, creation, pruning, queue, removal, updating
 from stackstep.engine.tasks import watchdog
 from stackstep.model import text
 from stackstep.model.errors import Busy, Conflict, StackstepError
@@ -96,6 +96,8 @@ def begin_rollback(cloud: Cloud, caller: Caller) -> dict[str, Any]:
     def turn(latest: Stack) -> bool:
         run = _driven_run(latest, caller)
         if run is None or run is not latest.run or run.lap != caller.lap or run.cause or latest.successor:
+            return False
+        if run.request.imports:  # a rollback would delete what was there before the stack
             return False
         if not (run.undoes_cancel or (run.request.rollback and run.outcome is Status.FAILED)):
             return False
@@ -236,13 +238,14 @@ def finish(cloud: Cloud, caller: Caller, error: str | None) -> dict[str, Any]:
                 hooks.forget(cloud.store, stack, run)
         except Exception:  # the next run tries again, and the lock must still be released
             logger.warning("Could not prune old plans and revisions", exc_info=True)
-        stack = lock.release(cloud, stack, run.id)
+        stack = lock.release(cloud, aws_tags.note_new_objects(cloud, stack, run), run.id)
         run = stack.find_run(run.id)
     if run is None or run.status is Status.RUNNING:
         return {"status": SUPERSEDED}
     lock.publish(cloud.store, stack, run)
     if cloud.store.stacks.definition(stack).scales:
         calls.look_after(cloud, stack.id, run.id)
+    aws_tags.start_spreading(cloud, stack, run.id)
     queue.start_next(cloud, stack)
     children.wake_parent(cloud.store, stack)
     failure = run.cause or run.failure

@@ -1,13 +1,15 @@
 """A batch runs each of a step's pending scripts once, as a job each. The instance waits on one token for all."""
 
+import json
 import time
 
 from msgspec.structs import replace
 
 from stackstep.engine.jobs import runners
 from stackstep.engine.phase import RunningPhase
+from stackstep.model.drift import SCRIPTED, Difference
 from stackstep.model.instance import Instance, Pause, Scripts
-from stackstep.model.jobs import CENTRAL, Ending, Job, Result, call_of
+from stackstep.model.jobs import CENTRAL, Call, Ending, Job, Result, call_of
 from stackstep.model.lifecycle import CHECK
 from stackstep.model.signing import FAR_FUTURE
 from stackstep.resources import agents
@@ -28,6 +30,7 @@ class Batch:
             n: call_of(self._definition, instance.id, self._step, n) for n in progress.pending_calls(self._step)
         }
         self.warnings: list[str] = []
+        self.drift: list[Difference] = []
 
     def next_look(self) -> float:
         """When to look again. A host can vanish without notice; Lambda's runners are checked by the watchdog."""
@@ -67,7 +70,7 @@ class Batch:
             if result is None:
                 pauses[index] = 0
             elif result.ending is Ending.DONE and result.is_drift:
-                self.warnings.append(f"It has drifted: {result.message}")
+                self.drift.append(_difference(call, result))
             elif result.ending is not Ending.DONE:
                 is_retried = result.ending is Ending.RETRY or (
                     result.ending is Ending.FAILED and not self._step.ignore_failure and not is_check
@@ -135,3 +138,11 @@ class Batch:
             )
             for position, (index, call) in enumerate(self.calls.items())
         ]
+
+
+def _difference(call: Call, result: Result) -> Difference:
+    try:
+        returned = json.loads(result.message)
+    except ValueError:  # it was cut short, or a secret in it was masked
+        returned = result.message
+    return Difference(SCRIPTED + f".{call.target}" * bool(call.target), None, returned)

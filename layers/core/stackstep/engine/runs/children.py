@@ -23,6 +23,7 @@ from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceInE
 from stackstep.store.stores import Stores
 
 MAX_DEPTH = 8
+_HEALING = ("allow_data_loss", "repair_drift")
 
 
 class ChildStacks:
@@ -104,9 +105,12 @@ class ChildStacks:
             request = replace(request, parameters={"ignore_failure": self._ignore_failure}, remove=True, force=True)
         elif workflow == "update":
             sources = self._sources(context)
-        elif workflow == "heal" and self._request.parameters.get("allow_data_loss"):
-            request = replace(request, parameters={"allow_data_loss": self._request.parameters["allow_data_loss"]})
-        if context.stack.is_protected and workflow == "update":  # the parent's protection covers its components
+        elif workflow == "heal":
+            given = self._request.parameters
+            request = replace(request, parameters={name: given[name] for name in _HEALING if name in given})
+        if (
+            context.stack.protection.covers(context.node.name) and workflow == "update"
+        ):  # the parent's protection covers its components
             guarded = replace(child, is_protected=True, name=context.stack.name)
             if refusal := propose(self._cloud, child, request, sources).refusal(guarded):
                 raise refusal

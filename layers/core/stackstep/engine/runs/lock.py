@@ -126,6 +126,10 @@ def _check_available(stack: Stack, intent: planning.Intent) -> Run | None:
     may_take_down = intent.takes_down or (request.rollback and not registry.is_change(request))
     if stack.is_protected and may_take_down and not stack.purge_began:
         raise refusals.protected(stack, "take it down" if intent.takes_down else "take it down if it failed")
+    going = stack.protected_nodes if may_take_down else filter(None, map(stack.protection.over, intent.removes))
+    if not stack.purge_began and (node := next(iter(going), None)):
+        verb = "forget" if request.workflow == "forget" else "delete"
+        raise refusals.protected(stack, f"{verb} it" + " if it failed" * request.rollback, node)
     if stack.users and not (request.force or stack.purge_began) and intent.takes_down:
         users = ", ".join(sorted(set(stack.users.values())))
         raise Conflict(f"Stack {stack.name} is in use by {users}. Remove that first, or add --force.")

@@ -33,6 +33,8 @@ class Intent:
     action: str = ""
     """Heat's action, such as CREATE, if the run changes the stack's status."""
     takes_down: bool = False
+    removes: tuple[str, ...] = ()
+    """The nodes that it uninstalls or forgets instances of."""
     notice: str = ""
 
     @property
@@ -67,7 +69,9 @@ def _with_effects(cloud: Cloud, stack: Stack, intent: Intent) -> Intent:
             action, notice = "", "Nothing to roll back: no chosen instance is creating, configuring or starting."
     elif workflow.operation and not any(workflow.operation in definition.node_of(n).operations for n in selected):
         notice = f"No chosen instance has the operation {workflow.operation}."
-    return dataclasses.replace(intent, action=action, takes_down=takes_down, notice=notice)
+    going = selected if workflow.phase is Phase.UNINSTALL or request.workflow == "forget" else ()
+    removes = tuple({definition.instances[name].node for name in going})
+    return dataclasses.replace(intent, action=action, takes_down=takes_down, removes=removes, notice=notice)
 
 
 def planned_calls(cloud: Cloud, stack: Stack, intent: Intent) -> Iterator[dry_run.PlannedCall]:

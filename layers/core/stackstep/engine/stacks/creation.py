@@ -4,7 +4,7 @@ import re
 import secrets
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 from stackstep.engine.cloud import Cloud
@@ -31,8 +31,9 @@ def create(
     request: Request,
     tags: Sequence[str] = (),
     parent: Parent | None = None,
+    check: Callable[[Stack, Definition], object] = lambda stack, definition: None,
 ) -> Stack:
-    """Store a stack, once its files and the request that will follow are known to be good."""
+    """Store a stack, once its files and the request that will follow are known to be good. `check` may raise too."""
     check_name(target.name)
     if existing := cloud.store.stacks.find(target.name):
         if existing.id == target.id:
@@ -43,6 +44,7 @@ def create(
     stack.tags, stack.parent = tag_rules.check_all(tags), parent
     stack.users = {f"{parent.stack}/{parent.instance}": parent.name} if parent else {}
     refusals.check_new(stack, definition, request)
+    check(stack, definition)
     is_installed = request.workflow == "install"
     if is_installed:
         check_named(cloud.store, definition)
@@ -66,6 +68,7 @@ def new_stack(target: Target, definition: Definition, request: Request) -> Stack
         rolls_back=request.rollback,
         with_secrets=[1] * definition.has_secrets,
         labels=definition.labels,
+        shares_tags=True,
     )
 
 

@@ -27,7 +27,7 @@ def current_stack(cloud: Cloud, stack: Stack, stored: Mapping[str, Instance] | N
         records | dict(stored),
         stack.revision,
         lambda revision: cloud.store.stacks.definition(stack.at(revision)),
-        stack.is_protected,
+        stack.protection,
         volume_types=frozenset(name for name, schema in CATALOG.items() if schema.takes_snapshots),
         recompiled=functools.cache(lambda revision: _recompiled(cloud, stack, revision, records | dict(stored))),
     )

@@ -1,5 +1,7 @@
 """Refusing a request that the stack's state rules out, before anything has run."""
 
+import shlex
+
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.stacks.loading import current_stack
 from stackstep.model.definition import Definition
@@ -19,6 +21,8 @@ def check_states(cloud: Cloud, stack: Stack, request: Request) -> None:
         "check_status",
         "scale",
         "heal",
+        "drift",
+        "forget",
         "reinstall",
     )
     if needs_one_revision and stack.revision != stack.settled and current_stack(cloud, stack).is_mid_change:
@@ -41,10 +45,10 @@ def busy(stack: Stack, run: Run) -> Conflict:
     )
 
 
-def protected(stack: Stack, deed: str) -> Conflict:
+def protected(stack: Stack, deed: str, node: str | None = None) -> Conflict:
     return Conflict(
-        f"Stack {stack.name} is protected, and this would {deed}."
-        f" Lift that with: stackstep protect --off -s {stack.name}"
+        f"{f'{node} of {stack.name}' if node else f'Stack {stack.name}'} is protected, and this would {deed}."
+        f" Lift that with: stackstep protect --off -s {stack.name}" + (f" {shlex.quote(node)}" if node else "")
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stackstep.engine.cloud import Cloud
+from stackstep.engine.stacks import aws_tags
 from stackstep.model import tags as rules
 from stackstep.model.errors import Conflict, InvalidInput, NotFound
 from stackstep.model.instance import Instance
@@ -62,7 +63,10 @@ class Tagged:
             return not has_declined
 
         if isinstance(self.subject, Stack):
-            is_written = self.cloud.store.stacks.mutate(self.subject, apply) is not None
+            written = self.cloud.store.stacks.mutate(self.subject, apply)
+            is_written = written is not None
+            if written:
+                aws_tags.start_spreading(self.cloud, written)
         else:
             is_written = self.cloud.store.instances.mutate(self.stack_id, self.subject, apply) is not None
         if not is_written and not has_declined:

@@ -1,20 +1,34 @@
 """Giving a stack a new revision, going back to the last good one, and forgetting what is gone."""
 
 from stackstep.model import text
-from stackstep.model.errors import Conflict
+from stackstep.model.errors import Conflict, InvalidInput, unknown
 from stackstep.model.run import Revise
 from stackstep.model.stack import Stack
 from stackstep.resources import sharing
 from stackstep.store.stores import Stores
 
+_MOST_PROTECTED = 100
 
-def protect(store: Stores, stack: Stack, *, is_on: bool) -> None:
+
+def protect(store: Stores, stack: Stack, *, is_on: bool, node: str | None = None) -> None:
+    """Protect one node or, given none, the whole stack. Or lift that."""
+    known = {*store.stacks.definition(stack).nodes, *stack.protected_nodes}
+    if node is not None and node not in known:
+        raise InvalidInput(unknown("node", node, known))
+    if node and not is_on and (outer := stack.protection.over(node)) and node not in stack.protected_nodes:
+        raise Conflict(f"{node} is protected as a part of {outer}. Lift the protection of that.")
+
     def flag(latest: Stack) -> bool:
         if latest.purge_began or (is_on and (latest.run or latest.successor)):
             raise Conflict(
                 f"Stack {latest.name} is {latest.status}. Protection cannot reach a workflow that has begun."
             )
-        latest.is_protected = is_on
+        if node is None:
+            latest.is_protected = is_on
+        else:
+            latest.protected_nodes = tuple(sorted({*latest.protected_nodes} - {node} | {*[node] * is_on}))
+        if len(latest.protected_nodes) > _MOST_PROTECTED:
+            raise InvalidInput(f"At most {_MOST_PROTECTED} nodes can be protected. Protect their group, or the stack.")
         return True
 
     store.stacks.mutate(stack, flag)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from stackstep.engine.phase import RunningPhase
+from stackstep.model import drift
+from stackstep.model.drift import Difference
 from stackstep.model.instance import Instance, Progress
 from stackstep.model.lifecycle import State
 from stackstep.model.records import Event
@@ -22,6 +24,7 @@ class Draft:
         self._states_entered: list[State] = []
         self._retagging: dict[str, bool] = {}
         """The tags to add, and those to remove."""
+        self._has_drifted = False
         self.instance = stored.copy()
         if stored.progress.epoch != phase.epoch:
             self.instance.progress = Progress(epoch=phase.epoch)
@@ -42,6 +45,14 @@ class Draft:
 
     def retag(self, added: list[str], removed: list[str]) -> None:
         self._retagging |= dict.fromkeys(removed, False) | dict.fromkeys(added, True)
+
+    def note_drift(self, found: Sequence[Difference]) -> None:
+        """Record differences, and have them logged and announced."""
+        earlier = len(self.instance.meta.drift)
+        drift.record(self.instance, found)
+        for difference in drift.recorded(self.instance)[earlier:]:
+            self.emit("drift", drift.describe(difference))
+            self._has_drifted = True
 
     def save(self) -> None:
         """Write the record. Raises Superseded if its fence has moved since this draft was read."""
@@ -79,6 +90,8 @@ class Draft:
         for state in self._states_entered or [latest.state] * (was_suspended != latest.is_suspended):
             latest.announce("state", state=state)
             latest.state = state
+        if self._has_drifted:
+            latest.announce("drift")
         for name in Instance.ENGINE_FIELDS:
             setattr(latest, name, getattr(self.instance, name))
         return True
@@ -87,3 +100,4 @@ class Draft:
         self._stored = saved.copy()
         self._saved_events += self._unsaved_events
         self._unsaved_events, self._states_entered, self._retagging = [], [], {}
+        self._has_drifted = False

@@ -1,7 +1,10 @@
 """Runs the operation of one step: a built-in type's here in the engine, and scripts as a batch of jobs."""
 
+import json
 import time
 from dataclasses import replace
+
+from msgspec import structs
 
 from stackstep.engine.changes import apply
 from stackstep.engine.evaluation import masking
@@ -10,13 +13,15 @@ from stackstep.engine.jobs.batch import Batch
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.runs.children import ChildStacks
 from stackstep.engine.tasks.draft import Draft
+from stackstep.model import drift
 from stackstep.model.definition import Operation
 from stackstep.model.instance import Pause, Scripts
 from stackstep.model.jobs import TASK_NAME
-from stackstep.model.lifecycle import DELETE, State
+from stackstep.model.lifecycle import DELETE, DRIFT, State
 from stackstep.model.plan import RunOperation, Task
-from stackstep.resources.base import Context, Done, Failed, Outcome
+from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 from stackstep.resources.registry import TYPES
+from stackstep.workflows import drifting
 
 
 class OperationCall:
@@ -37,14 +42,20 @@ class OperationCall:
 
     @property
     def is_immediate(self) -> bool:
+        if self._step.operation == DRIFT:
+            return not self._type.drift_takes_time
         return self._declared.immediate
+
+    @property
+    def _type(self) -> ResourceType:
+        return TYPES[self._node.builtin]
 
     def perform(self) -> Outcome | Scripts:
         return self._run_scripts() if self.is_scripted else self._run_builtin()
 
     def interrupt(self) -> str:
         """Tell the type that its wait for a callback is given up. Returns what it says of how far it got."""
-        hook = TYPES[self._node.builtin].interrupt
+        hook = self._type.interrupt
         return hook(self._context()) if hook else ""
 
     def _run_builtin(self) -> Outcome:
@@ -52,12 +63,25 @@ class OperationCall:
         if old and old.state is not State.DELETING:
             old.state = State.DELETING
             self._draft.emit("progress", f"Deleting the replaced {old.physical_id}".strip())
-        outcome = TYPES[self._node.builtin].perform(self._step.operation, self._context())
+        if self._step.operation == DRIFT:
+            outcome = self._look_for_drift()
+        else:
+            outcome = self._type.perform(self._step.operation, self._context())
         if old and isinstance(outcome, Done):
             instance.replaced.remove(old)
         elif not old and isinstance(outcome, Done | Failed) and outcome.attributes is not None:
             instance.attributes = self._phase.store.instances.pack(self._phase.stack.id, outcome.attributes)
         return replace(outcome, reason=self._masked(outcome.reason)) if isinstance(outcome, Failed) else outcome
+
+    def _look_for_drift(self) -> Outcome:
+        """All the instances that one invocation checks share what it has read."""
+        snapshot, store = self._phase.snapshot
+        with snapshot.in_use():
+            outcome = self._type.perform(DRIFT, replace(self._context(), store=store))
+        if isinstance(outcome, Done) and outcome.differences:
+            patterns = masking.all_patterns(self._scope)
+            self._draft.note_drift([drift.masked(each, patterns) for each in outcome.differences])
+        return outcome
 
     def _run_scripts(self) -> Outcome | Scripts:
         draft, operation = self._draft, self._step.operation
@@ -78,6 +102,12 @@ class OperationCall:
         outcome, ignored = batch.outcome(started)
         for warning in batch.warnings:
             draft.emit("warning", warning, operation)
+        if self._phase.run.request.workflow == "drift":
+            remedy = drifting.remedy_for_scripts(self._node)
+            draft.note_drift([structs.replace(each, remedy=remedy) for each in batch.drift])
+        else:
+            for each in batch.drift:
+                draft.emit("warning", f"It has drifted: {json.dumps(each.actual, ensure_ascii=False)}", operation)
         for index in ignored:
             draft.emit("progress", f"Ignoring task {TASK_NAME} failure", operation).target = batch.calls[index].target
         if isinstance(outcome, Pause) and outcome.until <= time.time() and not self._phase.run.halt:
@@ -91,6 +121,7 @@ class OperationCall:
             self._scope.context(self._instance.as_it_was(self._old) if self._old else self._instance),
             action=self._action,
             inputs=self._phase.plan.inputs,
+            imported_id=self._phase.run.request.imports.get(self._instance.id, ""),
             emit=self._emit,
             save=self._draft.save,
             retag=self._draft.retag,

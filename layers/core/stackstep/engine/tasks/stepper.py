@@ -20,7 +20,6 @@ from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.resources.registry import TYPES
 from stackstep.workflows.comparison import can_update
 from stackstep.workflows.healing import stale_warning
-from stackstep.workflows.update_phases import PROTECTED
 
 _REASON_LENGTH = 4000
 _HALT_REASONS = {
@@ -142,8 +141,8 @@ class Stepper:
                 self._refuse(refusal)
                 return
             is_loss = change and change.action is Action.REPLACE and instance.state is State.STARTED
-            if is_loss and phase.stack.is_protected:
-                raise Conflict(PROTECTED)
+            if is_loss and (refusal := phase.stack.protection.refusal(self._node.name)):
+                raise Conflict(refusal)
             if change and change.old_goes_first and (dry_run := TYPES[self._node.builtin].dry_run):
                 dry_run(phase.scope().context(instance))
         except StackstepError as error:
@@ -158,6 +157,7 @@ class Stepper:
             apply.adopt_revision(instance, phase.stack.revision)
             instance.type, instance.must_reinstall = self._node.type, False
             instance.meta.needs_start = instance.meta.is_unhealthy = False
+            instance.meta.drift = ()
         if change and change.is_stale:
             self.draft.emit("warning", stale_warning(phase.stack.name, instance.id, self._node, change.causes))
         if self._takes_in_attributes and not is_resumed:  # now too, in case the task fails half way

@@ -7,6 +7,9 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec import structs
+
+from stackstep.model import drift
 from stackstep.model.definition import ARCHIVE, COMPONENT, STORED_BLUEPRINT
 from stackstep.model.errors import Conflict, NameTaken
 from stackstep.model.expressions import call
@@ -115,6 +118,19 @@ def _check(context: Context) -> Outcome:
     return context.children.run(context, "check") if context.children else Done()
 
 
+def _drift(context: Context) -> Outcome:
+    if (child := _child(context)) is None:
+        return Done(differences=[drift.gone()])
+    if not isinstance(outcome := _children(context).run(context, "drift"), Done):
+        return outcome
+    found = [
+        structs.replace(each, within=drift.view(name, each)["instance"])
+        for name, record in context.store.instances.all(child.id).items()
+        for each in drift.recorded(record)
+    ]
+    return Done(differences=found)
+
+
 def _delete(context: Context) -> Outcome:
     child = _child(context)
     # As in any rollback, what is half installed is undone first, by operations that may fail.
@@ -218,6 +234,9 @@ TYPES = (
             CHECK_DRIFT: lambda context: _children(context).run(context, "check_drift"),
         },
         interrupt=_cancel,
+        drift=_drift,
+        drift_takes_time=True,
+        repair=functools.partial(_run_and_read, "heal"),
         revise=_revise,
     ),
     ResourceType(

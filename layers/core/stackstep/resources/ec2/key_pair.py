@@ -3,10 +3,11 @@
 import dataclasses
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from stackstep.aws.ec2 import LAUNCH_TAG, Described, Kind, Refused, call, search, tags_of
+from stackstep.model.drift import Difference, Remedy
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.private_state import PrivateState
@@ -114,6 +115,20 @@ class KeyPair(Ec2Resource):
 
     def check(self) -> Outcome:
         self.adopt()
+        return Done()
+
+    def drift(self) -> Iterable[Difference]:
+        if (found := named(self.instance.physical_id)) is None:
+            return [self.gone()]
+        if self.is_comparable and tags_of(found).get(LAUNCH_TAG) != self.token:
+            return [
+                Difference("public_key", self.context.attributes.get("public_key"), found.get("PublicKey"), Remedy.NONE)
+            ]
+        return self.tag_drift(KEY_PAIR, found) if self.is_comparable else []
+
+    def repair(self) -> Outcome:
+        if found := named(self.instance.physical_id):
+            self.repair_tags(KEY_PAIR, found)
         return Done()
 
     def adopt(self) -> Outcome:

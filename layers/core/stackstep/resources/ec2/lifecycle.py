@@ -10,16 +10,18 @@ import dataclasses
 import functools
 import operator
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
-from stackstep.aws.ec2 import Described, Kind, Refused, call
+from stackstep.aws.ec2 import OWNER_TAG, Described, Kind, Refused, origin_tags
+from stackstep.model import drift
+from stackstep.model.drift import Difference, Remedy
 from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import TypeSchema
-from stackstep.resources.base import Context, Done, Failed, Outcome, Perform, ResourceType
+from stackstep.resources.base import Context, Done, Failed, Outcome, Perform, ResourceInError, ResourceType
+from stackstep.resources.ec2 import tags as ec2_tags
 from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS, NotYet, patience
-from stackstep.resources.ec2.tags import metadata_tags
 
 R = TypeVar("R", bound="Ec2Resource")
 _MADE_ALREADY = ("Group.Duplicate", "Subnet.Conflict")
@@ -54,11 +56,20 @@ class Permissions(NamedTuple):
         )
 
 
+class Inspection(NamedTuple):
+    found: Described
+    parts: list[tuple[Kind, Described]]
+    """The objects that come with it, such as a machine's root disk."""
+    differences: list[Difference]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Ec2Type(ResourceType):
     permissions: Permissions
     kinds: tuple[Kind, ...] = ()
     """What it makes in EC2, its own kind first."""
+    inspect: Callable[[Context], "Inspection"] | None = None
+    """Looks at what an import names, and changes nothing."""
 
 
 class Ec2State(PrivateState):
@@ -66,6 +77,8 @@ class Ec2State(PrivateState):
     """When EC2 was last asked to make the object."""
     tag_keys: Sequence[str] = ()
     """The tags that its metadata set. Only these are ever removed."""
+    stack_tags: Sequence[str] = ()
+    """The stack's tags at the first try at making the object. A repeated request must be the same."""
     parts: Mapping[str, tuple[str, float]] = {}
     """By kind and label, the id of each part, if that is known, and when it was asked for."""
 
@@ -120,6 +133,45 @@ class Ec2Resource(abc.ABC):
         """Mend what a check has found repairable. A type offers this by naming HEAL in `resource_type`."""
         return patiently(type(self).create)(self)
 
+    def drift(self) -> Iterable[Difference]:
+        """How what is live differs from the properties. Unless a type says more, it exists if its check passes."""
+        try:
+            is_there = isinstance(self.check(), Done)
+        except (Refused, ResourceInError) as error:
+            if isinstance(error, Refused) and not error.code.endswith("NotFound"):
+                raise
+            is_there = False
+        return [] if is_there else [self.gone(Remedy.IN_PLACE)]
+
+    def repair(self) -> Outcome:
+        """Put back what `drift` finds and can be put back in place."""
+        return self.heal()
+
+    def gone(self, remedy: Remedy = Remedy.REPLACE) -> Difference:
+        return drift.gone(Remedy.NONE if self.context.node.external_id else remedy)
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether it has properties to compare with."""
+        return not (self.context.node.external_id or self.context.lacks_prerequisites)
+
+    def tag_drift(self, kind: Kind, found: Described) -> list[Difference]:
+        wanted = self._kept_tags() | {OWNER_TAG: self.ec2.deployment}
+        return ec2_tags.differences(kind, found, wanted, self._metadata)
+
+    def repair_tags(self, kind: Kind, found: Described) -> None:
+        if ec2_tags.differences(kind, found, self._kept_tags(), self._metadata):
+            kind.set_tags([found], self._kept_tags())
+
+    def _kept_tags(self) -> dict[str, str]:
+        stack, is_nameless = self.context.stack, self.instance.meta.imported_as and not self.properties.get("name")
+        shared = ec2_tags.stack_tags(stack.shared_tags, self._metadata) if stack.former_tags is None else {}
+        return shared | ({} if is_nameless else {"Name": self.name}) | self._metadata
+
+    @property
+    def _metadata(self) -> dict[str, str]:
+        return ec2_tags.metadata_tags(self.properties.get("metadata", {}))
+
     @property
     def token(self) -> str:
         return str(self.context.incarnation)
@@ -130,8 +182,8 @@ class Ec2Resource(abc.ABC):
 
     def tags(self) -> dict[str, str]:
         """The EC2 tags that its objects are made with."""
-        origin = {"stackstep:stack": self.context.stack.name, "stackstep:node": self.context.node.name[-256:]}
-        return {"Name": self.name, **origin}
+        shared = ec2_tags.stack_tags(Ec2State(self.instance).stack_tags, self._metadata)
+        return {"Name": self.name, **origin_tags(self.context.stack.name, self.context.node.name), **shared}
 
     def part(self, kind: Kind, request: Mapping[str, Any], label: str = "") -> Described:
         """Find or make another object that the resource needs, such as a VPC's gateway. It is made only once."""
@@ -148,7 +200,7 @@ class Ec2Resource(abc.ABC):
             except Refused:
                 self._note_part(key, None)
                 raise
-            self._note_part(key, (part_id, time.time()))
+            self.note_part(kind, label, part_id)
             if made := kind.get(part_id):
                 return made
         raise NotYet(f"EC2 does not show the new {kind.name}.")
@@ -168,6 +220,9 @@ class Ec2Resource(abc.ABC):
                     kind.remove(each[kind.id_key])
                 self._note_part(key, None)
 
+    def note_part(self, kind: Kind, label: str, part_id: str) -> None:
+        self._note_part(f"{kind.name}:{label}", (part_id, time.time()))
+
     def _note_part(self, key: str, note: tuple[str, float] | None) -> None:
         state = Ec2State(self.instance)
         self.instance.meta.unconfirmed |= not self.instance.physical_id  # so that a delete looks for the part
@@ -186,6 +241,8 @@ class Ec2Resource(abc.ABC):
         for operation, name in ((CREATE, "create"), (APPLY, "apply"), (DELETE, "delete")):
             lasting[operation] = cls._bound(name, patiently)
         hooks = {"kinds": cls.other_kinds, "adopt": cls._bound("adopt") if hasattr(cls, "adopt") else None} | hooks
+        hooks["drift"] = lambda context: Done(differences=list(cls.variant(context).drift()))
+        hooks["repair"] = cls._bound("repair", patiently)
         return Ec2Type(cls.schema, lasting=lasting, permissions=cls.permissions, **hooks)
 
     @classmethod
@@ -219,6 +276,14 @@ class Ec2Object(Ec2Resource):
         """Do what must come before the delete, and say whether that is done."""
         return True
 
+    def compare(self, found: Any) -> Iterable[Difference]:
+        """How the live object differs from the properties, apart from its tags. It only reads."""
+        return ()
+
+    def restore(self, found: Any) -> Outcome:
+        """Put back what `compare` finds."""
+        return self.update(found)
+
     def clean_up(self) -> None:
         """Called once the object is gone, to delete what came with it."""
 
@@ -233,6 +298,7 @@ class Ec2Object(Ec2Resource):
             return self.lost(None) if self.instance.physical_id and not self.may_be_hidden else self.context.later()
         if not self.kind.takes_token:
             self._delete_twins()
+        Ec2State(self.instance).stack_tags = ()
         return self._with_tags(self.finish_create(found))
 
     def apply(self) -> Outcome:
@@ -241,6 +307,15 @@ class Ec2Object(Ec2Resource):
     def check(self) -> Outcome:
         self.require()
         return Done()
+
+    def drift(self) -> Iterable[Difference]:
+        if (found := self.find()) is None or self.kind.is_gone(found):
+            return [self.gone()]
+        return [*self.compare(found), *self.tag_drift(self.kind, found)] if self.is_comparable else []
+
+    def repair(self) -> Outcome:
+        self.repair_tags(self.kind, found := self.require())
+        return self.restore(found)
 
     def adopt(self) -> Outcome:
         """Read the object that `external_id` names."""
@@ -300,16 +375,14 @@ class Ec2Object(Ec2Resource):
     def resource_type(cls, more: Mapping[str, Callable[[Self], Outcome]] | None = None, **hooks: Any) -> Ec2Type:
         return super().resource_type(more, kinds=(cls.kind, *cls.other_kinds), **hooks)
 
-    @property
-    def _metadata(self) -> dict[str, str]:
-        return metadata_tags(self.properties.get("metadata", {}))
-
     def _make(self) -> Any:
         """Ask EC2 for the object, unless that could make a second one. None until EC2 shows it."""
         instance, state = self.instance, Ec2State(self.instance)
         if instance.physical_id or (self.may_be_hidden and not self.kind.takes_token):
             return None
         is_first_try = not instance.meta.unconfirmed
+        if is_first_try:
+            state.stack_tags = list(self.context.stack.shared_tags) or ()
         request = {"TagSpecifications": self.ec2.tagging(self.token, self.tags(), self.kind.name), **self.request()}
         instance.meta.unconfirmed, state.asked_at, state.tag_keys = True, time.time(), list(self._metadata)
         self.context.save()
@@ -337,13 +410,13 @@ class Ec2Object(Ec2Resource):
 
     def _with_tags(self, outcome: Outcome) -> Outcome:
         """After an update has succeeded, follow a change of name or metadata. Tags that others have added stay."""
-        state, ids = Ec2State(self.instance), [self.instance.physical_id]
+        state, own = Ec2State(self.instance), [{self.kind.id_key: self.instance.physical_id}]
         if isinstance(outcome, Done) and self.context.changed & {"name", "metadata"}:
             removed = [key for key in state.tag_keys if key not in (*self._metadata, "Name")]
             state.tag_keys = [*self._metadata, *removed]
             self.context.save()
             if removed:
-                call("delete_tags", Resources=ids, Tags=[{"Key": key} for key in removed])
-            self.kind.set_tags(ids[0], {"Name": self.name, **self._metadata})
+                self.kind.remove_tags(own, removed)
+            self.kind.set_tags(own, {"Name": self.name, **self._metadata})
             state.tag_keys = list(self._metadata)
         return outcome

@@ -1,11 +1,12 @@
 """OS::Nova::Server and stackstep.nodes.Server, as an EC2 instance."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, Machine, call
-from stackstep.model import tags
+from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, VOLUME, Described, Kind, Machine, call
+from stackstep.model import drift, tags
+from stackstep.model.drift import Difference
 from stackstep.model.lifecycle import AWAIT_AGENT, HEAL, RESUME, START, STOP, SUSPEND
 from stackstep.model.private_state import PrivateState
 from stackstep.resources import agents
@@ -18,9 +19,11 @@ from stackstep.resources.ec2 import (
     interfaces,
     launch,
     placement,
+    server_drift,
     server_schema,
 )
-from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions, patiently
+from stackstep.resources.ec2.importing import Importable
+from stackstep.resources.ec2.lifecycle import Permissions, patiently
 from stackstep.resources.ec2.networking import firewall, floating_ip, layout, outbound, preflight
 
 
@@ -29,6 +32,8 @@ class ServerState(PrivateState):
     """The Nova tags that its properties set. Only these are ever removed."""
     must_restart: bool = False
     """A resize has stopped it."""
+    is_stopped: bool = False
+    """A workflow has stopped it, so that is no drift."""
     floating: Mapping[str, str] = {}
     """The interface of each floating address that its networks name."""
     is_on_own_network: bool = False
@@ -37,9 +42,10 @@ class ServerState(PrivateState):
     """Format 1 kept `asked_at` under this name."""
 
 
-class Server(Ec2Object):
+class Server(Importable):
     schema = server_schema.SERVER
     kind = MACHINE
+    id_prefix = "i"
     visible_within = 120
     permissions = (
         Permissions(
@@ -97,7 +103,7 @@ class Server(Ec2Object):
         return live | {"name": self.name, "console_urls": {}, "os_collect_config": collector}
 
     def update(self, found: Machine) -> Outcome:
-        if "flavor" in self.context.changed and not self._resize(found):
+        if "flavor" in self.context.changed and not self._resize(found, self._look_up_flavor()):
             return self.context.later()
         if "tags" in self.context.changed:
             self._set_nova_tags()
@@ -105,6 +111,45 @@ class Server(Ec2Object):
             if "security_groups" in self.context.changed and not network["port"]:
                 firewall.set_groups(self.context, each, self.properties["security_groups"])
         return self._settled(found)
+
+    def compare(self, found: Machine) -> Iterator[Difference]:
+        yield from drift.compare("state", self._wanted_state, found.state)
+        yield from server_drift.differences(self.context, found)
+
+    def restore(self, found: Machine) -> Outcome:
+        context, groups = self.context, self.properties["security_groups"]
+        if not self._resize(found, server_drift.flavor_of(context)):
+            return context.later()
+        if found.state != self._wanted_state:
+            call("stop_instances" if found.state == "running" else "start_instances", InstanceIds=[found.id])
+            return context.later()
+        for interface in server_drift.own_interfaces(context, found):
+            if firewall.differences(context, interface, groups):
+                firewall.set_groups(context, interface, groups)
+            for difference in firewall.source_check_differences(context, interface):
+                firewall.set_source_check(interface, difference.expected)
+        for address, interface_id in self._floating_addresses(found):
+            floating_ip.take_back(context, address, interface_id)
+        return self.finish_create(found)
+
+    def parts_of(self, found: Machine) -> list[tuple[Kind, Described]]:
+        """What EC2 deletes with it."""
+        volumes = (each["VolumeId"] for each in found.disks.values() if each.get("DeleteOnTermination"))
+        own = (each["NetworkInterfaceId"] for each in server_drift.own_interfaces(self.context, found))
+        return [
+            *((VOLUME, VOLUME.require(each)) for each in volumes),
+            *((INTERFACE, INTERFACE.require(each)) for each in own),
+        ]
+
+    def fixed_differences(self, found: Machine) -> Iterator[Difference]:
+        return server_drift.fixed_differences(self.context, found)
+
+    def register(self, found: Machine) -> None:
+        attached_disks.DiskState(self.instance).has_its_disks = True
+        self._look_up_flavor()
+        self._set_nova_tags()
+        if launch.has_agent(self.context):
+            agents.open_host(self.context, found.id)
 
     def check(self) -> Outcome:
         if (machine := self.require()).state != "running":
@@ -135,6 +180,7 @@ class Server(Ec2Object):
     def start(self) -> Outcome:
         if (machine := self.find()) is None and self.may_be_hidden:
             return self.context.later()
+        ServerState(self.instance).is_stopped = False
         if self._alive(machine).state == "stopped":
             call("start_instances", InstanceIds=[machine.id])
         return self._settled(machine) if machine.state == "running" else self.context.later()
@@ -145,6 +191,7 @@ class Server(Ec2Object):
             return Done()
         if (machine := self.find()) is None or machine.is_gone:
             return self.context.later() if machine is None and self.may_be_hidden else Done()
+        ServerState(self.instance).is_stopped = True
         if machine.state == "running":
             call("stop_instances", InstanceIds=[machine.id])
         return self.done(machine) if machine.state == "stopped" else self.context.later()
@@ -226,10 +273,16 @@ class Server(Ec2Object):
         self.context.retag(wanted, [tag for tag in earlier if tag not in wanted])
         ServerState(self.instance).tags = wanted
 
-    def _resize(self, machine: Machine) -> bool:
+    @property
+    def _wanted_state(self) -> str:
+        return "stopped" if ServerState(self.instance).is_stopped or self.instance.is_suspended else "running"
+
+    def _look_up_flavor(self) -> str:
+        return catalog.look_up(self.context, "flavor", self.properties["flavor"], is_only=True)
+
+    def _resize(self, machine: Machine, wanted: str) -> bool:
         """Take the next step, and say whether it is done. EC2 resizes only what is stopped."""
         state = ServerState(self.instance)
-        wanted = catalog.look_up(self.context, "flavor", self.properties["flavor"], is_only=True)
         if machine["InstanceType"] != wanted and machine.state == "running":
             state.must_restart = True
             self.context.save()

@@ -8,12 +8,15 @@ from typing import Any
 
 from stackstep.aws import ec2
 from stackstep.aws.ec2 import SNAPSHOT, VOLUME, Described, Refused, call, tags_of
+from stackstep.model import drift
+from stackstep.model.drift import Difference, Remedy
 from stackstep.model.errors import InvalidInput
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema, ignored
 from stackstep.resources.base import Context, Failed, Outcome
 from stackstep.resources.ec2 import catalog, disks, placement
 from stackstep.resources.ec2.attached_disks import IMAGE_TAG
+from stackstep.resources.ec2.importing import Importable
 from stackstep.resources.ec2.lifecycle import Ec2Object, Ec2State, Permissions
 from stackstep.resources.ec2.networking import layout
 from stackstep.store.stores import Stores
@@ -38,9 +41,11 @@ _QUERIED = {
 class VolumeState(PrivateState):
     snapshot: str = ""
     """The one that the deletion policy Snapshot has begun."""
+    size: int = 0
+    """As it was last made or updated. An image, or a shrink that EBS refused, makes it more than the property."""
 
 
-class Volume(Ec2Object):
+class Volume(Importable):
     schema = TypeSchema(
         layout.VOLUME,
         "An encrypted EBS volume, in the zone of its server. It takes the deletion policy Snapshot.",
@@ -71,6 +76,7 @@ class Volume(Ec2Object):
         holds_data=True,
     )
     kind = VOLUME
+    id_prefix = "vol"
     permissions = Permissions(
         describe=["DescribeVolumes", "DescribeSnapshots", "DescribeImages", *placement.DESCRIBES],
         create=["CreateVolume", "CreateSnapshot"],
@@ -103,6 +109,7 @@ class Volume(Ec2Object):
         return request | {"TagSpecifications": self.ec2.tagging(self.token, tags, VOLUME.name)}
 
     def finish_create(self, found: Described) -> Outcome:
+        VolumeState(self.instance).size = found["Size"]
         return self.context.later() if found["State"] == "creating" else self.done(found)
 
     def read(self, found: Described) -> dict[str, Any]:
@@ -121,7 +128,36 @@ class Volume(Ec2Object):
         kind = properties["volume_type"] if properties["volume_type"] in _TYPES else found["VolumeType"]
         if "size" in changed and (properties["size"] or size) < size:
             self.context.warn(f"EBS cannot shrink a volume, so it keeps its {size} GiB.")
-        if changed & {"size", "volume_type"} and (size, kind) != (found["Size"], found["VolumeType"]):
+        if not changed & {"size", "volume_type"}:
+            return self.done(found)
+        VolumeState(self.instance).size = size
+        return self._modify(found, size, kind)
+
+    def compare(self, found: Described) -> Iterator[Difference]:
+        size, kind = self._wanted(found)
+        yield from drift.compare("size", size, found["Size"], Remedy.IN_PLACE if size > found["Size"] else Remedy.NONE)
+        yield from drift.compare("volume_type", kind, found["VolumeType"])
+
+    def restore(self, found: Described) -> Outcome:
+        size, kind = self._wanted(found)
+        return self._modify(found, max(size, found["Size"]), kind)
+
+    def fixed_differences(self, found: Described) -> Iterator[Difference]:
+        zone = placement.zone_named(self.context, self.properties["availability_zone"])
+        yield from drift.compare(
+            "availability_zone", zone or found["AvailabilityZone"], found["AvailabilityZone"], Remedy.NONE
+        )
+
+    def register(self, found: Described) -> None:
+        VolumeState(self.instance).size = self.properties["size"] or found["Size"]
+
+    def _wanted(self, found: Described) -> tuple[int, str]:
+        made = VolumeState(self.instance).size or self.context.attributes.get("size")
+        kind = self.properties["volume_type"]
+        return made or self.properties["size"] or found["Size"], kind if kind in _TYPES else found["VolumeType"]
+
+    def _modify(self, found: Described, size: int, kind: str) -> Outcome:
+        if (size, kind) != (found["Size"], found["VolumeType"]):
             try:
                 call("modify_volume", VolumeId=found["VolumeId"], Size=size, VolumeType=kind)
             except Refused as refusal:

@@ -1,10 +1,12 @@
 """OS::Cinder::VolumeAttachment. Its physical id is VOLUME:MACHINE."""
 
 import time
+from collections.abc import Iterable
 
 from stackstep.aws.ec2 import MACHINE, VOLUME, Described, Refused, call, unless_gone
 from stackstep.model import graph
 from stackstep.model.definition import SERVER_TYPES
+from stackstep.model.drift import Difference, Remedy
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema
@@ -77,6 +79,13 @@ class Attachment(Ec2Resource):
         if self.read().get("State") == "attached":
             return Done()
         return Failed("{} is no longer attached to {}.".format(*self._ends), "ResourceInError", is_repairable=True)
+
+    def drift(self) -> Iterable[Difference]:
+        volume_id, machine_id = self._ends
+        holders = (each for each in (VOLUME.get(volume_id) or {}).get("Attachments", ()) if each["State"] == "attached")
+        if (holder := next((each["InstanceId"] for each in holders), machine_id)) != machine_id and not self.read():
+            return [Difference("instance_uuid", machine_id, holder, Remedy.NONE)]  # it may be mounted there
+        return super().drift()
 
     def apply(self) -> Outcome:
         state, epoch = AttachmentState(self.instance), self.instance.progress.epoch

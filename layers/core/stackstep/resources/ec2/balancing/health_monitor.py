@@ -1,10 +1,12 @@
 """OS::Octavia::HealthMonitor, as the health check of a target group. Its physical id is POOL|monitor."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.aws import elb
+from stackstep.model import drift
+from stackstep.model.drift import Difference, Remedy
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Property, TypeSchema, ignored
@@ -16,6 +18,16 @@ from stackstep.resources.ec2.networking import layout
 _LIMITS = {"delay": (5, 300), "timeout": (2, 120), "max_retries": (2, 10)}
 _WITHOUT_MONITOR = {"type": "TCP", "delay": 30, "timeout": 10, "max_retries": 2}
 """AWS always checks."""
+
+
+_PROPERTIES = {
+    "HealthCheckProtocol": "type",
+    "HealthCheckIntervalSeconds": "delay",
+    "HealthCheckTimeoutSeconds": "timeout",
+    "HealthyThresholdCount": "max_retries",
+    "HealthCheckPath": "url_path",
+    "Matcher": "expected_codes",
+}
 
 
 def _within_limits(name: str, value: int) -> int:
@@ -111,6 +123,12 @@ class HealthMonitor(Ec2Resource):
         if self.context.node.external_id or all(found.get(key) == value for key, value in self._wanted.items()):
             return Done()
         return Failed("The pool's health check has been changed.", "ResourceInError", is_repairable=True)
+
+    def drift(self) -> Iterator[Difference]:
+        if (found := elb.TARGET_GROUP.get(self._pool)) is None:
+            yield self.gone(Remedy.IN_PLACE)
+        for key, value in self._wanted.items() if found and self.is_comparable else ():
+            yield from drift.compare(_PROPERTIES.get(key, key), value, found and found.get(key))
 
     def adopt(self) -> Outcome:
         return Done({"pools": [{"id": elb.TARGET_GROUP.require(self._pool)["TargetGroupArn"]}]})

@@ -1,10 +1,12 @@
 """OS::Octavia::Listener, as a listener of a Network Load Balancer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.aws import elb
 from stackstep.aws.ec2 import Described
+from stackstep.model import drift
+from stackstep.model.drift import Difference
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Property, TypeSchema, ignored
@@ -80,10 +82,8 @@ class Listener(Ec2Object):
         idle = self.part(elb.TARGET_GROUP, group | {"VpcId": elb.BALANCER.require(balancer)["VpcId"]}, elb.IDLE)
         return {
             "LoadBalancerArn": balancer,
-            "Protocol": protocol,
-            "Port": properties["protocol_port"],
             "DefaultActions": [{"Type": "forward", "TargetGroupArn": idle["TargetGroupArn"]}],
-            **({"SslPolicy": _TLS_POLICY, "Certificates": self._certificates} if protocol == "TLS" else {}),
+            **self._settings,
         }
 
     def read(self, found: Described) -> dict[str, Any]:
@@ -104,8 +104,27 @@ class Listener(Ec2Object):
             return Done()
         return Failed("The listener no longer forwards to its pool.", "ResourceInError", is_repairable=True)
 
+    def compare(self, found: Described) -> Iterator[Difference]:
+        yield from drift.compare("protocol_port", self.properties["protocol_port"], found["Port"])
+        yield from drift.compare("protocol", _PROTOCOLS[self.properties["protocol"]], found["Protocol"])
+        if pool := self.properties["default_pool"]:
+            yield from drift.compare("default_pool", pool, elb.forwards_to(found))
+        if self.properties["protocol"] == "TERMINATED_HTTPS":
+            live = next((each["CertificateArn"] for each in found.get("Certificates", ())), None)
+            yield from drift.compare("default_tls_container_ref", self.properties["default_tls_container_ref"], live)
+
+    def restore(self, found: Described) -> Outcome:
+        elb.call("modify_listener", ListenerArn=found["ListenerArn"], **self._settings)
+        return self.update(found)
+
     def clean_up(self) -> None:
         self.delete_parts(elb.TARGET_GROUP)
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        protocol = _PROTOCOLS[self.properties["protocol"]]
+        secure = {"SslPolicy": _TLS_POLICY, "Certificates": self._certificates} if protocol == "TLS" else {}
+        return {"Protocol": protocol, "Port": self.properties["protocol_port"], **secure}
 
     @property
     def _certificates(self) -> list[dict[str, str]]:

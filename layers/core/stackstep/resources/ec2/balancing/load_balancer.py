@@ -6,6 +6,7 @@ from typing import Any
 from stackstep.aws import elb
 from stackstep.aws.ec2 import ADDRESS, INTERFACE, Described
 from stackstep.model.definition import Node
+from stackstep.model.drift import Difference, Remedy
 from stackstep.model.functions import fingerprint
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Path, Property, TypeSchema, ignored
@@ -60,7 +61,7 @@ class LoadBalancer(Ec2Object):
             *("DescribeAccountAttributes", "DescribeInternetGateways", "DescribeSecurityGroups", "DescribeVpcs"),
         ],
         create=[*elb.actions("CreateLoadBalancer"), "AllocateAddress"],
-        change=[*elb.actions("AddTags DeleteLoadBalancer"), "ReleaseAddress"],
+        change=[*elb.actions("AddTags RemoveTags DeleteLoadBalancer"), "ReleaseAddress"],
     )
 
     def request(self) -> dict[str, Any]:
@@ -96,6 +97,9 @@ class LoadBalancer(Ec2Object):
 
     def check(self) -> Outcome:
         return _failure(self.require()) or Done()
+
+    def compare(self, found: Described) -> list[Difference]:
+        return [Difference("state", "active", "failed", Remedy.REPLACE)] if _failure(found) else []
 
     def clean_up(self) -> None:
         """Its interfaces outlive it by a minute or so. Until then they hold its addresses and its subnet."""

@@ -1,10 +1,12 @@
 """OS::Octavia::Pool, as a target group of addresses."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.aws import elb
-from stackstep.aws.ec2 import LAUNCH_TAG, Described
+from stackstep.aws.ec2 import LAUNCH_TAG, Described, tag_list
+from stackstep.model import drift
+from stackstep.model.drift import Difference
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Property, TypeSchema
@@ -68,7 +70,9 @@ class Pool(Ec2Object):
     )
     kind = elb.TARGET_GROUP
     permissions = Permissions(
-        describe=elb.actions("DescribeTargetGroups DescribeListeners DescribeLoadBalancers DescribeTags"),
+        describe=elb.actions(
+            "DescribeTargetGroups DescribeTargetGroupAttributes DescribeListeners DescribeLoadBalancers DescribeTags"
+        ),
         create=elb.actions("CreateTargetGroup"),
         change=elb.actions("AddTags ModifyTargetGroupAttributes ModifyListener DeleteTargetGroup"),
     )
@@ -91,19 +95,10 @@ class Pool(Ec2Object):
         return {"listeners": [{"id": listener} for listener in [self.properties["listener"]] if listener]}
 
     def update(self, found: Described) -> Outcome:
-        properties, listener = self.properties, self._listener()
-        is_sticky = bool(properties["session_persistence"]) or properties["lb_algorithm"] == "SOURCE_IP"
-        if is_sticky and listener and listener["Protocol"] == "TLS":
+        listener = self._listener()
+        if self._is_sticky and self._settings(listener)["stickiness.enabled"] == "false":
             self.context.warn("Behind a TERMINATED_HTTPS listener, AWS cannot keep a client with one member.")
-            is_sticky = False
-        settings = {
-            "deregistration_delay.timeout_seconds": DRAIN_SECONDS,
-            "stickiness.enabled": is_sticky,
-            "stickiness.type": "source_ip",
-            "proxy_protocol_v2.enabled": properties["protocol"] == "PROXYV2",
-            "load_balancing.cross_zone.enabled": True,  # the balancer's address is in one zone, and members may not be
-        }
-        attributes = [{"Key": key, "Value": str(value).lower()} for key, value in settings.items()]
+        attributes = tag_list(self._settings(listener))
         elb.call("modify_target_group_attributes", TargetGroupArn=found["TargetGroupArn"], Attributes=attributes)
         if listener:
             elb.forward(listener, found["TargetGroupArn"])
@@ -115,12 +110,35 @@ class Pool(Ec2Object):
             return Done()
         return Failed("Its listener no longer forwards to the pool.", "ResourceInError", is_repairable=True)
 
+    def compare(self, found: Described) -> Iterator[Difference]:
+        arn, named = found["TargetGroupArn"], self.properties["listener"]
+        if listener := elb.LISTENER.get(named) if named else None:
+            yield from drift.compare("listener", named, named if elb.forwards_to(listener) == arn else None)
+        described = elb.call("describe_target_group_attributes", TargetGroupArn=arn)["Attributes"]
+        live = {each["Key"]: each["Value"] for each in described}
+        for key, value in self._settings(listener).items() if listener or not named else ():
+            yield from drift.compare(key, value, live.get(key))
+
     def prepare_delete(self, found: Described) -> bool:
         """AWS keeps a group that a listener forwards to, and a listener must forward somewhere."""
         for listener in elb.listeners_of(found):
             for idle in elb.TARGET_GROUP.made_with(elb.tags(listener["ListenerArn"]).get(LAUNCH_TAG, "") + elb.IDLE):
                 elb.forward(listener, idle["TargetGroupArn"])
         return True
+
+    @property
+    def _is_sticky(self) -> bool:
+        return bool(self.properties["session_persistence"]) or self.properties["lb_algorithm"] == "SOURCE_IP"
+
+    def _settings(self, listener: Described | None) -> dict[str, str]:
+        settings = {
+            "deregistration_delay.timeout_seconds": DRAIN_SECONDS,
+            "stickiness.enabled": self._is_sticky and not (listener and listener["Protocol"] == "TLS"),
+            "stickiness.type": "source_ip",
+            "proxy_protocol_v2.enabled": self.properties["protocol"] == "PROXYV2",
+            "load_balancing.cross_zone.enabled": True,  # the balancer's address is in one zone, and members may not be
+        }
+        return {key: str(value).lower() for key, value in settings.items()}
 
     def _listener(self) -> Described | None:
         return elb.LISTENER.require(self.properties["listener"]) if self.properties["listener"] else None

@@ -6,7 +6,8 @@ from typing import Any
 
 from stackstep.aws import elb
 from stackstep.aws.ec2 import SUBNET, Described
-from stackstep.model import ranges
+from stackstep.model import drift, ranges
+from stackstep.model.drift import Difference, Remedy
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
@@ -87,6 +88,12 @@ class PoolMember(Ec2Resource):
         if not self._is_wanted or self._state() not in (None, "draining"):
             return Done()
         return Failed("{1}:{2} is not in the pool.".format(*self._parts), "ResourceInError", is_repairable=True)
+
+    def drift(self) -> list[Difference]:
+        is_in_pool = self._state() not in (None, "draining")
+        if self.is_comparable and not self._is_wanted:
+            return drift.compare("admin_state_up", False, is_in_pool)
+        return [] if is_in_pool else [self.gone(Remedy.IN_PLACE)]
 
     def adopt(self) -> Outcome:
         if self.instance.physical_id.count("|") != 2:

@@ -9,7 +9,7 @@ import functools
 import hashlib
 import re
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from stackstep.aws.ec2 import GROUP, INTERFACE, NETWORK_TAG, Described, call_unless
 from stackstep.model.errors import some_of
@@ -73,6 +73,13 @@ def survey(context: Context, vpcs: Collection[str], vital: Collection[str] | Non
             is_lost = time.time() > copy.made_at + VISIBLE_WITHIN_SECONDS
             forget = functools.partial(networks.delete, Copy, copy.id) if is_lost else None
             yield Fix(f"EC2 does not show the security group {copy.group_id}.", forget)
+
+
+def live(context: Context, wanted: Callable[[Copy], bool]) -> Iterator[tuple[Copy, Described]]:
+    """Some copies, each with its group in EC2. One that was deleted is left out: it is made again when needed."""
+    for copy in (each for each in context.store.networks.read().copies.values() if wanted(each) and not each.is_going):
+        found = GROUP.search({f"tag:{NETWORK_TAG}": copy.vpc})
+        yield from ((copy, each) for each in found if each["GroupId"] == copy.group_id)
 
 
 def remove_of_group(context: Context, group: str, *, is_thorough: bool = True) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from stackstep.aws.ec2 import Described, Refused, call
-from stackstep.model import topology
+from stackstep.model import drift, topology
+from stackstep.model.drift import Difference
 from stackstep.model.topology import DEFAULT_GROUP, NO_FILTER, NO_GROUP, Subnet, Topology
 from stackstep.resources.base import Context
 from stackstep.resources.ec2.lifecycle import Permissions
@@ -30,14 +31,31 @@ def group_ids(
     networks, subnet = context.store.networks, subnet or context.ec2.defaults.subnet
     if own := subnet and networks.get(Subnet, subnet):
         known = networks.read()
-        # As in Neutron, a port's empty list means no group, and a server's means the default one.
-        wants_none = context.node.builtin == layout.PORT and context.written.get("security_groups") == []
-        unnamed = NO_GROUP if wants_none else DEFAULT_GROUP
-        unnamed = unnamed if has_port_security(known, own.vpc, port_security) else NO_FILTER
-        groups = [identify(context, known, name) for name in names] or [unnamed]
+        groups = _on_own_network(context, known, names, own.vpc, port_security)
         other_stacks.note_use(context, own, *map(known.groups.get, groups))
         return copies.provide(context, known, list(dict.fromkeys(groups)), own.vpc, is_public=is_public)
     return [_on_other_network(context, name, subnet) for name in names or context.ec2.defaults.security_groups]
+
+
+def differences(
+    context: Context, interface: Described, names: Sequence[str], port_security: bool | None = None
+) -> list[Difference]:
+    """Compare an interface's groups with those that it is to have. A copy counts as its original."""
+    known, subnet = context.store.networks.read(), interface["SubnetId"]
+    if own := known.subnets.get(subnet):
+        wanted = _on_own_network(context, known, names, own.vpc, port_security)
+    else:
+        given = names or context.ec2.defaults.security_groups
+        wanted = [_meaning_elsewhere(context, known, name, subnet) for name in given or [DEFAULT_GROUP]]
+    present = _groups_of(interface) or [context.ec2.group_named(DEFAULT_GROUP, subnet)]
+    return drift.compare("security_groups", sorted({*wanted}), sorted({*map(known.original_of, present)}))
+
+
+def source_check_differences(
+    context: Context, interface: Described, port_security: bool | None = None, *, has_pairs: bool = False
+) -> list[Difference]:
+    is_on = has_port_security(context.store.networks.read(), interface["VpcId"], port_security) and not has_pairs
+    return drift.compare("source_dest_check", is_on, interface.get("SourceDestCheck", True))
 
 
 def identify(context: Context, known: Topology, name: str) -> str:
@@ -72,6 +90,26 @@ def set_source_check(interface: Described, is_on: bool) -> None:
     if interface.get("SourceDestCheck", True) != is_on:
         change = {"NetworkInterfaceId": interface["NetworkInterfaceId"], "SourceDestCheck": {"Value": is_on}}
         call("modify_network_interface_attribute", **change)
+
+
+def _on_own_network(
+    context: Context, known: Topology, names: Sequence[str], vpc: str, port_security: bool | None
+) -> list[str]:
+    # As in Neutron, a port's empty list means no group, and a server's means the default one.
+    wants_none = context.node.builtin == layout.PORT and context.written.get("security_groups") == []
+    unnamed = NO_GROUP if wants_none else DEFAULT_GROUP
+    unnamed = unnamed if has_port_security(known, vpc, port_security) else NO_FILTER
+    return [identify(context, known, name) for name in names] or [unnamed]
+
+
+def _meaning_elsewhere(context: Context, known: Topology, name: str, subnet: str) -> str:
+    """The group that `_on_other_network` takes a name for, or the name if there is no such group any more."""
+    try:
+        return known.original_of(name if name.startswith("sg-") else context.ec2.group_named(name, subnet))
+    except Refused as refusal:
+        if not refusal.code.endswith("NotFound"):
+            raise
+        return group.id if (group := topology.find(known.groups, name, context.stack.name)) else name
 
 
 def _on_other_network(context: Context, name: str, subnet: str | None) -> str:

@@ -3,12 +3,15 @@
 from typing import Any
 
 from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, Described, call, unless_gone
+from stackstep.model import drift
+from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.resources.base import Context, Done, Failed, Outcome
-from stackstep.resources.ec2.lifecycle import Ec2Object, Ec2Resource, Permissions
+from stackstep.resources.ec2.importing import Importable
+from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
 from stackstep.resources.ec2.networking import firewall, layout, outbound
 from stackstep.resources.ec2.patience import NotYet
 
@@ -27,7 +30,7 @@ class AddressState(PrivateState):
     is_borrowed: bool = False
 
 
-class FloatingIp(Ec2Object):
+class FloatingIp(Importable):
     schema = TypeSchema(
         layout.FLOATING_IP,
         "An Elastic IP address.",
@@ -53,6 +56,7 @@ class FloatingIp(Ec2Object):
         claims=lambda properties, reference: [properties.get("port_id") and reference],
     )
     kind = ADDRESS
+    id_prefix = "eipalloc"
     permissions = ASSOCIATING._replace(create=["AllocateAddress"], change=[*ASSOCIATING.change, "ReleaseAddress"])
 
     @classmethod
@@ -91,6 +95,15 @@ class FloatingIp(Ec2Object):
         """Associate it again. If the address is gone this fails, and the heal makes a new one."""
         return self.update(self.require())
 
+    def compare(self, found: Described) -> list[Difference]:
+        port = self.properties.get("port_id")  # without one, an association may lead it anywhere
+        return drift.compare("port_id", port, found.get("NetworkInterfaceId") or None) if port else []
+
+    def restore(self, found: Described) -> Outcome:
+        if port := self.properties.get("port_id"):
+            take_back(self.context, found["AllocationId"], port)
+        return self.update(self.require())
+
     def prepare_delete(self, found: Described) -> bool:
         disassociate(self.context, found)
         return True
@@ -104,6 +117,9 @@ class BalancersAddress(FloatingIp):
             raise NotYet("EC2 does not show the load balancer's address.")
         self.instance.physical_id, AddressState(self.instance).is_borrowed = found[0]["AllocationId"], True
         return self.done(found[0])
+
+    def drift(self) -> list[Difference]:
+        return [] if self.find() else [self.gone()]
 
     def delete(self) -> Outcome:
         return self.forget()
@@ -156,6 +172,12 @@ def disassociate(context: Context, address: Described) -> None:
             if each.get("Association", {}).get("PublicIp") == address["PublicIp"]:  # EC2 may still show it
                 del each["Association"]
         outbound.settle(context, known, machine)
+
+
+def take_back(context: Context, address_id: str, port: str) -> None:
+    """Free an address that someone has led elsewhere."""
+    if (address := ADDRESS.require(address_id)).get("NetworkInterfaceId") != port:
+        disassociate(context, address)
 
 
 def broken_association(address_id: str, port: str) -> Failed | None:

@@ -57,6 +57,10 @@ class Association(Ec2Resource):
         INTERFACE.require(port)
         return self.create()
 
+    def repair(self) -> Outcome:
+        floating_ip.take_back(self.context, *self.ends())
+        return self.heal()
+
     def delete(self) -> Outcome:
         self._disassociate()
         return self.context.forget()

@@ -1,24 +1,27 @@
 """OS::Neutron::Net, as a VPC with an internet gateway. Nothing is routed to the gateway until a router says so."""
 
+from collections.abc import Iterator
 from ipaddress import IPv4Network
 from typing import Any
 
-from stackstep.aws.ec2 import SUBNET, VPC, Described, call_unless, ranges_of, tags_of, unless_gone
-from stackstep.model import ranges
+from stackstep.aws.ec2 import SUBNET, VPC, Described, Kind, call_unless, ranges_of, tags_of, unless_gone
+from stackstep.model import drift, ranges
+from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput, some_of
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Property, TypeSchema, ignored
-from stackstep.model.topology import Network
+from stackstep.model.topology import STANDING_GROUPS, Network
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.ec2 import placement
-from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
-from stackstep.resources.ec2.networking import copies, layout, net_changes, neutron, outbound, preflight, routing
+from stackstep.resources.ec2.importing import Importable
+from stackstep.resources.ec2.lifecycle import Permissions
+from stackstep.resources.ec2.networking import copies, layout, net_changes, neutron, outbound, preflight, routing, rules
 from stackstep.resources.ec2.networking.reconcile import reconcile
 from stackstep.resources.ec2.networking.routing import INTERNET_GATEWAY
 from stackstep.resources.ec2.patience import NotYet
 
 
-class Net(Ec2Object):
+class Net(Importable):
     schema = TypeSchema(
         layout.NET,
         "A VPC with the ranges of its subnets, all in one zone.",
@@ -45,6 +48,7 @@ class Net(Ec2Object):
         **neutron.WHOLE_STACK,
     )
     kind = VPC
+    id_prefix = "vpc"
     other_kinds = (INTERNET_GATEWAY,)
     permissions = Permissions(
         describe=["DescribeVpcs", "DescribeAvailabilityZones", *placement.DESCRIBES],
@@ -70,11 +74,42 @@ class Net(Ec2Object):
         return self.update(found) if is_ready else self.context.later()
 
     def update(self, found: Described) -> Outcome:
-        networks, vpc = self.context.store.networks, found["VpcId"]
+        vpc = found["VpcId"]
         if not (gateway := self.part(INTERNET_GATEWAY, {}))["Attachments"]:
             ends = {"InternetGatewayId": gateway["InternetGatewayId"], "VpcId": vpc}
             call_unless("attach_internet_gateway", "Resource.AlreadyAssociated", **ends)
-        earlier = networks.get(Network, vpc)
+        self._record(found)
+        return self.done(found)
+
+    def compare(self, found: Described) -> Iterator[Difference]:
+        """The groups that no resource has made, such as the default one, count as the network's."""
+        vpc, known = found["VpcId"], self.context.store.networks.read()
+        yield from drift.compare("internet_gateway", "attached", "attached" if self.parts_of(found) else None)
+        for copy, live in copies.live(self.context, lambda each: each.vpc == vpc and each.group in STANDING_GROUPS):
+            wanted = known.rules_of(copy)
+            yield from rules.differences(live, wanted, wanted, f"security_groups.{copy.group}")
+
+    def restore(self, found: Described) -> Outcome:
+        outcome = self.update(found) if not self.parts_of(found) else self.done(found)
+        reconcile(lambda: (fix for fix in routing.survey(self.context, [found["VpcId"]]) if fix.apply))
+        copies.align(self.context, [found["VpcId"]], vital=STANDING_GROUPS)
+        return outcome
+
+    def parts_of(self, found: Described) -> list[tuple[Kind, Described]]:
+        return [(INTERNET_GATEWAY, each) for each in INTERNET_GATEWAY.search({"attachment.vpc-id": found["VpcId"]})]
+
+    def register(self, found: Described) -> None:
+        net_changes.NetState(self.instance).primary_range = found["CidrBlock"]
+        for kind, gateway in self.parts_of(found):
+            self.note_part(kind, "", gateway[kind.id_key])
+        self._record(found)
+
+    def unregister(self) -> None:
+        self.context.store.networks.delete(Network, self.instance.physical_id)
+
+    def _record(self, found: Described) -> None:
+        networks = self.context.store.networks
+        earlier = networks.get(Network, found["VpcId"])
         entry = Network(
             zone=earlier.zone if earlier else placement.zone_of_network(self.context, self.context.node),
             dhcp_options=earlier.dhcp_options if earlier else found["DhcpOptionsId"],
@@ -82,7 +117,6 @@ class Net(Ec2Object):
             **neutron.origin(self),
         )
         networks.put(entry)
-        return self.done(found)
 
     def read(self, found: Described) -> dict[str, Any]:
         name = tags_of(found).get("Name", "") if self.context.node.external_id else self.name

@@ -5,6 +5,7 @@ from typing import Any
 
 from stackstep.aws.ec2 import INTERFACE, SUBNET, Described
 from stackstep.model import topology
+from stackstep.model.drift import Difference
 from stackstep.model.functions.conversions import convert_or_none
 from stackstep.model.schema import WARNING, Nodes, Path, Property, Remark, TypeSchema, ignored
 from stackstep.resources.base import Context, Outcome
@@ -144,6 +145,19 @@ class Port(Ec2Object):
             )
         if self.context.changed & {"allowed_address_pairs", "port_security_enabled"}:
             self._set_source_check(found)
+        return self.done(self.find() or found)
+
+    def compare(self, found: Described) -> list[Difference]:
+        context, port_security = self.context, _port_security(self.properties)
+        has_pairs = bool(self.properties["allowed_address_pairs"])
+        return [
+            *firewall.differences(context, found, self.properties["security_groups"], port_security),
+            *firewall.source_check_differences(context, found, port_security, has_pairs=has_pairs),
+        ]
+
+    def restore(self, found: Described) -> Outcome:
+        firewall.set_groups(self.context, found, self.properties["security_groups"], _port_security(self.properties))
+        self._set_source_check(found)
         return self.done(self.find() or found)
 
     def _set_source_check(self, found: Described) -> None:

@@ -4,10 +4,11 @@ A survey describes EC2 first and reads the topology second. Entries are written 
 survey finds without an entry is not wanted.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
 from stackstep.aws.ec2 import Refused
+from stackstep.model.drift import Difference
 from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.resources.ec2.patience import NotYet
 
@@ -19,6 +20,9 @@ class Fix(NamedTuple):
     """What is wrong, as a sentence."""
     apply: Callable[[], object] | None = None
     """None if there is only waiting to do."""
+    subject: str = ""
+    difference: Difference | None = None
+    """The fault as drift, and the id of the subnet or the VPC that it is found on."""
 
 
 def reconcile(survey: Callable[[], Iterable[Fix]]) -> None:
@@ -38,6 +42,10 @@ def reconcile(survey: Callable[[], Iterable[Fix]]) -> None:
 def verdict(fixes: Iterable[Fix]) -> Outcome:
     """The answer of a check."""
     return next((Failed(fix.fault, "ResourceInError", is_repairable=True) for fix in fixes), Done())
+
+
+def drift_of(fixes: Iterable[Fix], subjects: Container[str]) -> list[Difference]:
+    return [fix.difference for fix in fixes if fix.difference and fix.subject in subjects]
 
 
 def _has_applied(fix: Fix) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from stackstep.aws.ec2 import INTERFACE, VPC, ranges_of
 from stackstep.model import ranges, topology
+from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput, some_of
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
@@ -12,7 +13,7 @@ from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.resources.base import Outcome
 from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import copies, layout, neutron, other_stacks, outbound, preflight, routing
-from stackstep.resources.ec2.networking.reconcile import reconcile, verdict
+from stackstep.resources.ec2.networking.reconcile import drift_of, reconcile, verdict
 from stackstep.resources.ec2.patience import NotYet
 
 E = TypeVar("E", bound=topology.Entry)
@@ -42,6 +43,10 @@ class _Routing(neutron.Recorded[E]):
     def check(self) -> Outcome:
         self.require()
         return verdict(routing.survey(self.context, self._vpcs()))
+
+    def drift(self) -> list[Difference]:
+        """Routes are found on their subnets, and peering connections on the router."""
+        return []
 
     def _vpcs(self) -> set[str]:
         state = RouterState(self.instance)
@@ -109,6 +114,11 @@ class Router(_Routing[topology.Router]):
         network = (self.properties["external_gateway_info"] or {}).get("network")
         info: Any = gateway and {"network_id": network, "enable_snat": gateway.has_snat, "external_fixed_ips": []}
         return {"name": entry.name, "status": "ACTIVE", "admin_state_up": True, "external_gateway_info": info}
+
+    def drift(self) -> list[Difference]:
+        vpcs = self.context.store.networks.read().vpcs_behind(self.token) if self.is_comparable else set()
+        found = drift_of(routing.survey(self.context, vpcs), vpcs)
+        return [each for each in found if vpcs.issuperset(each.expected)]
 
     def erase(self) -> None:
         if links := self.context.store.networks.read().links_of(self.token):

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Collection, Iterator, Mapping
 
 from stackstep.aws.ec2 import NETWORK_TAG, OWNER_TAG, SUBNET, Described, Kind, call, call_unless, unless_gone
+from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
 from stackstep.model.topology import INTERNET, Subnet, Topology
 from stackstep.resources.base import Context
@@ -100,7 +101,7 @@ def _peering_fixes(context: Context, pair: Pair, chosen: Described | None, earli
         )
 
     if chosen is None:
-        yield Fix(f"{first} and {second} are not peered.", ask)
+        yield Fix(f"{first} and {second} are not peered.", ask, first, Difference("peering", [first, second], None))
     elif _status(chosen) == "pending-acceptance":
         done_already = ("InvalidStateTransition", "VpcPeeringConnectionAlreadyExists")
         connection = {PEERING.id_key: chosen[PEERING.id_key]}
@@ -121,15 +122,23 @@ def _route_fixes(
         elif present.get(destination, {}).get(key) != target:
             route = {"RouteTableId": subnet.route_table, "DestinationCidrBlock": destination, key: target}
             add = functools.partial(_add_route, route, replaces=destination in present)
-            yield Fix(f"{subnet.id} has no route to {destination} through {target}.", add)
+            difference = Difference(f"routes.{destination}", target, _target(present.get(destination, {})))
+            yield Fix(f"{subnet.id} has no route to {destination} through {target}.", add, subnet.id, difference)
     for destination, route in present.items():
         # Other routes are an operator's own, such as one to a VPN.
         is_ours = route.get("GatewayId", "").startswith("igw-") or route.get("VpcPeeringConnectionId") in ours
         is_dead = route.get("State") == "blackhole" and "VpcPeeringConnectionId" in route
         if destination not in wanted and (is_ours or is_dead):
+            difference = Difference(f"routes.{destination}", None, _target(route))
             route = {"RouteTableId": subnet.route_table, "DestinationCidrBlock": destination}
             remove = functools.partial(unless_gone, "delete_route", **route)
-            yield Fix(f"{subnet.id} has a route to {destination}, which no router gives it.", remove)
+            yield Fix(
+                f"{subnet.id} has a route to {destination}, which no router gives it.", remove, subnet.id, difference
+            )
+
+
+def _target(route: Described) -> str | None:
+    return next((str(value) for key, value in route.items() if key.endswith("Id") and "Owner" not in key), None)
 
 
 def _add_route(route: Described, *, replaces: bool) -> None:
@@ -144,7 +153,8 @@ def _address_fixes(subnet: Described, has_snat: bool) -> Iterator[Fix]:
     if subnet["MapPublicIpOnLaunch"] != has_snat:
         change = {"SubnetId": subnet["SubnetId"], "MapPublicIpOnLaunch": {"Value": has_snat}}
         fault = f"{subnet['SubnetId']} {'gives no' if has_snat else 'gives'} public addresses to new machines."
-        yield Fix(fault, functools.partial(call, "modify_subnet_attribute", **change))
+        difference = Difference("map_public_ip_on_launch", has_snat, not has_snat)
+        yield Fix(fault, functools.partial(call, "modify_subnet_attribute", **change), subnet["SubnetId"], difference)
 
 
 def _status(connection: Described) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from stackstep.aws.ec2 import Described, Refused, call_unless
+from stackstep.model.drift import Difference
 from stackstep.model.firewall_rules import Rule
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.schema import Path, Property
@@ -16,7 +17,8 @@ from stackstep.resources.ec2.networking.reconcile import Fix
 _PROTOCOLS = {"any": "-1", "0": "-1", "1": "icmp", "6": "tcp", "17": "udp", "58": "icmpv6", "ipv6-icmp": "icmpv6"}
 _PROTOCOLS |= {"igmp": "2", "ipip": "4", "gre": "47", "esp": "50", "ah": "51", "ospf": "89"}
 _PROTOCOLS |= {"vrrp": "112", "sctp": "132"}
-_PEERS = _IPV4, _IPV6, _GROUP = ("IpRanges", "CidrIp"), ("Ipv6Ranges", "CidrIpv6"), ("UserIdGroupPairs", "GroupId")
+_IPV4, _IPV6 = ("IpRanges", "CidrIp"), ("Ipv6Ranges", "CidrIpv6")
+_GROUP, _PREFIX_LIST = ("UserIdGroupPairs", "GroupId"), ("PrefixListIds", "PrefixListId")
 _PORT = Property("integer", minimum=-1, maximum=65535)
 FIELDS = {
     "direction": Property("string", default="ingress", allowed=("ingress", "egress")),
@@ -57,7 +59,7 @@ def of(group: Described) -> set[Rule]:
         Rule(is_egress, each["IpProtocol"], *_ports(each), peer[key])
         for is_egress, section in ((False, "IpPermissions"), (True, "IpPermissionsEgress"))
         for each in group.get(section, ())
-        for kind, key in _PEERS
+        for kind, key in (_IPV4, _IPV6, _GROUP, _PREFIX_LIST)
         for peer in each.get(kind, ())
     }
 
@@ -73,16 +75,29 @@ def fixes(group: Described, wanted: Collection[Rule], *, is_vital: bool = True) 
         ("revoke", "has an extra", present - {*wanted}),
     ):
         for rule in sorted(rules, key=str):
-            ports = "" if rule.low is None else f" {rule.low} to {rule.high}"
-            about = f"protocol {rule.protocol}{ports}, {'to' if rule.is_egress else 'from'} {rule.peer}"
             yield Fix(
-                f"{group_id} {fault} rule for {about}.",
+                f"{group_id} {fault} rule for {describe(rule)}.",
                 functools.partial(_change if is_vital or verb == "revoke" else _try_to, verb, group_id, rule),
             )
 
 
+def differences(
+    group: Described, needed: Collection[Rule], allowed: Collection[Rule], name: str = "rules"
+) -> list[Difference]:
+    """One for each needed rule that a group lacks, and for each that it has and is not allowed."""
+    present = of(group)
+    missing, extra = (sorted(map(describe, each)) for each in ({*needed} - present, present - {*allowed}))
+    return [*(Difference(name, each, None) for each in missing), *(Difference(name, None, each) for each in extra)]
+
+
+def describe(rule: Rule) -> str:
+    ports = "" if rule.low is None else f" {rule.low} to {rule.high}"
+    return f"protocol {rule.protocol}{ports}, {'to' if rule.is_egress else 'from'} {rule.peer}"
+
+
 def _change(verb: str, group_id: str, rule: Rule) -> None:
     kind, key = _GROUP if rule.names_a_group else _IPV6 if ":" in rule.peer else _IPV4
+    kind, key = _PREFIX_LIST if rule.peer.startswith("pl-") else (kind, key)
     ports = {} if rule.low is None else {"FromPort": rule.low, "ToPort": rule.high}
     call_unless(
         f"{verb}_security_group_{'egress' if rule.is_egress else 'ingress'}",

@@ -1,15 +1,18 @@
 """OS::Neutron::SecurityGroup: an EC2 security group or, in a stack with networks of its own, copies of one."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from stackstep.aws.ec2 import GROUP, Described
 from stackstep.model import topology
+from stackstep.model.drift import Difference
+from stackstep.model.errors import InvalidInput
 from stackstep.model.firewall_rules import ALL_OUT, Rule
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import Context, Outcome
 from stackstep.resources.ec2 import placement
+from stackstep.resources.ec2.importing import Importable
 from stackstep.resources.ec2.lifecycle import Ec2Object, Ec2Resource, Permissions
 from stackstep.resources.ec2.networking import copies, firewall, layout, neutron, rules
 from stackstep.resources.ec2.networking.reconcile import verdict
@@ -35,7 +38,7 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     return []
 
 
-class SecurityGroup(Ec2Object):
+class SecurityGroup(Importable):
     schema = TypeSchema(
         layout.GROUP,
         "An EC2 security group, in the VPC of the servers and ports that use it. Stacks' networks get copies of it.",
@@ -50,6 +53,7 @@ class SecurityGroup(Ec2Object):
         review=_review,
     )
     kind = GROUP
+    id_prefix = "sg"
     permissions = copies.PERMISSIONS.plus(Permissions(placement.DESCRIBES))
 
     @classmethod
@@ -72,9 +76,7 @@ class SecurityGroup(Ec2Object):
 
     def update(self, found: Described) -> Outcome:
         group, known = found["GroupId"], self.context.store.networks.read()
-        own = _with_ids(self.context, known, _rules(self.properties, group))
-        if not any(given["direction"] == "egress" for given in self.properties["rules"]):
-            own |= rules.of(found) & {_ALL_OUT_V6}
+        own = self._own_rules(found)
         is_added_to = layout.of(self.context.definition.nodes).referring_to(
             self.context.node, "security_group", layout.RULE
         )
@@ -84,6 +86,25 @@ class SecurityGroup(Ec2Object):
         else:
             _give_rules(found, own)
         return self.done(found)
+
+    def compare(self, found: Described) -> list[Difference]:
+        group, own = found["GroupId"], self._own_rules(found)
+        entries = self.context.store.networks.read().rules.values()
+        added = {rule for entry in entries if entry.group == group != entry.id for rule in entry.rules}
+        of_itself = rules.differences(found, [rule for rule in own if rule.fits_ec2], own | added)
+        return of_itself + [each for each in _drift_of_copies(self.context, group, own) if each not in of_itself]
+
+    def unregister(self) -> None:
+        if not self.instance.physical_id.startswith("sg-") or self.context.store.networks.read().copies_of(
+            self.instance.physical_id
+        ):
+            raise InvalidInput("On a stack's own networks a group is several in EC2, so it cannot be forgotten.")
+        self.context.store.networks.delete(topology.Rules, self.instance.physical_id)
+
+    def _own_rules(self, found: Described) -> set[Rule]:
+        own = _with_ids(self.context, self.context.store.networks.read(), _rules(self.properties, found["GroupId"]))
+        lets_all_out = not any(given["direction"] == "egress" for given in self.properties["rules"])
+        return own | (rules.of(found) & {_ALL_OUT_V6} if lets_all_out else set())
 
     apply = Ec2Object.create  # so that a group that has vanished is forgotten, and the next update makes another
 
@@ -110,6 +131,10 @@ class CopiedGroup(neutron.Recorded[topology.Group]):
     def check(self) -> Outcome:
         return check(self.context, self.require().id)
 
+    def drift(self) -> list[Difference]:
+        own = self.context.store.networks.get(topology.Rules, self.instance.physical_id)
+        return _drift_of_copies(self.context, own.group, own.rules) if own and self.is_comparable else []
+
     def erase(self) -> None:
         copies.remove_of_group(self.context, self.token)
         self.context.store.networks.delete(topology.Rules, self.token)
@@ -130,6 +155,14 @@ def check(context: Context, group: str) -> Outcome:
     own = context.store.networks.read().copies_of(group)
     fixes = copies.survey(context, {copy.vpc for copy in own})
     return verdict(fix for fix in fixes if fix.fault.startswith(tuple(copy.group_id for copy in own)))
+
+
+def _drift_of_copies(context: Context, group: str, own: Collection[Rule]) -> list[Difference]:
+    """A rule that another resource gives the group is that one's to miss."""
+    known, found = context.store.networks.read(), []
+    for copy, live in copies.live(context, lambda each: each.group == group):
+        found += rules.differences(live, known.rules_of(copy, own), known.rules_of(copy))
+    return list(dict.fromkeys(found))
 
 
 def _with_ids(context: Context, known: topology.Topology, given: set[Rule]) -> set[Rule]:

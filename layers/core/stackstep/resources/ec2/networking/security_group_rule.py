@@ -6,6 +6,7 @@ from typing import Any
 
 from stackstep.aws.ec2 import GROUP, OWNER_TAG, tags_of
 from stackstep.model import topology
+from stackstep.model.drift import Difference, Remedy
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
@@ -73,6 +74,20 @@ class SecurityGroupRule(neutron.Recorded[topology.Rules]):
             is_wanted = self.context.store.networks.get(topology.Rules, self.token) is not None
             security_group.align(self.context, group, is_vital=is_wanted)
 
+    def let_go(self) -> Outcome:
+        self.erase()
+        return self.context.forget()
+
+    def drift(self) -> list[Difference]:
+        entry, known = self.require(), self.context.store.networks.read()
+        holders = [
+            (live, known.rules_of(copy, entry.rules))
+            for copy, live in copies.live(self.context, lambda each: each.group == entry.group)
+        ]
+        if entry.group.startswith("sg-"):
+            holders.append((GROUP.get(entry.group) or {}, {rule for rule in entry.rules if rule.fits_ec2}))
+        return [self.gone(Remedy.IN_PLACE)] * any(wanted - rules.of(live) for live, wanted in holders)
+
     def check(self) -> Outcome:
         entry = self.require()
         wanted = {rule for rule in entry.rules if rule.fits_ec2}
@@ -82,5 +97,10 @@ class SecurityGroupRule(neutron.Recorded[topology.Rules]):
 
 
 TYPES = (
-    SecurityGroupRule.resource_type({HEAL: SecurityGroupRule.heal}, preflight=preflight.check, is_disposable=True),
+    SecurityGroupRule.resource_type(
+        {HEAL: SecurityGroupRule.heal},
+        preflight=preflight.check,
+        is_disposable=True,
+        forget=lambda context: SecurityGroupRule(context).let_go(),
+    ),
 )

@@ -5,7 +5,8 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from stackstep.aws.ec2 import SUBNET, VPC, Described, Kind, call, ranges_of, tags_of, unless_gone
-from stackstep.model import ranges, topology
+from stackstep.model import drift, ranges, topology
+from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import SchemaError
@@ -27,7 +28,7 @@ from stackstep.resources.ec2.networking import (
     routing,
 )
 from stackstep.resources.ec2.networking.prerequisites import RANGE_KEYS
-from stackstep.resources.ec2.networking.reconcile import reconcile
+from stackstep.resources.ec2.networking.reconcile import drift_of, reconcile
 from stackstep.resources.ec2.networking.routing import ROUTE_TABLE
 from stackstep.resources.ec2.patience import NotYet
 
@@ -174,14 +175,26 @@ class Subnet(Ec2Object):
         )
 
     def check(self) -> Outcome:
-        subnet_id = self.require()["SubnetId"]
-        entry = self.context.store.networks.get(topology.Subnet, subnet_id)
-        tables = ROUTE_TABLE.search({"association.subnet-id": subnet_id}) if entry else ()
-        if entry is None or any(each["RouteTableId"] == entry.route_table for each in tables):
-            return Done()
-        return Failed(
-            f"{subnet_id} no longer uses the route table {entry.route_table}.", "ResourceInError", is_repairable=True
-        )
+        for difference in self._table_drift(subnet_id := self.require()["SubnetId"]):
+            reason = f"{subnet_id} no longer uses the route table {difference.expected}."
+            return Failed(reason, "ResourceInError", is_repairable=True)
+        return Done()
+
+    def compare(self, found: Described) -> list[Difference]:
+        fixes = routing.survey(self.context, [found["VpcId"]])
+        return [*self._table_drift(found["SubnetId"]), *drift_of(fixes, [found["SubnetId"]])]
+
+    def restore(self, found: Described) -> Outcome:
+        outcome = self.update(found)
+        reconcile(lambda: routing.survey(self.context, [found["VpcId"]]))
+        return outcome
+
+    def _table_drift(self, subnet_id: str) -> list[Difference]:
+        if (entry := self.context.store.networks.get(topology.Subnet, subnet_id)) is None:
+            return []
+        tables = ROUTE_TABLE.search({"vpc-id": entry.vpc})
+        used = (each for each in tables if any(link.get("SubnetId") == subnet_id for link in each["Associations"]))
+        return drift.compare("route_table", entry.route_table, next((each["RouteTableId"] for each in used), None))
 
     def prepare_delete(self, found: Described) -> bool:
         for link in self.context.store.networks.read().links.values():

@@ -1,0 +1,140 @@
+"""Checks what a request would import, and says how it differs from the template and how it must be tagged."""
+
+import collections
+import dataclasses
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stackstep.aws.ec2 import LAUNCH_TAG, NETWORK_TAG, OWNER_TAG, STACK_TAG, Described, origin_tags, tags_of
+from stackstep.engine.changes import diff, preview
+from stackstep.engine.cloud import Cloud
+from stackstep.engine.evaluation.scope import Scope
+from stackstep.engine.stacks.ownership import holders_by_token, token_in
+from stackstep.model import drift, masking
+from stackstep.model.definition import IMPORTABLE_TYPES, SERVER_TYPES, Definition
+from stackstep.model.drift import Difference
+from stackstep.model.errors import Conflict, InvalidInput, StackstepError, unknown
+from stackstep.model.instance import Instance
+from stackstep.model.lifecycle import Action, Change
+from stackstep.model.run import Request
+from stackstep.model.stack import Stack
+from stackstep.resources.base import Context
+from stackstep.resources.ec2 import launch
+from stackstep.resources.ec2.lifecycle import Ec2Type
+from stackstep.resources.registry import TYPES
+from stackstep.workflows.current_stack import CurrentStack
+
+_OTHER_OWNERS = {
+    "aws:cloudformation:stack-name": "the CloudFormation stack",
+    "aws:autoscaling:groupName": "the Auto Scaling group",
+}
+_MOST_IMPORTS = 100
+
+
+class Takeover(NamedTuple):
+    instance: str
+    id: str
+    differences: list[Difference]
+    objects: list[str]
+    """It, and what belongs to it."""
+    tags: dict[str, str]
+    """What the caller must put on those first."""
+    warnings: list[str]
+
+
+def review(cloud: Cloud, stack: Stack, current: CurrentStack, request: Request) -> list[Takeover]:
+    """Raises if an import is refused. One that an earlier try has finished is left out."""
+    if not (imports := _pending(current, request)):
+        return []
+    records = {name: replace(current.instances[name].copy(), physical_id=each) for name, each in imports.items()}
+    view = dataclasses.replace(current, instances={**current.instances, **records})
+    scope = preview.PlanScope(cloud, stack.at(current.revision), view)
+    scope.changes |= {name: Change(Action.CREATE) for name, record in view.instances.items() if not record.exists}
+    scope.changes |= dict.fromkeys(imports, Change(Action.UPDATE))  # their ids are known, but not their attributes
+    found = []
+    for name, object_id in imports.items():
+        try:
+            found.append(_takeover(scope, records[name], set(request.imports.values())))
+        except StackstepError as error:
+            refusal = Conflict if isinstance(error, Conflict) else InvalidInput
+            raise refusal(scope.masked(f"{name} cannot import {object_id}: {error}")) from None
+    return found
+
+
+def review_new(cloud: Cloud, stack: Stack, definition: Definition, request: Request) -> list[Takeover]:
+    """The same, for a stack that is not stored yet."""
+    records = {name: Instance.new(stack, definition, name) for name in definition.instances}
+    return review(cloud, stack, CurrentStack(definition, records), request)
+
+
+def _pending(current: CurrentStack, request: Request) -> dict[str, str]:
+    imports, definition = request.imports, current.definition
+    if imports and (request.rollback or request.workflow == "create"):
+        cause = "a rollback would delete what was imported" if request.rollback else "it is a part of the install"
+        raise InvalidInput(f"An import cannot go with {'--rollback' if request.rollback else '--no-install'}: {cause}.")
+    if len(imports) > _MOST_IMPORTS:
+        raise InvalidInput(f"At most {_MOST_IMPORTS} things can be imported at a time.")
+    if twice := [each for each, count in collections.Counter(imports.values()).items() if count > 1]:
+        raise InvalidInput(f"{twice[0]} is to be imported twice.")
+    for name, object_id in imports.items():
+        if name not in definition.instances:
+            raise InvalidInput(unknown("instance to import as", name, definition.instances))
+        node, record = definition.node_of(name), current.instances[name]
+        if node.builtin not in IMPORTABLE_TYPES or node.external_id:
+            raise InvalidInput(
+                f"{name} is {'external' if node.external_id else node.type}. What can be imported is a server, a"
+                " volume, a floating address, a security group or a network. To only use something, give external_id."
+            )
+        if record.holds_resource and record.physical_id != object_id:
+            raise Conflict(f"{name} has {record.physical_id or 'something'} already. To let that go: stackstep forget")
+    return {name: each for name, each in imports.items() if not current.instances[name].holds_resource}
+
+
+def _takeover(scope: Scope, record: Instance, imported: set[str]) -> Takeover:
+    resource_type, object_id = TYPES[scope.definition.node_of(record.id).builtin], record.physical_id
+    assert isinstance(resource_type, Ec2Type) and resource_type.inspect
+    context, _, _ = diff.with_what_is_known(scope.context(record), resource_type)
+    context.imported_id = object_id
+    found, parts, differences = resource_type.inspect(context)
+    if owner := _owner(scope.cloud, found):
+        raise Conflict(f"It belongs to {owner}.")
+    free = [each[kind.id_key] for kind, each in parts if not _owner(scope.cloud, each)]
+    tags = {OWNER_TAG: scope.cloud.name, LAUNCH_TAG: record.meta.imported_as}
+    patterns = masking.patterns_for([*scope.definition.hidden, *scope.secrets.values(), *scope.generated])
+    return Takeover(
+        record.id,
+        object_id,
+        [
+            drift.masked(each, patterns)
+            for each in differences
+            if each.property.partition(".")[0] not in context.unknown
+        ],
+        [object_id, *(each for each in free if each not in imported)],
+        tags | origin_tags(scope.stack.name, context.node.name),
+        _warnings(context),
+    )
+
+
+def _owner(cloud: Cloud, found: Described) -> str | None:
+    """Who holds an object. One that has our tags and is in no record was retained, and is free."""
+    tags = tags_of(found)
+    if (deployment := tags.get(OWNER_TAG, cloud.name)) != cloud.name:
+        return f"a stack of the deployment {deployment}"
+    holder = cloud.store.stacks.find(tags[STACK_TAG]) if STACK_TAG in tags else None
+    if holder and (instance := holders_by_token(cloud.store, holder).get(token_in(tags))):
+        return f"{instance.id} of the stack {holder.name}. First: stackstep forget -s {holder.name} {instance.node}"
+    if NETWORK_TAG in tags:
+        return f"the network {tags[NETWORK_TAG]}"
+    return next((f"{title} {tags[key]}" for key, title in _OTHER_OWNERS.items() if key in tags), None)
+
+
+def _warnings(context: Context) -> list[str]:
+    name = context.instance.id
+    if context.node.builtin not in SERVER_TYPES:
+        return []
+    warnings = [f"{name} has booted already, so its user_data does not run, and sends no signal."]
+    agent = (
+        f"{name} needs the agent. To get the command that starts it: stackstep agent-command -s {context.stack.name}"
+    )
+    return warnings * bool(context.node.properties.get("user_data")) + [agent] * launch.has_agent(context)

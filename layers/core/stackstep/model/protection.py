@@ -1,0 +1,22 @@
+"""What of a stack is protected: all of it, or some of its nodes."""
+
+from typing import NamedTuple
+
+
+class Protection(NamedTuple):
+    is_whole: bool = False
+    nodes: tuple[str, ...] = ()
+
+    def over(self, node: str) -> str | None:
+        """The protected node that this one is, or is inside. That of a nested template or a group covers its own."""
+        return next((each for each in self.nodes if f"{node}/".startswith(f"{each}/")), None)
+
+    def covers(self, node: str) -> bool:
+        return self.is_whole or self.over(node) is not None
+
+    def refusal(self, node: str) -> str | None:
+        """Why the node may not be replaced or reinstalled, if it may not."""
+        if name := self.over(node):
+            return f"It would be lost, but {name} is protected. To lift that: stackstep protect --off {name}"
+        cause = "It would be replaced or reinstalled, but the stack is protected. To lift that: stackstep protect --off"
+        return cause if self.is_whole else None

@@ -1,0 +1,77 @@
+"""Taking over an object that exists already. The engine's role cannot tag it, so whoever asks has done that."""
+
+import re
+import time
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, Self
+
+from stackstep.aws.ec2 import LAUNCH_TAG, OWNER_TAG, Described, Kind, tags_of
+from stackstep.model.drift import Difference
+from stackstep.model.errors import InvalidInput
+from stackstep.resources.base import Context, Failed, Outcome
+from stackstep.resources.ec2.lifecycle import Ec2Object, Ec2Type, Inspection
+from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS
+
+
+def import_token(context: Context, object_id: str) -> str:
+    """The token in the place of a create's. It is known before the stack is stored, so tagging can come first."""
+    whose = (context.ec2.deployment, context.stack.name, context.instance.id, object_id)
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, " ".join(whose)))
+
+
+class Importable(Ec2Object):
+    """An import changes nothing in EC2. What differs from the properties stays, as drift."""
+
+    id_prefix: ClassVar[str]
+
+    def parts_of(self, found: Any) -> list[tuple[Kind, Described]]:
+        """The objects that belong to it, and so are tagged with it."""
+        return []
+
+    def fixed_differences(self, found: Any) -> Iterable[Difference]:
+        """How it differs in what cannot change once it is made."""
+        return ()
+
+    def register(self, found: Any) -> None:
+        """Make the records that a create would have."""
+
+    def unregister(self) -> None:
+        """Drop those records, and leave the object."""
+
+    def inspect(self) -> Inspection:
+        found = self._named_object()
+        self.instance.physical_id = self.context.imported_id
+        self.instance.meta.imported_as = import_token(self.context, self.context.imported_id)
+        tags = (each for each in self.tag_drift(self.kind, found) if not each.property.startswith("tags."))
+        return Inspection(found, self.parts_of(found), [*self.fixed_differences(found), *self.compare(found), *tags])
+
+    def take_over(self) -> Outcome:
+        context, found = self.context, self._named_object()
+        token, tags = import_token(context, context.imported_id), tags_of(found)
+        if (tags.get(OWNER_TAG), tags.get(LAUNCH_TAG)) != (self.ec2.deployment, token):
+            if time.time() < context.started_at + VISIBLE_WITHIN_SECONDS:
+                return context.later()
+            return Failed(f"{context.imported_id} is not tagged for this import. `stackstep up --import` does that.")
+        self.instance.physical_id, self.instance.meta.imported_as = context.imported_id, token
+        self.register(found)
+        context.emit("progress", f"Imported {context.imported_id}")
+        return self.done(found)
+
+    def let_go(self) -> Outcome:
+        self.unregister()
+        return self.forget()
+
+    def _named_object(self) -> Any:
+        if not re.fullmatch(rf"{self.id_prefix}-([0-9a-f]{{8}}|[0-9a-f]{{17}})", self.context.imported_id):
+            raise InvalidInput(
+                f"'{self.context.imported_id}' is not its kind of id, which begins with {self.id_prefix}-."
+            )
+        return self.kind.require(self.context.imported_id)
+
+    @classmethod
+    def resource_type(cls, more: Mapping[str, Callable[[Self], Outcome]] | None = None, **hooks: Any) -> Ec2Type:
+        hooks["inspect"] = lambda context: cls(context).inspect()
+        hooks["take_over"] = lambda context: cls(context).take_over()
+        hooks["forget"] = lambda context: cls(context).let_go()
+        return super().resource_type(more, **hooks)

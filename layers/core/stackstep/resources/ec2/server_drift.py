@@ -1,0 +1,77 @@
+"""How a machine differs from its server's properties."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from stackstep.aws import ec2
+from stackstep.aws.ec2 import ADDRESS, Described, Machine
+from stackstep.model import drift
+from stackstep.model.drift import Difference, Remedy
+from stackstep.resources.base import Context
+from stackstep.resources.ec2 import catalog, disks, placement
+from stackstep.resources.ec2.networking import firewall
+
+
+def flavor_of(context: Context) -> str:
+    """The instance type that it was given, though the catalog may have changed since."""
+    name = context.properties["flavor"]
+    return catalog.CatalogState(context.instance).meanings.get("flavor", {}).get(name) or catalog.resolve(
+        context.store, "flavor", name
+    )
+
+
+def own_interfaces(context: Context, machine: Machine) -> list[Described]:
+    """Those that are no port's."""
+    networks = context.properties["networks"] or [{"port": None}]
+    own = [index for index, network in enumerate(networks) if not network["port"]]
+    return [each for each in machine.interfaces if each["Attachment"]["DeviceIndex"] in own]
+
+
+def differences(context: Context, machine: Machine) -> Iterator[Difference]:
+    properties = context.properties
+    if properties["flavor"]:
+        yield from drift.compare("flavor", flavor_of(context), machine["InstanceType"])
+    if profile := properties["instance_profile"]:
+        live = machine.get("IamInstanceProfile", {}).get("Arn", "").rpartition("/")[2] or None
+        yield from drift.compare("instance_profile", profile.rpartition("/")[2], live, Remedy.NONE)
+    for interface in own_interfaces(context, machine):
+        yield from firewall.differences(context, interface, properties["security_groups"])
+        yield from firewall.source_check_differences(context, interface)
+    yield from _networks(properties["networks"], machine)
+    yield from _disks(context, machine)
+
+
+def fixed_differences(context: Context, machine: Machine) -> Iterator[Difference]:
+    properties = context.properties
+    if properties["image"]:
+        wanted = ec2.image(catalog.resolve(context.store, "image", properties["image"])).id
+        yield from drift.compare("image", wanted, machine.get("ImageId"), Remedy.NONE)
+    yield from drift.compare("key_name", properties["key_name"] or None, machine.get("KeyName") or None, Remedy.NONE)
+    for index, (network, interface) in enumerate(zip(properties["networks"], machine.interfaces, strict=False)):
+        if subnet := not network["port"] and placement.subnet_of(context, network):
+            yield from drift.compare(f"networks.{index}.subnet", subnet, interface["SubnetId"], Remedy.NONE)
+        if address := network["fixed_ip"]:
+            yield from drift.compare(f"networks.{index}.fixed_ip", address, interface["PrivateIpAddress"], Remedy.NONE)
+
+
+def _networks(networks: Sequence[Mapping[str, Any]], machine: Machine) -> Iterator[Difference]:
+    attached = {each["Attachment"]["DeviceIndex"]: each["NetworkInterfaceId"] for each in machine.interfaces}
+    for index, network in enumerate(networks):
+        if index not in attached:
+            yield Difference(f"networks.{index}", network["port"] or "attached", None)
+        elif network["port"]:
+            yield from drift.compare(f"networks.{index}.port", network["port"], attached[index], Remedy.NONE)
+        if address := network["floating_ip"]:
+            holder = (ADDRESS.get(address) or {}).get("NetworkInterfaceId")
+            if not holder or holder != attached.get(index):
+                yield Difference(f"networks.{index}.floating_ip", address, None)
+
+
+def _disks(context: Context, machine: Machine) -> Iterator[Difference]:
+    held = {each["VolumeId"] for each in machine.disks.values()}
+    for disk in disks.of(context.properties):
+        name = ".".join(map(str, disk.path))
+        if disk.volume and disk.volume not in held:
+            yield Difference(name, disk.volume, None, Remedy.IN_PLACE if disk.device else Remedy.NONE)
+        elif not disk.volume and disk.device and disk.device not in machine.disks:
+            yield Difference(name, disk.device, None, Remedy.NONE)  # its id is not on record
