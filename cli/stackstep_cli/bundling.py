@@ -31,6 +31,7 @@ _OVERRIDES = (
     "fusion-common; python_version < '0'",  # a later name of that, which was never published
     "boto3>=1.28",  # older ones ignore AWS_ENDPOINT_URL, and would leave the local runtime for AWS
     "botocore>=1.31",
+    "requests-toolbelt>=1",  # cloudify-common pins one that cannot be imported beside urllib3 2
     "pycryptodome>=3.9.7",  # plugins pin releases of these that have no wheels for today's Pythons
     "pyyaml>=6.0.2",
 )

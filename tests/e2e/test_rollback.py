@@ -211,7 +211,7 @@ def test_wrappers_pass_parameters_and_keep_either_order(runtime, name):
 def test_what_we_lack_is_refused_by_name_when_it_is_used(runtime, name, tmp_path):
     path = tmp_path / "blueprint.yaml"
     path.write_text(yaml.safe_dump(blueprint({"n": node(create="aws.cloudify_aws.ec2.create")})))
-    assert "does not have the plugin 'aws'" in runtime.cli("up", path, "-s", name, expect=2).stderr.splitlines()[-1]
+    assert "No import declares the plugin" in runtime.cli("up", path, "-s", name, expect=2).stderr.splitlines()[-1]
     runtime.cli("instances", "-s", name, expect=2)
 
     nodes = {"n": node(create=TRACE, delete="aws.cloudify_aws.ec2.delete")}

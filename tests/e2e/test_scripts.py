@@ -63,9 +63,10 @@ def test_unruly_scripts_end_cleanly_and_disturb_no_other(runtime, name):
 def test_nothing_carries_over_from_one_job_to_the_next(runtime, name):
     litter = python("""
         import json, os, sys
+        own = ('stackstep-job', 'stackstep-plugin')  # a runner keeps plugins, and unpacks again one that was changed
         scratch = os.path.dirname(os.path.dirname(os.getcwd()))
         ctx.instance.runtime_properties['seen'] = {
-            'files': os.listdir() + [name for name in os.listdir(scratch) if 'stackstep-job' not in name],
+            'files': os.listdir() + [name for name in os.listdir(scratch) if not name.startswith(own)],
             'variables': [name for name in os.environ if name.startswith(('LEFT', 'AWS_LAMBDA', 'STACKSTEP_TABLE'))],
             'patched': hasattr(json, 'left'),
             'resource': ctx.get_resource('data.txt').decode(),

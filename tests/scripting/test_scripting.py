@@ -72,7 +72,7 @@ def test_a_script_that_lambdas_limit_cuts_off_fails_for_good_and_hears_of_the_ag
         ("from cloudify.exceptions import *\nraise NonRecoverableError('x')\n", {}, "abort"),
         ("#!/bin/sh\nctx returns @false\n", {"operation": "cloudify.interfaces.host.get_state"}, "retry"),
         ("#!/bin/sh\nctx returns @true\n", {"operation": "cloudify.interfaces.host.get_state"}, "done"),
-        ("from cloudify.manager import get_rest_client\n", {}, "abort"),
+        ("from cloudify.workflows import ctx\n", {}, "abort"),
         ("ls -la\npwd\n", {}, "abort"),
         ("from cloudify import decorators, utils\ndecorators.operation(lambda ctx: ctx.node.id)()\n", {}, "done"),
     ],

@@ -219,7 +219,7 @@ MISTAKES = [
         blueprint({"n": node(kind="cloudify.nodes.aws.Vpc")}, imports=["plugin:cloudify-aws-plugin"]),
         "the plugin cloudify-aws-plugin",
     ),
-    (blueprint({"n": node(kind="cloudify.nodes.Component")}), "does not have cloudify.nodes.Component"),
+    (blueprint({"n": node(kind="cloudify.nodes.Component")}), "'resource_config' is required"),
     (blueprint({"a": node("b"), "b": node("a")}), "cycle: a -> b -> a"),
     (blueprint({"a": node("nobody")}), "relationships[0].target: Unknown node 'nobody'"),
     (

@@ -76,7 +76,8 @@ def patterns_for(secrets: Iterable[str], *, in_error: bool = False) -> list[str]
     texts = list(secrets)
     for secret in [secret for secret in texts if secret.startswith(("{", "["))]:
         with contextlib.suppress(StackstepError):  # get_secret can pick a part out of JSON
-            texts += texts_in(functions.from_json(secret, ""))
+            parts = texts_in(functions.from_json(secret, ""))
+            texts += (part for part in parts if len(part) >= _SHORT or not part.isdecimal())  # a count is no secret
     return error_spellings(texts) if in_error else spellings(texts)
 
 

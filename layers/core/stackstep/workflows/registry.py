@@ -76,7 +76,9 @@ WORKFLOWS = {
     "suspend": Workflow(_SELECTING, Phase.OPERATE, "SUSPEND", planner=plan_suspend, guard=require_installed),
     "resume": Workflow(_SELECTING, Phase.OPERATE, "RESUME", planner=plan_resume, guard=require_installed),
     "check": Workflow(_SELECTING, Phase.OPERATE, "CHECK", planner=plan_check, guard=require_installed),
-    "check_status": Workflow(_operating(in_order=False), Phase.OPERATE, "CHECK", planner=plan_check),
+    "check_status": Workflow(
+        _operating(in_order=False), Phase.OPERATE, "CHECK", planner=plan_check, guard=require_installed
+    ),
     "check_drift": Workflow(_operating(in_order=False), Phase.OPERATE, planner=plan_check_drift),
     "drift": Workflow(FILTERS, Phase.OPERATE, planner=drifting.plan_drift),
     "forget": Workflow(FILTERS, Phase.OPERATE, planner=plan_forget, guard=require_forgettable),

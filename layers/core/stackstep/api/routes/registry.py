@@ -12,7 +12,7 @@ from stackstep.api.routing import api_call, respond, router
 from stackstep.api.shapes import NewBlueprint, NewPlugin
 from stackstep.api.uploads import uploaded
 from stackstep.engine.stacks import registry
-from stackstep.formats.blueprint.folder import BLUEPRINT_NAME, how_to_add
+from stackstep.formats.blueprint.folder import BLUEPRINT_NAME
 from stackstep.model.errors import NotFound
 from stackstep.model.plugins import Runtime
 from stackstep.store.bucket import INCOMING
@@ -89,5 +89,5 @@ def remove_blueprint(name: str) -> Response[Any]:
 
 def _existing(name: str) -> str:
     if not (BLUEPRINT_NAME.fullmatch(unquote(name)) and api_call().store.blueprints.has(unquote(name))):
-        raise NotFound(how_to_add(unquote(name)))
+        raise NotFound(f"There is no blueprint '{unquote(name)}'. To see those there are: stackstep blueprints list")
     return unquote(name)

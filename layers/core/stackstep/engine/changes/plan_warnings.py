@@ -1,10 +1,14 @@
 """What a user should know about an update, beyond its changes."""
 
 import contextlib
+import dataclasses
+import itertools
 from collections.abc import Iterator
 
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.stacks import revisions
+from stackstep.engine.stacks.registry import StoredRegistry
+from stackstep.formats.blueprint.folder import Folder
 from stackstep.formats.hot.environment import Environment
 from stackstep.formats.sources import Sources
 from stackstep.model import masking, text
@@ -26,6 +30,8 @@ def all_of(store: Stores, stack: Stack, proposal: Proposal) -> list[str]:
     found += _networks_in_use(stack, proposal)
     if proposal.sources:
         found += [*_edited_scripts(store, stack, proposal, proposal.sources), *_dropped_guards(store, stack, proposal)]
+        if dropped := sorted(store.stacks.original(stack).labels.keys() - proposal.sources.labels.keys()):
+            found.append(f"This drops the label {some_of(dropped, _LISTED)}. To keep it, add --existing.")
     return found
 
 
@@ -125,9 +131,16 @@ def _edited_scripts(store: Stores, stack: Stack, proposal: Proposal, sources: So
         for operation in (*node.operations.values(), *(each for link in node.relationships for each in link.scripts)):
             if operation.script:
                 users.setdefault(operation.script, set()).add(node.name)
-    stored = revisions.sources_of(store, stack) if users else sources
+    old, new = (
+        Folder(revisions.sources_of(store, stack) if users else sources),
+        Folder(dataclasses.replace(sources, registry=StoredRegistry(store))),
+    )
+    for folder, name in itertools.product((old, new), proposal.current.definition.blueprints if users else ()):
+        folder.take_in(name)
+    command = f"stackstep run update -s {stack.name} " * bool(stack.parent)
     return [
-        f"The edited script {path} is stored, but not run. To run it: -p 'reinstall_list=[{', '.join(sorted(nodes))}]'"
+        f"The edited script {path} is stored, but not run. To run it:"
+        f" {command}-p 'reinstall_list=[{', '.join(sorted(nodes))}]'"
         for path, nodes in sorted(users.items())
-        if stored.read(path) != sources.read(path)
+        if old.read(path) != new.read(path)
     ]

@@ -11,6 +11,7 @@ from stackstep.engine.cloud import Cloud
 from stackstep.engine.stacks import creation, loading, refusals, revisions
 from stackstep.engine.stacks.registry import enlist
 from stackstep.formats.sources import Sources
+from stackstep.model import labels
 from stackstep.model.definition import Definition, Node
 from stackstep.model.errors import Conflict, InvalidInput
 from stackstep.model.instance import Instance
@@ -151,6 +152,8 @@ def propose(cloud: Cloud, stack: Stack, request: Request, sources: Sources | Non
             scaling.resized(previous, parameters, current.instances),
             revisions.sources_of(cloud.store, stack),
         )
+    if sources and stack.parent:  # whoever updates it, it stays its parent's
+        sources = dataclasses.replace(sources, labels={**sources.labels, labels.PARENT: (stack.parent.name,)})
     if sources:
         target = loading.target_of(cloud, stack, previous, current.instances, request.timeout)
         revision = revisions.compile_revision(cloud.store, sources, target)

@@ -84,7 +84,9 @@ class ManagerApi:
                 scope = self._scope_of(self._first("deployment_id"))
                 placements = scope.definition.instances.values()
                 ids = [each.id for each in placements if self._passes(id=each.id, node_id=each.node, host_id=each.host)]
-                found = [each for each in views.instances(scope, ids) if self._passes(state=each["state"])]
+                found = [
+                    each for each in views.instances(scope, ids) if self._passes(id=each["id"], state=each["state"])
+                ]
                 return self._listing(found)
             case ["nodes"]:
                 scope = self._scope_of(self._first("deployment_id"))
@@ -147,7 +149,11 @@ class ManagerApi:
         found += [views.queued(stack, entry) for entry in stack.queued]
         if wanted is None:
             return self._listing(
-                [each for each in found if self._passes(workflow_id=each["workflow_id"], status=each["status"])]
+                [
+                    each
+                    for each in found
+                    if self._passes(id=each["id"], workflow_id=each["workflow_id"], status=each["status"])
+                ]
             )
         if execution := next((each for each in found if each["id"] == wanted), None):
             return execution
@@ -170,6 +176,9 @@ class ManagerApi:
         return next(iter(self._query.get(name, ())), None)
 
     def _passes(self, **fields: str | None) -> bool:
+        """The first field is the name, which `_search` looks in."""
+        if (self._first("_search") or "").lower() not in str(next(iter(fields.values()))).lower():
+            return False
         return all(value in self._query[name] for name, value in fields.items() if name in self._query)
 
     def _listing(self, items: list[dict[str, Any]]) -> dict[str, Any]:

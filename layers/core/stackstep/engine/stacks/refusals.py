@@ -34,6 +34,8 @@ def check_states(cloud: Cloud, stack: Stack, request: Request) -> None:
             f" stackstep run update -s {stack.name}" + ". A scale-in takes back a scale-out." * was_scale
         )
     registry.check_states(request, cloud.store.stacks.definition(stack), lambda: current_stack(cloud, stack).instances)
+    if request.workflow == "drift" and stack.status in ("CREATE_FAILED", "DELETE_FAILED", "ROLLBACK_FAILED"):
+        raise Conflict(f"Stack {stack.name} is {stack.status}. Finish that first: stackstep retry -s {stack.name}")
     if request.workflow in ("install", "check", "check_status", "heal") and stack.status.startswith("SUSPEND_"):
         raise Conflict(f"Stack {stack.name} is suspended. First: stackstep run resume -s {stack.name}")
 

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from stackstep.formats import document
 from stackstep.formats.document import Place
 from stackstep.formats.sources import Registry
+from stackstep.model.errors import unknown
 from stackstep.model.plugins import Plugin
 
 UTILITIES = "cloudify-utilities-plugin"
@@ -22,6 +23,7 @@ _IN_UTILITIES = re.compile(
 _WELL_KNOWN = re.compile(
     r"^cloudify\.(?:\w+\.)?(ansible|aws|azure|docker|gcp|helm|kubernetes|openstack|terraform|vsphere)\."
 )
+_QUERY_KEYS = ("version", "distribution", "distribution_version", "distribution_release", "supported_platform")
 _KEYS = {
     "tf": "terraform",
     **dict.fromkeys(("cfy_util", "cfy_files", "cloudinit", "keys", "rest", "terminal"), "utilities"),
@@ -130,6 +132,8 @@ def _package_of(key: str, declared: Place) -> str:
 def _range_in(query: str, place: Place) -> SpecifierSet:
     """The versions that `version= >=2, <3&distribution=centos` allows."""
     given: list[Any] = [each.partition("=") for each in unquote(query).split("&")]
+    for key in {key.strip() for key, _, _ in given} - {"", *_QUERY_KEYS}:
+        place.warn(f"Ignored: {unknown('key', key, _QUERY_KEYS)}")
     parts = [part.strip() for key, _, value in given if key.strip() == "version" for part in value.split(",")]
     try:
         return SpecifierSet(",".join(f"=={part}" if part[0].isalnum() else part for part in parts if part))
