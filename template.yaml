@@ -48,6 +48,13 @@ Parameters:
     Type: String
     Default: ""
     Description: ARNs of the only roles, separated by commas, that servers may be given through an instance profile.
+  CloudFormationRoleArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:iam::[0-9]{12}:role/.+)?"
+    Description: >-
+      A role that CloudFormation may assume, to make the AWS::Service::Thing resources of templates.
+      Whoever may operate this deployment can do all that it allows. Without it, those types are refused.
   ApiVpcEndpointId:
     Type: String
     Default: ""
@@ -112,6 +119,7 @@ Conditions:
   ApiIsPrivate: !Not [!Equals [!Ref ApiVpcEndpointId, ""]]
   RunnerIsInVpc: !And [!Not [!Equals [!Ref RunnerSubnetIds, ""]], !Not [!Equals [!Ref RunnerSecurityGroupIds, ""]]]
   HasServerRoles: !Not [!Equals [!Ref ServerRoleArns, ""]]
+  HasCloudFormationRole: !Not [!Equals [!Ref CloudFormationRoleArn, ""]]
   OpenStackDoorIsOn: !Equals [!Ref OpenStackDoor, "on"]
   NotificationsAreOn: !Equals [!Ref Notifications, "on"]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
@@ -130,6 +138,7 @@ Globals:
         STACKSTEP_DEPLOYMENT: !Ref AWS::StackName
         STACKSTEP_TABLE: !Ref Table
         STACKSTEP_BUCKET: !Ref Bucket
+        STACKSTEP_CLOUDFORMATION_ROLE: !Ref CloudFormationRoleArn
         STACKSTEP_MAX_RUNNERS: !Ref MaxRunners
         STACKSTEP_WATCHDOG_SECONDS: !Ref WatchdogSeconds
         # The machines refer to the engine, so it knows them by name.
@@ -394,6 +403,18 @@ Resources:
                 Resource:
                   - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*
                   - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/${ImageParameters}
+              - !If
+                - HasCloudFormationRole
+                - Effect: Allow
+                  Action: cloudformation:DescribeType # it takes no resource
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              - !If
+                - HasCloudFormationRole
+                - Effect: Allow
+                  Action: [cloudformation:DescribeStacks, cloudformation:DetectStackResourceDrift] # a heal's dry run
+                  Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}--*
+                - !Ref AWS::NoValue
               # BEGIN api EC2 statements. `make generate` writes them from the types in resources/ec2.
               - Sid: FindOurObjectsAndCheckPlans
                 Effect: Allow
@@ -597,7 +618,10 @@ Resources:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
-      ManagedPolicyArns: [!Ref EngineChangePolicy, !Ref EngineUsePolicy]
+      ManagedPolicyArns:
+        - !Ref EngineChangePolicy
+        - !Ref EngineUsePolicy
+        - !If [HasCloudFormationRole, !Ref EngineCloudFormationPolicy, !Ref AWS::NoValue]
       Policies:
         - PolicyName: engine
           PolicyDocument:
@@ -934,6 +958,60 @@ Resources:
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:volume/*
           # END
+
+  EngineCloudFormationPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasCloudFormationRole
+    Properties:
+      Description: What Stackstep's engine may do with the CloudFormation stacks that hold AWS's own types
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: cloudformation:DescribeType # it takes no resource
+            Resource: "*"
+          - Effect: Allow
+            Action:
+              - cloudformation:DescribeStacks
+              - cloudformation:DescribeStackEvents
+              - cloudformation:DescribeChangeSet
+              - cloudformation:GetTemplate
+              - cloudformation:DetectStackResourceDrift
+              - cloudformation:SetStackPolicy
+            Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}--*
+          - Sid: MakeOnlyWithOurTagAndThatRole
+            Effect: Allow
+            Action: cloudformation:CreateStack
+            Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}--*
+            Condition:
+              StringEquals:
+                aws:RequestTag/stackstep:deployment: !Ref AWS::StackName
+                cloudformation:RoleArn: !Ref CloudFormationRoleArn
+          - Sid: ChangeOnlyWhatHasOurTag
+            Effect: Allow
+            Action:
+              - cloudformation:UpdateStack
+              - cloudformation:DeleteStack
+              - cloudformation:CreateChangeSet
+              - cloudformation:ExecuteChangeSet
+            Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}--*
+            Condition:
+              StringEquals:
+                aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+          - Effect: Allow
+            Action: [cloudformation:TagResource, cloudformation:UntagResource]
+            Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}--*
+          - Effect: Allow
+            Action: iam:PassRole
+            Resource: !Ref CloudFormationRoleArn
+            Condition:
+              StringEquals: {iam:PassedToService: cloudformation.amazonaws.com}
+          - Sid: GiveServersTheRolesThatTemplatesMake # CloudFormation names a role after its stack
+            Effect: Allow
+            Action: iam:PassRole
+            Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/${AWS::StackName}--*
+            Condition:
+              StringEquals: {iam:PassedToService: ec2.amazonaws.com}
 
   RunnerFunction:
     Type: AWS::Serverless::Function

@@ -8,7 +8,7 @@ States:
     Resource: arn:aws:states:::lambda:invoke
     Parameters:
       FunctionName: ${EngineFunction}
-      Payload: {action: spread_tags, stack.$: $.stack}
+      Payload: {action: spread_tags, stack.$: $.stack, since.$: $.since}
     OutputPath: $.Payload
     Retry:
       # If this runs out, the end of the stack's next workflow starts it again.
@@ -28,7 +28,7 @@ States:
 
   Wait for AWS:
     Type: Wait
-    Seconds: 5
+    Seconds: 3
     Next: Tag the objects
 
   Tagged:

@@ -17,8 +17,8 @@ from stackstep.formats.sources import Registry, Sources, is_url
 from stackstep.model import text
 from stackstep.model.definition import Definition
 from stackstep.model.labels import Labels, gathered
-from stackstep.resources.registry import CATALOG
 from stackstep_cli import fetching, folder, hook_flags, output
+from stackstep_cli.aws_types import CATALOG
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError
 

@@ -9,7 +9,9 @@ from urllib.parse import unquote
 from stackstep_local.faults import Faults
 from stackstep_local.functions import MAX_ASYNC_PAYLOAD, FunctionError, Functions
 from stackstep_local.home import OPERATOR
+from stackstep_local.instance_profiles import InstanceProfiles
 from stackstep_local.meter import Meter
+from stackstep_local.moto_patches.apps import RESOURCE_TARGET
 from stackstep_local.needs import TagsOf, action_of, needs_of
 from stackstep_local.permissions import Roles
 from stackstep_local.sigv4 import Caller, Verifier, scope_of
@@ -29,10 +31,12 @@ class AwsEndpoint:
         faults: Faults,
         tags_of: TagsOf,
         runners_path: str,
+        profiles: InstanceProfiles,
     ) -> None:
         """Runners call beneath `runners_path`, which is a secret. There any key will do, as a plugin brings its own."""
         self._runners_path = runners_path
         self._tags_of = tags_of
+        self._profiles = profiles
         self._faults = faults
         self._meter = meter
         self._verifier = verifier
@@ -40,22 +44,23 @@ class AwsEndpoint:
         self._roles = roles
 
     def __call__(self, request: Request) -> Response:
-        caller = self._verifier.caller(request)
+        caller = self._verifier.caller(request) or self._profiles.verifier.caller(request)
         if hmac.compare_digest(request.path[: len(self._runners_path)].encode(), self._runners_path.encode()):
             request = dataclasses.replace(request, path=request.path.removeprefix(self._runners_path) or "/")
             caller = caller or Caller(OPERATOR, scope_of(request).service)
         if caller is None:
             advice = "Use the credentials that 'stackstep local status --json' prints."
             return aws_error(request, 403, "InvalidSignatureException", f"The signature is not valid. {advice}")
-        if caller.service not in self._services:
+        if caller.service not in self._services or request.headers.get("x-amz-target", "").startswith(RESOURCE_TARGET):
             return aws_error(request, 400, "UnknownService", f"The local runtime has no {caller.service}.")
-        if denial := self._roles.denial(caller.identity, needs_of(caller.service, request, self._tags_of)):
+        needs = needs_of(caller.service, request, self._tags_of)  # only one of the two reads them
+        if denial := self._profiles.denial(caller, request, needs) or self._roles.denial(caller.identity, needs):
             return aws_error(
                 request, 403, "UnauthorizedOperation" if caller.service == "ec2" else "AccessDenied", denial
             )
         action, service = action_of(caller.service, request), self._services[caller.service]
         self._meter.count_call(caller.identity, caller.service, action, request)
-        if caller.identity == OPERATOR:
+        if caller.identity == OPERATOR or caller.identity in self._profiles.identities:
             return service(request)
         return self._faults.serve(f"{caller.service}:{action}", request, service)
 

@@ -65,6 +65,8 @@ def needs_of(service: str, request: Request, tags_of: TagsOf) -> Iterator[Need]:
         yield from _ec2_needs(dict(parse_qsl(request.body.decode())), tags_of)
     elif service == "elasticloadbalancing":
         yield from _elb_needs(dict(parse_qsl(request.body.decode())), tags_of)
+    elif service == "cloudformation":
+        yield from _cloudformation_needs(dict(parse_qsl(request.body.decode())), tags_of)
     elif service == "monitoring":
         given = json.loads(request.body or b"{}") if "x-amz-target" in request.headers else {}
         for name in given.get("AlarmNames") or [given.get("AlarmName", "*")]:
@@ -171,6 +173,20 @@ def _elb_needs(given: Mapping[str, str], tags_of: TagsOf) -> Iterator[Need]:
     yield from [Need(action, arn, _resource_keys(tags_of(arn))) for arn in subjects] or [Need(action, new, keys)]
     if name in MADE_BY and keys:
         yield Need("elasticloadbalancing:AddTags", new, {"elasticloadbalancing:CreateAction": name})
+
+
+def _cloudformation_needs(given: Mapping[str, str], tags_of: TagsOf) -> Iterator[Need]:
+    name, tags = given.get("StackName", ""), tags_in(given)
+    arn = name if name.startswith("arn:") else f"arn:aws:cloudformation:{REGION}:{ACCOUNT}:stack/{name}/new"
+    keys = {f"aws:RequestTag/{key}": value for key, value in tags.items()} | {
+        "cloudformation:RoleArn": given.get("RoleARN")
+    }
+    yield Need(f"cloudformation:{given.get('Action')}", arn if name else "*", keys | _resource_keys(tags_of(arn)))
+    if "RoleARN" in given:
+        yield Need("iam:PassRole", given["RoleARN"], {"iam:PassedToService": "cloudformation.amazonaws.com"})
+    has_dropped_tags = bool(tags and tags_of(arn).keys() - tags.keys())
+    implied = {"TagResource": tags, "UntagResource": has_dropped_tags, "SetStackPolicy": "StackPolicyBody" in given}
+    yield from (Need(f"cloudformation:{action}", arn, {}) for action, applies in implied.items() if applies)
 
 
 def _resource_keys(tags: Mapping[str, str]) -> dict[str, Any]:

@@ -57,6 +57,18 @@ class Roles:
         return [statement for statement in self._statements[identity] if _matches(action, statement["Action"])]
 
 
+def is_allowed(policies: Iterable[Mapping[str, Any]], need: Need) -> bool:
+    """By users' own policies. Conditions are not evaluated, so one never allows, and always denies."""
+    statements = (each for policy in policies for each in _listed(policy.get("Statement", [])))
+    effects = {
+        each.get("Effect")
+        for each in statements
+        if _matches(need.action, each.get("Action", [])) and _matches(need.resource, each.get("Resource", []))
+        if each.get("Effect") == "Deny" or "Condition" not in each
+    }
+    return effects == {"Allow"}
+
+
 def _grant(identity: str, action: str) -> str:
     return f"grant {identity.rpartition('-')[2]} {action}"
 

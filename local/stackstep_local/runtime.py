@@ -3,15 +3,27 @@
 import functools
 import os
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 from stackstep_local import aws_endpoint, gateway, servers
 from stackstep_local.disk import Disk
 from stackstep_local.faults import Faults
 from stackstep_local.functions import Functions
-from stackstep_local.home import OPERATOR, Home, Settings
+from stackstep_local.home import ACCOUNT, OPERATOR, Home, Settings
+from stackstep_local.instance_profiles import InstanceProfiles
 from stackstep_local.meter import Meter
-from stackstep_local.moto_patches import apps, cloudwatch, dynamodb, ec2, journal, messaging, s3, stepfunctions
+from stackstep_local.moto_patches import (
+    apps,
+    cloudformation,
+    cloudwatch,
+    dynamodb,
+    ec2,
+    journal,
+    messaging,
+    s3,
+    stepfunctions,
+)
 from stackstep_local.permissions import Roles
 from stackstep_local.provisioning import Provisioner
 from stackstep_local.rules import Rules
@@ -20,8 +32,8 @@ from stackstep_local.stream import Stream
 from stackstep_local.template import Template, bundle_folder
 from stackstep_local.web import Server
 
-_LOCAL_PARAMETERS = {"OpenStackDoor": "on"}
-_FOR_PLUGINS = ("ecr", "iam", "kms", "logs", "rds", "route53", "sts")
+_LOCAL_PARAMETERS = {"OpenStackDoor": "on", "CloudFormationRoleArn": f"arn:aws:iam::{ACCOUNT}:role/cloudformation"}
+_FOR_PLUGINS = ("ecr", "iam", "kinesis", "kms", "logs", "rds", "route53", "sts")
 """Services of moto's that Stackstep itself does not call. None starts a container or reaches a network."""
 
 
@@ -54,10 +66,12 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     tables = dynamodb.DynamoDb(disk, stream, meter, strict=settings.strict)
     parameters = journal.ParameterStore(disk)
     alarms = cloudwatch.CloudWatch(disk, rules.on_alarm_change)
-    machines = ec2.Ec2(disk, servers.Servers(home, mode), settings.derive("ec2"))
+    replayed = {name: journal.Replayed(disk, name) for name in _FOR_PLUGINS}
+    profiles = InstanceProfiles(settings, replayed["iam"].restore, template)
+    machines = ec2.Ec2(disk, servers.Servers(home, mode), settings.derive("ec2"), profiles)
     buckets = s3.Buckets(disk)
     services: dict[str, aws_endpoint.Service] = {
-        **{name: journal.Replayed(disk, name) for name in _FOR_PLUGINS},
+        **replayed,
         "dynamodb": tables,
         "ec2": machines,
         "elasticloadbalancing": machines,
@@ -71,14 +85,20 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
         **{name: functools.partial(messages.serve, name) for name in ("sns", "sqs", "events")},
         **({"faults": faults} if settings.strict else {}),
     }
+    services["cloudformation"] = stacks = cloudformation.CloudFormation(disk, services)
+
+    def tags_of(name: str) -> Mapping[str, str]:
+        return stacks.tags_of(name) if name.startswith("arn:aws:cloudformation:") else machines.tags_of(name)
+
     verifier = Verifier(settings, [OPERATOR, *roles.names])
     aws_server.serve(
-        aws_endpoint.AwsEndpoint(verifier, services, roles, meter, faults, machines.tags_of, settings.runners_path)
+        aws_endpoint.AwsEndpoint(verifier, services, roles, meter, faults, tags_of, settings.runners_path, profiles)
     )
 
     provisioner = Provisioner(template, settings)
     for table in provisioner.tables():
         tables.restore(table)
+    tables.restore_made()
     provisioner.buckets()
     buckets.restore()
     parameters.restore()

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
@@ -33,11 +34,11 @@ class Servers:
         self._home = home
         self._mode = mode
 
-    def follow(self, instance_id: str, state: str, user_data: bytes) -> None:
+    def follow(self, instance_id: str, state: str, user_data: bytes, credentials: Mapping[str, str]) -> None:
         """Bring a server's processes in line with its instance's state."""
         folder = self._home.servers / instance_id
         if state in ("pending", "running"):
-            self._boot(instance_id, folder, user_data)
+            self._boot(instance_id, folder, user_data, credentials)
         elif folder.exists():
             processes.end_marked(self._home, instance_id)
             if state in ("shutting-down", "terminated"):
@@ -58,7 +59,7 @@ class Servers:
             log.seek(max(0, path.stat().st_size - 65536))
             return log.read()
 
-    def _boot(self, instance_id: str, folder: Path, user_data: bytes) -> None:
+    def _boot(self, instance_id: str, folder: Path, user_data: bytes, credentials: Mapping[str, str]) -> None:
         """User data runs once, unless the runtime's own stop cut it short. Later boots run the per-boot scripts."""
         if folder.exists() and processes.find_marked(self._home, instance_id):
             return
@@ -91,9 +92,11 @@ class Servers:
                     "HOME": scratch,
                     "TMPDIR": scratch,
                     "LANG": "C.UTF-8",
+                    "AWS_EC2_METADATA_DISABLED": "true",
                     "HEAT_CONFIG_HOOKS": f"{scratch}/hooks",
                     "STACKSTEP_AGENT_HOME": f"{scratch}/agent",
                     "STACKSTEP_BOOT_SCRIPTS": f"{scratch}/per-boot",
+                    **credentials,
                 }
                 | processes.mark(self._home, instance_id),
                 stdin=subprocess.DEVNULL,

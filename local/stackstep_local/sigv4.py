@@ -39,7 +39,13 @@ def scope_of(request: Request) -> CredentialScope:
 
 class Verifier:
     def __init__(self, settings: Settings, identities: Iterable[str]) -> None:
-        self._keys = {settings.access_key(name): (name, settings.secret_key(name)) for name in identities}
+        self._settings = settings
+        self._keys: dict[str, tuple[str, str]] = {}
+        for name in identities:
+            self.admit(name)
+
+    def admit(self, identity: str) -> None:
+        self._keys[self._settings.access_key(identity)] = identity, self._settings.secret_key(identity)
 
     def caller(self, request: Request) -> Caller | None:
         """Who signed a request, in its header or its URL; None if nobody we know did."""

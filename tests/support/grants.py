@@ -17,6 +17,7 @@ EVERY_OPTION = {
     "DefaultRootDiskSize": "20",
     "DefaultInstanceProfile": "web",
     "ServerRoleArns": "arn:aws:iam::123456789012:role/web",
+    "CloudFormationRoleArn": "arn:aws:iam::123456789012:role/cloudformation",
     "ApiVpcEndpointId": "vpce-0123456789abcdef0",
     "RunnerSubnetIds": "subnet-0123456789abcdef0",
     "RunnerSecurityGroupIds": "sg-0123456789abcdef0",
@@ -29,7 +30,7 @@ REASONS = {
     "signalsrole s3:ListBucket": "Without it, S3 answers 403 for a missing object, where we expect 404.",
     "enginerole iam:CreateServiceLinkedRole": "Elastic Load Balancing makes its own role with its caller's.",
     "enginerole ec2:DescribeAccountAttributes": "Elastic Load Balancing calls it with its caller's role.",
-    "*policy cloudformation:DescribeStacks": "--aws-stack reads the outputs. There is no CloudFormation here.",
+    "*policy cloudformation:DescribeStacks": "--aws-stack reads the outputs. The local deployment is no stack.",
     "operatorpolicy sqs:SetQueueAttributes": "SQS wants it of whoever creates a queue with a policy.",
 }
 

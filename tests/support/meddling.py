@@ -29,6 +29,9 @@ def everything():
             "route": resource(
                 "OS::Neutron::FloatingIPAssociation", floatingip_id=ref("second"), port_id=ref("spare_port")
             ),
+            "queue": resource("AWS::SQS::Queue", VisibilityTimeout=45),
+            "bucket": resource("AWS::S3::Bucket", VersioningConfiguration={"Status": "Enabled"}),
+            "topic": resource("AWS::SNS::Topic"),
             "disk": resource("OS::Cinder::Volume", size=2),
             "scratch": resource("OS::Cinder::Volume", size=1),
             "mount": resource("OS::Cinder::VolumeAttachment", volume_id=ref("disk"), instance_uuid=ref("db")),
@@ -176,10 +179,25 @@ def untag_a_balancer(cloud):
     return {("balancer", "tags.audited")}
 
 
+def retime_a_queue(cloud):
+    cloud.moto("sqs").set_queue_attributes(cloud.ids["queue"].rpartition("/")[2], {"VisibilityTimeout": "5"})
+    return {("queue", "VisibilityTimeout")}
+
+
+def suspend_versioning(cloud):
+    cloud.moto("s3").put_bucket_versioning(cloud.ids["bucket"], "Suspended")
+    return {("bucket", "VersioningConfiguration")}
+
+
+def delete_a_topic(cloud):
+    cloud.moto("sns").delete_topic(cloud.ids["topic"])
+    return {("topic", "exists")}
+
+
 CHANGES = [
     *(stop_a_machine, resize_a_machine, open_a_port, open_a_port_of_the_default_group, revoke_an_added_rule),
     *(give_a_port_another_group, turn_a_source_check_off, detach_a_volume, change_a_volumes_type, delete_a_volume),
     *(remove_a_route, delete_a_peering, detach_a_gateway, disassociate_an_address, undo_an_association, edit_tags),
     *(delete_a_key_pair, delete_a_placement_group, move_a_listener, slow_a_health_check, deregister_a_member),
-    untag_a_balancer,
+    *(untag_a_balancer, retime_a_queue, suspend_versioning, delete_a_topic),
 ]

@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import re
+import sys
 from types import SimpleNamespace
 from unittest import mock
 
@@ -11,12 +12,16 @@ import boto3
 import botocore
 from botocore.awsrequest import AWSResponse
 from botocore.config import Config
+from moto.backends import get_backend
 
 from stackstep.aws import ec2
 from stackstep.model.run import Status
 from stackstep.resources.registry import EC2_KINDS
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.moto_patches import ec2 as local_ec2
+from stackstep_local.moto_patches.apps import MotoApp
+from stackstep_local.moto_patches.cloudformation import CloudFormation
+from stackstep_local.moto_patches.cloudformation_types import KEPT
 from stackstep_local.web import Request
 from tests.support.fake_aws import error
 from tests.support.hostile import READS, HostileSimulation, Proxy
@@ -29,7 +34,8 @@ _NEW_FOR_SECONDS = 8
 def _client(service):
     def send(request, **others):
         headers = {"content-type": "application/x-www-form-urlencoded"}
-        reply = _current.service(Request("POST", "/", "", headers, request.body.encode()))
+        serve = _current.cloudformation if service == "cloudformation" else _current.service
+        reply = serve(Request("POST", "/", "", headers, request.body.encode()))
         return AWSResponse(request.url, reply.status, {}, SimpleNamespace(stream=lambda: io.BytesIO(reply.body)))
 
     config = Config(retries={"total_max_attempts": 1}, signature_version=botocore.UNSIGNED)
@@ -44,8 +50,14 @@ class OnMoto(HostileSimulation):
 
         super().__init__(seed)
         ec2_backends[ACCOUNT].pop(REGION, None)
+        for service in {each.service for each in KEPT.values() if f"moto.{each.service}" in sys.modules} - {"ec2"}:
+            for backend in list(get_backend(service)[ACCOUNT].values()):
+                backend.reset()
         disk, self.servers = SimpleNamespace(read=lambda *query: [], write=list), mock.Mock(console=lambda name: b"")
-        _current.service = local_ec2.Ec2(disk, self.servers, str(seed))
+        _current.service = local_ec2.Ec2(disk, self.servers, str(seed), mock.Mock())
+        owners = {each.service: MotoApp(each.service) for each in KEPT.values()} | {"ec2": _current.service}
+        _current.cloudformation = CloudFormation(disk, owners, seconds=20)
+        self.cloudformation = _client("cloudformation")
         self.ec2, self.elb = _client("ec2"), _client("elbv2")
         self.writes = []
         """(operation, request) for each call that would change EC2 or a load balancer."""
@@ -61,7 +73,9 @@ class OnMoto(HostileSimulation):
         return self
 
     def client(self, service):
-        return super().client(Proxy(service, self._call_ec2) if service in (self.ec2, self.elb) else service)
+        return super().client(
+            Proxy(service, self._call_ec2) if service in (self.ec2, self.elb, self.cloudformation) else service
+        )
 
     @property
     def ids(self):
@@ -69,6 +83,14 @@ class OnMoto(HostileSimulation):
 
     def succeed(self, run):
         assert run.status is Status.SUCCEEDED, run.failure
+
+    @staticmethod
+    def moto(service):
+        """moto's backend, to see and change what CloudFormation has made."""
+        return get_backend(service)[ACCOUNT]["aws" if service in ("s3", "iam") else REGION]
+
+    def in_cloudformation(self):
+        return {each["StackName"]: each for each in self.cloudformation.describe_stacks()["Stacks"]}
 
     def in_ec2(self):
         """The ids of all that the deployment has there."""
@@ -81,7 +103,7 @@ class OnMoto(HostileSimulation):
         return [*self.in_ec2(), *self.table.partitions.get("networks", ())]
 
     def _call_ec2(self, operation, function, /, **request):
-        if operation.startswith(READS):
+        if operation.startswith((*READS, "detect_")):
             return self._lagging(function(**request))
         self.writes.append((operation, request))
         if self.refuses(operation):

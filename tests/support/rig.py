@@ -25,6 +25,7 @@ SETTINGS = {
     "STACKSTEP_INSTANCE_MACHINE": f"{MACHINES}-instance",
     "STACKSTEP_SCALING_MACHINE": f"{MACHINES}-scaling",
     "STACKSTEP_TAGGING_MACHINE": f"{MACHINES}-tagging",
+    "STACKSTEP_CLOUDFORMATION_ROLE": "arn:aws:iam::123456789012:role/cloudformation",
 }
 
 

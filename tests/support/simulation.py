@@ -90,7 +90,7 @@ class Simulation:
         self.random = random.Random(seed)
         self.now = 1_800_000_000.0
         self.table, self.bucket, self.parameters, self.ec2 = FakeDynamoDb(), FakeS3(), FakeParameterStore(), FakeEc2()
-        self.elb, self.cloudwatch = None, FakeCloudWatch()
+        self.elb, self.cloudformation, self.cloudwatch = None, None, FakeCloudWatch()
         self.cloud = Cloud(SETTINGS | {"STACKSTEP_RUNNER": "runner"})
         self.script = lambda job: DONE
         """Gives a job's result, or None for a runner that dies."""
@@ -120,6 +120,7 @@ class Simulation:
             "ec2": self.ec2,
             "elbv2": self.elb,
             "cloudwatch": self.cloudwatch,
+            "cloudformation": self.cloudformation,
         }
         self._patches = contextlib.ExitStack()
         self._patches.callback(clients.client.cache_clear)

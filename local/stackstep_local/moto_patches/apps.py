@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import json
 import sys
 import threading
 from typing import Any
@@ -13,7 +14,11 @@ from moto.core.common_models import BaseModel
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.test import run_wsgi_app
 
+from stackstep_local.moto_patches.cloudformation_types import Resource
 from stackstep_local.web import Request, Response
+
+RESOURCE_TARGET = "LocalCloudFormation."
+"""Marks a request that the local CloudFormation sends to the service that owns a resource."""
 
 
 def install() -> None:
@@ -32,6 +37,9 @@ class MotoApp:
         self.lock: contextlib.AbstractContextManager[Any] = threading.RLock() if serial else contextlib.nullcontext()
 
     def __call__(self, request: Request) -> Response:
+        if request.headers.get("x-amz-target", "").startswith(RESOURCE_TARGET):
+            with self.lock:
+                return _act_on_resource(request)
         with self._creating:
             self._application = self._application or create_backend_app(self._service)
         host, _, port = request.headers.get("host", "127.0.0.1:80").partition(":")
@@ -54,3 +62,12 @@ class MotoApp:
         with self.lock:
             body, status, headers = run_wsgi_app(self._application, environ, buffered=True)
         return Response(int(status[:3]), b"".join(body), dict(headers))
+
+
+def _act_on_resource(request: Request) -> Response:
+    order = json.loads(unquote(request.query))
+    try:
+        return Response.json(200, getattr(Resource(order), order["action"])())
+    except Exception as error:  # moto's models raise all kinds
+        cause = f"moto needs the property {error}." if isinstance(error, KeyError) else getattr(error, "message", error)
+        return Response.json(400, {"message": str(cause)})

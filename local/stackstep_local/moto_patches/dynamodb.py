@@ -19,6 +19,7 @@ from werkzeug.exceptions import HTTPException
 from stackstep_local.disk import Disk, Statement
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.meter import Meter
+from stackstep_local.moto_patches import journal
 from stackstep_local.moto_patches.apps import MotoApp
 from stackstep_local.stream import Stream
 from stackstep_local.web import Request, Response, aws_error
@@ -85,6 +86,14 @@ class DynamoDb:
         self._backend: Any = dynamodb_backends[ACCOUNT][REGION]
         self._in_transaction: set[Address] = set()
 
+    def restore_made(self) -> None:
+        """The tables that CloudFormation has made, with their items."""
+        own = set(self._backend.tables)
+        for request, _ in journal.kept(self._disk, "dynamodb"):
+            self._app(request)
+        for name in self._backend.tables.keys() - own:
+            self.restore(name)
+
     def restore(self, table_name: str) -> None:
         table, now = self._backend.get_table(table_name), time.time()
         expired: list[Statement] = []
@@ -98,6 +107,8 @@ class DynamoDb:
 
     def __call__(self, request: Request) -> Response:
         action, parameters = request.headers.get("x-amz-target", "").rpartition(".")[2], json.loads(request.body)
+        if action == "ChangeResource":
+            return self._change_table(request, parameters["Name"])
         addresses = list(self._written_by(action, parameters))
         is_transaction = action == "TransactWriteItems"
         with self._app.lock:
@@ -110,6 +121,13 @@ class DynamoDb:
         with self._app.lock:
             self._in_transaction.difference_update(addresses)
             return self._apply(request, action, parameters, addresses)
+
+    def _change_table(self, request: Request, name: str) -> Response:
+        with self._app.lock:
+            if (response := self._app(request)).status == 200:
+                gone = [("DELETE FROM items WHERE table_name = ?", [name])] * (name not in self._backend.tables)
+                self._disk.write([journal.keep("dynamodb", request), *gone])
+            return response
 
     def _conflict(self, request: Request, addresses: list[Address], is_transaction: bool) -> Response:
         if not is_transaction:

@@ -19,6 +19,7 @@ import boto3
 from stackstep.aws.ec2 import MACHINE, tags_of
 from stackstep_local.disk import Disk
 from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.instance_profiles import InstanceProfiles
 from stackstep_local.moto_patches import journal
 from stackstep_local.moto_patches.apps import MotoApp
 from stackstep_local.needs import MADE_BY, tags_in
@@ -32,10 +33,11 @@ MAX_USER_DATA = 16384
 class Ec2:
     """moto's EC2 takes seconds to load, so that waits for the first call or the first restored one."""
 
-    def __init__(self, disk: Disk, servers: Servers, seed: str) -> None:
+    def __init__(self, disk: Disk, servers: Servers, seed: str, profiles: InstanceProfiles) -> None:
         self._disk = disk
         self._servers = servers
         self._seed = seed
+        self._profiles = profiles
         self._app = MotoApp("ec2")
         self._balancing = MotoApp("elbv2", serial=False)
         self._backends: Any = None
@@ -140,7 +142,7 @@ class Ec2:
         _make_ids_repeatable(seed)
         parameters = dict(parse_qsl(request.body.decode()))
         if profile := parameters.get("IamInstanceProfile.Name") or parameters.get("IamInstanceProfile.Arn"):
-            _provide_profile(profile.rpartition("/")[2])
+            self._profiles.provide(profile.rpartition("/")[2])
         response = self._serve(request)
         if (
             response.status == 200
@@ -165,7 +167,11 @@ class Ec2:
 
     def _follow(self, instance: Any) -> None:
         user_data = base64.b64decode(str(instance.user_data or ""))
-        self._servers.follow(instance.id, instance.state, user_data)
+        association = instance.ec2_backend.iam_instance_profile_associations.get(instance.id)
+        profile = association and association.iam_instance_profile.name
+        self._servers.follow(
+            instance.id, instance.state, user_data, self._profiles.environment(profile) if profile else {}
+        )
 
 
 @functools.cache
@@ -185,14 +191,6 @@ def _regions() -> list[str]:
 
 def _instance_ids(response: Response) -> set[str]:
     return set(re.findall(r"<instanceId>(i-\w+)<", response.body.decode()))
-
-
-def _provide_profile(name: str) -> None:
-    """There is no IAM here to make one in, so any name will do."""
-    from moto.iam.models import iam_backends
-
-    if name not in (iam := iam_backends[ACCOUNT]["aws"]).instance_profiles:
-        iam.create_instance_profile(name, "/", [])
 
 
 def _make_ids_repeatable(seed: str) -> None:

@@ -69,7 +69,11 @@ class Balancers:
     def modify_target_group(self, given: Given) -> None:
         self._get("TargetGroup", given).update(given)
 
-    modify_target_group_attributes = modify_target_group
+    def modify_target_group_attributes(self, given: Given) -> None:
+        group = self._get("TargetGroup", given)
+        group["Attributes"] = list(
+            {each["Key"]: each for each in (*group["Attributes"], *given["Attributes"])}.values()
+        )
 
     def describe_target_group_attributes(self, given: Given) -> Given:
         return self._get("TargetGroup", given)

@@ -54,11 +54,15 @@ class Replayed:
         self._app = MotoApp(service)
         self._is_restored = False
 
-    def __call__(self, request: Request) -> Response:
+    def restore(self) -> None:
         with _SEEDING:
             for earlier, seed in () if self._is_restored else kept(self._disk, self._service):
                 self._change(earlier, seed)
             self._is_restored = True
+
+    def __call__(self, request: Request) -> Response:
+        self.restore()
+        with _SEEDING:
             if request.method == "GET" or action_of(self._service, request).startswith(("Describe", "Get", "List")):
                 return self._app(request)
             response = self._change(request, seed := secrets.token_hex(8))
@@ -90,8 +94,13 @@ class ParameterStore:
         action, parameters = action_of("ssm", request), json.loads(request.body)
         with self._app.lock:
             response = self._app(request)
-            if response.status == 200 and action in ("PutParameter", "DeleteParameter", "DeleteParameters"):
+            if response.status == 200 and action in (
+                "PutParameter",
+                "ChangeResource",
+                "DeleteParameter",
+                "DeleteParameters",
+            ):
                 names = parameters.get("Names") or [parameters["Name"]]
-                latest = [keep("ssm", request, names[0])] if action == "PutParameter" else []
+                latest = [keep("ssm", request, names[0])] if action in ("PutParameter", "ChangeResource") else []
                 self._disk.write([*(forget("ssm", name) for name in names), *latest])
         return response

@@ -80,7 +80,10 @@ def _summary(name: str, node: Node, physical_id: str) -> dict[str, Any]:
 def _resource(stack: Stack, definition: Definition, name: str) -> dict[str, Any]:
     """A resource that is yet to be made."""
     node, within = definition.node_of(name), nesting.owner(name)
-    owner, declared = _identity(stack, within), (CATALOG[node.builtin].attributes if node.builtin else None) or ()
+    owner, declared = (
+        _identity(stack, within),
+        (CATALOG[node.builtin].attributes if node.builtin in CATALOG else None) or (),
+    )
     return {
         "resource_name": nesting.short_name(name),
         "resource_type": node.type,
@@ -127,7 +130,7 @@ def _identity(stack: Stack, within: str) -> dict[str, str]:
 
 def _properties(definition: Definition, name: str) -> dict[str, Any]:
     node = definition.node_of(name)
-    rules = (CATALOG[node.builtin].properties if node.builtin else None) or {}
+    rules = (CATALOG[node.builtin].properties if node.builtin in CATALOG else None) or {}
     written = {key: _shown(definition, value) for key, value in node.properties.items()}
     defaults = {key: rule.default for key, rule in rules.items()}
     return defaults | {key: value for key, value in written.items() if value is not None}

@@ -19,7 +19,9 @@ from stackstep.model.plugins import MAX_BUNDLE_BYTES
 from stackstep.model.run import MAX_CONCURRENCY, MAX_RETRIES, MAX_TIMEOUT, Request
 from stackstep.model.software import UNGROUPED, Config
 from stackstep.model.stack import Stack
+from stackstep.resources.registry import catalog_in
 from stackstep.store.bucket import Bucket
+from stackstep.store.stores import Stores
 
 Seconds = Annotated[int, Field(ge=1, le=MAX_TIMEOUT)]
 Depth = Annotated[str, Query(pattern="^([0-9]{1,9}|MAX)$")]
@@ -116,11 +118,13 @@ class StackUpdate(StackSettings):
         settings: dict[str, Any] = self.settings() | {"timeout": self.seconds()}
         return Request("update", self.workflow_parameters, rollback=rollback, imports=self.imports, **settings)
 
-    def over(self, stored: Sources, bucket: Bucket) -> Sources:
+    def over(self, stored: Sources, store: Stores) -> Sources:
         """The sources of a PATCH: the stored ones, with what this request gives laid over them."""
         old = {"template": stored.content, "template_name": stored.name}
-        given = (self if self.template else self.model_copy(update=old)).sources(bucket, stored.files)
-        return revisions.patched(stored, given, self.clear_parameters, is_new_template=bool(self.template))
+        given = (self if self.template else self.model_copy(update=old)).sources(store.bucket, stored.files)
+        return revisions.patched(
+            catalog_in(store), stored, given, self.clear_parameters, is_new_template=bool(self.template)
+        )
 
 
 class Protection(BaseModel):

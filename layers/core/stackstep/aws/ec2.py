@@ -22,7 +22,12 @@ LAUNCH_TAG = "stackstep:launch"
 """Holds the token of the create, so that an object is found even if the answer with its id was lost."""
 NETWORK_TAG = "stackstep:network"
 """Holds the VPC's id, on an object that serves a network and belongs to no one resource."""
-_TITLES = {"ec2": "EC2", "elbv2": "Elastic Load Balancing", "cloudwatch": "CloudWatch"}
+_TITLES = {
+    "ec2": "EC2",
+    "elbv2": "Elastic Load Balancing",
+    "cloudwatch": "CloudWatch",
+    "cloudformation": "CloudFormation",
+}
 _TAGGED_AT_ONCE = 200
 _THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestExpired"}
 

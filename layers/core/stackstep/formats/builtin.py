@@ -24,6 +24,7 @@ def check_properties(schema: TypeSchema, properties: dict[str, Any], place: Plac
         return
     errors: list[SchemaError] = []
     values = conform(schema.properties, properties, compiled=True, report=errors.append)
+    errors += schema.mistakes(properties)
     try:
         warnings = [] if errors else schema.review(known_values(values), timeout)
     except SchemaError as error:

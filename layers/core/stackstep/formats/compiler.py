@@ -31,7 +31,9 @@ def compile_stack(sources: Sources, catalog: Catalog, target: Target | None = No
     except RecursionError:
         cause = "Values refer to each other in too long a chain."
         raise findings.refusal(TemplateError(cause, code="too_large", file=sources.name)) from None
-    return replace(definition, warnings=findings.warnings())
+    used = (catalog[name] for name in sorted({node.builtin for node in definition.nodes.values()} - {""}))
+    aws_types = {schema.name: schema.aws for schema in used if schema.aws}
+    return replace(definition, warnings=findings.warnings(), aws_types=aws_types)
 
 
 def _compile(root: Place, sources: Sources, catalog: Catalog, target: Target | None) -> Definition:

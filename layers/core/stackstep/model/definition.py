@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from stackstep.model import expressions, graph
+from stackstep.model.aws_schemas import AwsSchema
 from stackstep.model.errors import NotFound, near_miss
 from stackstep.model.lifecycle import CONTAINED_IN
 
@@ -254,6 +255,8 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     resource_tags: dict[str, Any] = {}
     typed_inputs: dict[str, Any] = {}
     """Those of a blueprint's `parameters` that are neither text nor hidden, as values."""
+    aws_types: dict[str, AwsSchema] = {}
+    """The types that it has made through CloudFormation."""
 
     def __post_init__(self) -> None:
         if self.format == "blueprint" and self.events == HEAT_EVENTS:  # format 1 did not store the style
@@ -326,6 +329,22 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
                 stacks.append(((node.properties.get("resource_config") or {}).get("deployment") or {}).get("id"))
         found = {"get_secret": secrets, "get_capability": stacks}
         return {function: {name for name in names if isinstance(name, str)} for function, names in found.items()}
+
+    @functools.cached_property
+    def attributes_read(self) -> dict[str, set[str | None]]:
+        """By node, the attributes that its expressions read. None stands for all, or for one that is not known yet."""
+        found: dict[str, set[str | None]] = {}
+        others = [[node.metadata, node.computed] for node in self.nodes.values()]
+        for function, args in expressions.calls([self._expressions, others]):
+            if not function.startswith("get_attr") or expressions.is_call(args[0]):
+                continue
+            nodes = [args[0]] if isinstance(args[0], str) else [self.instances[each].node for each in args[0]]
+            asked = args[1:] if function == "get_attributes_dict" else args[1:2] or [None]
+            names = (each[0] if isinstance(each, list) and each else each for each in asked)
+            read = {name if isinstance(name, str) and name != "show" else None for name in names}
+            for node in nodes:
+                found.setdefault(node, set()).update(read)
+        return found
 
     @property
     def lacks_inputs(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from stackstep.model.aws_schemas import AwsSchema
 from stackstep.model.definition import Node
 from stackstep.model.errors import near_miss, unknown
 from stackstep.model.expressions import is_call, is_unknown
@@ -108,6 +109,12 @@ class TypeSchema:
     """It holds data that is lost with it."""
     is_host: bool = False
     """In a blueprint it is a Compute, whose agent runs the scripts of the nodes that it contains."""
+    aws: AwsSchema | None = None
+    """Set if it is made through CloudFormation."""
+    mistakes: Callable[[Mapping[str, Any]], Iterable[SchemaError]] = lambda properties: ()
+    """More checks of the properties. Unlike `review`, it is given expressions too."""
+    refusal: str = ""
+    """Why the type cannot be used at all."""
 
 
 Catalog = Mapping[str, TypeSchema]

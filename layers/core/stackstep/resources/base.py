@@ -218,6 +218,8 @@ class ResourceType:
     """Nothing is lost with it, so a heal may replace a healthy one to follow what it refers to."""
     restarted_by: tuple[str, ...] = ()
     """The properties whose update in place stops and starts the machine."""
+    stable_attributes: tuple[str, ...] = ()
+    """Those that no update in place changes, so that a plan knows them."""
     has_fixed_attributes: bool = False
     """Its schema lists no attributes, but the create fixes their names. Reading any other is then an error."""
 
@@ -236,9 +238,10 @@ class ResourceType:
     def _perform(self, operation: str, context: Context) -> Outcome:
         node, instance = context.node, context.instance
         if operation == DELETE and (node.external_id or node.deletion_policy == "Retain"):
-            if instance.physical_id and not node.external_id:
-                context.warn(f"{instance.physical_id} is retained, and Stackstep no longer keeps track of it.")
-            return self.release(context)
+            retained, outcome = "" if node.external_id else instance.physical_id, self.release(context)
+            if retained and isinstance(outcome, Done):
+                context.warn(f"{retained} is retained, and Stackstep no longer keeps track of it.")
+            return outcome
         if operation == CREATE and node.external_id and self.adopt:
             instance.physical_id = node.external_id
             instance.meta.baseline = msgspec.to_builtins(Baseline.present(self.schema))

@@ -1,18 +1,21 @@
 """Every built-in type, by name. A module under heat/, cloudify/ or ec2/ offers its types in a tuple named TYPES."""
 
 import dataclasses
+import functools
 import importlib
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
-from stackstep.model.definition import Definition, Operation
+from stackstep.model.aws_schemas import is_aws_type
+from stackstep.model.definition import Definition, Node, Operation
 from stackstep.model.lifecycle import CHECK
-from stackstep.model.schema import Catalog, Nodes, Path, Remark, conform
+from stackstep.model.schema import Catalog, Nodes, Path, Remark, TypeSchema, conform
 from stackstep.resources import cloudify, ec2, heat
 from stackstep.resources.base import ResourceType
+from stackstep.resources.cloudformation import types as aws_types
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.lifecycle import Ec2Type
 from stackstep.resources.ec2.networking.layout import KEY_PAIR
@@ -41,6 +44,32 @@ GENERATED = {RANDOM_STRING.schema.name: "value", KEY_PAIR: "private_key"}
 """By type, the attribute that holds a secret which it has made."""
 
 
+def type_of(definition: Definition, node: Node) -> ResourceType:
+    aws = definition.aws_types.get(node.builtin)
+    return aws_types.resource_type(aws) if aws else TYPES[node.builtin]
+
+
+class WithAwsTypes(dict[str, TypeSchema]):
+    """A catalog that also has every name of the form AWS::Service::Thing. Such a schema is fetched when it is named."""
+
+    def __init__(self, own: Catalog, fetch: Callable[[str], TypeSchema]) -> None:
+        super().__init__(own)
+        self._fetch = functools.cache(fetch)
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or is_aws_type(str(name))
+
+    def __missing__(self, name: str) -> TypeSchema:
+        if not is_aws_type(name):
+            raise KeyError(name)
+        return self._fetch(name)
+
+
+def catalog_in(store: Stores, own: Catalog = CATALOG) -> Catalog:
+    """The types that this deployment has."""
+    return WithAwsTypes(own, functools.partial(aws_types.in_the_account, store))
+
+
 def catalog_for(store: Stores, stack_name: str, previous: Definition | None) -> Catalog:
     """The type schemas, with checks that also look at what this deployment has, so that errors get a line."""
 
@@ -53,13 +82,14 @@ def catalog_for(store: Stores, stack_name: str, previous: Definition | None) -> 
 
     def remarks(nodes: Nodes) -> Iterator[Remark]:
         yield from catalog.missing(store, stack_name, catalog_names(nodes))
-        for check in dict.fromkeys(TYPES[node.builtin].preflight for node in nodes.values() if node.builtin):
+        for check in dict.fromkeys(TYPES[node.builtin].preflight for node in nodes.values() if node.builtin in TYPES):
             yield from check(store, stack_name, nodes) if check else ()
 
-    return {
+    checked = {
         name: dataclasses.replace(schema, stack_reviews=(*schema.stack_reviews, preflight))
         for name, schema in CATALOG.items()
     }
+    return catalog_in(store, checked)
 
 
 def catalog_names(nodes: Nodes) -> Iterator[catalog.Use]:
@@ -80,7 +110,7 @@ def with_present_operations(definition: Definition) -> Definition:
     """A stored definition, with the operations that built-in types have gained since it was compiled."""
     renewed = {}
     for name, node in definition.nodes.items():
-        offered = CATALOG[node.builtin].operations if node.builtin else {}
+        offered = type_of(definition, node).schema.operations if node.builtin else {}
         gained = {key for key in offered if key not in node.operations and (key == CHECK or not node.external_id)}
         if gained:
             added = {key: Operation(immediate=offered[key]) for key in gained}

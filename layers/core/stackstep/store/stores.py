@@ -35,6 +35,7 @@ class Stores:
         self.blueprints = BlueprintStore(self.bucket)
         self.events = events.EventLog(table)
         self.gates = gates.Gates(table, self.bucket)
+        self.cloudformation_role = settings.get("STACKSTEP_CLOUDFORMATION_ROLE", "")
         self._parameter_root = f"/stackstep/{settings['STACKSTEP_DEPLOYMENT']}"
         self.secrets = ParameterFolder(f"{self._parameter_root}/secrets")
 

@@ -33,7 +33,7 @@ def require_forgettable(definition: Definition, instances: Instances, parameters
         node = definition.node_of(name)
         if node.external_id:
             raise InvalidInput(f"{name} is external, so the stack never deletes it.")
-        if node.builtin not in IMPORTABLE_TYPES:
+        if node.builtin not in (*IMPORTABLE_TYPES, *definition.aws_types):
             raise InvalidInput(
                 f"{name} is {node.type}. What can be forgotten is a server, a volume, a floating address, a security"
                 " group, a network, or an AWS:: resource. To keep anything else, give it the deletion policy Retain."

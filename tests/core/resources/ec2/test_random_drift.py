@@ -34,7 +34,7 @@ def test_drift_names_exactly_what_was_changed_and_a_repair_clears_it(seed, share
         cloud.succeed(cloud.repair(yes=True))
         assert cloud.drift() == {}
         replaced = {name for name in before if before[name] != cloud.ids[name]}
-        assert replaced == {name for name, _ in expected} & {"scratch", "apart"}
+        assert replaced == {name for name, _ in expected} & {"scratch", "apart", "topic"}
         assert cloud.plan(meddling.everything()) == {}
 
 

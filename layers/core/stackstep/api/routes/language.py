@@ -13,7 +13,7 @@ from stackstep.formats.compiler import compile_stack
 from stackstep.formats.hot import description, versions
 from stackstep.model.errors import InvalidInput, NotFound, near_miss
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.resources.registry import CATALOG, OFFERED
+from stackstep.resources.registry import OFFERED, catalog_in
 
 _PREFIX = "heat_template_version."
 _CLOUDFORMATION_VERSIONS = {f"{key}.{date}": date for key, date in versions.CLOUDFORMATION_VERSIONS.items()}
@@ -24,9 +24,9 @@ _PARAMETER_TYPES = {"integer": "number", "list": "comma_delimited_list", "map": 
 def validate_template(body: Template, show_nested: bool = False) -> dict[str, Any]:
     """Check a template or a blueprint, and describe its parameters."""
     sources = dataclasses.replace(body.sources(api_call().store.bucket), registry=StoredRegistry(api_call().store))
-    definition = compile_stack(sources, CATALOG)
+    definition = compile_stack(sources, catalog := catalog_in(api_call().store))
     view: dict[str, Any] = {"Description": definition.description or description.NO_DESCRIPTION}
-    view |= description.template(sources, CATALOG, with_nested=show_nested)
+    view |= description.template(sources, catalog, with_nested=show_nested)
     environment = heat_views.environment(api_call(), sources, definition)
     if api_call().is_openstack:
         del environment["encrypted_param_names"]

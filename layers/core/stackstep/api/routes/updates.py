@@ -75,4 +75,4 @@ def _sources(body: StackUpdate) -> Sources:
     cloud = api_call().cloud
     if router.current_event.http_method == "PUT":
         return body.sources(cloud.store.bucket)
-    return body.over(revisions.sources_of(cloud.store, api_call().stack), cloud.store.bucket)
+    return body.over(revisions.sources_of(cloud.store, api_call().stack), cloud.store)

@@ -9,7 +9,6 @@ from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import HALF_REMOVED, UNHEALTHY, Action, Change, State
 from stackstep.model.schema import Property, conform
 from stackstep.resources.base import Context, ResourceType
-from stackstep.resources.registry import TYPES
 from stackstep.workflows.comparison import can_update
 
 
@@ -80,7 +79,7 @@ class _Difference:
 
     def __init__(self, scope: Scope, record: Instance) -> None:
         self._node = node = scope.definition.node_of(record.id)
-        self.type = TYPES[node.builtin]
+        self.type = scope.type_of(record.id)
         self._uncertain: set[str] = set()
         self._written: dict[str, Any] = {}
         self.changes: dict[str, bool] = {}

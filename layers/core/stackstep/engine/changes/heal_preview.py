@@ -14,7 +14,6 @@ from stackstep.model.plan import Fail, Mark, Task
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
 from stackstep.resources.base import Failed
-from stackstep.resources.registry import TYPES
 from stackstep.workflows import drifting, healing, registry
 from stackstep.workflows.current_stack import CurrentStack
 
@@ -73,7 +72,7 @@ def _diagnose(scope: Scope, current: CurrentStack, name: str, task: Task, *, may
     if not (node.operations[CHECK].is_builtin and may_check):
         cause = "if its check fails" if may_check else "if its check fails, which there was no time to run"
         return Change(Action.UPDATE if HEAL in node.operations else Action.REINSTALL, (cause,), is_certain=False)
-    outcome = TYPES[node.builtin].perform(CHECK, scope.context(record.copy()))
+    outcome = scope.type_of(name).perform(CHECK, scope.context(record.copy()))
     if not isinstance(outcome, Failed):
         return None
     is_mended = HEAL in node.operations and (outcome.is_repairable or not node.operations[HEAL].is_builtin)

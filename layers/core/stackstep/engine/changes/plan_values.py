@@ -18,7 +18,7 @@ from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Instance
 from stackstep.model.schema import conform
 from stackstep.model.stack import Stack
-from stackstep.resources.registry import GENERATED, TYPES
+from stackstep.resources.registry import GENERATED
 from stackstep.store.stores import Stores
 from stackstep.workflows.current_stack import CurrentStack
 
@@ -74,7 +74,7 @@ class PlanValues:
         node = old.definition.node_of(record.id)
         if expressions.is_constant(node.properties.get(name)):
             return True
-        if not node.builtin or not (rule := TYPES[node.builtin].bare_rules.get(name)):
+        if not node.builtin or not (rule := old.type_of(record.id).bare_rules.get(name)):
             return bool(values["old"] != values.get("new"))
         with contextlib.suppress(StackstepError):
             written = conform({name: rule}, {name: values["old"]})[name]

@@ -27,7 +27,7 @@ _LISTED = 5
 
 def all_of(store: Stores, stack: Stack, proposal: Proposal) -> list[str]:
     found = [*_deferred_properties(proposal), *_new_meanings(store, proposal), *_unwatched_batches(proposal)]
-    found += _networks_in_use(stack, proposal)
+    found += [*_networks_in_use(stack, proposal), *_doubtful_updates(proposal)]
     if proposal.sources:
         found += [*_edited_scripts(store, stack, proposal, proposal.sources), *_dropped_guards(store, stack, proposal)]
         if dropped := sorted(store.stacks.original(stack).labels.keys() - proposal.sources.labels.keys()):
@@ -66,7 +66,7 @@ def _deferred_properties(proposal: Proposal) -> Iterator[str]:
     by_path: dict[str, list[str]] = {}
     for name in _staying(proposal):
         node = proposal.node_of(name)
-        if node.builtin and not node.external_id and (rules := CATALOG[node.builtin].properties):
+        if node.builtin in CATALOG and not node.external_id and (rules := CATALOG[node.builtin].properties):
             baseline = Baseline.of(proposal.current.instances[name], CATALOG[node.builtin])
             for path in baseline.honouring(proposal.changes[name].causes).deferred(rules, node.properties):
                 by_path.setdefault(path, []).append(name)
@@ -115,6 +115,16 @@ def _networks_in_use(stack: Stack, proposal: Proposal) -> Iterator[str]:
             f"This replaces or deletes {some_of(shared, _LISTED)}, and {some_of(users, _LISTED)} uses this stack's"
             " networks. Its servers do not move with them, and may be cut off."
         )
+
+
+def _doubtful_updates(proposal: Proposal) -> Iterator[str]:
+    for name in _staying(proposal):
+        aws = proposal.current.definition.aws_types.get(proposal.node_of(name).builtin)
+        if doubtful := [each for each in proposal.changes[name].causes if aws and each in aws.maybe_create_only]:
+            yield (
+                f"AWS makes only some changes of {', '.join(doubtful)} in place. If {name} would have to be replaced,"
+                " the update fails and leaves it as it is."
+            )
 
 
 def _dropped_guards(store: Stores, stack: Stack, proposal: Proposal) -> Iterator[str]:

@@ -102,7 +102,11 @@ class PlanScope(Scope):
         return record
 
     def attributes(self, instance_id: str, wanted: str = "") -> dict[str, Any]:
-        if self.definition.node_of(instance_id).computed is None:
+        node = self.definition.node_of(instance_id)
+        is_stable = node.builtin and wanted in self.type_of(instance_id).stable_attributes
+        if is_stable and (known := super().attributes(instance_id, wanted)).get(wanted) is not None:
+            return known
+        if node.computed is None:
             self._require_unchanged([instance_id])
         return super().attributes(instance_id, wanted)
 

@@ -19,8 +19,9 @@ from stackstep.model.lifecycle import Action, Change, State
 from stackstep.model.plan import Phase
 from stackstep.model.protection import Protection
 from stackstep.model.run import Request, Revise
+from stackstep.model.schema import TypeSchema
 from stackstep.model.stack import Stack
-from stackstep.resources.registry import CATALOG
+from stackstep.resources.registry import type_of
 from stackstep.workflows import dry_run, registry, scaling
 from stackstep.workflows.comparison import RELINKED, can_update
 from stackstep.workflows.current_stack import UNSTORED, CurrentStack
@@ -64,20 +65,25 @@ class Proposal:
         """Whether something installed is replaced, or something that may hold data is deleted."""
         action, node = self.changes[instance].action, self.node_of(instance)
         if action is Action.DELETE:
-            is_precious = node.has_scripts or bool(node.builtin and CATALOG[node.builtin].holds_data)
+            is_precious = node.has_scripts or bool((schema := self._schema_of(instance)) and schema.holds_data)
             is_lost = is_precious and not self.is_retained(instance)
         else:
             is_lost = action in (Action.REPLACE, Action.REINSTALL)
         return is_lost and self.current.instances[instance].state is State.STARTED
 
     def is_destructive(self, instance: str) -> bool:
-        """Whether `up` should ask first. A delete is taken as meant, unless it hits a volume or looks like a rename."""
+        """Whether `up` should ask first. A delete is taken as meant, unless it may hit storage or is a rename."""
         node = self.node_of(instance)
         is_delete = self.changes[instance].action is Action.DELETE
         if not (is_delete and self.loses(instance)) or self.is_corrected(instance):
             return self.loses(instance)
-        schema = CATALOG.get(node.builtin)
-        return bool(schema and schema.holds_data and (schema.takes_snapshots or node.type in self._created_types))
+        schema = self._schema_of(instance)
+        is_storage = schema and (schema.takes_snapshots or schema.aws)
+        return bool(schema and schema.holds_data and (is_storage or node.type in self._created_types))
+
+    def _schema_of(self, instance: str) -> TypeSchema | None:
+        node = self.current.node_of(instance)
+        return type_of(self.current.definition_of(instance), node).schema if node.builtin else None
 
     def at_risk(self, instance: str, change: Change) -> list[str]:
         """What is reinstalled if its update script fails: itself, then all that it contains."""

@@ -18,7 +18,9 @@ def mask(store: Stores, stack: Stack, text: str, also: Iterable[str] = ()) -> st
 
 def all_patterns(scope: Scope) -> list[str]:
     """Patterns for the stack's secrets, for those that a scope has read, and for the generated ones that it has."""
-    return masking.patterns_for([*scope.secrets.values(), *scope.generated]) + patterns_of(scope.store, scope.stack)
+    return masking.patterns_for([*scope.secrets.values(), *scope.generated, *scope.definition.hidden]) + patterns_of(
+        scope.store, scope.stack
+    )
 
 
 def patterns_of(store: Stores, stack: Stack) -> list[str]:

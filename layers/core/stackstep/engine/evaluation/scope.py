@@ -16,8 +16,8 @@ from stackstep.model.instance import Instance
 from stackstep.model.stack import Stack
 from stackstep.model.tags import Search
 from stackstep.resources import sharing
-from stackstep.resources.base import Context
-from stackstep.resources.registry import GENERATED, TYPES
+from stackstep.resources.base import Context, ResourceType
+from stackstep.resources.registry import GENERATED, type_of
 from stackstep.store.properties import Entry
 
 _MAX_CHAIN = 10
@@ -83,10 +83,13 @@ class Scope:
         secrets = [*self.definition.hidden, *self.secrets.values()]
         return masking.mask(text, masking.patterns_for(secrets, in_error=True))
 
+    def type_of(self, instance_id: str) -> ResourceType:
+        return type_of(self.definition, self.definition.node_of(instance_id))
+
     def context(self, instance: Instance) -> Context:
         node = self.definition.node_of(instance.id)
         evaluate = functools.partial(self.evaluate, bound=(instance.id,))
-        schema, store, ec2 = TYPES[node.builtin].schema, self.store, self.cloud.ec2
+        schema, store, ec2 = type_of(self.definition, node).schema, self.store, self.cloud.ec2
         return Context(store, ec2, self.stack, node, instance, schema, evaluate, self.definition, self.instance)
 
     def attributes(self, instance_id: str, wanted: str = "") -> dict[str, Any]:
@@ -98,7 +101,7 @@ class Scope:
             }
         if not builtin:
             return {}
-        resource_type, context = TYPES[builtin], self.context(self.instance(instance_id))
+        resource_type, context = self.type_of(instance_id), self.context(self.instance(instance_id))
         if wanted in resource_type.queried:
             return {wanted: resource_type.query(context).get(wanted) if context.instance.physical_id else None}
         found = resource_type.attributes(context)
@@ -132,7 +135,7 @@ class Scope:
         context = self.context(self.instance(instance_id))
         if "OS::stack_id" in (context.node.computed or ()):
             return self._attribute(instance_id, "OS::stack_id")
-        return TYPES[context.node.builtin].reference(context)
+        return self.type_of(instance_id).reference(context)
 
     def _attribute(self, instance_id: str, *name: Any) -> Any:
         computed = self.definition.node_of(instance_id).computed or {}
@@ -143,7 +146,7 @@ class Scope:
                 self._outputs[instance_id, key] = self.evaluate(computed[key])
             return self._outputs[instance_id, key]
         attributes = self.attributes(instance_id, str(name[0]) if name else "")
-        resource_type = TYPES[self.definition.node_of(instance_id).builtin]
+        resource_type = self.type_of(instance_id)
         if resource_type.schema.attributes and (not name or name[0] == "show"):
             # An attribute that a release adds must not change a value that others were made from.
             baseline = self.context(self.instance(instance_id)).baseline

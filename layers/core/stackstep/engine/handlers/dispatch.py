@@ -22,8 +22,8 @@ def dispatch(cloud: Cloud, event: Mapping[str, Any]) -> Any:
             return alarm_events.on_state_change(cloud, detail)
         case {"action": "scale", "stack": stack, "due": due}:
             return scaler.look(cloud, stack, due)
-        case {"action": "spread_tags", "stack": stack}:
-            return aws_tags.spread(cloud, stack)
+        case {"action": "spread_tags", "stack": stack, "since": since}:
+            return aws_tags.spread(cloud, stack, since)
         case {"action": "begin", "input": given, "execution": execution, "started": started}:
             return workflow_machine.begin(cloud, given, execution, started)
         case {"action": "resume", "caller": caller}:

@@ -4,6 +4,8 @@ Whoever changes the tags, or may have made objects, sets `former_tags` and then 
 """
 
 import collections
+import functools
+import time
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +18,8 @@ from stackstep.model.instance import Instance
 from stackstep.model.records import Event
 from stackstep.model.run import Run
 from stackstep.model.stack import Stack
+from stackstep.resources.cloudformation import tagging
+from stackstep.resources.cloudformation.resource import CfnState
 from stackstep.resources.ec2.lifecycle import Ec2State, Ec2Type
 from stackstep.resources.ec2.tags import stack_tags
 from stackstep.resources.registry import EC2_KINDS, TYPES
@@ -34,41 +38,45 @@ def note_new_objects(cloud: Cloud, stack: Stack, run: Run) -> Stack:
 
 def start_spreading(cloud: Cloud, stack: Stack, name: str = "") -> None:
     if is_pending(cloud, stack):
-        cloud.tagging_machine.start(f"{stack.id}-{name or uuid.uuid4()}", {"stack": stack.id})
+        cloud.tagging_machine.start(
+            f"{stack.id}-{name or uuid.uuid4()}", {"stack": stack.id, "since": int(time.time())}
+        )
 
 
 def is_pending(cloud: Cloud, stack: Stack) -> bool:
     return stack.former_tags is not None and not stack.purge_began and _has_objects(cloud, stack)
 
 
-def spread(cloud: Cloud, stack_id: str) -> dict[str, Any]:
+def spread(cloud: Cloud, stack_id: str, since: float) -> dict[str, Any]:
     """Bring the objects in line, then read the tags again. The machine calls this until it answers that it is done."""
-    stack = cloud.store.stacks.get(stack_id)
+    stack, answer = cloud.store.stacks.get(stack_id), {"stack": stack_id, "since": since}
     if stack is None or not is_pending(cloud, stack):
-        return {"stack": stack_id, "done": True}
-    holders = holders_by_token(cloud.store, stack)
-    for kind in EC2_KINDS:
+        return answer | {"done": True}
+    holders, is_done, refusals = holders_by_token(cloud.store, stack), True, []
+    steps = [functools.partial(_spread_over, kind, cloud, stack, holders) for kind in EC2_KINDS]
+    if not (stack.run and stack.run.action):  # a workflow may be using them, and its end starts this again
+        made = (each for each in holders.values() if CfnState(each).cfn_stack and each.is_sound)
+        steps += [functools.partial(tagging.spread, cloud.ec2, stack, each, since) for each in made]
+    for step in steps:
         try:
-            _spread_over(kind, cloud, stack, holders)
+            is_done &= step()
         except Refused as refusal:
-            if refusal.code.endswith("NotFound"):  # it was deleted just now
-                return {"stack": stack_id, "done": False}
-            cloud.store.events.append(
-                stack.id, [Event("warning", f"The stack's tags are not on everything. {refusal}")]
-            )
+            is_done &= not refusal.code.endswith("NotFound")  # it was deleted just now
+            refusals.append(Event("warning", f"The stack's tags are not on everything. {refusal}"))
+    cloud.store.events.append(stack.id, refusals if is_done else [])
 
     def settle(latest: Stack) -> bool:
         if latest.tags != stack.tags:  # another execution may have set the new ones before this one set the old
             latest.former_tags = sorted({*(latest.former_tags or ()), *stack.tags})
-        elif not (latest.run and latest.run.action):  # that run may still make something with earlier tags
+        elif is_done and not (latest.run and latest.run.action):  # that run may still make something with earlier tags
             latest.former_tags = None
         return not latest.purge_began
 
     settled = cloud.store.stacks.mutate(stack, settle)
-    return {"stack": stack_id, "done": settled is None or settled.tags == stack.tags}
+    return answer | {"done": settled is None or (is_done and settled.tags == stack.tags)}
 
 
-def _spread_over(kind: Kind, cloud: Cloud, stack: Stack, holders: Mapping[str, Instance]) -> None:
+def _spread_over(kind: Kind, cloud: Cloud, stack: Stack, holders: Mapping[str, Instance]) -> bool:
     """Objects that need the same change get it in one call."""
     changes = collections.defaultdict(list)
     for found in _objects(kind, stack, holders):
@@ -85,6 +93,7 @@ def _spread_over(kind: Kind, cloud: Cloud, stack: Stack, holders: Mapping[str, I
             kind.remove_tags(objects, removed)
         if added:
             kind.set_tags(objects, dict(added))
+    return True
 
 
 def _objects(kind: Kind, stack: Stack, holders: Mapping[str, Instance]) -> list[Described]:
@@ -95,5 +104,6 @@ def _objects(kind: Kind, stack: Stack, holders: Mapping[str, Instance]) -> list[
 
 
 def _has_objects(cloud: Cloud, stack: Stack) -> bool:
-    types = {node.builtin for node in cloud.store.stacks.definition(stack).nodes.values()}
-    return any(isinstance(TYPES.get(name), Ec2Type) for name in types)
+    definition = cloud.store.stacks.definition(stack)
+    types = {node.builtin for node in definition.nodes.values()}
+    return bool(definition.aws_types) or any(isinstance(TYPES.get(name), Ec2Type) for name in types)

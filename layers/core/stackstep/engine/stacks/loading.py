@@ -14,7 +14,7 @@ from stackstep.model.definition import Definition
 from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Instance
 from stackstep.model.stack import Stack
-from stackstep.resources.registry import CATALOG, with_present_operations
+from stackstep.resources.registry import CATALOG, catalog_in, with_present_operations
 from stackstep.workflows.current_stack import CurrentStack
 
 
@@ -55,6 +55,6 @@ def _recompiled(cloud: Cloud, stack: Stack, revision: int, records: Mapping[str,
     stored = cloud.store.stacks.definition(stack)
     target = target_of(cloud, stack, stored, records)
     try:
-        return compile_stack(revisions.sources_of(cloud.store, stack), CATALOG, target)
+        return compile_stack(revisions.sources_of(cloud.store, stack), catalog_in(cloud.store), target)
     except StackstepError:  # this release refuses the stored files; the update may be what mends them
         return stored

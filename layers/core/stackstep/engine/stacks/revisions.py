@@ -12,8 +12,9 @@ from stackstep.formats.hot.environment import Environment
 from stackstep.formats.sources import EarlierRequest, Sources, Target
 from stackstep.model import labels, text
 from stackstep.model.definition import Definition
+from stackstep.model.schema import Catalog
 from stackstep.model.stack import Stack
-from stackstep.resources.registry import CATALOG, catalog_for
+from stackstep.resources.registry import catalog_for
 from stackstep.store.stacks import Original, folder_key
 from stackstep.store.stores import Stores
 
@@ -81,7 +82,9 @@ def sources_of(store: Stores, stack: Stack) -> Sources:
     return dataclasses.replace(sources, read=folder.read, pack=lambda: folder.packed)
 
 
-def patched(stored: Sources, given: Sources, cleared: Collection[str], *, is_new_template: bool) -> Sources:
+def patched(
+    catalog: Catalog, stored: Sources, given: Sources, cleared: Collection[str], *, is_new_template: bool
+) -> Sources:
     """Lay a PATCH over the stored sources. A value stays unless it is cleared, overridden or no longer declared."""
     renewed = Environment.of(given)
     latest = EarlierRequest(tuple((name, text.decode(content)) for name, content in stored.environments))
@@ -107,7 +110,7 @@ def patched(stored: Sources, given: Sources, cleared: Collection[str], *, is_new
         pack=given.pack if is_new_template else stored.pack,
     )
     declared = (
-        compile_stack(dataclasses.replace(sources, inputs={}), CATALOG).parameters if is_new_template else stored.inputs
+        compile_stack(dataclasses.replace(sources, inputs={}), catalog).parameters if is_new_template else stored.inputs
     )
     overruled = {*cleared, *renewed.parameters}
     kept = {name: value for name, value in stored.inputs.items() if name in declared and name not in overruled}

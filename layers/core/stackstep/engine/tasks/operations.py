@@ -1,5 +1,6 @@
 """Runs the operation of one step: a built-in type's here in the engine, and scripts as a batch of jobs."""
 
+import contextlib
 import json
 import time
 from dataclasses import replace
@@ -15,12 +16,12 @@ from stackstep.engine.runs.children import ChildStacks
 from stackstep.engine.tasks.draft import Draft
 from stackstep.model import drift
 from stackstep.model.definition import Operation
+from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Pause, Scripts
 from stackstep.model.jobs import TASK_NAME
 from stackstep.model.lifecycle import DELETE, DRIFT, State
 from stackstep.model.plan import RunOperation, Task
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
-from stackstep.resources.registry import TYPES
 from stackstep.workflows import drifting
 
 
@@ -48,7 +49,7 @@ class OperationCall:
 
     @property
     def _type(self) -> ResourceType:
-        return TYPES[self._node.builtin]
+        return self._scope.type_of(self._instance.id)
 
     def perform(self) -> Outcome | Scripts:
         return self._run_scripts() if self.is_scripted else self._run_builtin()
@@ -76,9 +77,11 @@ class OperationCall:
     def _look_for_drift(self) -> Outcome:
         """All the instances that one invocation checks share what it has read."""
         snapshot, store = self._phase.snapshot
-        with snapshot.in_use():
+        with contextlib.nullcontext() if self._type.drift_takes_time else snapshot.in_use():
             outcome = self._type.perform(DRIFT, replace(self._context(), store=store))
         if isinstance(outcome, Done) and outcome.differences:
+            with contextlib.suppress(StackstepError):  # so that the scope knows the secrets in them
+                self._scope.evaluate(self._node.properties, (self._instance.id,))
             patterns = masking.all_patterns(self._scope)
             self._draft.note_drift([drift.masked(each, patterns) for each in outcome.differences])
         return outcome
@@ -135,7 +138,9 @@ class OperationCall:
             event.level, event.target = level, None if target == self._instance.id else target
 
     def _masked(self, message: str) -> str:
-        return masking.mask(self._phase.store, self._phase.stack, message, self._scope.secrets.values())
+        return masking.mask(
+            self._phase.store, self._phase.stack, message, [*self._scope.secrets.values(), *self._scope.generated]
+        )
 
     def _is_being_deleted(self, other: str) -> bool:
         task, record = self._phase.plan.tasks.get(other, Task()), self._scope.instance(other)

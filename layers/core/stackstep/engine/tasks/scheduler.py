@@ -17,7 +17,7 @@ from stackstep.model.instance import Instance
 from stackstep.model.records import Event
 from stackstep.model.run import Failure, Status
 from stackstep.model.stack import Stack
-from stackstep.resources.registry import TYPES
+from stackstep.resources.registry import type_of
 from stackstep.store.table import TRANSACTION_SIZE
 
 _EVENT_BATCH = 200
@@ -109,7 +109,7 @@ class Scheduler:
     def _is_inert(self, instance_id: str) -> bool:
         definition = self._phase.definition_for(instance_id)
         node = definition.node_of(instance_id) if instance_id in definition.instances else None
-        return bool(node and node.builtin and TYPES[node.builtin].is_inert and not node.has_scripts)
+        return bool(node and node.builtin and type_of(definition, node).is_inert and not node.has_scripts)
 
     def _first_steps(self, instance_id: str) -> Stepper | None:
         """Run a task as far as it gets without an execution, and do not save it. None if it has begun already."""

@@ -17,7 +17,6 @@ from stackstep.model.lifecycle import Action, Change, State
 from stackstep.model.plan import Announce, AwaitHook, Defer, Fail, LifecycleStep, Mark, RunOperation, Sleep, Step
 from stackstep.model.run import Failure, Halt, Status
 from stackstep.resources.base import Done, Failed, Outcome
-from stackstep.resources.registry import TYPES
 from stackstep.workflows.comparison import can_update
 from stackstep.workflows.healing import stale_warning
 
@@ -143,7 +142,7 @@ class Stepper:
             is_loss = change and change.action is Action.REPLACE and instance.state is State.STARTED
             if is_loss and (refusal := phase.stack.protection.refusal(self._node.name)):
                 raise Conflict(refusal)
-            if change and change.old_goes_first and (dry_run := TYPES[self._node.builtin].dry_run):
+            if change and change.old_goes_first and (dry_run := phase.scope().type_of(instance.id).dry_run):
                 dry_run(phase.scope().context(instance))
         except StackstepError as error:
             self.progress.decision = Action.UPDATE if instance.exists else Action.CREATE

@@ -35,7 +35,7 @@ def lineage(library: Library, section: str, name: str, stop_at: Collection[str] 
 def check_types(library: Library) -> None:
     for section, (_, keys) in KINDS.items():
         sound: set[str] = set()
-        for name, place in library.sections[section].items():
+        for name, place in list(library.sections[section].items()):  # one may derive from an AWS type, which adds that
             with place.findings.noting():
                 place.entries(keys)
                 if not library.plugins.missing.keys() - {

@@ -10,10 +10,11 @@ from stackstep.formats import document
 from stackstep.formats.archive import MAIN, STORED, entry_name
 from stackstep.formats.blueprint.folder import Folder, how_to_add
 from stackstep.formats.blueprint.plugins import UTILITIES, Plugins
-from stackstep.formats.blueprint.standard_types import standard_types
+from stackstep.formats.blueprint.standard_types import ROOT, standard_types
 from stackstep.formats.document import Place
 from stackstep.formats.findings import TemplateError
 from stackstep.formats.sources import Sources, inside, is_url
+from stackstep.model.aws_schemas import is_aws_type
 from stackstep.model.errors import unknown
 from stackstep.model.schema import Catalog
 
@@ -63,6 +64,7 @@ class Library:
         self._has_all_imports = True
         self._read = self.folder.read
         self._root = root
+        self.catalog = catalog
         self._version = _version_of(root)
         self._files: dict[int, _File] = {}
         self._tops: dict[str, str] = {}
@@ -93,11 +95,22 @@ class Library:
         name = name or place.string()
         if found := self.find(section, name, place):
             return found
+        if section == "node_types" and name in self.catalog and is_aws_type(name):
+            return self._add_aws_type(name, place)
         if section in ("node_types", "relationships", "data_types") and (advice := self.plugins.blame(name)):
             raise place.error(f"Unknown {noun} '{name}'. {advice}", "unknown_type")
         raise place.error(
             unknown(noun, name, self.sections[section]), "unknown_type" if "type" in noun else "unknown_name"
         )
+
+    def _add_aws_type(self, name: str, place: Place) -> str:
+        """There are too many to declare them all beforehand."""
+        if refusal := self.catalog[name].refusal:
+            raise place.error(refusal, "unknown_type")
+        declared = document.load(BUILT_IN, json.dumps({"derived_from": ROOT}), place.findings)
+        self._files[id(declared.source)] = _File("", "")
+        self.sections["node_types"][name] = declared
+        return name
 
     def locate(self, name: str, place: Place) -> str | None:
         """The path of a file that is named from the blueprint's folder, or else from the naming file's."""

@@ -25,7 +25,9 @@ _MAX_CHAIN = 40
 class Resolver:
     def __init__(self, library: Library, sources: Sources, catalog: Catalog, target: Target | None) -> None:
         self.library = library
-        self.functions = Functions(library, target, sources.labels, self.input_value, self._property_path)
+        self.functions = Functions(
+            library, target, sources.labels, self.input_value, self._property_path, self._check_attribute
+        )
         self._sources = sources
         self._given = sources.inputs
         self.catalog = catalog
@@ -67,6 +69,16 @@ class Resolver:
 
     def builtin_of(self, node: str) -> TypeSchema | None:
         return next((self.catalog[name] for name in self.types_of(node) if name in self.catalog), None)
+
+    def _check_attribute(self, node: str, name: str, place: Place) -> None:
+        """An AWS resource has only the attributes of its schema, unless scripts may give it more."""
+        template, types = self.library.sections["node_templates"][node], self.types_of(node)
+        schema = self.builtin_of(node)
+        interfaces = (one for each in (template, *types.values()) for one in each["interfaces"].entries().values())
+        if schema and schema.aws and not any(each.value for each in interfaces):
+            own = {*(schema.attributes or ()), "resource_id", "node_instance_id", "node_instance_index"}
+            if name not in {*own, *self._rules_of(node), *template["properties"].entries()}:
+                raise place.error(unknown(f"attribute of {schema.name}", name, own), "unknown_name")
 
     def _types_of(self, node: str) -> dict[str, Place]:
         place = self.library.sections["node_templates"][node]["type"]

@@ -103,6 +103,8 @@ class Template:
             return resource
         if meant not in compilation.catalog or meant == NESTED:
             raise place["type"].error(_no_such_type(meant, compilation.catalog), "unknown_type")
+        if refusal := compilation.catalog[meant].refusal:
+            raise place["type"].error(refusal, "unknown_type")
         return GROUPS.get(meant, Resource)(self, name, place, kind, compilation.catalog[meant], member)
 
     def _check_facade(self, resource: Nested, kind: str, entry: Entry | None) -> None:

@@ -1,0 +1,139 @@
+"""CloudFormation: the stacks that each hold one resource, and the schemas of types."""
+
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep.aws import ec2
+from stackstep.aws.ec2 import Described, Refused, tag_list
+
+call = functools.partial(ec2.call, service="cloudformation")
+LOGICAL_ID = "Resource"
+_CAPABILITIES = ["CAPABILITY_NAMED_IAM"]
+_ONLY_IN_PLACE = json.dumps(
+    {
+        "Statement": [
+            {"Effect": "Allow", "Action": "Update:*", "Principal": "*", "Resource": "*"},
+            {"Effect": "Deny", "Action": ["Update:Replace", "Update:Delete"], "Principal": "*", "Resource": "*"},
+        ]
+    }
+)
+"""A stack policy. Without it CloudFormation could replace what a plan showed as an update, even if it is protected."""
+
+
+@functools.lru_cache(maxsize=256)
+def schema_of(type_name: str) -> dict[str, Any]:
+    return dict(json.loads(call("describe_type", Type="RESOURCE", TypeName=type_name)["Schema"]))
+
+
+class CfnStack(dict[str, Any]):
+    """A described CloudFormation stack."""
+
+    @classmethod
+    def find(cls, name_or_id: str) -> "CfnStack | None":
+        """Only its id finds one that was deleted."""
+        try:
+            return cls(call("describe_stacks", StackName=name_or_id)["Stacks"][0])
+        except Refused as refusal:
+            if "does not exist" not in str(refusal):
+                raise
+            return None
+
+    @staticmethod
+    def create(
+        name: str, template: Described, parameters: Mapping[str, str], tags: Mapping[str, str], role: str
+    ) -> str:
+        """Returns its id, or nothing if an earlier request has made it. One that fails deletes itself."""
+        reply = ec2.call_unless(
+            "create_stack",
+            "AlreadyExistsException",
+            service="cloudformation",
+            StackName=name,
+            RoleARN=role,
+            Tags=tag_list(tags),
+            OnFailure="DELETE",
+            StackPolicyBody=_ONLY_IN_PLACE,
+            **_content(template, parameters),
+        )
+        return str(reply["StackId"]) if reply else ""
+
+    @property
+    def id(self) -> str:
+        return str(self["StackId"])
+
+    @property
+    def status(self) -> str:
+        return str(self["StackStatus"])
+
+    @property
+    def is_busy(self) -> bool:
+        return self.status.endswith("_IN_PROGRESS")
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return {each["OutputKey"]: each["OutputValue"] for each in self.get("Outputs", ())}
+
+    def template(self) -> dict[str, Any]:
+        return dict(call("get_template", StackName=self.id)["TemplateBody"])  # boto3 parses the JSON
+
+    def change(self, template: Described | None, parameters: Mapping[str, str] | None = None, **more: Any) -> bool:
+        """What is None stays as it is. False if the stack is busy, or has nothing to change."""
+        content = _content(template, parameters) if template and parameters is not None else self._as_it_is(template)
+        try:
+            call("update_stack", StackName=self.id, **content, **more)
+        except Refused as refusal:
+            if "No updates are to be performed" not in str(refusal) and "_IN_PROGRESS state" not in str(refusal):
+                raise
+            return False
+        return True
+
+    def delete(self, **more: Any) -> None:
+        call("delete_stack", StackName=self.id, **more)
+
+    def failure(self) -> str:
+        """CloudFormation's reason for the failure of its last action. Events come newest first."""
+        reason = self.get("StackStatusReason") or f"Its CloudFormation stack is {self.status}."
+        for event in call("describe_stack_events", StackName=self.id)["StackEvents"]:
+            said = event.get("ResourceStatusReason", "")
+            if said == "User Initiated":
+                break
+            if said and event["ResourceStatus"].endswith(("_FAILED", "ROLLBACK_IN_PROGRESS", "DELETE_IN_PROGRESS")):
+                reason = said  # the oldest is the cause
+        return str(reason)
+
+    def drift(self) -> Described | None:
+        """None if CloudFormation cannot tell for this type."""
+        try:
+            found = call("detect_stack_resource_drift", StackName=self.id, LogicalResourceId=LOGICAL_ID)
+        except Refused as refusal:
+            if "not supported" not in str(refusal):
+                raise
+            return None
+        drift: Described = found["StackResourceDrift"]
+        return None if drift["StackResourceDriftStatus"] in ("NOT_CHECKED", "UNSUPPORTED") else drift
+
+    def reverting_change_set(self, name: str) -> Described:
+        """Find or begin the change set that puts the resource back as the template has it."""
+        named = {"StackName": self.id, "ChangeSetName": name}
+        if not (found := ec2.unless_gone("describe_change_set", service="cloudformation", **named)):
+            request = {"service": "cloudformation", "DeploymentMode": "REVERT_DRIFT", **named, **self._as_it_is(None)}
+            ec2.call_unless("create_change_set", "AlreadyExistsException", **request)
+        return dict(found or {"Status": "CREATE_PENDING"})
+
+    def execute(self, change_set: str) -> None:
+        named = {"StackName": self.id, "ChangeSetName": change_set}
+        ec2.call_unless("execute_change_set", "InvalidChangeSetStatus", service="cloudformation", **named)
+
+    def _as_it_is(self, template: Described | None) -> dict[str, Any]:
+        kept = [{"ParameterKey": each["ParameterKey"], "UsePreviousValue": True} for each in self.get("Parameters", ())]
+        body = {"TemplateBody": json.dumps(template)} if template else {"UsePreviousTemplate": True}
+        return {"Parameters": kept, "Capabilities": _CAPABILITIES, **body}
+
+
+def _content(template: Described, parameters: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        "TemplateBody": json.dumps(template, separators=(",", ":")),
+        "Parameters": [{"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()],
+        "Capabilities": _CAPABILITIES,
+    }

@@ -1,0 +1,1 @@
+"""AWS's own types. Each resource is made as a CloudFormation stack of its own."""

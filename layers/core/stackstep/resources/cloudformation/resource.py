@@ -1,0 +1,233 @@
+"""The operations of a resource that CloudFormation makes. Each looks at its stack, and takes one step."""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep.aws.cloudformation import LOGICAL_ID, CfnStack
+from stackstep.aws.ec2 import LAUNCH_TAG, OWNER_TAG, Ec2, Refused, origin_tags, plain_tag
+from stackstep.model import drift
+from stackstep.model.drift import Difference
+from stackstep.model.errors import InvalidInput
+from stackstep.model.functions import fingerprint
+from stackstep.model.instance import Instance, Pause
+from stackstep.model.private_state import PrivateState
+from stackstep.model.stack import Stack
+from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceInError
+from stackstep.resources.cloudformation import template
+from stackstep.resources.cloudformation.template import Template
+from stackstep.resources.ec2.tags import stack_tags
+
+IS_OFF = (
+    "AWS's own types are off in this deployment. To turn them on, deploy it with a role for CloudFormation in the"
+    " template parameter CloudFormationRoleArn."
+)
+READS = "the attributes that are read"
+_VISIBLE_WITHIN_SECONDS = 300
+_SOUND = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE")
+
+
+class CfnState(PrivateState):
+    cfn_stack: str = ""
+    """The id of its CloudFormation stack."""
+    cfn_asked: str = ""
+    """What CloudFormation was last asked for, and in which step. If that has not come about by the end, it failed."""
+    cfn_fixed: Mapping[str, str] = {}
+    """Fingerprints of the parts of properties that cannot change in place."""
+
+
+def create(context: Context) -> Outcome:
+    state, found = CfnState(context.instance), _find(context)
+    if found is None and not state.cfn_stack:
+        wanted, tags, role = Template(context), tags_for(context.ec2, context.stack, context.instance), _role(context)
+        is_first_try, context.instance.meta.unconfirmed = not context.instance.meta.unconfirmed, True
+        context.save()
+        try:
+            state.cfn_stack = CfnStack.create(_name(context), wanted.body, wanted.parameters, tags, role)
+        except Refused:
+            if is_first_try:
+                context.forget()
+            raise
+        found = _find(context)
+    if found is None and time.time() > context.started_at + _VISIBLE_WITHIN_SECONDS:
+        context.forget()
+        return Failed("Its CloudFormation stack no longer exists.", "ResourceInError")
+    if found is None or found.is_busy:
+        return context.later()
+    if found.status in _SOUND:
+        return _done(context, found)
+    reason = found.failure()
+    if found.status == "DELETE_COMPLETE":
+        context.forget()
+    return Failed(reason, "ResourceInError")
+
+
+def apply(context: Context) -> Outcome:
+    found, wanted = _require(context), Template(context)
+    if found.is_busy:
+        return context.later()
+    if found.get("Description") == wanted.description and found.status in _SOUND:
+        return _done(context, found)
+    if _was_asked(context, "update"):
+        reason = found.failure()
+        advice = " To replace it, mark it unhealthy and update again." * ("stack policy" in reason)
+        return Failed(reason + advice, "ResourceInError")
+    if found.change(wanted.body, wanted.parameters, RoleARN=_role(context)):
+        _note_asking(context, "update")
+    return context.later()
+
+
+def delete(context: Context, policy: str = "") -> Outcome:
+    """Deleting the stack deletes the resource, unless the template has first been given another policy."""
+    policy, found = policy or context.node.deletion_policy, _find(context)
+    if found is None or found.status == "DELETE_COMPLETE":
+        return context.forget()
+    if found.is_busy:
+        return context.later()
+    if _was_asked(context, "delete"):
+        return Failed(found.failure(), "ResourceInError") if found.status == "DELETE_FAILED" else context.later()
+    if policy == "Retain" and found.status == "DELETE_FAILED":
+        found.delete(RetainResources=[LOGICAL_ID])
+    elif policy == "Delete" or (body := found.template())["Resources"][LOGICAL_ID].get("DeletionPolicy") == policy:
+        found.delete()
+    elif _was_asked(context, "policy"):
+        return Failed(f"It is kept, since CloudFormation did not take its deletion policy: {found.failure()}")
+    else:
+        # CloudFormation may see no change in the policy alone.
+        body["Resources"][LOGICAL_ID] |= {"DeletionPolicy": policy, "Metadata": {"DeletionPolicy": policy}}
+        if found.change(body | {"Description": f"Made by Stackstep. To be deleted with the policy {policy}"}):
+            _note_asking(context, "policy")
+        return context.later()
+    _note_asking(context, "delete")
+    return context.later()
+
+
+def release(context: Context) -> Outcome:
+    return delete(context, "Retain")
+
+
+def check(context: Context) -> Outcome:
+    """It fails only for what is surely gone, since a heal then deletes the stack."""
+    try:
+        outcome = find_drift(context)
+    except Refused as refusal:
+        context.warn(f"It could not be checked. {refusal}")
+        return Done()
+    if isinstance(outcome, Done) and drift.gone() in outcome.differences:
+        return Failed(f"{context.instance.physical_id} no longer exists.", "ResourceInError")
+    return outcome if isinstance(outcome, Pause) else Done()
+
+
+def find_drift(context: Context) -> Outcome:
+    if (found := _find(context)) is None or found.status == "DELETE_COMPLETE":
+        return Done(differences=[drift.gone()])
+    if found.is_busy:
+        return context.later()
+    if (detected := found.drift()) is None:
+        context.warn(f"CloudFormation cannot tell whether an {context.node.builtin} has drifted.")
+        return Done()
+    if detected["StackResourceDriftStatus"] == "UNKNOWN":
+        return Failed(detected.get("DriftStatusReason") or "CloudFormation could not check it.")
+    if detected["StackResourceDriftStatus"] == "DELETED":
+        return Done(differences=[drift.gone()])
+    # It may compare the mask of a hidden parameter with the real value.
+    sure = [each for each in detected.get("PropertyDifferences", ()) if "****" not in each["ExpectedValue"]]
+    return Done(differences=[_difference(each) for each in sure])
+
+
+def repair(context: Context) -> Outcome:
+    if (found := _require(context)).is_busy:
+        return context.later()
+    if _was_asked(context, "repair"):
+        return _done(context, found) if found.status == "UPDATE_COMPLETE" else Failed(found.failure())
+    progress = context.instance.progress
+    change_set = found.reverting_change_set(name := f"repair-{progress.epoch}-{progress.step}")
+    if change_set["Status"] == "FAILED":
+        is_empty = re.search("didn't contain changes|No updates", change_set.get("StatusReason", ""))
+        return Done() if is_empty else Failed(change_set.get("StatusReason", "The change set failed."))
+    if change_set["Status"] == "CREATE_COMPLETE":
+        found.execute(name)
+        _note_asking(context, "repair")
+    return context.later()
+
+
+def revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
+    """A part of a property may replace the resource. An attribute that is newly read needs a new output."""
+    before = CfnState(context.instance).cfn_fixed
+    moved = (path for path, now in _fixed_parts(context).items() if before.get(path, now) != now)
+    replacing = {name: True for path in moved if (name := path.partition(".")[0]) in changes.keys() - context.unknown}
+    is_unread = context.instance.physical_id and {*template.attributes_read(context)} - context.attributes.keys()
+    return changes | replacing | ({READS: False} if is_unread else {})
+
+
+def tags_for(ec2: Ec2, stack: Stack, instance: Instance) -> dict[str, str]:
+    """CloudFormation passes its stack's tags on to the resource, if that takes any. It takes no empty value."""
+    ours = {OWNER_TAG: ec2.deployment, LAUNCH_TAG: str(instance.incarnation), **origin_tags(stack.name, instance.node)}
+    return {key: plain_tag(value) or "true" for key, value in (stack_tags(stack.shared_tags) | ours).items()}
+
+
+def _name(context: Context) -> str:
+    """The engine's role is limited to names that begin like this."""
+    label = re.sub(r"[^A-Za-z0-9]+", "-", f"{context.stack.name[:20]}-{context.node.name[-20:]}").strip("-")
+    return f"{context.ec2.deployment}--{label}-{context.incarnation.hex[:12]}"
+
+
+def _role(context: Context) -> str:
+    if not context.store.cloudformation_role:
+        raise InvalidInput(IS_OFF)
+    return context.store.cloudformation_role
+
+
+def _find(context: Context) -> CfnStack | None:
+    """Its stack, by id or, if the answer to the create was lost, by name."""
+    state = CfnState(context.instance)
+    if found := CfnStack.find(state.cfn_stack or _name(context)) if context.instance.holds_resource else None:
+        state.cfn_stack = found.id
+    return found
+
+
+def _require(context: Context) -> CfnStack:
+    if (found := _find(context)) is None or found.status == "DELETE_COMPLETE":
+        raise ResourceInError("Its CloudFormation stack has been deleted. To make it again: stackstep drift --repair")
+    return found
+
+
+def _done(context: Context, found: CfnStack) -> Done:
+    context.instance.physical_id, context.instance.meta.unconfirmed = found.outputs["Ref"], False
+    CfnState(context.instance).cfn_fixed = _fixed_parts(context)
+    return Done(template.attributes_in(context, found.outputs))
+
+
+def _step(context: Context, deed: str) -> str:
+    return f"{deed} {context.instance.progress.epoch}.{context.instance.progress.step}"
+
+
+def _was_asked(context: Context, deed: str) -> bool:
+    return CfnState(context.instance).cfn_asked == _step(context, deed)
+
+
+def _note_asking(context: Context, deed: str) -> None:
+    CfnState(context.instance).cfn_asked = _step(context, deed)
+
+
+def _fixed_parts(context: Context) -> dict[str, str]:
+    def at(value: Any, keys: list[str]) -> Any:
+        if keys and isinstance(value, list):
+            return [at(item, keys[1:] if keys[0] == "*" else keys) for item in value]
+        return (at(value.get(keys[0]), keys[1:]) if isinstance(value, dict) else None) if keys else value
+
+    paths = [path for path in (context.schema.aws.create_only if context.schema.aws else ()) if "." in path]
+    return {path: fingerprint(at(context.properties, path.split("."))) for path in paths}
+
+
+def _difference(found: Mapping[str, str]) -> Difference:
+    def parsed(text: str) -> Any:
+        try:
+            return json.loads(text)
+        except ValueError:
+            return text
+
+    name = found["PropertyPath"].strip("/").replace("/", ".")
+    return Difference(name, parsed(found["ExpectedValue"]), parsed(found["ActualValue"]))

@@ -1,0 +1,23 @@
+"""Brings the tags of resources' CloudFormation stacks in line with their stack's."""
+
+from stackstep.aws.cloudformation import CfnStack
+from stackstep.aws.ec2 import Ec2, Refused, tag_list, tags_of
+from stackstep.model.instance import Instance
+from stackstep.model.stack import Stack
+from stackstep.resources.cloudformation.resource import CfnState, tags_for
+
+
+def spread(ec2: Ec2, stack: Stack, instance: Instance, since: float) -> bool:
+    """Take the next step, and say whether it has the tags. Raises if an update that began after `since` has failed."""
+    found = CfnStack.find(CfnState(instance).cfn_stack)
+    if found is None or found.status.startswith("DELETE_"):
+        return True
+    if found.is_busy:
+        return False
+    wanted = tags_for(ec2, stack, instance)
+    if tags_of(found) == wanted:
+        return True
+    if "ROLLBACK" in found.status and found["LastUpdatedTime"].timestamp() >= since:
+        raise Refused(found.status, found.failure(), "cloudformation")
+    found.change(None, Tags=tag_list(wanted))
+    return False

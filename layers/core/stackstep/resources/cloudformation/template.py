@@ -1,0 +1,100 @@
+"""The CloudFormation template of one resource. What may be secret goes in parameters, which CloudFormation hides."""
+
+import hashlib
+import hmac
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from stackstep.aws.cloudformation import LOGICAL_ID
+from stackstep.model import expressions, masking
+from stackstep.model.errors import InvalidInput
+from stackstep.model.functions import fingerprint
+from stackstep.resources.base import Context
+
+_PARAMETER_LENGTH = 1024
+"""In characters. CloudFormation takes 4,096 bytes."""
+_SEPARATOR = "|,|"
+
+
+class Template:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._hidden = masking.patterns_for(context.definition.hidden, in_error=True)
+        self.parameters: dict[str, str] = {}
+        given, written = context.node.properties, context.written
+        names = (name for name in context.schema.properties or () if written.get(name) is not None)
+        properties = {name: self._without_secrets(given[name], written[name]) for name in names}
+        outputs = {_output_name(name): {"Value": _reading(context, name)} for name in attributes_read(context)}
+        self.body: dict[str, Any] = {
+            "Parameters": {name: {"Type": "String", "NoEcho": True} for name in self.parameters},
+            "Resources": {LOGICAL_ID: {"Type": context.node.builtin, "Properties": properties}},
+            "Outputs": {"Ref": {"Value": {"Ref": LOGICAL_ID}}, **outputs},
+        }
+        # A described stack shows this, which tells whether an update has taken effect.
+        self.body["Description"] = self.description = f"Made by Stackstep. Version {fingerprint(self.body)}"
+
+    def _without_secrets(self, expression: Any, value: Any, is_computed: bool = False) -> Any:
+        is_computed |= (
+            not expressions.is_constant(expression)
+            and expressions.is_call(expression)
+            and not self._is_public(expression)
+        )
+        inner = None if expressions.is_call(expression) else expression
+        if isinstance(value, dict):
+            if any(len(secret) > 3 and secret in key for key in value for secret in self._context.definition.hidden):
+                raise InvalidInput("A hidden value is in the key of a map, where CloudFormation cannot hide it.")
+            found = ((key, item) for key, item in value.items() if item is not None)
+            return {key: self._without_secrets(inner and inner.get(key), item, is_computed) for key, item in found}
+        if isinstance(value, list):
+            is_aligned = inner is not None and len(inner) == len(value)  # a false `if` leaves its item out
+            is_computed |= not is_aligned and not expressions.is_constant(inner)
+            items = zip(inner if is_aligned and inner else [None] * len(value), value, strict=True)
+            return [self._without_secrets(each, item, is_computed) for each, item in items if item is not None]
+        text = str(value)
+        is_secret = (is_computed and isinstance(value, str)) or masking.mask(text, self._hidden) != text
+        return self._parameter(text) if is_secret and text and not isinstance(value, bool) else value
+
+    def _is_public(self, call: Mapping[str, Any]) -> bool:
+        """Whether it only names something in AWS. Drift detection sees more of what is written out."""
+        function, (node, *path) = call[expressions.CALL], call["args"] or [None]
+        is_read = function in ("get_resource", "get_attr", "get_attribute") and isinstance(node, str)
+        is_in_aws = is_read and self._context.definition.nodes[node].builtin in self._context.definition.aws_types
+        return is_in_aws and all(str(key).endswith(("Arn", "Name", "resource_id")) for key in path)
+
+    def _parameter(self, text: str) -> Any:
+        """It is named by a keyed hash of its value, so that a new value makes a new template."""
+        pieces = []
+        for start in range(0, len(text), _PARAMETER_LENGTH):
+            piece = text[start : start + _PARAMETER_LENGTH]
+            key, message = self._context.stack.signing_key.encode(), f"parameter {piece}".encode(errors="replace")
+            self.parameters[name := f"P{hmac.new(key, message, hashlib.sha256).hexdigest()[:20]}"] = piece
+            pieces.append({"Ref": name})
+        return {"Fn::Join": ["", pieces]} if pieces[1:] else pieces[0]
+
+
+def attributes_read(context: Context) -> list[str]:
+    """Only these become outputs. Asking for one that the resource lacks, such as a stream's ARN, would fail it."""
+    read, rules = context.definition.attributes_read.get(context.node.name, set()), context.schema.properties or {}
+    if context.definition.format == "blueprint":  # there an attribute may also be a property, as it was written
+        read = read - context.node.properties.keys()
+    return [name for name in context.schema.attributes or () if name in read or (None in read and name not in rules)]
+
+
+def attributes_in(context: Context, outputs: Mapping[str, str]) -> dict[str, Any]:
+    found = {name: outputs[_output_name(name)] for name in attributes_read(context) if _output_name(name) in outputs}
+    lists = context.schema.aws.lists if context.schema.aws else ()
+    return {
+        name: [each for each in text.split(_SEPARATOR) if each] if name in lists else text
+        for name, text in found.items()
+    }
+
+
+def _reading(context: Context, attribute: str) -> Any:
+    """An output is always text, so a list is joined."""
+    value = {"Fn::GetAtt": [LOGICAL_ID, attribute]}
+    return {"Fn::Join": [_SEPARATOR, value]} if context.schema.aws and attribute in context.schema.aws.lists else value
+
+
+def _output_name(attribute: str) -> str:
+    return "Attribute" + re.sub(r"[^A-Za-z0-9]", "0", attribute)

@@ -1,0 +1,335 @@
+"""CloudFormation, for stacks of one resource, behind moto's parser and serializer.
+
+A resource is made by a request to the service that owns it. That service locks, seeds and journals it like any other,
+so after a restart it is made again in the right order among what was done to it by hand.
+"""
+
+import functools
+import hashlib
+import json
+import re
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any
+from urllib.parse import quote
+
+from stackstep_local.disk import Disk
+from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.moto_patches import journal
+from stackstep_local.moto_patches.apps import RESOURCE_TARGET, MotoApp
+from stackstep_local.moto_patches.cloudformation_types import KEPT
+from stackstep_local.web import Request, Response
+
+Given = dict[str, Any]
+Services = Mapping[str, Callable[[Request], Response]]
+_PSEUDO = {
+    "AWS::AccountId": ACCOUNT,
+    "AWS::Region": REGION,
+    "AWS::Partition": "aws",
+    "AWS::URLSuffix": "amazonaws.com",
+    "AWS::NoValue": None,
+}
+
+
+class Refusal(Exception):
+    def __init__(self, message: str, code: str = "ValidationError") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class CloudFormation:
+    """moto's CloudFormation takes seconds to load, so that waits for the first call."""
+
+    def __init__(self, disk: Disk, services: Services, *, seconds: float = 0) -> None:
+        """Each action takes `seconds`."""
+        self._stacks = Stacks(disk, services, seconds)
+        self._app = MotoApp("cloudformation")
+
+    def __call__(self, request: Request) -> Response:
+        with self._app.lock:
+            _install(self._stacks)
+            self._stacks.finish_what_is_due()
+            try:
+                return self._app(request)
+            finally:
+                self._stacks.finish_what_is_due()
+
+    def tags_of(self, name: str) -> dict[str, str]:
+        with self._app.lock:
+            return self._stacks.tags_of(name)
+
+
+class Stacks:
+    """Each public method that takes `given` is the action of that name."""
+
+    def __init__(self, disk: Disk, services: Services, seconds: float) -> None:
+        self._disk, self._services, self._seconds = disk, services, seconds
+        kept = (json.loads(request.body) for request, _ in journal.kept(disk, "cloudformation"))
+        self._all: dict[str, Given] = {each["StackId"]: each | {"is_restored": "work" in each} for each in kept}
+
+    def describe_type(self, given: Given) -> Given:
+        return {"Schema": json.dumps(_schema(given["TypeName"]))}
+
+    def create_stack(self, given: Given) -> Given:
+        name = given["StackName"]
+        if self._find(name):
+            raise Refusal(f"Stack [{name}] already exists", "AlreadyExistsException")
+        stack_id = f"arn:aws:cloudformation:{REGION}:{ACCOUNT}:stack/{name}/{uuid.uuid4()}"
+        stack = {"StackId": stack_id, "StackName": name, "CreationTime": time.time(), "events": [], "change_sets": {}}
+        stack |= {"template": {}, "parameters": {}, "Tags": [], "RoleARN": given.get("RoleARN")}
+        self._begin(stack, "CREATE", _content(stack, given))
+        return {"StackId": stack_id}
+
+    def update_stack(self, given: Given) -> Given:
+        content = _content(stack := self._idle(given), given)
+        if all(stack[key] == value for key, value in content.items()):
+            raise Refusal("No updates are to be performed.")
+        self._begin(stack, "UPDATE", content)
+        return {"StackId": stack["StackId"]}
+
+    def delete_stack(self, given: Given) -> None:
+        if (stack := self._find(given["StackName"])) and not stack["StackStatus"].startswith(("DELETE_C", "DELETE_I")):
+            self._begin(stack, "DELETE", {"retains": bool(given.get("RetainResources"))})
+
+    def describe_stacks(self, given: Given) -> Given:
+        alive = [each for each in self._all.values() if each["StackStatus"] != "DELETE_COMPLETE"]
+        return {"Stacks": list(map(_described, [self._get(given)] if "StackName" in given else alive))}
+
+    def list_stacks(self, given: Given) -> Given:
+        wanted = given.get("StackStatusFilter")
+        return {"StackSummaries": [each for each in self._all.values() if not wanted or each["StackStatus"] in wanted]}
+
+    def describe_stack_events(self, given: Given) -> Given:
+        return {"StackEvents": self._get(given)["events"][::-1]}
+
+    def describe_stack_resources(self, given: Given) -> Given:
+        stack = self._get(given)
+        return {"StackResources": [_identity(stack) | {"ResourceStatus": stack["StackStatus"]}] * ("id" in stack)}
+
+    def get_template(self, given: Given) -> Given:
+        return {"TemplateBody": json.dumps(self._get(given)["template"])}
+
+    def detect_stack_resource_drift(self, given: Given) -> Given:
+        found = self._ask(stack := self._idle(given), "read")["differences"]
+        spelt = [[each if isinstance(each, str) else json.dumps(each) for each in row] for row in found or ()]
+        differences = [
+            {
+                "PropertyPath": f"/{path}",
+                "ExpectedValue": expected,
+                "ActualValue": actual,
+                "DifferenceType": "NOT_EQUAL",
+            }
+            for path, expected, actual in spelt
+        ]
+        status = "DELETED" if found is None else "MODIFIED" if found else "IN_SYNC"
+        return {
+            "StackResourceDrift": _identity(stack)
+            | {"StackResourceDriftStatus": status, "PropertyDifferences": differences}
+        }
+
+    def create_change_set(self, given: Given) -> None:
+        if given.get("DeploymentMode") != "REVERT_DRIFT" or not given.get("UsePreviousTemplate"):
+            raise Refusal("The local runtime has only change sets that revert drift.")
+        stack, has_drifted = self._idle(given), self._ask(self._idle(given), "read")["differences"] != []
+        failure = {"Status": "FAILED", "StatusReason": "The submitted information didn't contain changes."}
+        stack["change_sets"].setdefault(
+            given["ChangeSetName"], {"Status": "CREATE_COMPLETE"} if has_drifted else failure
+        )
+
+    def describe_change_set(self, given: Given) -> Given:
+        if not (found := self._get(given)["change_sets"].get(given["ChangeSetName"])):
+            raise Refusal(f"ChangeSet [{given['ChangeSetName']}] does not exist", "ChangeSetNotFound")
+        return dict(found)
+
+    def execute_change_set(self, given: Given) -> None:
+        self.describe_change_set(given)
+        self._begin(self._idle(given), "UPDATE", {"change_sets": {}})
+
+    def tags_of(self, name: str) -> dict[str, str]:
+        return {tag["Key"]: tag["Value"] for tag in (self._find(name) or {}).get("Tags", ())}
+
+    def finish_what_is_due(self) -> None:
+        for stack in [each for each in self._all.values() if "work" in each and each["due"] <= time.time()]:
+            action, wanted = stack["StackStatus"].partition("_")[0], stack | stack.pop("work")
+            try:
+                self._perform(action, wanted)
+                stack |= {key: value for key, value in wanted.items() if key != "work"}
+                _note(stack, f"{action}_COMPLETE")
+            except Refusal as refusal:
+                _note(stack, f"{action}_FAILED", str(refusal))
+                if action != "DELETE":
+                    _note(stack, "DELETE_COMPLETE" if action == "CREATE" else "UPDATE_ROLLBACK_COMPLETE")
+            stack |= {"is_restored": False} | ({"parameters": {}} if stack["StackStatus"] == "DELETE_COMPLETE" else {})
+            self._save(stack)
+
+    def _perform(self, action: str, stack: Given) -> None:
+        from moto.cloudformation.parsing import clean_json
+
+        if action == "DELETE":
+            if "id" in stack and not stack["retains"] and _resource(stack).get("DeletionPolicy") != "Retain":
+                self._ask(stack, "delete")
+            return
+        made = self._ask(stack, action.lower())
+        stack |= {"id": made["id"], "given": made["given"]}
+        model = SimpleNamespace(physical_resource_id=made["id"], get_cfn_attribute=made["attributes"].get)
+        names: Any = _names(stack) | dict.fromkeys(stack["template"]["Resources"], model)
+        outputs = stack["template"].get("Outputs", {}).items()
+        stack["Outputs"] = [
+            {"OutputKey": key, "OutputValue": str(clean_json(each["Value"], names))} for key, each in outputs
+        ]
+
+    def _ask(self, stack: Given, action: str) -> Given:
+        """Send an order to the service that owns the resource."""
+        order = _order(stack) | {"action": action}
+        service, name = KEPT[order["type"]].service, "Describe" if action == "read" else "Change"
+        headers = {"host": "127.0.0.1", "x-amz-target": f"{RESOURCE_TARGET}{name}Resource"}
+        # The services read a request's subject from these places, to tell which journal entries it outdates.
+        body = f"Action={name}Resource" if service == "ec2" else json.dumps({"Name": order["id"]})
+        method = "POST" if action == "read" else "PUT"
+        reply = self._services[service](
+            Request(method, f"/{quote(order['id'], safe='')}", quote(json.dumps(order)), headers, body.encode())
+        )
+        if reply.status != 200:
+            raise Refusal(json.loads(reply.body)["message"])
+        return dict(json.loads(reply.body))
+
+    def _begin(self, stack: Given, action: str, work: Given) -> None:
+        stack |= {"work": work, "due": time.time() + self._seconds}
+        stack |= {"LastUpdatedTime": time.time()} if action == "UPDATE" else {}
+        stack |= work if action == "CREATE" else {}
+        _note(stack, f"{action}_IN_PROGRESS", "User Initiated")
+        self._all[stack["StackId"]] = stack
+        self._save(stack)
+
+    def _save(self, stack: Given) -> None:
+        record = Request("POST", "/", "", {}, json.dumps(stack).encode())
+        self._disk.write(
+            [
+                journal.forget("cloudformation", stack["StackId"]),
+                journal.keep("cloudformation", record, stack["StackId"]),
+            ]
+        )
+
+    def _find(self, name: str) -> Given | None:
+        alive = (each for each in self._all.values() if each["StackStatus"] != "DELETE_COMPLETE")
+        return self._all.get(name) or next((each for each in alive if each["StackName"] == name), None)
+
+    def _get(self, given: Given) -> Given:
+        if (stack := self._find(given["StackName"])) is None:
+            raise Refusal(f"Stack with id {given['StackName']} does not exist")
+        return stack
+
+    def _idle(self, given: Given) -> Given:
+        if not (stack := self._get(given))["StackStatus"].endswith(
+            ("CREATE_COMPLETE", "UPDATE_COMPLETE", "ROLLBACK_COMPLETE")
+        ):
+            raise Refusal(f"Stack:{stack['StackId']} is in {stack['StackStatus']} state and can not be updated.")
+        return stack
+
+
+def _schema(name: str) -> Given:
+    from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
+
+    if name not in KEPT:
+        offered = ", ".join(each.removeprefix("AWS::") for each in KEPT)
+        raise Refusal(
+            f"The local runtime lacks {name}. It can make these with moto: {offered}.", "TypeNotFoundException"
+        )
+    return dict(PROVIDER_SCHEMA_MANAGER.get_resource_schema(REGION, name).schema)
+
+
+def _content(stack: Given, given: Given) -> Given:
+    try:
+        template = json.loads(given["TemplateBody"]) if "TemplateBody" in given else stack["template"]
+        [resource] = template["Resources"].values()
+    except (ValueError, LookupError):
+        raise Refusal("The local runtime takes only a template in JSON, with one resource.") from None
+    _schema(resource["Type"])
+    values = {
+        each["ParameterKey"]: each.get("ParameterValue", stack["parameters"].get(each["ParameterKey"]))
+        for each in given.get("Parameters", ())
+    }
+    return {"template": template, "parameters": values, "Tags": given.get("Tags", stack["Tags"])}
+
+
+def _resource(stack: Given) -> Given:
+    return dict(next(iter(stack["template"]["Resources"].values())))
+
+
+def _names(stack: Given) -> Given:
+    return {**_PSEUDO, "AWS::StackName": stack["StackName"], "AWS::StackId": stack["StackId"], **stack["parameters"]}
+
+
+def _order(stack: Given) -> Given:
+    from moto.cloudformation.parsing import clean_json, resource_name_property_from_type
+
+    kind, names = _resource(stack)["Type"], _names(stack)
+    try:
+        properties = clean_json(_resource(stack).get("Properties", {}), names)  # type: ignore[arg-type]
+    except Exception as error:
+        raise Refusal(f"Template error: {error}") from None
+    schema, tags = _schema(kind), {tag["Key"]: tag["Value"] for tag in stack["Tags"]}
+    paths = {
+        key: [each.split("/")[2] for each in schema.get(key, ())]
+        for key in ("createOnlyProperties", "writeOnlyProperties", "primaryIdentifier")
+    }
+    generated = f"{stack['StackName'][:50]}-{hashlib.sha256(stack['StackId'].encode()).hexdigest()[:12]}".lower()
+    generated = re.sub("-+", "-", generated) if kind.startswith(("AWS::RDS::", "AWS::ECR::")) else generated
+    own = properties["Tags"] if isinstance(properties.get("Tags"), list) else ()
+    given = {*properties, *(f"Tags/{key}" for key in (*tags, *(tag["Key"] for tag in own)))}
+    return {
+        "type": kind,
+        "id": stack.get("id") or str(properties.get(resource_name_property_from_type(kind) or "Name") or generated),
+        "properties": properties,
+        "tags": tags,
+        "dropped": sorted({*stack.get("given", ())} - given),
+        "attributes": re.findall(r'"Fn::GetAtt": \["\w+", "([\w.]+)"', json.dumps(stack["template"].get("Outputs"))),
+        "fixed": paths["createOnlyProperties"] + paths["writeOnlyProperties"],
+        "identifiers": paths["primaryIdentifier"],
+        "is_repeat": stack.get("is_restored", False),
+    }
+
+
+def _identity(stack: Given) -> Given:
+    [(name, resource)] = stack["template"]["Resources"].items()
+    whose = {"StackId": stack["StackId"], "StackName": stack["StackName"], "Timestamp": time.time()}
+    return whose | {"LogicalResourceId": name, "PhysicalResourceId": stack.get("id"), "ResourceType": resource["Type"]}
+
+
+def _note(stack: Given, status: str, reason: str | None = None) -> None:
+    event = _identity(stack) | {"EventId": str(uuid.uuid4()), "ResourceStatus": status, "ResourceStatusReason": reason}
+    stack |= {"StackStatus": status, "events": [*stack["events"][-50:], event]}
+
+
+def _described(stack: Given) -> Given:
+    declared = stack["template"].get("Parameters", {})
+    parameters = [
+        {"ParameterKey": key, "ParameterValue": "****" if declared.get(key, {}).get("NoEcho") else value}
+        for key, value in stack["parameters"].items()
+    ]
+    shown = {key: value for key, value in stack.items() if key[0].isupper()}
+    return shown | {"Parameters": parameters, "Description": stack["template"].get("Description")}
+
+
+@functools.lru_cache(maxsize=1)
+def _install(stacks: Stacks) -> None:
+    from botocore import xform_name
+    from botocore.session import Session
+    from moto.cloudformation.responses import CloudFormationResponse
+    from moto.core.exceptions import ServiceException
+    from moto.core.responses import ActionResult
+
+    def call_action(request: Any) -> Any:
+        name = xform_name(request._get_action())
+        try:
+            if not hasattr(stacks, name):
+                raise Refusal(f"The local runtime does not have {request._get_action()}.", "InvalidAction")
+            return ActionResult(getattr(stacks, name)(dict(request.params)) or {})
+        except Refusal as refusal:
+            raise ServiceException(refusal.code, str(refusal)) from None
+
+    CloudFormationResponse.RESPONSE_KEY_PATH_TO_TRANSFORMER = {}
+    for action in Session().get_service_model("cloudformation").operation_names:
+        setattr(CloudFormationResponse, xform_name(action), call_action)

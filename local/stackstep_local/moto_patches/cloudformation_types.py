@@ -1,0 +1,247 @@
+"""Makes, changes and reads one resource with the CloudFormation models of moto.
+
+moto's own stacks skip what they cannot make or delete, update few properties, and detect no drift. So only the types
+in `KEPT` are offered, and a property counts wherever moto's object has a field for it.
+"""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from botocore import xform_name
+from moto.backends import get_backend
+
+from stackstep.aws.ec2 import tag_list
+from stackstep_local.home import ACCOUNT, REGION
+
+
+class Kept(NamedTuple):
+    """Where moto keeps the objects of a type."""
+
+    service: Any
+    path: str
+    """The attributes that lead from the service's backend to them, with dots."""
+    delete: str = ""
+    """The backend's method that takes the physical id, where the model has no delete."""
+
+
+KEPT = {
+    "AWS::DynamoDB::Table": Kept("dynamodb", "tables"),
+    "AWS::EC2::SecurityGroup": Kept("ec2", "groups"),
+    "AWS::EC2::Subnet": Kept("ec2", "subnets"),
+    "AWS::EC2::VPC": Kept("ec2", "vpcs"),
+    "AWS::ECR::Repository": Kept("ecr", "repositories"),
+    "AWS::Events::EventBus": Kept("events", "event_buses"),
+    "AWS::Events::Rule": Kept("events", "event_buses.rules"),
+    "AWS::IAM::InstanceProfile": Kept("iam", "instance_profiles"),
+    "AWS::IAM::ManagedPolicy": Kept("iam", "managed_policies", "delete_policy"),
+    "AWS::IAM::Policy": Kept("iam", "inline_policies"),
+    "AWS::IAM::Role": Kept("iam", "roles"),
+    "AWS::IAM::User": Kept("iam", "users"),
+    "AWS::KMS::Key": Kept("kms", "keys"),
+    "AWS::Kinesis::Stream": Kept("kinesis", "streams"),
+    "AWS::Logs::LogGroup": Kept("logs", "groups"),
+    "AWS::RDS::DBInstance": Kept("rds", "databases"),
+    "AWS::RDS::DBParameterGroup": Kept("rds", "db_parameter_groups"),
+    "AWS::RDS::DBSubnetGroup": Kept("rds", "subnet_groups"),
+    "AWS::Route53::HostedZone": Kept("route53", "zones", "delete_hosted_zone"),
+    "AWS::S3::Bucket": Kept("s3", "buckets"),
+    "AWS::SNS::Topic": Kept("sns", "topics"),
+    "AWS::SQS::Queue": Kept("sqs", "queues"),
+    "AWS::SSM::Parameter": Kept("ssm", "_parameters"),
+}
+_UPDATED_BY_MOTO = ("AWS::Events::Rule", "AWS::IAM::Policy", "AWS::ECR::Repository")
+"""For the others, moto's update does less than setting the fields does, or deletes the resource."""
+
+
+class Field(NamedTuple):
+    read: Callable[[Any], Any]
+    write: Callable[[Any, Any], object]
+
+
+def _policies(role: Any) -> list[dict[str, Any]]:
+    documents = ((name, json.loads(each) if isinstance(each, str) else each) for name, each in role.policies.items())
+    return [{"PolicyName": name, "PolicyDocument": document} for name, document in documents]
+
+
+def _set_policies(role: Any, given: Any) -> None:
+    role.policies = {each["PolicyName"]: json.dumps(each["PolicyDocument"]) for each in given or ()}
+
+
+_FIELDS = {
+    "AWS::S3::Bucket": {
+        "VersioningConfiguration": Field(
+            lambda bucket: bucket.versioning_status and {"Status": bucket.versioning_status},
+            lambda bucket, given: setattr(bucket, "versioning_status", given and given["Status"]),
+        ),
+    },
+    "AWS::IAM::Role": {
+        "Policies": Field(_policies, _set_policies),
+        "AssumeRolePolicyDocument": Field(
+            lambda role: json.loads(role.assume_role_policy_document),
+            lambda role, given: setattr(role, "assume_role_policy_document", json.dumps(given)),
+        ),
+    },
+    "AWS::IAM::InstanceProfile": {
+        "Roles": Field(
+            lambda profile: [role.name for role in profile.roles],
+            lambda profile, given: setattr(profile, "roles", [_backend("iam").get_role(name) for name in given]),
+        ),
+    },
+}
+_TAGS = {
+    "AWS::SQS::Queue": Field(lambda queue: queue.tags, lambda queue, tags: setattr(queue, "tags", tags)),
+    "AWS::SNS::Topic": Field(lambda topic: topic._tags, lambda topic, tags: setattr(topic, "_tags", tags)),
+    "AWS::S3::Bucket": Field(
+        lambda bucket: _backend("s3").tagger.get_tag_dict_for_resource(bucket.arn),
+        lambda bucket, tags: _backend("s3").put_bucket_tagging(bucket.name, tags),
+    ),
+    "AWS::IAM::Role": Field(
+        lambda role: {each["Key"]: each["Value"] for each in role.tags},
+        lambda role, tags: setattr(role, "tags", tag_list(tags)),
+    ),
+    "AWS::DynamoDB::Table": Field(
+        lambda table: {each["Key"]: each["Value"] for each in table.tags or ()},
+        lambda table, tags: setattr(table, "tags", tag_list(tags)),
+    ),
+}
+
+
+class Resource:
+    def __init__(self, order: Mapping[str, Any]) -> None:
+        """`order` has its type, its id or name, its properties and tags, and the properties that cannot change."""
+        from moto.cloudformation import parsing
+
+        self._order, self._type, self._id = order, order["type"], order["id"]
+        self._model: Any = parsing.resource_class_from_type(self._type)
+        self._properties: dict[str, Any] = order["properties"]
+        self._json = {"Type": self._type, "Properties": json.loads(json.dumps(self._properties))}
+
+    def create(self) -> dict[str, Any]:
+        before = set(map(_id_of, self._all()))
+        self._json["Properties"] |= {"Name": self._id} if self._type == "AWS::SSM::Parameter" else {}
+        made = self._model.create_from_cloudformation_json(self._id, self._json, ACCOUNT, REGION)
+        if _id_of(made) in before and not self._order.get("is_repeat"):
+            raise ValueError(f"Resource of type '{self._type}' with identifier '{self._id}' already exists.")
+        try:
+            return self._settled(made)
+        except Exception:
+            self._id = _id_of(made)
+            self.delete()
+            raise
+
+    def update(self) -> dict[str, Any]:
+        if (found := self._find()) is None and self._type == "AWS::SSM::Parameter":
+            return self.create()  # at a restart only its last write is made again
+        if found is None:
+            raise ValueError(f"Resource of type '{self._type}' with identifier '{self._id}' was not found.")
+        if self._type in _UPDATED_BY_MOTO:
+            found = self._model.update_from_cloudformation_json(found, found.name, self._json, ACCOUNT, REGION)
+        return self._settled(found)
+
+    def delete(self) -> dict[str, Any]:
+        if (found := self._find()) is None:
+            return {}
+        if method := KEPT[self._type].delete:
+            getattr(_backend(KEPT[self._type].service), method)(self._id)
+        elif hasattr(found, "delete"):
+            found.delete(ACCOUNT, REGION)
+        else:
+            self._model.delete_from_cloudformation_json(self._id, self._json, ACCOUNT, REGION)
+        if self._find():
+            is_bucket = self._type == "AWS::S3::Bucket"
+            raise ValueError("The bucket you tried to delete is not empty" if is_bucket else f"moto kept {self._id}.")
+        return {}
+
+    def read(self) -> dict[str, Any]:
+        """The (path, expected, actual) of each difference, or None if it is gone."""
+        if (found := self._find()) is None:
+            return {"differences": None}
+        values = [(name, self._properties[name], field.read(found)) for name, field in self._fields(found).items()]
+        if tags := _TAGS.get(self._type):
+            values += [(f"Tags/{key}", value, tags.read(found).get(key)) for key, value in self._tags.items()]
+        return {"differences": [each for each in values if _as_text(each[1]) != _as_text(each[2])]}
+
+    @property
+    def _tags(self) -> dict[str, str]:
+        own = self._properties.get("Tags") if isinstance(self._properties.get("Tags"), list) else None
+        return dict(self._order["tags"]) | {each["Key"]: str(each["Value"]) for each in own or ()}
+
+    def _settled(self, found: Any) -> dict[str, Any]:
+        attributes = {name: self._attribute(found, name) for name in self._order["attributes"]}
+        for name, field in self._fields(found).items():
+            if _as_text(field.read(found)) != _as_text(self._properties[name]):
+                field.write(found, self._properties[name])
+        for name in _FIELDS.get(self._type, {}).keys() & set(self._order.get("dropped", ())):
+            _FIELDS[self._type][name].write(found, None)
+        if tags := _TAGS.get(self._type):
+            kept = {
+                key: value
+                for key, value in tags.read(found).items()
+                if f"Tags/{key}" not in self._order.get("dropped", ())
+            }
+            tags.write(found, kept | self._tags)
+        return {
+            "id": _id_of(found),
+            "attributes": attributes,
+            "given": [*self._properties, *(f"Tags/{key}" for key in self._tags)],
+        }
+
+    def _attribute(self, found: Any, name: str) -> Any:
+        from moto.cloudformation.exceptions import UnformattedGetAttTemplateException
+
+        with contextlib.suppress(UnformattedGetAttTemplateException, NotImplementedError, AttributeError):
+            if (value := found.get_cfn_attribute(name)) is not None:
+                return value
+        if name in self._order["identifiers"]:
+            return _id_of(found)
+        for field in (xform_name(name), "arn" * name.endswith("Arn")):
+            if isinstance(value := getattr(found, field, None), str | int):
+                return value
+        raise ValueError(f"moto does not have the attribute {name} of {self._type}.")
+
+    def _fields(self, found: Any) -> dict[str, Field]:
+        def plain(attribute: str) -> Field:
+            def write(model: Any, value: Any) -> None:
+                present = getattr(model, attribute)
+                setattr(model, attribute, json.loads(_as_text(value)) if isinstance(present, int | float) else value)
+
+            return Field(lambda model: getattr(model, attribute), write)
+
+        scalars = (name for name, value in self._properties.items() if not isinstance(value, dict | list))
+        names = {name: xform_name(name) for name in scalars if name not in self._order["fixed"]}
+        fields = {name: plain(attribute) for name, attribute in names.items() if attribute in vars(found)}
+        return fields | {name: each for name, each in _FIELDS.get(self._type, {}).items() if name in self._properties}
+
+    def _find(self) -> Any:
+        """The last, since moto keeps each version of a parameter."""
+        return next((each for each in reversed(self._all()) if _id_of(each) == self._id), None)
+
+    def _all(self) -> list[Any]:
+        found = [_backend(KEPT[self._type].service)]
+        for attribute in KEPT[self._type].path.split("."):
+            found = [inner for each in found for inner in _flattened(getattr(each, attribute))]
+        return found
+
+
+def _backend(service: Any) -> Any:
+    backends = get_backend(service)[ACCOUNT]
+    return backends["aws" if service in ("iam", "route53", "s3") else REGION]
+
+
+def _flattened(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _flattened(item)
+    else:
+        yield value
+
+
+def _id_of(found: Any) -> str:
+    return str(getattr(found, "physical_resource_id", None) or found.name)
+
+
+def _as_text(value: Any) -> str:
+    """CloudFormation takes 30 and "30" for the same."""
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
