@@ -30,7 +30,8 @@ faults: $(VENV)/.test
 	SCHEDULES=200 SEEDS=100 TOPOLOGIES=40 $(BIN)/pytest --numprocesses 2 --dist worksteal \
 		tests/e2e/test_faults.py tests/core/engine/test_faults.py tests/core/engine/changes/test_random_updates.py \
 		tests/core/resources/ec2/test_random_networks.py tests/core/engine/scaling/test_faults.py \
-		tests/core/engine/runs/test_components.py
+		tests/core/engine/runs/test_components.py tests/core/resources/ec2/test_random_drift.py \
+		tests/core/resources/test_aws_types.py
 
 test-deployment: $(VENV)/.test .venv-sam/.installed .venv-ministack/.installed
 	$(BIN)/pytest tests/deployment

@@ -177,7 +177,7 @@ def test_an_import_needs_the_callers_own_right_to_tag(runtime, name, existing, t
     for words, cause in (
         (["--import", f"web={existing['disk']}"], "begins with i-"),
         (["--import", "web=i-0123456789abcdef0"], "There is no instance"),
-        (["--import", f"wbe={existing['web']}"], "Did you mean 'web'"),
+        (["--import", f"wbe={existing['web']}"], "Unknown instance"),
         (["--import", f"mount={existing['disk']}"], "What can be imported"),
         (["--import", "web"], "NODE=ID"),
         ([*flags(existing), "--rollback"], "would delete what was imported"),

@@ -150,8 +150,9 @@ class DynamoDb:
                 self._meter.count_reads(response)
             if response.status == 200:
                 changed = {address: item for address, item in after.items() if item != before[address]}
+                streamed = (address for address in changed if address[0] == self._stream.table)
                 records = [
-                    row for address, item in changed.items() for row in self._stream.record(before[address], item)
+                    row for address in streamed for row in self._stream.record(before[address], changed[address])
                 ]
                 if changed:
                     self._disk.write([*(_statement(*change) for change in changed.items()), *records])
@@ -198,7 +199,7 @@ class DynamoDb:
         for address, item in before.items():
             table = self._backend.tables[address[0]]
             if item is None:
-                table.delete_item(*map(DynamoType, json.loads(address[1])))
+                table.delete_item(*[*map(DynamoType, json.loads(address[1])), None][:2])  # it may have no range key
             elif item != self._read(address):
                 table.put_item(json.loads(item), overwrite=True)
 
