@@ -2,6 +2,7 @@
 
 import json
 
+import jsonschema
 import pytest
 import yaml
 
@@ -63,6 +64,8 @@ def test_the_example_installs_updates_drifts_is_repaired_and_leaves_nothing(own_
         inbox.until(
             lambda _, got=inbox.received: pairs(d for n in got for d in data(n).get("differences", ())) == drifted
         )
+    schema = json.loads((ROOT / "docs/notifications/instance.schema.json").read_text())
+    jsonschema.validate(next(each for each in inbox.received if each["event_type"] == "instance.drift"), schema)
     assert {"instance": "jobs", "property": "VisibilityTimeout", "expected": 90, "actual": 5} in found
 
     assert "Plan: 4 to update" in runtime.cli("drift", "-s", "w", "--repair").stderr

@@ -63,6 +63,8 @@ def _line(notification: Mapping[str, Any]) -> str:
     facts = [*(f"+{tag}" for tag in data["tags_added"]), *(f"-{tag}" for tag in data["tags_removed"])]
     if "workflow" in data:
         facts = [data["workflow"], data["status"]]
+    elif "differences" in data:
+        facts = list(dict.fromkeys(each["property"] for each in data["differences"]))
     elif "state" in data and (before := data["state_update"]["nova_object.data"]["old_state"]) != data["state"]:
         facts = [before, "->", data["state"]]
     subject = "/".join(filter(None, [data["stack_name"], data.get("display_name")]))

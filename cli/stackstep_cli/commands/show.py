@@ -39,6 +39,7 @@ def _stack(client: Client, name: str) -> dict[str, Any]:
         "created_at": stack["creation_time"],
         "updated_at": stack["updated_time"],
         "protected": stack["protected"],
+        "protected_nodes": stack["protected_nodes"],
         "used_by": stack["used_by"],
         "component_of": stack["component_of"],
         "tags": stack["tags"],

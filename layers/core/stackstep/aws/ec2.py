@@ -184,11 +184,14 @@ class Kind:
         """What a tag holds once it is given this value."""
         return wanted
 
-    def set_tags(self, objects: Sequence[Described], tags: Mapping[str, str]) -> None:
+    def set_tags(self, object_id: str, tags: Mapping[str, str]) -> None:
+        self.tag_all([{self.id_key: object_id}], tags)
+
+    def tag_all(self, objects: Sequence[Described], tags: Mapping[str, str]) -> None:
         for ids in self._batches(objects):
             call("create_tags", Resources=ids, Tags=tag_list(tags))
 
-    def remove_tags(self, objects: Sequence[Described], keys: Collection[str]) -> None:
+    def untag_all(self, objects: Sequence[Described], keys: Collection[str]) -> None:
         for ids in self._batches(objects):
             call("delete_tags", Resources=ids, Tags=[{"Key": key} for key in keys])
 

@@ -81,11 +81,11 @@ class _Named(Kind):
     def tag_value(self, wanted: str) -> str:
         return plain_tag(wanted)
 
-    def set_tags(self, objects: Sequence[Described], tags: Mapping[str, str]) -> None:
+    def tag_all(self, objects: Sequence[Described], tags: Mapping[str, str]) -> None:
         for each in objects:
             call("add_tags", ResourceArns=[each[self.id_key]], Tags=_allowed(tag_list(tags)))
 
-    def remove_tags(self, objects: Sequence[Described], keys: Collection[str]) -> None:
+    def untag_all(self, objects: Sequence[Described], keys: Collection[str]) -> None:
         for each in objects:
             call("remove_tags", ResourceArns=[each[self.id_key]], TagKeys=list(keys))
 

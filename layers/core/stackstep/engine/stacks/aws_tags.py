@@ -90,9 +90,9 @@ def _spread_over(kind: Kind, cloud: Cloud, stack: Stack, holders: Mapping[str, I
             changes[tuple(missing), tuple(sorted({*stale} & live.keys() - wanted.keys()))].append(found)
     for (added, removed), objects in changes.items():
         if removed:
-            kind.remove_tags(objects, removed)
+            kind.untag_all(objects, removed)
         if added:
-            kind.set_tags(objects, dict(added))
+            kind.tag_all(objects, dict(added))
     return True
 
 

@@ -161,7 +161,7 @@ class Ec2Resource(abc.ABC):
 
     def repair_tags(self, kind: Kind, found: Described) -> None:
         if ec2_tags.differences(kind, found, self._kept_tags(), self._metadata):
-            kind.set_tags([found], self._kept_tags())
+            kind.tag_all([found], self._kept_tags())
 
     def _kept_tags(self) -> dict[str, str]:
         stack, is_nameless = self.context.stack, self.instance.meta.imported_as and not self.properties.get("name")
@@ -410,13 +410,13 @@ class Ec2Object(Ec2Resource):
 
     def _with_tags(self, outcome: Outcome) -> Outcome:
         """After an update has succeeded, follow a change of name or metadata. Tags that others have added stay."""
-        state, own = Ec2State(self.instance), [{self.kind.id_key: self.instance.physical_id}]
+        state, own = Ec2State(self.instance), self.instance.physical_id
         if isinstance(outcome, Done) and self.context.changed & {"name", "metadata"}:
             removed = [key for key in state.tag_keys if key not in (*self._metadata, "Name")]
             state.tag_keys = [*self._metadata, *removed]
             self.context.save()
             if removed:
-                self.kind.remove_tags(own, removed)
+                self.kind.untag_all([{self.kind.id_key: own}], removed)
             self.kind.set_tags(own, {"Name": self.name, **self._metadata})
             state.tag_keys = list(self._metadata)
         return outcome
