@@ -17,8 +17,8 @@ from stackstep.resources import cloudify, ec2, heat
 from stackstep.resources.base import ResourceType
 from stackstep.resources.cloudformation import types as aws_types
 from stackstep.resources.ec2 import catalog
-from stackstep.resources.ec2.lifecycle import Ec2Type
 from stackstep.resources.ec2.networking.layout import KEY_PAIR
+from stackstep.resources.ec2.resource import Ec2Type
 from stackstep.resources.heat import containers
 from stackstep.resources.heat.random_string import RANDOM_STRING
 from stackstep.store.stores import Stores

@@ -21,7 +21,7 @@ from stackstep.model.run import Request
 from stackstep.model.stack import Stack
 from stackstep.resources.base import Context
 from stackstep.resources.ec2 import launch
-from stackstep.resources.ec2.lifecycle import Ec2Type
+from stackstep.resources.ec2.resource import Ec2Type
 from stackstep.resources.registry import TYPES
 from stackstep.workflows.current_stack import CurrentStack
 

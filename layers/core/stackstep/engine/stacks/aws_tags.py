@@ -20,7 +20,7 @@ from stackstep.model.run import Run
 from stackstep.model.stack import Stack
 from stackstep.resources.cloudformation import tagging
 from stackstep.resources.cloudformation.resource import CfnState
-from stackstep.resources.ec2.lifecycle import Ec2State, Ec2Type
+from stackstep.resources.ec2.resource import Ec2State, Ec2Type
 from stackstep.resources.ec2.tags import stack_tags
 from stackstep.resources.registry import EC2_KINDS, TYPES
 

@@ -10,8 +10,9 @@ from stackstep.aws.ec2 import LAUNCH_TAG, OWNER_TAG, Described, Kind, tags_of
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
 from stackstep.resources.base import Context, Failed, Outcome
-from stackstep.resources.ec2.lifecycle import Ec2Object, Ec2Type, Inspection
+from stackstep.resources.ec2.lifecycle import Ec2Object
 from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS
+from stackstep.resources.ec2.resource import Ec2Type, Inspection
 
 
 def import_token(context: Context, object_id: str) -> str:

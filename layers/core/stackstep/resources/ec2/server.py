@@ -23,8 +23,9 @@ from stackstep.resources.ec2 import (
     server_schema,
 )
 from stackstep.resources.ec2.importing import Importable
-from stackstep.resources.ec2.lifecycle import Permissions, patiently
+from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import firewall, floating_ip, layout, outbound, preflight
+from stackstep.resources.ec2.resource import patiently
 
 
 class ServerState(PrivateState):

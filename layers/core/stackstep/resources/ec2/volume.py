@@ -17,8 +17,9 @@ from stackstep.resources.base import Context, Failed, Outcome
 from stackstep.resources.ec2 import catalog, disks, placement
 from stackstep.resources.ec2.attached_disks import IMAGE_TAG
 from stackstep.resources.ec2.importing import Importable
-from stackstep.resources.ec2.lifecycle import Ec2Object, Ec2State, Permissions
+from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
 from stackstep.resources.ec2.networking import layout
+from stackstep.resources.ec2.resource import Ec2State
 from stackstep.store.stores import Stores
 
 _TYPES = disks.VOLUME_TYPES

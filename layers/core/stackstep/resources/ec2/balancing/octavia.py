@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from stackstep.model.schema import Property, ignored
 from stackstep.resources.base import Context
-from stackstep.resources.ec2.lifecycle import Ec2Type
 from stackstep.resources.ec2.networking import layout, neutron
+from stackstep.resources.ec2.resource import Ec2Type
 
 BALANCER_TAG = "stackstep:balancer"
 """On a pool's target group, its load balancer. AWS itself knows that only once a listener forwards to it."""

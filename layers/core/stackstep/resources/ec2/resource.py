@@ -1,0 +1,246 @@
+"""The contract for EC2 types: their permissions, their operations, and patience with EC2's eventual consistency.
+
+A type that subclasses `Ec2Resource` writes its four operations itself, and `adopt` if it takes `external_id`.
+"""
+
+import abc
+import dataclasses
+import functools
+import operator
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+from stackstep.aws.ec2 import OWNER_TAG, Described, Kind, Refused, origin_tags
+from stackstep.model import drift
+from stackstep.model.drift import Difference, Remedy
+from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE
+from stackstep.model.private_state import PrivateState
+from stackstep.model.schema import TypeSchema
+from stackstep.resources.base import Context, Done, Outcome, Perform, ResourceInError, ResourceType
+from stackstep.resources.ec2 import tags as ec2_tags
+from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS, NotYet, patience
+
+R = TypeVar("R", bound="Ec2Resource")
+
+
+class Permissions(NamedTuple):
+    """The IAM actions that a type calls. `make generate` writes them into the policies. `ec2:` may be left out."""
+
+    describe: Sequence[str] = ()
+    """Allowed on anything, since IAM cannot limit them."""
+    create: Sequence[str] = ()
+    """Allowed only if the new object gets this deployment's tag."""
+    change: Sequence[str] = ()
+    """Allowed only on objects that have that tag."""
+    use: Mapping[str, Sequence[str]] = {}
+    """By action, the kinds of object that it may name though they lack the tag, such as the subnet of a new port."""
+    create_only_if: Mapping[str, str] = {}
+    """More conditions on the first action in `create`, by IAM condition key."""
+    query: Sequence[str] = ()
+    """What its queried attributes call. Every function that evaluates attributes is allowed these."""
+    preflight: Sequence[str] = ()
+    """What the API calls for it, beyond searching for the kinds that types make: in the checks before a stack is
+    stored, and in the `check` of a heal's dry run."""
+
+    def plus(self, other: "Permissions") -> "Permissions":
+        return self._replace(
+            describe=[*self.describe, *other.describe],
+            create=[*self.create, *other.create],
+            change=[*self.change, *other.change],
+            use={name: [*self.use.get(name, ()), *other.use.get(name, ())] for name in {*self.use, *other.use}},
+        )
+
+
+class Inspection(NamedTuple):
+    found: Described
+    parts: list[tuple[Kind, Described]]
+    """The objects that come with it, such as a machine's root disk."""
+    differences: list[Difference]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Ec2Type(ResourceType):
+    permissions: Permissions
+    kinds: tuple[Kind, ...] = ()
+    """What it makes in EC2, its own kind first."""
+    inspect: Callable[[Context], "Inspection"] | None = None
+    """Looks at what an import names, and changes nothing."""
+
+
+class Ec2State(PrivateState):
+    asked_at: float = 0
+    """When EC2 was last asked to make the object."""
+    tag_keys: Sequence[str] = ()
+    """The tags that its metadata set. Only these are ever removed."""
+    stack_tags: Sequence[str] = ()
+    """The stack's tags at the first try at making the object. A repeated request must be the same."""
+    parts: Mapping[str, tuple[str, float]] = {}
+    """By kind and label, the id of each part, if that is known, and when it was asked for."""
+
+
+def patiently(method: Callable[[R], Outcome]) -> Callable[[R], Outcome]:
+    """Makes an operation pause and try again after a refusal that may only mean that EC2 has yet to catch up."""
+
+    @functools.wraps(method)
+    def attempt(resource: R) -> Outcome:
+        try:
+            return method(resource)
+        except (Refused, NotYet) as refusal:
+            # An object is new from when it was made, which a lost answer may have put off.
+            made_at = Ec2State(resource.instance).asked_at if resource.instance.physical_id else 0
+            if time.time() >= max(resource.context.started_at, made_at) + patience(resource.context, refusal):
+                raise
+            return resource.context.later()
+
+    return attempt
+
+
+class Ec2Resource(abc.ABC):
+    """One resource, for the length of one call. Each operation may be called again, so it must be safe to repeat."""
+
+    schema: ClassVar[TypeSchema]
+    permissions: ClassVar[Permissions]
+    other_kinds: ClassVar[tuple[Kind, ...]] = ()
+    """What it makes besides an object of its own kind. `doctor` looks for these too."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.instance, self.ec2 = context, context.instance, context.ec2
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return self.context.properties
+
+    @abc.abstractmethod
+    def create(self) -> Outcome: ...
+
+    @abc.abstractmethod
+    def check(self) -> Outcome:
+        """Fail if the resource is not as it was made. It only reads."""
+
+    @abc.abstractmethod
+    def apply(self) -> Outcome:
+        """Update the resource in place. `context.changed` names the properties."""
+
+    @abc.abstractmethod
+    def delete(self) -> Outcome: ...
+
+    def heal(self) -> Outcome:
+        """Mend what a check has found repairable. A type offers this by naming HEAL in `resource_type`."""
+        return patiently(type(self).create)(self)
+
+    def drift(self) -> Iterable[Difference]:
+        """How what is live differs from the properties. Unless a type says more, it exists if its check passes."""
+        try:
+            is_there = isinstance(self.check(), Done)
+        except (Refused, ResourceInError) as error:
+            if isinstance(error, Refused) and not error.code.endswith("NotFound"):
+                raise
+            is_there = False
+        return [] if is_there else [self.gone(Remedy.IN_PLACE)]
+
+    def repair(self) -> Outcome:
+        """Put back what `drift` finds and can be put back in place."""
+        return self.heal()
+
+    def gone(self, remedy: Remedy = Remedy.REPLACE) -> Difference:
+        return drift.gone(Remedy.NONE if self.context.node.external_id else remedy)
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether it has properties to compare with."""
+        return not (self.context.node.external_id or self.context.lacks_prerequisites)
+
+    def tag_drift(self, kind: Kind, found: Described) -> list[Difference]:
+        wanted = self._kept_tags() | {OWNER_TAG: self.ec2.deployment}
+        return ec2_tags.differences(kind, found, wanted, self._metadata)
+
+    def repair_tags(self, kind: Kind, found: Described) -> None:
+        if ec2_tags.differences(kind, found, self._kept_tags(), self._metadata):
+            kind.tag_all([found], self._kept_tags())
+
+    def _kept_tags(self) -> dict[str, str]:
+        stack, is_nameless = self.context.stack, self.instance.meta.imported_as and not self.properties.get("name")
+        shared = ec2_tags.stack_tags(stack.shared_tags, self._metadata) if stack.former_tags is None else {}
+        return shared | ({} if is_nameless else {"Name": self.name}) | self._metadata
+
+    @property
+    def _metadata(self) -> dict[str, str]:
+        return ec2_tags.metadata_tags(self.properties.get("metadata", {}))
+
+    @property
+    def token(self) -> str:
+        return str(self.context.incarnation)
+
+    @property
+    def name(self) -> str:
+        return str(self.properties.get("name") or self.context.physical_name)
+
+    def tags(self) -> dict[str, str]:
+        """The EC2 tags that its objects are made with."""
+        shared = ec2_tags.stack_tags(Ec2State(self.instance).stack_tags, self._metadata)
+        return {"Name": self.name, **origin_tags(self.context.stack.name, self.context.node.name), **shared}
+
+    def part(self, kind: Kind, request: Mapping[str, Any], label: str = "") -> Described:
+        """Find or make another object that the resource needs, such as a VPC's gateway. It is made only once."""
+        state, key, token = Ec2State(self.instance), f"{kind.name}:{label}", self.token + label
+        part_id, asked_at = state.parts.get(key, ("", 0))
+        found = [each for each in kind.made_with(token) if not kind.is_gone(each)] if asked_at else []
+        if chosen := next((each for each in found if part_id in ("", each[kind.id_key])), None):
+            return dict(chosen)
+        if time.time() >= asked_at + VISIBLE_WITHIN_SECONDS or (kind.takes_token and not part_id):
+            self._note_part(key, ("", time.time()))
+            try:
+                tagging = self.ec2.tagging(token, self.tags(), kind.name)
+                part_id = kind.make(token, {"TagSpecifications": tagging, **request})
+            except Refused:
+                self._note_part(key, None)
+                raise
+            self.note_part(kind, label, part_id)
+            if made := kind.get(part_id):
+                return made
+        raise NotYet(f"EC2 does not show the new {kind.name}.")
+
+    def delete_parts(
+        self, kind: Kind, prepare: Callable[[Described], None] = lambda found: None, *, keep: str | None = None
+    ) -> None:
+        """Delete its parts of one kind, with any twins, apart from that with the label `keep`."""
+        for key, (_, asked_at) in list(Ec2State(self.instance).parts.items()):
+            name, _, label = key.partition(":")
+            if name == kind.name and label != keep:
+                found = kind.made_with(self.token + label)
+                if not found and time.time() < asked_at + VISIBLE_WITHIN_SECONDS:
+                    raise NotYet(f"EC2 does not show the new {kind.name}.")
+                for each in found:
+                    prepare(each)
+                    kind.remove(each[kind.id_key])
+                self._note_part(key, None)
+
+    def note_part(self, kind: Kind, label: str, part_id: str) -> None:
+        self._note_part(f"{kind.name}:{label}", (part_id, time.time()))
+
+    def _note_part(self, key: str, note: tuple[str, float] | None) -> None:
+        state = Ec2State(self.instance)
+        self.instance.meta.unconfirmed |= not self.instance.physical_id  # so that a delete looks for the part
+        state.parts = {name: each for name, each in {**state.parts, key: note}.items() if each}
+        self.context.save()
+
+    @classmethod
+    def variant(cls, context: Context) -> "Ec2Resource":
+        """Lets a type hand some of its resources to another class."""
+        return cls(context)
+
+    @classmethod
+    def resource_type(cls, more: Mapping[str, Callable[[Self], Outcome]] | None = None, **hooks: Any) -> Ec2Type:
+        """The type for the registry. `more` adds methods as operations, and `hooks` are other fields of `Ec2Type`."""
+        lasting = {CHECK: cls._bound("check")} | {key: cls._bound(each.__name__) for key, each in (more or {}).items()}
+        for operation, name in ((CREATE, "create"), (APPLY, "apply"), (DELETE, "delete")):
+            lasting[operation] = cls._bound(name, patiently)
+        hooks = {"kinds": cls.other_kinds, "adopt": cls._bound("adopt") if hasattr(cls, "adopt") else None} | hooks
+        hooks["drift"] = lambda context: Done(differences=list(cls.variant(context).drift()))
+        hooks["repair"] = cls._bound("repair", patiently)
+        return Ec2Type(cls.schema, lasting=lasting, permissions=cls.permissions, **hooks)
+
+    @classmethod
+    def _bound(cls, name: str, wrap: Callable[[Any], Any] = lambda method: method) -> Perform:
+        return lambda context: wrap(operator.methodcaller(name))(cls.variant(context))
