@@ -454,6 +454,7 @@ Resources:
       Environment:
         Variables:
           AWS_MAX_ATTEMPTS: "5" # as for the API function
+          STACKSTEP_ENGINE: !Ref EngineFunction
           STACKSTEP_RUNNER: !Ref RunnerFunction
       Events:
         SignedGet: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/signals/{proxy+}", Method: get, Auth: {Authorizer: NONE}}}
@@ -516,13 +517,13 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:parameter/stackstep/${AWS::StackName}/secrets/*
               - Effect: Allow
                 Action: lambda:InvokeFunction
-                Resource: !GetAtt RunnerFunction.Arn
+                Resource: [!GetAtt RunnerFunction.Arn, !GetAtt EngineFunction.Arn]
               - Effect: Allow
                 Action: states:SendTaskSuccess
                 Resource: "*"
               - Effect: Allow
                 Action: states:StartExecution
-                Resource: [!Ref ScalingMachine, !Ref WorkflowMachine]
+                Resource: [!Ref ScalingMachine, !Ref WorkflowMachine, !Ref InstanceMachine]
               # BEGIN signals EC2 statements. `make generate` writes them from the types in resources/ec2.
               - Sid: ReadAttributes
                 Effect: Allow

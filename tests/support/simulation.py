@@ -29,6 +29,7 @@ from stackstep.model.lifecycle import Action
 from stackstep.model.plan import Phase
 from stackstep.model.run import Request
 from stackstep.store.hosts import Poll
+from stackstep_scripting.claim import START_SECONDS
 from tests.support.fake_aws import FakeCloudWatch, FakeDynamoDb, FakeParameterStore, FakeS3, error
 from tests.support.fake_ec2 import FakeEc2
 from tests.support.rig import SETTINGS
@@ -91,7 +92,7 @@ class Simulation:
         self.now = 1_800_000_000.0
         self.table, self.bucket, self.parameters, self.ec2 = FakeDynamoDb(), FakeS3(), FakeParameterStore(), FakeEc2()
         self.elb, self.cloudformation, self.cloudwatch = None, None, FakeCloudWatch()
-        self.cloud = Cloud(SETTINGS | {"STACKSTEP_RUNNER": "runner"})
+        self.cloud = Cloud(SETTINGS | {"STACKSTEP_RUNNER": "runner", "STACKSTEP_ENGINE": "engine"})
         self.script = lambda job: DONE
         """Gives a job's result, or None for a runner that dies."""
         self.trace = []
@@ -340,6 +341,9 @@ class Simulation:
         self._tokens[request["taskToken"]] = json.loads(request["output"])
 
     def invoke(self, **request):
+        if request["FunctionName"] == "engine":
+            self.spawn("invocation", self._invoke_engine(json.loads(request["Payload"])))
+            return
         name = f"runner-{next(self._numbers)}"
         self._actors[name] = (self._run_jobs(name, json.loads(request["Payload"])["url"]), Wait())
 
@@ -398,6 +402,13 @@ class Simulation:
             )
         return document | {state["ResultPath"].removeprefix("$."): answer}, state["Next"]
 
+    def _invoke_engine(self, event):
+        for _ in range(3):  # as often as Lambda tries
+            with contextlib.suppress(InvocationFailed):
+                self.call_engine(event)
+                return
+            yield Wait(self.now + 60)
+
     def _run_jobs(self, name, url):
         try:
             yield from self._take_jobs(name, url)
@@ -412,16 +423,32 @@ class Simulation:
 
     def _take_jobs(self, name, url):
         answer = yield from self.ask(url, {"do": "next", "runner": name})
-        while job := answer["job"]:
-            subject, *target = (instance["id"] for instance in job["instances"])
-            call = (subject, job["operation"].rpartition(".")[2], target[0] if target else None)
-            self.trace.append(("began", *call))
-            self.phases.append(phase := self.phase)
-            yield Wait(self.now + self.random.choice([0, 0, 0.1, 2]))
-            if (result := self.script(job)) is None:
-                return
-            self.trace.append(("ended", *call))
-            self.phases.append(phase)
-            report = {"do": "next", "runner": name, "job": job["id"], "changes": result.get("changes", [])}
-            answer = yield from self.ask(url, report | {"result": result, "last": self.random.random() < 0.2})
+        while answer["job"]:
+            unstarted, ended, since = [answer["job"], *answer["more"]], [], self.now
+            while unstarted and self.now <= since + START_SECONDS:
+                job, seconds = unstarted.pop(0), self.random.choice([0, 0, 0.1, 2])
+                subject, *target = (instance["id"] for instance in job["instances"])
+                call = (subject, job["operation"].rpartition(".")[2], target[0] if target else None)
+                self.trace.append(("began", *call))
+                self.phases.append(phase := self.phase)
+                if seconds > 0.5 and (ended or unstarted):
+                    yield from self._report(url, {"do": "report", "runner": name}, ended, unstarted)
+                    unstarted, ended = [], []
+                yield Wait(self.now + seconds)
+                if (result := self.script(job)) is None:
+                    return
+                self.trace.append(("ended", *call))
+                self.phases.append(phase)
+                ended.append((job, result))
+            asking = {"do": "next", "runner": name, "last": self.random.random() < 0.2}
+            answer = yield from self._report(url, asking | {"room": self.random.choice([1, 3, 30])}, ended, unstarted)
+
+    def _report(self, url, message, ended, unstarted):
+        reports = [{"job": job["id"], "changes": result.get("changes", []), "result": result} for job, result in ended]
+        *earlier, last = reports or [{}]
+        answer = yield from self.ask(
+            url, message | last | {"earlier": earlier, "unstarted": [each["id"] for each in unstarted]}
+        )
+        for job, result in ended:
             self.acknowledged(job, result)
+        return answer

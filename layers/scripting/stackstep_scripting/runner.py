@@ -7,9 +7,9 @@ import json
 import math
 import os
 import time
-from typing import Any
 
-from stackstep_scripting.link import Dismissed, Link, Refused
+from stackstep_scripting.claim import Claim
+from stackstep_scripting.link import Dismissed, Link
 from stackstep_scripting.supervisor import Site, run_job
 
 _YOUNG_SECONDS = 20
@@ -38,18 +38,13 @@ def serve(link: Link, site: Site, last_start: float = math.inf) -> int:
     """Run jobs until there is none, and return how many that was."""
     count = 0
     with contextlib.suppress(Dismissed):
-        job = link.ask("next")["job"]
-        while job:
-            print(json.dumps({"message": "Running", **{key: job[key] for key in ("stack", "execution", "operation")}}))
-            report = run_job(link, job, site)
-            count += 1
-            job = _report(link, report, is_last=time.monotonic() > last_start)
+        claim = Claim(link, link.ask("next"))
+        while claim.size:
+            while job := claim.take():
+                print(
+                    json.dumps({"message": "Running", **{key: job[key] for key in ("stack", "execution", "operation")}})
+                )
+                claim.note(run_job(claim, job, site))
+                count += 1
+            claim = claim.renew(is_last=time.monotonic() > last_start)
     return count
-
-
-def _report(link: Link, report: dict[str, Any], *, is_last: bool) -> Any:
-    try:
-        return link.ask("next", **report, last=is_last)["job"]
-    except Refused as refusal:
-        result = {"ending": "abort", "message": f"The script's result was refused: {refusal}"}
-        return link.ask("next", **{**report, "changes": [], "result": result}, last=is_last)["job"]

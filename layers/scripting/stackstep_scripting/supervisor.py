@@ -16,8 +16,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stackstep_scripting import bundles
+from stackstep_scripting.claim import Claim
 from stackstep_scripting.launcher import Launcher
-from stackstep_scripting.link import Link, Refused
+from stackstep_scripting.link import Refused
 from stackstep_scripting.pipes import Pipes
 from stackstep_scripting.transcript import Transcript
 from stackstep_scripting.workspace import workspace
@@ -44,9 +45,9 @@ class Site:
     keeps_daemons: bool = False
 
 
-def run_job(link: Link, job: dict[str, Any], site: Site) -> dict[str, Any]:
+def run_job(claim: Claim, job: dict[str, Any], site: Site) -> dict[str, Any]:
     """The fields that report how the job ended. Raises Dismissed, once the script is stopped."""
-    supervisor = _Supervisor(link, job, site)
+    supervisor = _Supervisor(claim, job, site)
     try:
         if "task" in job:
             supervisor.prepare_plugin()
@@ -62,15 +63,18 @@ def _ending(kind: str, message: str) -> dict[str, Any]:
 
 
 class _Supervisor:
-    def __init__(self, link: Link, job: dict[str, Any], site: Site) -> None:
-        self._link = link
+    def __init__(self, claim: Claim, job: dict[str, Any], site: Site) -> None:
+        self._claim = claim
         self._job = job
         self._site = site
         self._transcript = Transcript()
         self._transcript.mask(job["masks"])
         self._is_first = True
         self._saves = 0
-        self._last_contact = time.monotonic()
+        self._began, self._last_contact = time.time(), time.monotonic()
+        left = job.get("seconds_left")
+        self._run_ends = math.inf if left is None else time.monotonic() + left
+        """The workflow's timeout. The first request after it stops the workflow."""
         self._requests = b""
         self._ending: dict[str, Any] | None = None
 
@@ -109,6 +113,7 @@ class _Supervisor:
     def report(self, ending: dict[str, Any]) -> dict[str, Any]:
         result = {**ending["result"], "message": self._transcript.clean(ending["result"].get("message", ""))}
         fields = {"job": self._job["id"], "lines": self._transcript.close(), "first": self._is_first}
+        fields |= {"began": self._began, "ended": time.time()}
         return {**fields, "result": result, "changes": ending.get("changes", []), "serial": self._saves}
 
     def _watch(self, launcher: Launcher, pipes: Pipes, channel: socket.socket) -> dict[str, Any]:
@@ -175,15 +180,17 @@ class _Supervisor:
             return {}
         if do not in _QUESTIONS:
             raise LookupError(do)
-        answer = self._link.ask(do, **fields, job=self._job["id"], serial=self._saves)
+        answer = self._claim.ask(do, **fields, job=self._job["id"], serial=self._saves)
         self._saves += do == "save"
         self._transcript.mask(answer.get("masks", ()))
         return answer
 
     def _keep_in_touch(self) -> None:
         silence = time.monotonic() - self._last_contact
-        if silence > (_FLUSH_SECONDS if self._is_first or self._transcript.has_news else self._job["heartbeat"]):
-            self._link.ask("log", job=self._job["id"], lines=self._transcript.take(), first=self._is_first)
+        is_urgent = self._is_first or self._transcript.has_news or time.monotonic() > self._run_ends
+        if silence > (_FLUSH_SECONDS if is_urgent else self._job["heartbeat"]):
+            lines = self._transcript.take()
+            self._claim.ask("log", job=self._job["id"], lines=lines, first=self._is_first, began=self._began)
             self._is_first, self._last_contact = False, time.monotonic()
 
     def _drain_streams(self, pipes: Pipes) -> None:

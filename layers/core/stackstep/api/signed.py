@@ -111,10 +111,12 @@ def _toolkit(call: _Call) -> Reply:
 
 
 def _jobs(call: _Call) -> Reply:
-    from stackstep.engine.jobs import protocol  # it brings in every type, which a signal does not need
+    # These bring in every type, which a signal does not need.
+    from stackstep.engine.handlers import job_protocol as protocol
+    from stackstep.engine.jobs.messages import Message
 
     try:
-        message = msgspec.json.decode(body_of(call.event), type=protocol.Message)
+        message = msgspec.json.decode(body_of(call.event), type=Message)
     except msgspec.DecodeError as error:
         raise InvalidInput(f"This is not a request of the job protocol: {error}") from None
     number, _, lease = call.subject.partition(".")

@@ -29,6 +29,7 @@ class Cloud:
         )
         self.ec2 = Ec2(self.name, defaults)
         self.notifier_function = settings.get("STACKSTEP_NOTIFIER", "")
+        self.engine_function = settings.get("STACKSTEP_ENGINE", "")
         self.runner_function = settings.get("STACKSTEP_RUNNER", "")
         self.max_runners = int(settings.get("STACKSTEP_MAX_RUNNERS", 0))
         self.watchdog_seconds = int(settings["STACKSTEP_WATCHDOG_SECONDS"])

@@ -3,6 +3,7 @@
 import copy
 import functools
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from stackstep.aws.ec2 import Snapshot
@@ -10,6 +11,7 @@ from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.model.definition import Definition
 from stackstep.model.instance import Instance
+from stackstep.model.jobs import Job
 from stackstep.model.plan import Plan
 from stackstep.model.run import Halt, Run
 from stackstep.model.stack import Stack
@@ -24,6 +26,8 @@ class RunningPhase:
     plan: Plan
     finished: dict[str, Instance] = field(default_factory=dict)
     """Instances known to have ended their task, so that reading them again is not needed."""
+    ended_jobs: dict[str, Job] = field(default_factory=dict)
+    """Likewise, by batch, the jobs that are known to have ended a batch of one."""
 
     @classmethod
     def of(cls, cloud: Cloud, stack: Stack | None, epoch: int) -> "RunningPhase | None":
@@ -51,6 +55,11 @@ class RunningPhase:
         store = copy.copy(self.store)
         store.networks = self.store.networks.snapshot()
         return Snapshot(self.stack.name), store
+
+    @functools.cached_property
+    def download_url(self) -> Callable[[str], str]:
+        """Presigns an object's key, once for all the jobs of an answer."""
+        return functools.cache(functools.partial(self.store.bucket.url, "get_object"))
 
     def stack_for(self, instance: str) -> Stack:
         """The stack at the revision that the instance's task uses."""

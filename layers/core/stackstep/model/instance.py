@@ -42,6 +42,8 @@ class Scripts(Waiting, frozen=True):
     """The step goes on when each of its pending calls has run once more."""
 
     since: float
+    has_execution: bool = True
+    """If not, whoever stores the last result takes the task on."""
 
 
 class Progress(Struct, kw_only=True, omit_defaults=True):
@@ -74,6 +76,11 @@ class Progress(Struct, kw_only=True, omit_defaults=True):
     @property
     def fence(self) -> tuple[int, int, int]:
         return self.epoch, self.attempt, self.turn
+
+    @property
+    def is_left_to_jobs(self) -> bool:
+        """Whether the task waits for scripts, with no execution."""
+        return isinstance(self.waiting, Scripts) and not self.waiting.has_execution
 
     def pending_calls(self, step: RunOperation) -> list[int]:
         bits = int(self.pending or "-1", 16)

@@ -1,9 +1,11 @@
 """A job is one run of one script. A slot is the right to run one job at a time."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, Struct, field
+from msgspec.structs import replace
 
 from stackstep.model.definition import Definition, Operation
 from stackstep.model.plan import RunOperation
@@ -90,6 +92,9 @@ class Job(Record, kw_only=True, omit_defaults=True):
     reruns: int = 0
     losses: int = 0
     started_at: float | None = None
+    """When a runner claimed it."""
+    claim: str = ""
+    """Differs each time that it is claimed, so that a late request about an earlier time changes nothing."""
     applied: int = 0
     """Counts the writes of runtime properties that are done, so that a repeated request does not repeat them."""
     result: Result | None = None
@@ -98,7 +103,7 @@ class Job(Record, kw_only=True, omit_defaults=True):
 
     @property
     def id(self) -> str:
-        return f"{self.batch}.{self.call}.{self.reruns}"
+        return f"{self.batch}.{self.call}.{self.reruns}" + (f".{self.claim}" if self.claim else "")
 
     @property
     def is_running(self) -> bool:
@@ -116,6 +121,26 @@ class Slot(Record, kw_only=True, omit_defaults=True):
     """The invocation that took up the lease. Lambda may deliver one twice."""
     due: float = 0
     job: Job | None = None
+    more: list[Job] = []
+    """Short jobs that were claimed with the first, to be run after it."""
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [self.job, *self.more] if self.job else []
+
+    @property
+    def running(self) -> list[Job]:
+        return [job for job in self.jobs if job.is_running]
+
+    def find(self, job_id: str) -> Job | None:
+        return next((job for job in self.jobs if job.id == job_id), None)
+
+    def holding(self, jobs: Sequence[Job]) -> "Slot":
+        return replace(self, job=jobs[0] if jobs else None, more=list(jobs[1:]))
+
+    def without(self, jobs: Sequence[Job]) -> "Slot":
+        leaving = {job.id for job in jobs}
+        return self.holding([job for job in self.jobs if job.id not in leaving])
 
 
 class PropertyChange(Struct, frozen=True):

@@ -4,6 +4,7 @@ Queueing may be repeated, so an entry in a queue is only a hint. The job's recor
 """
 
 import time
+import uuid
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
@@ -31,6 +32,10 @@ class JobStore(PartitionStore):
         found = self._table.query(self._partition(stack_id), Job, prefix=f"queue/{lane}/{epoch}/", page_size=count)
         return [job for _, job in islice(found, count)]
 
+    def queued_batches(self, stack_id: str, lane: str, epoch: int) -> set[str]:
+        queued = self._table.query(self._partition(stack_id), Job, prefix=f"queue/{lane}/{epoch}/")
+        return {job.batch for _, job in queued}
+
     def started(self, stack_id: str, batch_id: str) -> dict[int, Job]:
         """The jobs of a batch that have started at least once, by call."""
         return {
@@ -47,28 +52,40 @@ class JobStore(PartitionStore):
     def save_slot(self, stack_id: str, slot: Slot) -> bool:
         return self._table.save(self._key(stack_id, "slot", slot.lane, slot.number), slot)
 
-    def start(self, stack_id: str, slot: Slot, hint: Job) -> Slot | None:
-        """Move a job from its queue to a slot. None if someone else has started it."""
-        job = replace(hint, started_at=time.time(), version="")
-        taken = replace(slot, job=job)
-        record = Write(self._job_key(stack_id, job), replace(job), None if job.reruns else "", expiring=True)
-        blocked = self._with_slot(stack_id, taken, [Write(self._hint_key(stack_id, hint), None, hint.version), record])
-        if blocked == [record.key]:
-            self.withdraw(stack_id, [hint])
+    def start(self, stack_id: str, slot: Slot, hints: Sequence[Job]) -> Slot | None:
+        """Move jobs from their queue to a slot. None if someone else has started any of them."""
+        now, claim = time.time(), uuid.uuid4().hex[:8]
+        taken = slot.holding([replace(hint, started_at=now, claim=claim, version="") for hint in hints])
+        removals = [Write(self._hint_key(stack_id, hint), None, hint.version) for hint in hints]
+        records = [
+            Write(self._job_key(stack_id, job), replace(job), None if job.reruns else "", expiring=True)
+            for job in taken.jobs
+        ]
+        blocked = self._with_slot(stack_id, taken, [*removals, *records])
+        pairs = zip(hints, removals, records, strict=True)
+        self.withdraw(stack_id, [hint for hint, gone, made in pairs if made.key in blocked and gone.key not in blocked])
         return None if blocked else taken
 
-    def commit(self, stack_id: str, slot: Slot, job: Job, writes: Sequence[Write] = ()) -> Slot | list[Key]:
-        """Save a job's progress or result with its writes. Returns the new slot, or the keys that had changed."""
-        changed = replace(slot, job=job)
-        record = [Write(self._job_key(stack_id, job), replace(job), expiring=True)] if job.result else []
-        return self._with_slot(stack_id, changed, [*record, *writes]) or changed
+    def commit(self, stack_id: str, slot: Slot, jobs: Sequence[Job], writes: Sequence[Write] = ()) -> Slot | list[Key]:
+        """Save jobs' progress or results with their writes. Returns the new slot, or the keys that had changed."""
+        changed = slot.holding(list({job.id: job for job in (*slot.jobs, *jobs)}.values()))
+        records = [Write(self._job_key(stack_id, job), replace(job), expiring=True) for job in jobs if job.result]
+        return self._with_slot(stack_id, changed, [*records, *writes]) or changed
 
     def requeue(self, stack_id: str, slot: Slot, job: Job) -> Slot:
         """Take a job out of its slot, to be run again. It keeps its place in the queue."""
-        job = replace(job, reruns=job.reruns + 1, started_at=None, applied=0)
-        writes = [Write(key(stack_id, job), replace(job), expiring=True) for key in (self._job_key, self._hint_key)]
-        self._with_slot(stack_id, emptied := replace(slot, job=None), writes)
-        return emptied
+        again = replace(job, reruns=job.reruns + 1, started_at=None, claim="", applied=0)
+        writes = [Write(key(stack_id, again), replace(again), expiring=True) for key in (self._job_key, self._hint_key)]
+        self._with_slot(stack_id, left := slot.without([job]), writes)
+        return left
+
+    def hand_back(self, stack_id: str, slot: Slot, jobs: Sequence[Job]) -> Slot:
+        """Queue jobs that have never run, as if they had not been claimed."""
+        hints = [replace(job, started_at=None, claim="") for job in jobs]
+        writes = [Write(self._hint_key(stack_id, hint), hint, expiring=True) for hint in hints]
+        writes += [Write(self._job_key(stack_id, job), None) for job in jobs]
+        self._with_slot(stack_id, left := slot.without(jobs), writes)
+        return left
 
     def _with_slot(self, stack_id: str, slot: Slot, writes: Sequence[Write]) -> list[Key]:
         key = self._key(stack_id, "slot", slot.lane, slot.number)

@@ -77,12 +77,12 @@ def test_an_ignored_failure_is_not_retried_but_a_request_to_retry_is(simulation)
     assert len(simulation.events("sending_task")) == 2
 
 
-def test_a_thousand_pairs_wait_on_one_token_and_their_stack_is_removed_whole(simulation):
+def test_a_thousand_pairs_need_no_execution_and_their_stack_is_removed_whole(simulation):
     simulation.table.PAGE = 200
     simulation.create(blueprint({"db": node(count=1000), "all": node(link("db", establish=SCRIPT))}))
     assert simulation.run("install").status is Status.SUCCEEDED
     assert len(simulation.events("task_succeeded")) == 1000
-    assert len(simulation.statuses) == 2
+    assert len(simulation.statuses) == 1
     assert simulation.dismissals == 0
     simulation.run("uninstall", remove=True)
     assert {name.partition("#")[0] for name, items in simulation.table.partitions.items() if items} == {

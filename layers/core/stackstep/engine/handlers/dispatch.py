@@ -39,6 +39,8 @@ def dispatch(cloud: Cloud, event: Mapping[str, Any]) -> Any:
             return workflow_machine.finish(cloud, msgspec.convert(state["caller"], Caller), error)
         case {"action": "advance", "ticket": ticket}:
             return instance_machine.advance(cloud, msgspec.convert(ticket, Ticket))
+        case {"action": "start_tasks", "stack": stack, "epoch": epoch, "instances": instances}:
+            return instance_machine.start_tasks(cloud, stack, epoch, instances)
         case {"action": "park", "ticket": ticket, "token": token}:
             return instance_machine.park(cloud, msgspec.convert(ticket, Ticket), token)
     raise ValueError(f"Not an event of the engine's: it has the keys {sorted(event)}")

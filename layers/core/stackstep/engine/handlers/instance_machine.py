@@ -1,6 +1,7 @@
 """The handlers behind the instance state machine, which drives one instance's task while it has to wait."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from stackstep.aws import step_functions
@@ -52,21 +53,31 @@ def _take_turn(phase: RunningPhase, record: Instance, ticket: Ticket) -> dict[st
         seconds = tickets.seconds_of(progress.waiting, phase.run.deadline)
         # Keep the task token: if this call is a duplicate, the execution is still waiting on it.
         progress.due = time.time() + seconds + phase.cloud.grace_seconds
-        if progress.turn >= MAX_TURNS:
-            progress.attempt, progress.turn = progress.attempt + 1, 0
+        if progress.turn >= MAX_TURNS or progress.is_left_to_jobs:
+            progress.attempt, progress.turn, progress.token = progress.attempt + 1, 0, ""
             progress.due = time.time() + phase.cloud.grace_seconds
     saved = scheduler.commit(stepper)
     scheduler.drain()
     if not saved:
         return None
     if progress.attempt != ticket.attempt:
-        tickets.start_execution(phase, stepper.instance)
+        if not progress.is_left_to_jobs:
+            tickets.start_execution(phase, stepper.instance)
         return ticket.sent_to("end")
     if isinstance(progress.waiting, Pause):
         # A cancel may have looked at this instance just before its pause was saved, so look for one again.
         phase.refresh()
         return None if stepper.must_stop() else ticket.sent_to("pause", seconds)
     return ticket.sent_to("callback", max(1, seconds)) if progress.waiting else ticket.sent_to("end")
+
+
+def start_tasks(cloud: Cloud, stack_id: str, epoch: int, instance_ids: Sequence[str]) -> None:
+    """Begin the tasks that a runner's report has made ready, and that the signals function could not begin."""
+    if phase := RunningPhase.of(cloud, cloud.store.stacks.get(stack_id), epoch):
+        scheduler = Scheduler(phase, cloud.store.instances.get_many(stack_id, instance_ids))
+        for instance_id in instance_ids:
+            scheduler.start(instance_id)
+        scheduler.drain()
 
 
 def park(cloud: Cloud, ticket: Ticket, token: str) -> None:

@@ -1,4 +1,4 @@
-"""A batch runs each of a step's pending scripts once, as a job each. The instance waits on one token for all."""
+"""A batch runs each of a step's pending scripts once, as a job each. The instance waits for all of them together."""
 
 import json
 import time
@@ -18,13 +18,18 @@ from stackstep.resources.base import Done, Failed, Outcome
 _HOST_PATIENCE_SECONDS = 600
 
 
+def batch_id(instance: Instance) -> str:
+    progress = instance.progress
+    return f"{instance.uuid}.{progress.epoch}.{progress.step}.{progress.retry}"
+
+
 class Batch:
     def __init__(self, phase: RunningPhase, instance: Instance) -> None:
         self._phase = phase
         self._instance = instance
         progress = instance.progress
         self._step = phase.plan.operation_at(instance.id, progress.step)
-        self.id = f"{instance.uuid}.{progress.epoch}.{progress.step}.{progress.retry}"
+        self.id = batch_id(instance)
         self._definition = phase.definition_for(instance.id)
         self.calls = {
             n: call_of(self._definition, instance.id, self._step, n) for n in progress.pending_calls(self._step)
@@ -32,9 +37,12 @@ class Batch:
         self.warnings: list[str] = []
         self.drift: list[Difference] = []
 
-    def next_look(self) -> float:
-        """When to look again. A host can vanish without notice; Lambda's runners are checked by the watchdog."""
-        return time.time() + 30 if any(call.operation.on_host for call in self.calls.values()) else FAR_FUTURE
+    def wait(self) -> Scripts:
+        """A host can vanish without notice, so an execution looks now and then. The watchdog checks runners."""
+        waiting, now = self._instance.progress.waiting, time.time()
+        is_on_host = any(call.operation.on_host for call in self.calls.values())
+        until = now + 30 if is_on_host else FAR_FUTURE
+        return replace(waiting, until=until) if isinstance(waiting, Scripts) else Scripts(until, now, is_on_host)
 
     def queue_jobs(self) -> bool:
         """Queue the jobs that have not started, and say whether the batch is over. It is safe to repeat."""
@@ -42,15 +50,17 @@ class Batch:
         started = self.started_jobs()
         if self.is_over(started) or self._phase.run.halt:
             return self.is_over(started)
-        if unstarted := [job for job in self._jobs() if job.call not in started]:
+        if unstarted := [job for job in self.jobs() if job.call not in started]:
             cloud.store.jobs.queue(stack_id, unstarted)
             runners.start_runners(self._phase, sum(job.lane == CENTRAL for job in unstarted))
         return False
 
     def started_jobs(self) -> dict[int, Job]:
         """The jobs that have started, by call. If the run is halted, the others are first taken off the queue."""
+        if ended := self._phase.ended_jobs.get(self.id):
+            return {ended.call: ended}
         if self._phase.run.halt:
-            self._phase.store.jobs.withdraw(self._phase.stack.id, self._jobs())
+            self._phase.store.jobs.withdraw(self._phase.stack.id, self.jobs())
         started = self._phase.store.jobs.started(self._phase.stack.id, self.id)
         return started if self._phase.run.halt else started | self._give_up_on_hosts(started)
 
@@ -99,7 +109,7 @@ class Batch:
     def _give_up_on_hosts(self, started: dict[int, Job]) -> dict[int, Job]:
         """Make results for jobs whose host is gone: a failure, or in an uninstall a skip with a warning."""
         is_leaving = self._phase.plan.tasks[self._instance.id].action in ("DELETE", "ROLLBACK")
-        waiting = [started.get(job.call, job) for job in self._jobs() if job.lane != CENTRAL]
+        waiting = [started.get(job.call, job) for job in self.jobs() if job.lane != CENTRAL]
         waiting = [job for job in waiting if job.started_at is None]
         excuses = {lane: self._unavailable_reason(lane, is_leaving) for lane in {job.lane for job in waiting}}
         stranded = [job for job in waiting if excuses[job.lane]]
@@ -120,7 +130,7 @@ class Batch:
         is_silent = agents.silence(mailbox) > patience or (is_leaving and mailbox.poll is None)
         return agents.describe_silence(mailbox) if is_silent else None
 
-    def _jobs(self) -> list[Job]:
+    def jobs(self) -> list[Job]:
         progress, placements = self._instance.progress, self._definition.instances
         assert isinstance(progress.waiting, Scripts)
         return [

@@ -1,5 +1,6 @@
 """What a runner is sent for a job: the script, its inputs, and answers about the instances that it may see."""
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,8 +50,9 @@ class Payload:
             "timeout": operation.timeout,
             "timeout_recoverable": operation.timeout_recoverable,
             "instances": [self._describe(instance) for instance in self.call.instances],
-            "folder": {"id": folder, "url": phase.store.bucket.url("get_object", folder)},
+            "folder": {"id": folder, "url": phase.download_url(folder)},
             "heartbeat": runners.lease_seconds(phase.cloud) / 5,
+            "seconds_left": phase.run.deadline and phase.run.deadline - time.time(),
         }
         document |= self._for_plugin() if operation.task else {}
         if len(msgspec.json.encode(document)) > _MAX_DOCUMENT_BYTES:
@@ -68,7 +70,7 @@ class Payload:
         return {
             "task": operation.task,
             "plugin": plugin | {"properties": scope.evaluate(use.properties)},
-            "bundle": {"id": stored.digest, "url": scope.store.bucket.url("get_object", bundle_key(stored.digest))},
+            "bundle": {"id": stored.digest, "url": self._phase.download_url(bundle_key(stored.digest))},
             "is_repeatable": self.step.operation in REPEATABLE,
             "runs_at": self.call.runs_at,
             "resource_tags": scope.evaluate(scope.definition.resource_tags),

@@ -33,7 +33,7 @@ def concurrency(phase: RunningPhase) -> int:
 
 def start_runners(phase: RunningPhase, wanted: int) -> None:
     """Start runners in free slots. Call it after queueing: a runner that frees its slot looks at the queue again."""
-    if wanted and not _start(phase, wanted):
+    if wanted > 0 and not _start(phase, wanted):
         permits.make_room(phase.cloud)
         _serve_line(phase.cloud)
 
@@ -84,21 +84,27 @@ def _serve_line(cloud: Cloud) -> None:
 
 
 def free(store: Stores, stack_id: str, slot: Slot) -> bool:
-    return store.jobs.save_slot(stack_id, replace(slot, lease="", runner="", job=None))
+    return store.jobs.save_slot(stack_id, replace(slot.holding([]), lease="", runner=""))
 
 
-def wake_instance(phase: RunningPhase, job: Job) -> None:
-    """Count a job as ended. Wake its instance if it was the last of its batch, or if the run is halted."""
-    cloud, stack_id = phase.cloud, phase.stack.id
-    is_last = cloud.store.gates.arrive(stack_id, job.batch, [job.position], job.batch_size)
-    if (is_last or phase.run.halt) and (instance := cloud.store.instances.get(stack_id, job.instance)):
+def note_end(phase: RunningPhase, job: Job) -> bool:
+    """Count a job if it has a result. True if its task may go on: its batch is over, or the run is halted."""
+    if job.result and job.batch_size == 1:
+        phase.ended_jobs[job.batch] = job
+    is_last = job.result and phase.store.gates.arrive(phase.stack.id, job.batch, [job.position], job.batch_size)
+    return bool(is_last or phase.run.halt)
+
+
+def _wake_instance(phase: RunningPhase, job: Job) -> None:
+    """A task that has no execution to wake is taken on by the watchdog."""
+    if note_end(phase, job) and (instance := phase.store.instances.get(phase.stack.id, job.instance)):
         step_functions.wake(instance.progress.token)
 
 
 def reclaim(phase: RunningPhase) -> None:
     """Take back the slots of silent runners, and see that what is queued has runners."""
     for slot in phase.store.jobs.slots(phase.stack.id):
-        is_stale = slot.job is not None and slot.job.epoch != phase.epoch and slot.job.is_running
+        is_stale = any(job.epoch != phase.epoch for job in slot.running)
         if slot.lease and (slot.due < time.time() or is_stale):
             with contextlib.suppress(SlotLost):  # its runner spoke just now
                 if free(phase.store, phase.stack.id, recover(phase, slot)):
@@ -107,28 +113,35 @@ def reclaim(phase: RunningPhase) -> None:
 
 
 def recover(phase: RunningPhase, slot: Slot) -> Slot:
-    """Requeue the job of a runner that is gone, or fail it if that has happened too often."""
-    cloud, stack_id, job = phase.cloud, phase.stack.id, slot.job
-    if job is None or job.epoch != phase.epoch:
-        return slot
+    """Requeue the jobs of a runner that is gone, or fail one to which that has happened too often."""
+    is_shared = len(slot.running) > 1
+    for job in slot.jobs:
+        if job.epoch == phase.epoch:
+            slot = _recover(phase, slot, job, is_shared=is_shared)
+    return slot
+
+
+def _recover(phase: RunningPhase, slot: Slot, job: Job, *, is_shared: bool) -> Slot:
+    cloud, stack_id = phase.cloud, phase.stack.id
     if job.result is None:
         metrics.count("LostWork", cloud.name, stack_id, phase.run.id)
     danger = _danger_of_repeating(phase, job) if job.result is None else None
     if job.result is None and job.losses < MAX_LOSSES and not danger:
         # The warning comes first, so that a crash in between cannot hide that a script ran twice.
         message = "The script's runner went silent, so the script runs again."
+        message += " It was one of several, and may not have begun." * is_shared
         operation = phase.plan.operation_at(job.instance, job.step).operation
         cloud.store.events.append(stack_id, [Event("warning", message, phase.run.id, job.instance, operation)])
         slot = cloud.store.jobs.requeue(stack_id, slot, replace(job, losses=job.losses + 1))
         if phase.run.halt:
-            wake_instance(phase, job)
+            _wake_instance(phase, job)
         return slot
     if job.result is None:
         message = danger or f"Its runner was lost {MAX_LOSSES + 1} times. A script that uses up the memory does that."
-        committed = cloud.store.jobs.commit(stack_id, slot, replace(job, result=Result(Ending.ABORT, message)))
+        committed = cloud.store.jobs.commit(stack_id, slot, [job := replace(job, result=Result(Ending.ABORT, message))])
         assert isinstance(committed, Slot)
         slot = committed
-    wake_instance(phase, job)
+    _wake_instance(phase, job)
     return slot
 
 
@@ -153,6 +166,6 @@ def _danger_of_repeating(phase: RunningPhase, job: Job) -> str | None:
 
 def revoke(store: Stores, stack_id: str) -> None:
     """Free every slot that holds a running job, so that its late result changes nothing."""
-    while busy := [slot for slot in store.jobs.slots(stack_id) if slot.job and slot.job.is_running]:
+    while busy := [slot for slot in store.jobs.slots(stack_id) if slot.running]:
         if all([free(store, stack_id, slot) for slot in busy]):  # noqa: C419 (each one must be tried)
             return

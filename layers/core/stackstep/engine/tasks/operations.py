@@ -95,10 +95,10 @@ class OperationCall:
             for call in batch.calls.values():
                 sending = call.announcement("Sending task", progress.retry, self._phase.run.request)
                 draft.emit("sending_task", sending, operation).target = call.target
-            return Scripts(batch.next_look(), time.time())
+            return batch.wait()
         started = batch.started_jobs()
         if not batch.is_over(started):
-            return Scripts(batch.next_look(), progress.waiting.since)
+            return batch.wait()
         if not started and not progress.retry:  # it was cancelled in the queue, so the step never began
             draft.enter(progress.state_before)
             progress.step_started_at = None

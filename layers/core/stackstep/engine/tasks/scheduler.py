@@ -3,16 +3,21 @@
 Gates only make this quick. If an arrival at one is lost, the watchdog finds the ready task from the records.
 """
 
+import contextlib
+import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from stackstep.aws import step_functions
+from stackstep.engine.jobs import runners
+from stackstep.engine.jobs.batch import Batch, batch_id
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.tasks import tickets
 from stackstep.engine.tasks.draft import Draft, Superseded
 from stackstep.engine.tasks.stepper import Stepper
 from stackstep.model import graph
+from stackstep.model.definition import Node
 from stackstep.model.instance import Instance
 from stackstep.model.records import Event
 from stackstep.model.run import Failure, Status
@@ -22,17 +27,27 @@ from stackstep.store.table import TRANSACTION_SIZE
 
 _EVENT_BATCH = 200
 _START_BATCH = 20
+_BEGUN_FOR_A_RUNNER = 50
+"""A runner is waiting for the answer, so the engine function gets any more tasks than this."""
+_PASSED_AT_ONCE = 1000
 
 
 class Scheduler:
-    def __init__(self, phase: RunningPhase, known: Mapping[str, Instance] | None = None) -> None:
+    """With `is_for_runner` it works in the signals function, whose role allows no built-in type's operations."""
+
+    def __init__(
+        self, phase: RunningPhase, known: Mapping[str, Instance] | None = None, *, is_for_runner: bool = False
+    ) -> None:
         self._phase = phase
         self._routes = phase.plan.routes
-        self._known = known or {}
+        self._known = dict(known or {})
+        self._is_for_runner = is_for_runner
         self._ready: deque[str] = deque()
         self._arrivals: dict[int, set[int]] = defaultdict(set)
         self._events: list[Event] = []
         self._unstarted: list[Instance] = []
+        self._unqueued: list[Instance] = []
+        self._runners_wanted = 0
         self._must_report = self._is_over = self._is_contested = False
 
     def start(self, instance_id: str) -> None:
@@ -50,34 +65,64 @@ class Scheduler:
         for ended in (instance.id, *graph.reachable(self._routes.dependants, instance.id)):
             self._arrive(self._routes.END, ended)
 
+    def resume(self, instance_ids: Sequence[str]) -> None:
+        """Take on the tasks whose scripts have ended. One that has an execution is woken instead."""
+        phase, steppers = self._phase, []
+        for record in phase.store.instances.get_many(phase.stack.id, instance_ids).values():
+            if record.progress.epoch != phase.epoch:
+                continue
+            if record.progress.status is not Status.RUNNING:
+                self.release(record)  # the invocation that ended the task may have died before this
+            elif not record.progress.is_left_to_jobs:
+                step_functions.wake(record.progress.token)
+            else:
+                (stepper := Stepper(phase, record)).proceed(scripts_only=True)
+                if stepper.progress.is_left_to_jobs and batch_id(stepper.instance) == batch_id(record):
+                    Batch(phase, record).queue_jobs()  # or before this
+                else:
+                    steppers.append(stepper)
+        self._commit_and_pass_on(steppers)
+
     def commit(self, stepper: Stepper) -> bool:
         """Save a stepper's work and release its task if that has ended. False if it was superseded."""
         try:
             stepper.draft.save()
         except Superseded:
-            return False
-        finally:
             self._events += stepper.draft.take_events()
-        if stepper.progress.status is not Status.RUNNING:
-            self.release(stepper.instance)
+            return False
+        self._follow_up(stepper)
         return True
 
-    def drain(self) -> None:
-        """Start all that is ready, or as much as there is time for, and tell the workflow if it must act."""
-        deadline = self._phase.cloud.work_deadline()
+    def drain(self, more_runners: int = 0) -> None:
+        """Start all that is ready, or as much as there is time for, and tell the workflow if it must act.
+
+        A runner is started for each job that is queued. `more_runners` adds to that number, or takes from it.
+        """
+        phase, deadline, passed = self._phase, self._phase.cloud.work_deadline(), list[str]()
+        allowance = _BEGUN_FOR_A_RUNNER if self._is_for_runner else math.inf
+        self._runners_wanted += more_runners
+        has_queued = False
         while True:
             while self._ready and time.time() < deadline:
-                if self._is_contested or not self._run_inert_together(deadline):
-                    self._begin(self._ready.popleft())
-                if len(self._events) >= _EVENT_BATCH or len(self._unstarted) >= _START_BATCH:
-                    self._flush()
-            self._flush()
+                if scripted := self._take_scripted(min(allowance, TRANSACTION_SIZE)):
+                    allowance -= len(scripted)
+                    self._begin(scripted)
+                elif self._is_for_runner:
+                    passed.append(self._ready.popleft())
+                elif self._is_contested or not self._run_inert_together(deadline):
+                    self._begin([self._ready.popleft()])
+                if len(self._events) >= _EVENT_BATCH or len(self._unstarted) + len(self._unqueued) >= _START_BATCH:
+                    has_queued |= self._flush()
+            has_queued |= self._flush()
             self._record_arrivals()
             if not self._ready or time.time() >= deadline:
                 break
-        if (self._is_over or self._must_report or self._ready) and self._phase.refresh():
-            run = self._phase.run
-            step_functions.wake(run.token, {"status": run.outcome if self._is_over else Status.RUNNING})
+        for start in range(0, len(passed), _PASSED_AT_ONCE):
+            tickets.pass_to_engine(phase, passed[start : start + _PASSED_AT_ONCE])
+        must_act = self._is_over or self._must_report or self._ready
+        # A cancel may have looked just before a task began to wait for scripts, which no runner will now take.
+        if (must_act or has_queued) and phase.refresh() and (must_act or phase.run.halt):
+            step_functions.wake(phase.run.token, {"status": phase.run.outcome if self._is_over else Status.RUNNING})
 
     def _run_inert_together(self, deadline: float) -> bool:
         """Run the tasks at the head of the queue that change only their own records, and save them in one write.
@@ -106,9 +151,19 @@ class Scheduler:
         self._events += (event for draft in drafts for event in draft.take_events())
         return bool(drafts)
 
-    def _is_inert(self, instance_id: str) -> bool:
+    def _take_scripted(self, most: float) -> list[str]:
+        """The tasks at the head of the queue whose nodes have no built-in type."""
+        taken: list[str] = []
+        while self._ready and len(taken) < most and (node := self._node_of(self._ready[0])) and not node.builtin:
+            taken.append(self._ready.popleft())
+        return taken
+
+    def _node_of(self, instance_id: str) -> Node | None:
         definition = self._phase.definition_for(instance_id)
-        node = definition.node_of(instance_id) if instance_id in definition.instances else None
+        return definition.node_of(instance_id) if instance_id in definition.instances else None
+
+    def _is_inert(self, instance_id: str) -> bool:
+        definition, node = self._phase.definition_for(instance_id), self._node_of(instance_id)
         return bool(node and node.builtin and type_of(definition, node).is_inert and not node.has_scripts)
 
     def _first_steps(self, instance_id: str) -> Stepper | None:
@@ -118,19 +173,42 @@ class Scheduler:
         if record is None or record.progress.epoch >= phase.epoch or instance_id in phase.finished:
             return None
         stepper = Stepper(phase, record)
-        if phase.run.halt or stepper.can_start_inline():
+        if self._is_for_runner:
+            stepper.proceed(scripts_only=True)
+        elif phase.run.halt or stepper.can_start_inline():
             stepper.proceed()
         return stepper
 
-    def _begin(self, instance_id: str) -> None:
+    def _begin(self, instance_ids: Sequence[str]) -> None:
         phase = self._phase
-        if (stepper := self._first_steps(instance_id)) is None:
-            return
-        needs_execution = stepper.progress.status is Status.RUNNING
-        if needs_execution:
-            stepper.progress.due = time.time() + phase.cloud.grace_seconds
-        if self.commit(stepper) and needs_execution:
-            self._unstarted.append(stepper.instance)
+        if len(unread := [each for each in instance_ids if each not in self._known]) > 1:
+            self._known |= phase.store.instances.get_many(phase.stack.id, unread)
+        self._commit_and_pass_on(list(filter(None, map(self._first_steps, dict.fromkeys(instance_ids)))))
+
+    def _commit_and_pass_on(self, steppers: Sequence[Stepper]) -> None:
+        """Save tasks that have no execution, and have one started for each that now needs it."""
+        due = time.time() + self._phase.cloud.grace_seconds
+        for stepper in filter(_needs_execution, steppers):
+            stepper.progress.due = due
+        for start in range(0, len(steppers), TRANSACTION_SIZE):
+            saved = self._commit_together(steppers[start : start + TRANSACTION_SIZE])
+            self._unstarted += [stepper.instance for stepper in filter(_needs_execution, saved)]
+
+    def _commit_together(self, steppers: Sequence[Stepper]) -> Sequence[Stepper]:
+        if len(steppers) > 1:
+            with contextlib.suppress(Superseded):
+                Draft.save_together(self._phase, [stepper.draft for stepper in steppers])
+                for stepper in steppers:
+                    self._follow_up(stepper)
+                return steppers
+        return [stepper for stepper in steppers if self.commit(stepper)]
+
+    def _follow_up(self, stepper: Stepper) -> None:
+        self._events += stepper.draft.take_events()
+        if stepper.progress.status is not Status.RUNNING:
+            self.release(stepper.instance)
+        elif stepper.progress.is_left_to_jobs:
+            self._unqueued.append(stepper.instance)
 
     def _arrive(self, gate: int, instance_id: str) -> None:
         members = self._routes.members[gate]
@@ -164,9 +242,20 @@ class Scheduler:
             phase.refresh()
             self._must_report = True  # so that the watchdog ends the other instances' waits
 
-    def _flush(self) -> None:
-        """Log events, then start executions, so that the log is in order."""
-        self._phase.store.events.append(self._phase.stack.id, self._events)
-        self._events = []
+    def _flush(self) -> bool:
+        """Log events, then queue jobs and start executions, so that the log is in order. True if it queued any."""
+        phase = self._phase
+        phase.store.events.append(phase.stack.id, self._events)
+        jobs = [job for instance in self._unqueued for job in Batch(phase, instance).jobs()]
+        self._events, self._unqueued = [], []
+        phase.store.jobs.queue(phase.stack.id, jobs)
+        wanted = self._runners_wanted + len(jobs)
+        self._runners_wanted = min(wanted, 0)
+        runners.start_runners(phase, wanted)
         while self._unstarted:
-            tickets.start_execution(self._phase, self._unstarted.pop(0))
+            tickets.start_execution(phase, self._unstarted.pop(0))
+        return bool(jobs)
+
+
+def _needs_execution(stepper: Stepper) -> bool:
+    return stepper.progress.status is Status.RUNNING and not stepper.progress.is_left_to_jobs

@@ -71,12 +71,14 @@ class Stepper:
                     return operation is not None and operation.is_scripted
         return True
 
-    def proceed(self) -> None:
-        """Run steps until the task ends or has to wait."""
+    def proceed(self, *, scripts_only: bool = False) -> None:
+        """Run steps until the task ends or has to wait. With `scripts_only`, stop before one that needs the engine."""
         for step in self._task.steps[self.progress.step :]:
             if not (_precedes_action(step) or self._is_under_way()):
                 return
-            if apply.applies(step, self.instance) and not self._take(step):
+            if apply.applies(step, self.instance) and (
+                (scripts_only and self._needs_engine(step)) or not self._take(step)
+            ):
                 return
             self.progress.next_step()
         if self._is_under_way():
@@ -119,6 +121,11 @@ class Stepper:
             return bool(run.halt)
         is_working = self.progress.step < len(steps) and isinstance(steps[self.progress.step], RunOperation)
         return not (is_working and not self._node.has_scripts)
+
+    def _needs_engine(self, step: Step) -> bool:
+        if isinstance(step, RunOperation):
+            return not self._operation(step).is_scripted
+        return isinstance(step, AwaitHook)
 
     def _is_under_way(self) -> bool:
         """Begin the task's action if need be, and say whether the task goes on."""

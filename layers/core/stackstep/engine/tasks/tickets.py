@@ -2,10 +2,12 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct, to_builtins
 
+from stackstep.aws import functions
 from stackstep.aws.step_functions import name_part
 from stackstep.engine.phase import RunningPhase
 from stackstep.model.instance import Instance, Scripts, Waiting
@@ -40,6 +42,12 @@ def start_execution(phase: RunningPhase, instance: Instance) -> None:
     if isinstance(waiting := instance.progress.waiting, Scripts):
         document = ticket.sent_to("callback", max(1, seconds_of(waiting, phase.run.deadline)))
     phase.cloud.instance_machine.start(execution_name(instance), document)
+
+
+def pass_to_engine(phase: RunningPhase, instance_ids: Sequence[str]) -> None:
+    """Have the engine function begin tasks that are ready. If the invocation is lost, the watchdog does."""
+    event = {"action": "start_tasks", "stack": phase.stack.id, "epoch": phase.epoch, "instances": instance_ids}
+    functions.invoke_later(phase.cloud.engine_function, event)
 
 
 def execution_name(instance: Instance) -> str:

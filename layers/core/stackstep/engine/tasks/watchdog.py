@@ -4,11 +4,13 @@ import time
 
 from stackstep.aws import metrics, step_functions
 from stackstep.engine.jobs import runners
+from stackstep.engine.jobs.batch import batch_id
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.tasks import tickets
 from stackstep.engine.tasks.scheduler import Scheduler
 from stackstep.engine.tasks.stepper import Stepper
 from stackstep.model.instance import Callback, Instance, Pause, Scripts
+from stackstep.model.jobs import CENTRAL
 from stackstep.model.run import Status
 
 DESCRIBED_PER_TICK = 5
@@ -40,12 +42,25 @@ def inspect(phase: RunningPhase, records: dict[str, Instance]) -> None:
     if phase.has_scripts:
         runners.reclaim(phase)
     must_look_again = _stop_waits(phase, scheduler, running)
-    overdue = sorted((r for r in running if r.progress.due < time.time()), key=lambda record: record.progress.due)
+    if not must_look_again:
+        scheduler.resume(_stranded(phase, [r for r in running if r.progress.is_left_to_jobs]))
+    driven = (r for r in running if not r.progress.is_left_to_jobs)
+    overdue = sorted((r for r in driven if r.progress.due < time.time()), key=lambda record: record.progress.due)
     for record in [] if must_look_again else overdue[:DESCRIBED_PER_TICK]:
         _check_execution(phase, scheduler, record)
     scheduler.drain()
     if must_look_again:
         step_functions.wake(phase.run.token, {"status": Status.RUNNING})
+
+
+def _stranded(phase: RunningPhase, waiting: list[Instance]) -> list[str]:
+    """Of the tasks that wait for scripts, those with no job in the queue or in a slot. Nobody else would go on."""
+    if not waiting:
+        return []
+    # The queue is read first, since jobs move from it to the slots.
+    alive = phase.store.jobs.queued_batches(phase.stack.id, CENTRAL, phase.epoch)
+    alive |= {job.batch for slot in phase.store.jobs.slots(phase.stack.id, CENTRAL) for job in slot.jobs}
+    return [record.id for record in waiting if batch_id(record) not in alive]
 
 
 def _stop_waits(phase: RunningPhase, scheduler: Scheduler, running: list[Instance]) -> bool:

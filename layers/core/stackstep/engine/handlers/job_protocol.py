@@ -1,0 +1,129 @@
+"""Answers runners and agents. One request stores results, takes their tasks on, and gives the runner more jobs."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from stackstep.engine.cloud import Cloud
+from stackstep.engine.jobs import results, runners, saves
+from stackstep.engine.jobs.lease import Dismissed, Lease
+from stackstep.engine.jobs.manager_api import ManagerApi
+from stackstep.engine.jobs.messages import Message, Report
+from stackstep.engine.jobs.payload import Payload
+from stackstep.engine.phase import RunningPhase
+from stackstep.engine.runs import cancel
+from stackstep.engine.tasks.scheduler import Scheduler
+from stackstep.model.errors import StackstepError
+from stackstep.model.jobs import CENTRAL, Ending, Job, Result, Slot
+from stackstep.model.run import Halt
+from stackstep.model.stack import Stack
+from stackstep.store.jobs import SlotLost
+
+_CLAIM_BYTES = 1_000_000
+"""Jobs that would take an answer past this go back to the queue. The first may have more."""
+
+
+class RequestHandler:
+    def __init__(self, cloud: Cloud, stack: Stack, slot: Slot, message: Message) -> None:
+        self._lease = Lease(cloud, stack, slot, message.runner)
+        self._message = message
+
+    def serve(self) -> dict[str, Any]:
+        """Answer the message. Raises SlotLost if the slot changed meanwhile; read it again and repeat."""
+        lease, message = self._lease, self._message
+        if (phase := lease.phase) and phase.is_overdue and not phase.run.halt:
+            cancel.halt(phase.store, phase.stack, phase.run.id, Halt.TIMEOUT)
+            phase.refresh()
+        if message.do in ("next", "report"):
+            # The first job of a claim is always run, and only a job that has never run can be given back.
+            unstarted = [job for job in lease.slot.running if job.id in message.unstarted and not job.reruns]
+            takes_more = message.do == "next" and lease.slot.lane == CENTRAL and not message.last
+            self._settle([*message.earlier, message], list(filter(lease.is_wanted, unstarted)), takes_more=takes_more)
+            documents = self._next() if message.do == "next" else []
+            return {"job": documents[0] if documents else None, "more": documents[1:]}
+        if (job := lease.slot.find(message.job)) is None:
+            raise Dismissed
+        phase = lease.phase_of(job)
+        if message.do == "save":
+            return {"conflict": saves.save(lease, job, message, None)}
+        if message.do == "manager" and message.request:
+            return ManagerApi(phase, job, message.request).answer()
+        if message.do != "log":
+            return Payload(phase, job).answer(message.do, message.instance, message.key)
+        lease.keep_alive()
+        phase.store.events.append(phase.stack.id, results.lines(phase, job, message))
+        return {}
+
+    def _settle(self, reports: Sequence[Report], unstarted: Sequence[Job], *, takes_more: bool) -> None:
+        """Store results and take back unstarted jobs. Then take on each task that has no job left to wait for."""
+        lease = self._lease
+        jobs = results.record(lease, reports)
+        lease.hand_back(unstarted)
+        # Look for a cancel only now that the results are stored. A cancel that comes later sees them.
+        if not ((jobs or unstarted) and (phase := lease.phase) and phase.refresh()):
+            return
+        scheduler = Scheduler(phase, is_for_runner=True)
+        scheduler.resume([job.instance for job in (*jobs, *unstarted) if runners.note_end(phase, job)])
+        scheduler.drain(more_runners=len(unstarted) - takes_more)
+
+    def _next(self) -> list[dict[str, Any]]:
+        """The jobs that the runner is to run now. Without any, its slot is freed."""
+        lease, message = self._lease, self._message
+        # It holds some already if the answer that gave them was lost.
+        while jobs := [job for job in lease.slot.running if lease.is_wanted(job)] or (
+            [] if message.last else lease.claim(message.room)
+        ):
+            if documents := self._documents(jobs):
+                return documents
+        lease.end()
+        return []
+
+    def _documents(self, jobs: list[Job]) -> list[dict[str, Any]]:
+        documents: list[dict[str, Any]] = []
+        failures, size, surplus = [], 0, []
+        for place, job in enumerate(jobs):
+            try:
+                document = Payload(self._lease.phase_of(job), job).document()
+            except StackstepError as error:
+                failures.append(Report(job=job.id, first=True, result=Result(Ending.ABORT, str(error))))
+                continue
+            if (size := size + len(msgspec.json.encode(document))) > _CLAIM_BYTES and documents:
+                surplus = jobs[place:]
+                break
+            documents.append(document)
+        self._settle(failures, surplus, takes_more=not documents)
+        return documents
+
+
+def serve_runner(cloud: Cloud, stack: Stack, number: int, lease: str, message: Message) -> dict[str, Any]:
+    while True:
+        slot = cloud.store.jobs.slot(stack.id, CENTRAL, number)
+        if slot and slot.lease == lease and slot.runner not in ("", message.runner):
+            raise Dismissed  # Lambda delivered the invocation twice; the first keeps the permit
+        try:
+            if slot is None or slot.lease != lease:
+                raise Dismissed
+            return RequestHandler(cloud, stack, slot, message).serve()
+        except SlotLost:
+            continue
+        except Dismissed:
+            runners.release_permit(cloud, stack.id, lease)
+            raise
+
+
+def serve_agent(cloud: Cloud, stack: Stack, lane: str, message: Message) -> dict[str, Any]:
+    """Answer an agent. Each host has one slot, which its agent claims with its first request."""
+    while True:
+        slot = cloud.store.jobs.slot(stack.id, lane, 0) or Slot(lane=lane, number=0)
+        try:
+            if slot.runner != message.runner:
+                if message.do != "next" or message.result or (slot.lease and slot.due > time.time()):
+                    raise Dismissed
+                phase = RunningPhase.current(cloud, stack)
+                slot = replace((runners.recover(phase, slot) if phase else slot).holding([]), lease="agent")
+            return RequestHandler(cloud, stack, slot, message).serve()
+        except SlotLost:
+            continue

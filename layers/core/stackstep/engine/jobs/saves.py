@@ -1,0 +1,89 @@
+"""Writes the runtime properties that jobs have changed, in the same transaction as their slot and their results."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from stackstep.engine.jobs.lease import Lease
+from stackstep.engine.jobs.messages import Report
+from stackstep.model.errors import InvalidInput
+from stackstep.model.jobs import Job, PropertyChange, Result, call_of
+from stackstep.store.properties import MAX_KEY_BYTES, name_in
+from stackstep.store.table import TRANSACTION_SIZE
+
+_CHANGES_AT_ONCE = TRANSACTION_SIZE - 2
+_WRITES_PER_SAVE = 1000
+
+T = TypeVar("T")
+
+
+def save(lease: Lease, job: Job, report: Report, result: Result | None) -> str | None:
+    """Write the job's changes, with its result if it has one. Returns a key that someone else changed first."""
+    _check(lease, job, report)
+    store, stack_id = lease.store, lease.stack_id
+    # Writes that can meet a conflict go first, so that nothing is half written when one does.
+    changes = sorted(report.changes, key=lambda change: change.version is None)
+    guarded = [change for change in changes if change.version is not None]
+    claimant = job.id if len(guarded) > _CHANGES_AT_ONCE else ""
+    done_before = report.serial * _WRITES_PER_SAVE
+    if claimant and job.applied <= done_before and (conflict := _claim_keys(lease, job, guarded)) is not None:
+        _drop_claims(lease, job, guarded)
+        return conflict
+    batches = _batches(changes) or [[]]
+    for count, batch in enumerate(batches, 1):
+        if done_before + count <= job.applied:
+            continue
+        saved = replace(job, applied=done_before + count)
+        if result and count == len(batches):
+            saved = replace(saved, result=result, entry=store.events.reserve(stack_id))
+        while blocked := lease.commit([saved], store.properties.writes_for(stack_id, batch, claimant)):
+            if not claimant:
+                _drop_claims(lease, job, guarded)
+                return name_in(blocked[0])
+    return None
+
+
+def save_together(lease: Lease, ended: Sequence[tuple[Job, Report, Result]]) -> bool:
+    """Write several jobs' results and changes at once. False, with nothing written, if each needs its own `save`."""
+    changes = [change for _, report, _ in ended for change in report.changes]
+    is_distinct = len({(change.instance, change.key) for change in changes}) == len(changes)
+    if len(ended) < 2 or 1 + len(ended) + len(changes) > TRANSACTION_SIZE or not is_distinct:
+        return False
+    for job, report, _ in ended:
+        _check(lease, job, report)
+    entry = lease.store.events.reserve(lease.stack_id)
+    jobs = [replace(job, result=result, entry=entry) for job, _, result in ended]
+    return not lease.commit(jobs, lease.store.properties.writes_for(lease.stack_id, changes))
+
+
+def _check(lease: Lease, job: Job, report: Report) -> None:
+    phase = lease.phase_of(job)
+    definition, step = phase.definition_for(job.instance), phase.plan.operation_at(job.instance, job.step)
+    own = (
+        definition.instances if report.through_manager else call_of(definition, job.instance, step, job.call).instances
+    )
+    for change in report.changes:
+        if change.instance not in own or len(change.key.encode()) > MAX_KEY_BYTES:
+            raise InvalidInput(f"A job writes only to its own instances, with keys of up to {MAX_KEY_BYTES} bytes.")
+
+
+def _claim_keys(lease: Lease, job: Job, changes: list[PropertyChange]) -> str | None:
+    """Reserve keys that take several transactions to write, so that any conflict shows before the first."""
+    # In one order, so that of two jobs that want the same keys, one gets them all.
+    for batch in _batches(sorted(changes, key=lambda change: (change.instance, change.key))):
+        if blocked := lease.commit([job], lease.store.properties.claims_for(lease.stack_id, batch, job.id)):
+            return name_in(blocked[0])
+    return None
+
+
+def _drop_claims(lease: Lease, job: Job, changes: list[PropertyChange]) -> None:
+    """After a conflict, give up this job's claims, and those of jobs that were cut off in the middle of a save."""
+    if releases := lease.store.properties.releases_for(lease.stack_id, changes):
+        others = {each.id for slot in lease.store.jobs.slots(lease.stack_id) for each in slot.running} - {job.id}
+        for batch in _batches([write for claimant, write in releases if claimant not in others]):
+            lease.commit([job], batch)
+
+
+def _batches(items: list[T]) -> list[list[T]]:
+    return [items[n : n + _CHANGES_AT_ONCE] for n in range(0, len(items), _CHANGES_AT_ONCE)]
