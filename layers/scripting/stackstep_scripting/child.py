@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
+import atexit
+import contextlib
+import gc
+import io
+import logging
+from collections.abc import Callable
 import builtins
 import json
 import os
@@ -37,6 +44,7 @@ def main() -> None:
         exit_at_once(status)
 
     os._exit = report_and_exit
+    atexit.register(_exit_early, pid, frozenset(sys.modules), exit_at_once)  # so it runs after the script's own
     try:
         if "task" in job:
             ctx.returns(plugin.run(job, root, channel.ask))
@@ -48,6 +56,27 @@ def main() -> None:
         report(error)
     else:
         report(None)
+
+
+def _exit_early(pid: int, imported: frozenset[str], exit_at_once: Callable[[int], NoReturn]) -> None:
+    """Finalise only what the script made. Taking apart the modules that it inherited costs more than most scripts.
+
+    A script that imported anything beyond the standard library gets Python's usual exit.
+    """
+    packages = {name.partition(".")[0] for name in sys.modules.keys() - imported}
+    if os.getpid() != pid or not packages <= {*getattr(sys, "stdlib_module_names", ()), "cloudify"}:
+        return
+    logging.shutdown()
+    marker = weakref.ref(vars(sys.modules["__main__"]).setdefault("__marker__", set()))
+    del sys.modules["__main__"]
+    gc.collect()
+    if marker() is not None:  # something holds on to the script's variables
+        return
+    for each in (*gc.get_objects(), sys.stdout, sys.stderr):  # what was inherited is frozen, and is not listed
+        if issubclass(type(each), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+            with contextlib.suppress(OSError, ValueError):
+                each.flush()
+    exit_at_once(0)
 
 
 def _run(job: dict[str, Any], root: str, ctx: context.Context) -> None:

@@ -49,7 +49,7 @@ def test_user_data_runs_only_once_the_boot_volume_is_in_place_and_a_replacement_
     ids = cloud.ids
     assert disks(cloud) == {"/dev/sda1": ids["root"], "/dev/sdb": ids["data"]}
     assert (sizes(cloud), cloud.outputs) == ([20, 50], {"status": "in-use", "holder": ids["web"]})
-    assert [call.args[1:] for call in cloud.servers.follow.call_args_list if call.args[1] == "running"][-2:] == [
+    assert [call.args[1:3] for call in cloud.servers.follow.call_args_list if call.args[1] == "running"][-2:] == [
         ("running", b""),
         ("running", SCRIPT.encode()),
     ]
