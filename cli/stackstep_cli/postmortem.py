@@ -1,6 +1,7 @@
 """Explains a failed workflow: what went wrong, the state of the stack, and which commands to run next."""
 
 import collections
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -110,7 +111,8 @@ class Postmortem:
         if "allow_data_loss" in execution["reason"]:
             ways = {"Make an empty volume in its place": "run heal --yes"} | ways
         if "is protected" in execution["reason"]:
-            ways = {"Lift the protection": "protect --off"} | ways
+            node = re.search(r"but (\S+) is protected", execution["reason"])
+            ways = {"Lift the protection": f"protect --off {node[1]}" if node else "protect --off"} | ways
         if has_unresolved and not is_change:
             ways["Roll back the unresolved"] = "run rollback"
         if execution["phase"] == "uninstall" and execution["status"] == "failed" and not execution["rolled_back"]:

@@ -61,8 +61,10 @@ def _check(client: Client, stack: str, options: RunOptions) -> tuple[list[dict[s
 def _repair(client: Client, stack: str, found: list[dict[str, Any]], options: RunOptions) -> None:
     lost = list(dict.fromkeys(each["instance"] for each in found if each["remedy"] == "replace"))
     body = {"workflow": "heal", "parameters": {"repair_drift": True, "allow_data_loss": bool(lost)}} | options.body()
-    plans.announce(client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True}), assumed=True)
+    plan = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
+    plans.announce(plan, assumed=True)
     if lost:
+        lost += [each["instance"] for each in plan["changes"] if each["destructive"] and each["instance"] not in lost]
         output.confirm(f"This replaces {some_of(lost, 5)}, without any data that it held.", assumed=options.yes)
     postmortem = Postmortem(client, stack)
     started = client.request("POST", "stacks", stack, "executions", body=body)["execution"]

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import weakref
 import atexit
+import builtins
 import contextlib
 import gc
 import io
-import logging
-from collections.abc import Callable
-import builtins
 import json
+import logging
 import os
 import sys
 import traceback
 import types
+import weakref
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from stackstep_scripting import context, plugin, shell

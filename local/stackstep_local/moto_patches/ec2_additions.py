@@ -127,10 +127,15 @@ def _describe_images(original: Any, request: Any) -> Any:
 
 
 def _modify_machine(original: Any, request: Any) -> Any:
-    """moto decodes user data, and then wants it encoded."""
+    """moto decodes user data and then wants it encoded. It leaves the first interface's groups as they were."""
     if (content := request._get_param("UserData.Value")) is not None:
         request.params["UserData"]["Value"] = base64.b64encode(content).decode()
-    return original(request)
+    answer = original(request)
+    if request._get_param("Groups"):
+        machine = request.ec2_backend.get_instance(request._get_param("InstanceId"))
+        groups = [group.id for group in machine.security_groups]
+        request.ec2_backend.modify_network_interface_attribute(machine.nics[0].id, groups)
+    return answer
 
 
 def _delete_key_pair(original: Any, request: Any) -> Any:

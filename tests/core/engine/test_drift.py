@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 
+from stackstep.api import plan_view
 from stackstep.aws import ec2
 from stackstep.engine.changes import heal_preview
 from stackstep.engine.stacks import updating
@@ -162,6 +163,8 @@ def test_a_protected_node_is_neither_replaced_nor_deleted_and_the_others_are(sim
         lambda: simulation.run("uninstall", remove=True),
         lambda: simulation.run("uninstall", {"node_ids": ["db/0"]}),
         lambda: simulation.run("reinstall"),
+        lambda: simulation.run("execute_operation", {"operation": "delete"}),
+        lambda: simulation.run("alt_delete", {"node_ids": ["db/0"]}),
         lambda: simulation.run("rollback", {"full_rollback": True}),
         lambda: simulation.run("forget", {"node_ids": ["db/0"]}),
     ):
@@ -174,3 +177,43 @@ def test_a_protected_node_is_neither_replaced_nor_deleted_and_the_others_are(sim
     assert simulation.run("uninstall", {"node_ids": ["note"]}).status == "succeeded"
     updating.protect(simulation.cloud.store, simulation.stack, is_on=False, node="db")
     assert simulation.run("uninstall", remove=True).status == "succeeded"
+
+
+def test_a_delete_that_is_run_by_hand_needs_the_protection_lifted_and_shows_as_drift(cloud):
+    cloud.install(hot({"web": server()}))
+    updating.protect(cloud.cloud.store, cloud.stack, is_on=True)
+    with pytest.raises(Conflict, match="is protected, and this would delete web"):
+        cloud.run("execute_operation", {"operation": "delete"})
+    updating.protect(cloud.cloud.store, cloud.stack, is_on=False)
+    cloud.run("execute_operation", {"operation": "delete"})
+    assert list(cloud.drift()) == [("web", "exists")]
+    assert cloud.repair(yes=True).status == "succeeded"
+    assert cloud.drift() == {}
+
+
+def test_forgetting_a_server_names_what_it_still_uses(cloud):
+    equipment = {"sg": resource("OS::Neutron::SecurityGroup"), "other": resource("OS::Neutron::SecurityGroup")}
+    cloud.install(hot(equipment | {"web": server(security_groups=[ref("sg")])}))
+    cloud.run("forget", {"node_ids": ["web"]})
+    assert cloud.events("warning")[-1].message.startswith("It uses sg, which the stack still owns.")
+
+
+def test_groups_that_are_set_on_the_machine_show_and_a_repair_plans_no_change_of_value(cloud):
+    equipment = {"sg": resource("OS::Neutron::SecurityGroup"), "other": resource("OS::Neutron::SecurityGroup")}
+    cloud.install(hot(equipment | {"web": server(security_groups=[ref("sg")])}))
+    ec2.call("modify_instance_attribute", InstanceId=cloud.ids["web"], Groups=[cloud.ids["sg"], cloud.ids["other"]])
+    assert list(cloud.drift()) == [("web", "security_groups")]
+    proposal = heal_preview.propose(cloud.cloud, cloud.stack, Request("heal", {"repair_drift": True}))
+    assert [each["values"] for each in plan_view.plan(cloud.cloud, cloud.stack, proposal)["changes"]] == [[]]
+
+
+def test_a_full_rollback_spares_what_was_imported(cloud):
+    cloud.install(hot({"web": server()}))
+
+    def as_imported(record):
+        record.meta.imported_as = record.uuid
+        return True
+
+    cloud.cloud.store.instances.mutate(cloud.stack_id, cloud.records["web"], as_imported)
+    with pytest.raises(Conflict, match="would delete web, which was there before the stack"):
+        cloud.run("rollback", {"full_rollback": True})

@@ -85,6 +85,9 @@ def _change(proposal: Proposal, name: str, change: Change) -> dict[str, Any]:
         "this release corrects a value that the stack was made with": is_planned and proposal.is_corrected(name),
         "imported": is_planned and any(each.instance == name for each in proposal.takeovers),
         "the old one goes first": change.old_goes_first,
+        "it goes first, and a rollback cannot bring back its data": is_planned
+        and proposal.is_displaced(name)
+        and proposal.loses(name),
         "retained": is_going and proposal.is_retained(name),
         "stops and starts the machine" + f", with {some_of(restarted, 5)}" * bool(restarted): change.restarts,
         "reinstalled if that fails" + f", with {some_of(at_risk[1:], 5)}" * (len(at_risk) > 1): at_risk,

@@ -17,6 +17,6 @@ class Protection(NamedTuple):
     def refusal(self, node: str) -> str | None:
         """Why the node may not be replaced or reinstalled, if it may not."""
         if name := self.over(node):
-            return f"It would be lost, but {name} is protected. To lift that: stackstep protect --off {name}"
+            return f"It would be lost, but {name} is protected. To lift that: stackstep protect --off -s STACK {name}"
         cause = "It would be replaced or reinstalled, but the stack is protected. To lift that: stackstep protect --off"
         return cause if self.is_whole else None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stackstep.model import drift, graph
-from stackstep.model.definition import SERVER_TYPES, Definition, Node, Operation
+from stackstep.model.definition import IMPORTABLE_TYPES, SERVER_TYPES, Definition, Node, Operation
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import (
@@ -32,7 +32,9 @@ def plan_drift(definition: Definition, instances: Instances, parameters: Paramet
         node, record = definition.node_of(name), instances[name]
         steps: list[Step] = [Mark(resets_drift=True)] * bool(record.meta.drift and name in chosen)
         if name in chosen and record.state is State.STARTED:
-            steps += [RunOperation(DRIFT)] * bool(node.builtin and record.physical_id and node.computed is None)
+            # These kinds always have an id, unless their delete operation was run by hand.
+            has_object = record.physical_id or node.builtin in (*IMPORTABLE_TYPES, *definition.aws_types)
+            steps += [RunOperation(DRIFT)] * bool(node.builtin and has_object and node.computed is None)
             if not record.is_suspended:  # its scripts may need a machine that is stopped
                 is_scripted = not node.operations.get(CHECK_DRIFT, Operation()).is_builtin
                 steps += [RunOperation(CHECK_DRIFT)] * is_scripted

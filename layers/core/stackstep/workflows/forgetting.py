@@ -14,15 +14,34 @@ _STEPS = (RunOperation(FORGET), Announce(closing="Forgot node instance", leave=S
 
 def plan_forget(definition: Definition, instances: Instances, parameters: Parameters) -> Plan:
     """Attachments and the like are forgotten with it, or a later uninstall would undo them."""
-    chosen = {name for name in select(definition, parameters) if instances[name].exists}
+    going = _with_links(definition, instances, select(definition, parameters))
+    return arrange(definition.prerequisites, lambda name: Task(_STEPS, action="DELETE") if name in going else Task())
+
+
+def left_behind(definition: Definition, instances: Instances, selected: set[str]) -> str:
+    """A warning if what is forgotten uses something that the stack may still delete."""
+    going = _with_links(definition, instances, selected)
+    named = {each for name in going for each in _named_by(definition, definition.instances[name])} - going
+    kinds = (*IMPORTABLE_TYPES, *definition.aws_types)
+    used = [
+        name
+        for name in sorted(named & definition.instances.keys())
+        if definition.node_of(name).builtin in kinds and not definition.node_of(name).external_id
+        if instances[name].exists
+    ]
+    fate = "`down` releases an address even while it is in use, and fails on the others. Forget what is to be kept."
+    return f"It uses {some_of(used, 5)}, which the stack still owns. {fate}" if used else ""
+
+
+def _with_links(definition: Definition, instances: Instances, selected: set[str]) -> set[str]:
+    chosen = {name for name in selected if instances[name].exists}
     links = {
         name
         for name, placement in definition.instances.items()
         if definition.node_of(name).builtin in LINK_TYPES and instances[name].exists
         if not chosen.isdisjoint(_named_by(definition, placement))
     }
-    going = chosen | links
-    return arrange(definition.prerequisites, lambda name: Task(_STEPS, action="DELETE") if name in going else Task())
+    return chosen | links
 
 
 def require_forgettable(definition: Definition, instances: Instances, parameters: Parameters) -> None:

@@ -19,7 +19,7 @@ def plan_operation(definition: Definition, parameters: Mapping[str, Any], name: 
     def task_of(instance: str) -> Task:
         if instance not in selected:
             return Task()
-        operation = _full_name(definition.node_of(instance), name)
+        operation = full_name(definition.node_of(instance), name)
         opening, closing = (f"{verb} operation {operation or name}" for verb in ("Starting", "Finished"))
         if not operation:
             return Task((Announce(opening=opening, closing=closing),))
@@ -46,7 +46,7 @@ def check_named_operation(definition: Definition, parameters: Mapping[str, Any])
     """Refuse an operation that no chosen instance has, and inputs that would replace the blueprint's unasked."""
     name = parameters["operation"]
     nodes = [definition.nodes[node] for node in {definition.instances[i].node for i in select(definition, parameters)}]
-    having = [(node, operation) for node in nodes if (operation := _full_name(node, name))]
+    having = [(node, operation) for node in nodes if (operation := full_name(node, name))]
     if not having:
         known = {_short_name(operation) for node in nodes for operation in node.operations if operation != APPLY}
         raise InvalidInput(unknown("operation", name, known))
@@ -58,7 +58,7 @@ def check_named_operation(definition: Definition, parameters: Mapping[str, Any])
             )
 
 
-def _full_name(node: Node, name: str) -> str:
+def full_name(node: Node, name: str) -> str:
     """The operation that a full or shortened name means, or nothing."""
     for candidate in (name, LIFECYCLE + name, INTERFACES + name):
         if candidate in node.operations and candidate != APPLY:

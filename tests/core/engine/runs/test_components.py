@@ -100,6 +100,9 @@ def test_a_plan_shows_what_changes_inside_and_protection_covers_it(simulation):
 
     updating.protect(simulation.cloud.store, simulation.stack, is_on=True)
     assert "Stack shop is protected" in simulation.update(parent()).failure.reason
+    child = next(each for each in simulation.cloud.store.stacks.by_name() if each.parent)
+    with pytest.raises(Conflict, match="Stack shop is protected, and this would take down its component"):
+        lock.start(simulation.cloud, child, Request("uninstall", remove=True, force=True))
 
 
 def test_scaled_components_are_numbered_and_another_id_is_another_stack(simulation):

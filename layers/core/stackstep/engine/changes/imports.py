@@ -112,7 +112,7 @@ def _takeover(scope: Scope, record: Instance, imported: set[str]) -> Takeover:
         ],
         [object_id, *(each for each in free if each not in imported)],
         tags | origin_tags(scope.stack.name, context.node.name),
-        _warnings(context),
+        [*_warnings(context), *_other_users(record.id, found, imported)],
     )
 
 
@@ -127,6 +127,15 @@ def _owner(cloud: Cloud, found: Described) -> str | None:
     if NETWORK_TAG in tags:
         return f"the network {tags[NETWORK_TAG]}"
     return next((f"{title} {tags[key]}" for key, title in _OTHER_OWNERS.items() if key in tags), None)
+
+
+def _other_users(name: str, found: Described, imported: set[str]) -> list[str]:
+    """A volume or an address may serve a machine that is no part of the import."""
+    holders = [found, *found.get("Attachments", ())]
+    machines = sorted({each["InstanceId"] for each in holders if each.get("InstanceId")} - imported)
+    return [
+        f"{name} is attached to {each}, which is not imported. `down` deletes it all the same." for each in machines
+    ]
 
 
 def _warnings(context: Context) -> list[str]:

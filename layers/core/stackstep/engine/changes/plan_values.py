@@ -33,6 +33,7 @@ class PlanValues:
         self._cloud, self._stack, self._current = cloud, stack, proposal.current
         self._new = PlanScope(cloud, stack.at(self._current.revision), self._current)
         self._new.changes |= proposal.changes
+        self._is_same_revision = proposal.revision is None
         self._old: dict[int, PlanScope] = {}
 
     def of(self, instance: str, causes: Iterable[str]) -> list[dict[str, Any]]:
@@ -49,6 +50,8 @@ class PlanValues:
         for name in dict.fromkeys(cause if cause in properties else cause.partition(".")[0] for cause in causes):
             if name in properties:
                 values = self._evaluated("old", old, record, name) | self._evaluated("new", self._new, record, name)
+                if self._is_same_revision and len(values) == 2 and values["old"] == values["new"]:
+                    continue  # what differs is the live object
                 if "old" in values and not self._was_applied(old, record, name, values):
                     del values["old"]
                 patterns = masking.patterns_for([*old.secrets.values(), *self._new.secrets.values()]) + self._patterns

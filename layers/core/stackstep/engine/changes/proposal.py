@@ -116,7 +116,19 @@ class Proposal:
             if change.is_certain and self.is_protected(name, stack.protection):
                 deed = f"{change.action} {name}" + (f" ({', '.join(change.causes)})" if change.causes else "")
                 return refusals.protected(stack, deed, stack.protection.over(self.node_of(name).name))
+            is_blocking = (change.is_certain and change.old_goes_first) or self.is_displaced(name)
+            if is_blocking and self.is_retained(name) and self.current.node_of(name).builtin.startswith("AWS::"):
+                return Conflict(
+                    f"{name} is retained, so it would keep the name that its successor needs. Give the new one"
+                    " another name, or first change the deletion policy to Delete."
+                )
         return None
+
+    def is_displaced(self, instance: str) -> bool:
+        """Whether it is deleted before anything is made, because another node takes its name or its place."""
+        if self.changes[instance].action is not Action.DELETE:
+            return False
+        return any(self.current.definition.claimants.get(claim) for claim in self.current.node_of(instance).claims)
 
     def is_protected(self, instance: str, protection: Protection) -> bool:
         """Whether protection forbids the instance's change. That of a node forbids any delete."""

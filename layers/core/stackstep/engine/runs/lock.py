@@ -12,7 +12,7 @@ from stackstep.engine.jobs import runners
 from stackstep.engine.runs import cancel, handover, planning
 from stackstep.engine.stacks import refusals, updating
 from stackstep.formats.sources import Sources
-from stackstep.model.errors import Busy, Conflict, NotFound
+from stackstep.model.errors import Busy, Conflict, NotFound, some_of
 from stackstep.model.plan import Phase
 from stackstep.model.records import Event
 from stackstep.model.run import Failure, Halt, Request, Run, Status
@@ -52,6 +52,8 @@ def acquire(
     intent, last = planning.interpret(cloud, stack, asked), stack.last
     request, revise = intent.request, None if intent.cause else intent.request.revise
     definition = cloud.store.stacks.definition(stack.at(revise.wanted if revise else None))
+    if intent.takes_down:
+        refusals.check_parents(cloud.store, stack)
     if removal := _check_available(stack, intent):
         return stack, removal
     now = time.time()
@@ -126,6 +128,8 @@ def _check_available(stack: Stack, intent: planning.Intent) -> Run | None:
     may_take_down = intent.takes_down or (request.rollback and not registry.is_change(request))
     if stack.is_protected and may_take_down and not stack.purge_began:
         raise refusals.protected(stack, "take it down" if intent.takes_down else "take it down if it failed")
+    if stack.is_protected and intent.runs_delete:
+        raise refusals.protected(stack, f"delete {some_of(sorted(intent.removes), 5)}")
     going = stack.protected_nodes if may_take_down else filter(None, map(stack.protection.over, intent.removes))
     if not stack.purge_began and (node := next(iter(going), None)):
         verb = "forget" if request.workflow == "forget" else "delete"

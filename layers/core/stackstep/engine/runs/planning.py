@@ -12,12 +12,13 @@ from stackstep.engine.stacks.loading import current_stack
 from stackstep.engine.stacks.refusals import check_states
 from stackstep.model.errors import Conflict
 from stackstep.model.instance import Instance
-from stackstep.model.lifecycle import UNRESOLVED
+from stackstep.model.lifecycle import DELETE, UNRESOLVED
 from stackstep.model.plan import Phase, Plan
 from stackstep.model.run import Failure, Request, Resumption, Run, Status
 from stackstep.model.stack import Stack
 from stackstep.store.stores import Stores
-from stackstep.workflows import dry_run, hooks, registry, resumption
+from stackstep.workflows import dry_run, forgetting, hooks, registry, resumption
+from stackstep.workflows.operations import full_name
 from stackstep.workflows.phases import CHANGE_PHASES
 
 _SETTINGS = ("timeout", "task_retries", "task_retry_interval", "max_concurrency")
@@ -35,6 +36,8 @@ class Intent:
     takes_down: bool = False
     removes: tuple[str, ...] = ()
     """The nodes that it uninstalls or forgets instances of."""
+    runs_delete: bool = False
+    """It deletes those by running that one operation."""
     notice: str = ""
 
     @property
@@ -69,9 +72,15 @@ def _with_effects(cloud: Cloud, stack: Stack, intent: Intent) -> Intent:
             action, notice = "", "Nothing to roll back: no chosen instance is creating, configuring or starting."
     elif workflow.operation and not any(workflow.operation in definition.node_of(n).operations for n in selected):
         notice = f"No chosen instance has the operation {workflow.operation}."
-    going = selected if workflow.phase is Phase.UNINSTALL or request.workflow == "forget" else ()
+    elif request.workflow == "forget":
+        notice = forgetting.left_behind(definition, current_stack(cloud, stack).instances, selected)
+    operation = workflow.operation or request.parameters.get("operation", "")
+    deleted = [name for name in selected if operation and full_name(definition.node_of(name), operation) == DELETE]
+    going = selected if workflow.phase is Phase.UNINSTALL or request.workflow == "forget" else deleted
     removes = tuple({definition.instances[name].node for name in going})
-    return dataclasses.replace(intent, action=action, takes_down=takes_down, removes=removes, notice=notice)
+    return dataclasses.replace(
+        intent, action=action, takes_down=takes_down, removes=removes, runs_delete=bool(deleted), notice=notice
+    )
 
 
 def planned_calls(cloud: Cloud, stack: Stack, intent: Intent) -> Iterator[dry_run.PlannedCall]:
