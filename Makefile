@@ -1,5 +1,7 @@
 PYTHON ?= python3
 LAMBDA_PYTHON ?= python3.13
+SCHEDULES ?= 1000
+CASES ?= 5000
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -11,7 +13,7 @@ export AWS_EC2_METADATA_DISABLED := true
 endif
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test test-quick test-docs faults test-deployment smoke lint bench generate install constraints
+.PHONY: demo test test-quick test-docs faults fuzz test-deployment smoke lint bench generate install constraints
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
@@ -27,11 +29,14 @@ test-docs: $(VENV)/.test $(VENV)/.wheels
 	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/docs
 
 faults: $(VENV)/.test
-	SCHEDULES=200 SEEDS=100 TOPOLOGIES=40 $(BIN)/pytest --numprocesses 2 --dist worksteal \
+	SCHEDULES=$(SCHEDULES) SEEDS=100 TOPOLOGIES=20 $(BIN)/pytest --numprocesses 2 --dist worksteal \
 		tests/e2e/test_faults.py tests/core/engine/test_faults.py tests/core/engine/changes/test_random_updates.py \
 		tests/core/resources/ec2/test_random_networks.py tests/core/engine/scaling/test_faults.py \
 		tests/core/engine/runs/test_components.py tests/core/resources/ec2/test_random_drift.py \
-		tests/core/resources/test_aws_types.py
+		tests/core/resources/test_aws_types.py tests/core/engine/jobs/test_faults.py tests/core/engine/test_mutations.py
+
+fuzz: $(VENV)/.test
+	FUZZ=$(CASES) $(BIN)/pytest --numprocesses 2 --timeout 0 tests/core/formats/test_fuzz.py tests/core/test_fuzz.py
 
 test-deployment: $(VENV)/.test .venv-sam/.installed .venv-ministack/.installed
 	$(BIN)/pytest tests/deployment

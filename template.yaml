@@ -283,7 +283,7 @@ Resources:
   CoreLayer:
     Type: AWS::Serverless::LayerVersion
     Metadata:
-      BuildMethod: python3.13
+      BuildMethod: makefile
     Properties:
       Description: The stackstep package and its libraries.
       ContentUri: layers/core
@@ -293,7 +293,7 @@ Resources:
   ScriptingLayer:
     Type: AWS::Serverless::LayerVersion
     Metadata:
-      BuildMethod: python3.13
+      BuildMethod: makefile
     Properties:
       Description: What runs users' scripts.
       ContentUri: layers/scripting

@@ -31,6 +31,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.grants import pytest_addoption, pytest_sessionfinish, pytest_testnodedown  # noqa: E402, F401
 from tests.support.runtime import Runtime  # noqa: E402
+from tests.support.schedules import _note_faults, pytest_terminal_summary  # noqa: E402, F401
 
 
 def pytest_collection_finish():

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 
@@ -57,7 +58,7 @@ def test_each_built_function_fits_and_serves_its_sample_event(project, runtime, 
 def test_what_is_imported_only_when_needed_is_in_the_layers_too(project, runtime, tmp_path):
     program = """
 from stackstep.aws import metrics
-from stackstep.engine.jobs import protocol
+from stackstep.engine.handlers import job_protocol
 from stackstep.engine.signals import polling
 from stackstep.model.functions import queries
 metrics.count("LostWork", "d", "s", "e")
@@ -65,3 +66,14 @@ assert queries.yaql("$.data.sum()", [1, 2]) == 3 and "jinja2/__init__.py" in pol
 """
     environment = as_on_lambda(project, runtime, "SignalsFunction")[2]
     subprocess.run([SAM / "python", "-S", "-c", program], env=environment, cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("logical_id", ["ApiFunction", "RunnerFunction"])
+def test_a_cold_start_compiles_nothing_in_the_layers(project, runtime, tmp_path, logical_id):
+    function, folders, environment = as_on_lambda(project, runtime, logical_id)
+    for source in (path for folder in folders[1:] for path in folder.rglob("*.py")):
+        os.utime(source, (0, 0))
+    command = [SAM / "python", "-S", "-v", "-c", f"import {function['Handler'].partition('.')[0]}"]
+    said = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    loaded = [line for line in said.splitlines() if line.startswith("# code object from") and "Layer" in line]
+    assert loaded and [line for line in loaded if not line.endswith(".pyc'")] == []

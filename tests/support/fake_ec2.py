@@ -1,11 +1,13 @@
 """EC2 in memory. Unlike moto, it refuses what is in use, and a machine shows its new state only at the second look."""
 
 import itertools
+import time
 from types import SimpleNamespace
 
 from stackstep.aws.ec2 import tag_list
 from tests.support.fake_aws import error
 
+NEW_FOR_SECONDS = 8
 _SUBNET = {"SubnetId": "subnet-0123456789abcdef0", "VpcId": "vpc-1", "AvailabilityZone": "us-east-1a"}
 
 
@@ -23,6 +25,9 @@ class FakeEc2:
         self.machines = {}
         self.objects = Objects()
         self.refuses = lambda tags: False
+        self.hides = lambda: False
+        """Says whether a description leaves out something that is new."""
+        self._born = {}
         self._made_with = {}
         self._numbers = itertools.count()
 
@@ -48,8 +53,9 @@ class FakeEc2:
     def run_instances(self, **request):
         if request.get("DryRun"):
             raise error("DryRunOperation")
-        tags, name = self._admit(request), f"i-{request['ClientToken']}"
+        tags, name = self._admit(request), f"i-{request.get('ClientToken') or next(self._numbers)}"
         if name not in self.machines:
+            self._born[name] = time.time()
             ports = [each["NetworkInterfaceId"] for each in request.get("NetworkInterfaces", ())]
             if any(self.objects[port].holder for port in ports):
                 raise error("InvalidNetworkInterface.InUse")
@@ -62,8 +68,9 @@ class FakeEc2:
         return {"Instances": [self._describe(name)]}
 
     def describe_instances(self, **request):
-        names = request.get("InstanceIds") or [f"i-{request['Filters'][0]['Values'][0]}"]
-        return {"Reservations": [{"Instances": [self._describe(name)]} for name in names if name in self.machines]}
+        [wanted] = request.get("InstanceIds") or request["Filters"][0]["Values"]
+        names = [name for name, each in self.machines.items() if wanted in (name, each.tags["stackstep:launch"])]
+        return {"Reservations": [{"Instances": [self._describe(name)]} for name in filter(self._shows, names)]}
 
     def start_instances(self, **request):
         self.machines[request["InstanceIds"][0]].states = ["pending", "running"]
@@ -154,6 +161,9 @@ class FakeEc2:
     delete_security_group = delete_network_interface = release_address = delete_volume
     authorize_security_group_ingress = authorize_security_group_egress = create_tags
 
+    def _shows(self, name):
+        return time.time() > self._born.get(name, 0) + NEW_FOR_SECONDS or not self.hides()
+
     def _admit(self, request):
         if self.refuses(tags := tags_in(request)):
             raise error("InstanceLimitExceeded")
@@ -164,6 +174,7 @@ class FakeEc2:
             return made
         name, tags = f"{kind}-{next(self._numbers) + 1}", tags_in(request) if is_own else self._admit(request)
         self.objects[name] = SimpleNamespace(id=name, tags=tags, holder=None, is_own=is_own)
+        self._born[name] = time.time()
         if "ClientToken" in request and not is_own:
             self._made_with[request["ClientToken"]] = name
         return name
@@ -183,9 +194,8 @@ class FakeEc2:
 
     def _find(self, request):
         [wanted] = request["Filters"][0]["Values"]
-        return [
-            self._view(each) for each in self.objects.values() if wanted in (each.id, each.tags["stackstep:launch"])
-        ]
+        found = (each for each in self.objects.values() if wanted in (each.id, each.tags["stackstep:launch"]))
+        return [self._view(each) for each in found if self._shows(each.id)]
 
     def _view(self, each):
         return {

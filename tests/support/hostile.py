@@ -14,6 +14,15 @@ from tests.support.simulation import HttpError, InvocationFailed, Simulation, Wa
 READS = ("get_", "describe_", "query", "list_", "batch_get", "generate_")
 
 
+HARMLESS = (
+    *("another worker in between", "an invocation twice", "a request twice", "a runner twice", "a call sent again"),
+    *("a transaction cancelled", "a write met a transaction"),
+)
+"""These lose no work, so nothing has to wait for a timer."""
+STRUCK = collections.Counter()
+"""Of all simulations in this process."""
+
+
 class Killed(BaseException):
     """No handler in the worker sees its death."""
 
@@ -33,11 +42,15 @@ class HostileSimulation(Simulation):
         self.struck = collections.Counter()
         self.finished = set()
         """The operations whose success a runner was told is stored."""
+        self.only = None
+        """If set, the only kinds of fault that strike."""
         self._workers = 0
+        self.ec2.hides = lambda: self._workers and self.strikes("EC2 lagging", 20)
 
     def strikes(self, fault, weight=1):
-        has_struck = self.random.random() < self.odds * weight
+        has_struck = self.random.random() < self.odds * weight and fault in (self.only or [fault])
         self.struck[fault] += has_struck
+        STRUCK[fault] += has_struck
         return has_struck
 
     @contextlib.contextmanager

@@ -24,10 +24,10 @@ from stackstep_local.moto_patches.cloudformation import CloudFormation
 from stackstep_local.moto_patches.cloudformation_types import KEPT
 from stackstep_local.web import Request
 from tests.support.fake_aws import error
+from tests.support.fake_ec2 import NEW_FOR_SECONDS
 from tests.support.hostile import READS, HostileSimulation, Proxy
 
 _current = SimpleNamespace(service=None)
-_NEW_FOR_SECONDS = 8
 
 
 @functools.cache
@@ -117,7 +117,7 @@ class OnMoto(HostileSimulation):
     def _lagging(self, reply):
         def is_new(found):
             own = [found[kind.id_key] for kind in EC2_KINDS if kind.plural in reply and kind.id_key in found]
-            return any(self.now < self._born.get(each, 0) + _NEW_FOR_SECONDS for each in own)
+            return any(self.now < self._born.get(each, 0) + NEW_FOR_SECONDS for each in own)
 
         if not self._workers or self.random.random() >= self.lag:
             return reply

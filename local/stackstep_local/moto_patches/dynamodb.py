@@ -1,7 +1,10 @@
 """moto's DynamoDB, made atomic, durable, and as cheap for a large table as for a small one."""
 
+import bisect
 import functools
+import itertools
 import json
+import operator
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -35,7 +38,8 @@ _DIRECT: dict[str, Any] = {
     "TransactWriteItems": DynamoHandler.transact_write_items,
 }
 _TRANSACTION_SECONDS = 0.005
-_query = Table.query
+_VALUE = operator.attrgetter("value")
+_query, _init = Table.query, Table.__init__
 _lex = ConditionExpressionParser._lex_condition_expression
 
 Address = tuple[str, str]
@@ -47,8 +51,37 @@ def install() -> None:
     Table.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
     # moto's stream keeps every record in memory, doubles some, and leaks those of cancelled transactions.
     StreamShard.add = lambda self, old, new: None  # type: ignore[method-assign]
+    Table.__init__ = _make_table  # type: ignore[method-assign,assignment]
     Table.query = _query_one_partition  # type: ignore[method-assign,assignment]
     ConditionExpressionParser._lex_condition_expression = lambda self: deque(_lexed(self.condition_expression))  # type: ignore[method-assign]
+
+
+class _Partition(dict[Any, Any]):
+    """Items by range key. It keeps the keys in order too, so that a query need not look at them all."""
+
+    def __init__(self) -> None:
+        self.order: list[Any] = []
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        if key not in self:
+            bisect.insort(self.order, key, key=_VALUE)
+        super().__setitem__(key, item)
+
+    def pop(self, key: Any, *default: Any) -> Any:
+        if key in self:
+            del self.order[bisect.bisect_left(self.order, key.value, key=_VALUE)]
+        return super().pop(key, *default)
+
+    def starting_with(self, prefix: str, after: str) -> Iterator[Any]:
+        first = max(bisect.bisect_left(self.order, prefix, key=_VALUE), bisect.bisect(self.order, after, key=_VALUE))
+        keys = map(self.order.__getitem__, range(first, len(self.order)))
+        return (self[key] for key in itertools.takewhile(lambda key: key.value.startswith(prefix), keys))
+
+
+def _make_table(table: Any, *args: Any, **named: Any) -> None:
+    _init(table, *args, **named)
+    if table.range_key_type == "S":
+        table.items.default_factory = _Partition
 
 
 @functools.lru_cache(maxsize=64)
@@ -60,19 +93,18 @@ def _query_one_partition(table: Any, *args: Any, **conditions: Any) -> Any:
     """moto looks through the whole table and copies what it finds, which a plain query does not need."""
     hash_key, comparison, values, limit, start, forward, projection, index, _, filter_ = args
     is_plain = table.range_key_type == "S" and forward is not False and comparison in (None, "BEGINS_WITH")
+    is_plain = is_plain and table.items.default_factory is _Partition
     if not is_plain or projection or index or not isinstance(filter_, OpDefault) or len(conditions) > 2:
         return _query(table, *args, **conditions)
     prefix = values[0].value if comparison else ""
     after = start[table.range_key_attr]["S"] if start else ""
-    partition = table.items.get(hash_key, {}).items()
-    found = {key.value: item for key, item in partition if key.value.startswith(prefix) and key.value > after}
     page: list[Any] = []
     size = 0
-    for key in sorted(found):
-        size += found[key].size()
+    for item in table.items.get(hash_key, _Partition()).starting_with(prefix, after):
+        size += item.size()
         if len(page) == limit or size > RESULT_SIZE_LIMIT:
             return page, len(page), table._get_last_evaluated_key(page[-1], None)
-        page.append(found[key])
+        page.append(item)
     return page, len(page), None
 
 

@@ -1,10 +1,10 @@
-"""Seeded schedules of faults, through install, update and removal in both formats. `make faults` runs 200."""
+"""Seeded schedules of faults, through install, update, scale, heal and removal in both formats."""
 
 import collections
 import contextlib
 import itertools
 import json
-import os
+import random
 
 import pytest
 
@@ -13,12 +13,13 @@ from stackstep.engine.stacks.tagging import Tagged
 from stackstep.model.errors import Conflict, NotFound
 from stackstep.model.run import Request, Status
 from stackstep.notifications.messages import messages_of
-from tests.support.hostile import HostileSimulation
+from tests.support.blueprints import blueprint, node, python
+from tests.support.hostile import HARMLESS, HostileSimulation
 from tests.support.random_stacks import Choices, World, fresh, random_blueprint, random_template
+from tests.support.schedules import schedules
 from tests.support.simulation import InvocationFailed, Wait, sources
-from tests.support.templates import HANDLE, waiter
+from tests.support.templates import HANDLE, equipped_server, hot, resource, server, waiter
 
-SCHEDULES = range(int(os.environ.get("SCHEDULES", "16")))
 SIGNALS = 3
 
 
@@ -84,7 +85,7 @@ def check_notifications(simulation):
     assert told == {record.uuid: (record.state, record.tags) for record in simulation.records.values()}
 
 
-@pytest.mark.parametrize("seed", SCHEDULES)
+@pytest.mark.parametrize("seed", schedules(35, quick=16))
 def test_nothing_is_lost(seed):
     first, second = ((random_template, random_blueprint)[seed % 2](Choices(seed, variant)) for variant in range(2))
     expected = [fresh(first), fresh(second)]
@@ -118,3 +119,69 @@ def test_nothing_is_lost(seed):
         assert (simulation.leftovers(may_expire=True), world.installed) == ([], {})
         check_notifications(simulation)
         assert sum(simulation.struck.values()) > 0
+
+
+def scale_and_heal(simulation, seed):
+    """Gives the picture after each workflow."""
+    dice, world, script = random.Random(seed), World(simulation, seed), python("pass", inputs={"mark": "x"})
+    if seed % 2:
+        template = random_blueprint(Choices(seed, 0))
+        template["node_templates"]["pool"] = node(count=2, create=script, delete=script)
+    else:
+        pool = resource("OS::Heat::AutoScalingGroup", min_size=0, max_size=9, desired_capacity=2, resource=server())
+        template = hot(equipped_server() | {"pool": pool})
+        simulation.cloud.store.catalog("network").put("private", "default")
+    simulation.create(template)
+    see_through(simulation, Request("install"))
+    for delta in (dice.randint(1, 3), -dice.randint(1, 2)):
+        see_through(
+            simulation, Request("scale", {"scalable_entity_name": "pool", "delta": delta, "rollback_if_failed": False})
+        )
+        yield world.picture()
+    definition = simulation.definition
+    ill = dice.choice([name for name in definition.nodes if name in ("server", "pool/0", "s", *"abcd")] or ["pool"])
+    healing = {"node_instance_id": definition.instances_by_node[ill][0].id, "force_reinstall": True}
+    see_through(simulation, Request("heal", healing))
+    yield world.picture()
+    check_notifications(simulation)
+    see_through(simulation, Request("uninstall", remove=True))
+    assert (simulation.leftovers(may_expire=True), world.installed) == ([], {})
+
+
+@pytest.mark.parametrize("seed", schedules(15, quick=6))
+def test_a_scale_and_a_heal_end_as_they_do_without_faults(seed):
+    with HostileSimulation(seed) as simulation:
+        expected = list(scale_and_heal(simulation, seed))
+    with HostileSimulation(seed) as simulation:
+        simulation.odds = simulation.random.choice([0.003, 0.01, 0.02])
+        assert list(scale_and_heal(simulation, seed)) == expected
+
+
+def send(simulation, url, number):
+    yield from simulation.ask(url, {"id": number}, "PUT")
+
+
+@pytest.mark.parametrize("seed", schedules(10, quick=10))
+def test_no_order_of_signals_and_reports_needs_a_timer(seed):
+    script = python("pass")
+    waiting = {"handle": {"get_attribute": ["handle", "resource_id"]}, "timeout": 43200, "count": SIGNALS}
+    nodes = {
+        "handle": node(kind="OS::Heat::SwiftSignalHandle"),
+        "waiter": node("handle", kind="OS::Heat::SwiftSignal", properties=waiting),
+        "early": node(count=3, create=script, start=script),
+        "value": node("early", kind="OS::Heat::Value", properties={"value": 1}),
+        "late": node("waiter", "value", count=2, create=script),
+    }
+    with HostileSimulation(seed) as simulation:
+        simulation.cloud.watchdog_seconds = 200
+        simulation.create(blueprint(nodes))
+        simulation.only, simulation.odds, began = HARMLESS, 0.03, simulation.now
+        simulation.start("install")
+        [handle] = simulation.definition.instances_by_node["handle"]
+        simulation.proceed(
+            1000, until=lambda: simulation.records.get(handle.id, None) and simulation.records[handle.id].exists
+        )
+        for number in range(SIGNALS):
+            simulation.spawn("sender", send(simulation, simulation.records[handle.id].private_state["url"], number))
+        last = simulation.follow()
+        assert (last.status, last.ended_at - began < 200) == (Status.SUCCEEDED, True)

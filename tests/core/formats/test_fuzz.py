@@ -5,7 +5,6 @@ import copy
 import inspect
 import itertools
 import json
-import os
 
 import msgspec
 import pytest
@@ -19,10 +18,10 @@ from stackstep.model.definition import Definition
 from stackstep.model.errors import StackstepError
 from stackstep.model.functions import PURE_FUNCTIONS, EvaluationError
 from stackstep.resources.registry import CATALOG
+from tests.support.fuzzing import EXAMPLES, edited
 from tests.support.runtime import ROOT
 from tests.support.templates import TARGET, equipped_server, hot, resource, value
 
-EXAMPLES = int(os.environ.get("FUZZ", "150"))
 CASES = [
     case
     for path in sorted((ROOT / "tests/conformance/heat").glob("*.yaml"))
@@ -125,6 +124,21 @@ def test_a_mutant_compiles_to_something_that_can_be_stored_or_is_refused(cases):
 @given(st.binary(max_size=40) | st.text("[]{}:,-&*!|>'\"%#?<\n\t a1.", max_size=40).map(str.encode))
 def test_any_text_is_refused_with_the_files_name(content):
     assert compile_or_refuse(Sources("t.yaml", content), None).startswith("t.yaml")
+
+
+def test_an_example_with_a_few_bytes_changed_compiles_or_is_refused():
+    files = {path.name: path.read_bytes() for path in sorted((ROOT / "examples").glob("*/member.yaml"))}
+
+    @settings(max_examples=EXAMPLES)
+    @given(
+        edited([path.read_bytes() for path in sorted((ROOT / "examples").glob("*/*.yaml"))]),
+        st.sampled_from([TARGET, None]),
+    )
+    def check(content, target):
+        result = compile_or_refuse(Sources("t.yaml", content, lambda name: files.get(name, b"#!/bin/sh")), target)
+        assert msgspec.json.encode(result)
+
+    check()
 
 
 CALLED_BY_COMPILERS = {"select", "pick", "from_json", "parameter", "replace_in"}

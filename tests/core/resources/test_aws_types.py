@@ -1,7 +1,6 @@
 """AWS's own types, on the local runtime's CloudFormation, where each action takes 20 seconds."""
 
 import json
-import os
 
 import pytest
 
@@ -13,9 +12,9 @@ from stackstep_local.moto_patches.cloudformation_types import KEPT
 from tests.support.blueprints import blueprint, node
 from tests.support.networks import attribute
 from tests.support.on_moto import OnMoto
+from tests.support.schedules import schedules
 from tests.support.templates import compiled, hot, ref, resource, value
 
-SEEDS = range(int(os.environ.get("TOPOLOGIES", "2")))
 TRUST = {"Statement": [{"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}]}
 POLICY = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "s3:GetObject", "Resource": "*"}]}
 
@@ -220,7 +219,7 @@ def test_each_type_that_the_local_runtime_offers_is_made_changed_and_deleted(clo
     assert (cloud.remove(), cloud.in_cloudformation()) == ([], {})
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", schedules(1, quick=2))
 def test_lost_replies_and_repeats_make_each_once_and_leave_nothing(seed):
     def template(seconds, name):
         kept = bucket(BucketName="kept") | {"deletion_policy": "Retain"}

@@ -20,8 +20,10 @@ from stackstep.model.signing import Grant
 from stackstep.model.stack import Stack
 from stackstep.store.channels import Channel
 from stackstep.store.hosts import Mailbox
+from stackstep.store.stores import Stores
 
 Reply = dict[str, Any]
+_TO_A_CHANNEL = ("handle", "reply", "policy")
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,11 @@ class _Call:
     stack: Stack
     subject: str
     event: Mapping[str, Any]
+    its_channel: Channel | None
 
     def channel(self) -> Channel:
-        if channel := self.cloud.store.channels.get(self.stack.id, self.subject.partition(".")[0]):
-            return channel
+        if self.its_channel:
+            return self.its_channel
         raise Forbidden(signing.REFUSAL)
 
     def mailbox(self) -> Mailbox:
@@ -47,10 +50,10 @@ def serve(cloud: Cloud, event: Mapping[str, Any]) -> Reply:
     try:
         path = "/signals/" + event["pathParameters"]["proxy"]
         grant, signature = signing.parse("GET" if is_head else event["httpMethod"], path)
-        stack = cloud.store.stacks.get(grant.stack)
+        stack, channel = _read(cloud.store, grant)
         if stack is None or stack.purge_began:
             raise Forbidden(signing.REFUSAL)
-        call = _Call(cloud, stack, grant.subject, event)
+        call = _Call(cloud, stack, grant.subject, event, channel)
         _verify(call, grant, signature)
         if event["httpMethod"] in ("PUT", "POST"):  # polls are too many to log; Powertools' logger is slow to import
             print(json.dumps({"message": grant.kind, "stack": stack.id, "execution": stack.run and stack.run.id}))
@@ -66,11 +69,18 @@ def serve(cloud: Cloud, event: Mapping[str, Any]) -> Reply:
     return answer | {"body": ""} if is_head else deliverable(cloud.store.bucket, event, answer)
 
 
+def _read(store: Stores, grant: Grant) -> tuple[Stack | None, Channel | None]:
+    if grant.kind not in _TO_A_CHANNEL:
+        return store.stacks.get(grant.stack), None
+    channel = store.channels.address(grant.stack, grant.subject.partition(".")[0])
+    return store.get_both(store.stacks.address(grant.stack), channel)
+
+
 def _verify(call: _Call, grant: Grant, signature: str) -> None:
     try:
         grant.verify(signature, call.stack.signing_key, time.time())
     except WrongMethod as error:
-        if grant.kind in ("handle", "reply", "policy"):  # nobody sees the answer that a boot script gets, so log it
+        if grant.kind in _TO_A_CHANNEL:  # nobody sees the answer that a boot script gets, so log it
             receive.refuse(call.cloud.store, call.stack, call.channel(), str(error))
         raise
 

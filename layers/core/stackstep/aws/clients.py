@@ -3,6 +3,7 @@
 import functools
 import os
 from typing import Any
+from urllib.parse import urlencode
 
 import boto3
 from botocore.config import Config
@@ -21,7 +22,15 @@ _THROTTLED = ("Throttl", "ThroughputExceeded", "RequestLimitExceeded", "TooManyR
 
 @functools.cache
 def client(service: Any) -> Any:
-    return boto3.client(service, config=_S3_CONFIG if service == "s3" else _CONFIG)
+    made = boto3.client(service, config=_S3_CONFIG if service == "s3" else _CONFIG)
+    if service == "sns":
+        made.meta.events.register("before-call.sns.PublishBatch", _encode_once)
+    return made
+
+
+def _encode_once(params: dict[str, Any], **others: object) -> None:
+    """Left as a dict, the body is encoded again for each step of signing, which is most of the notifier's work."""
+    params["body"] = urlencode(params["body"]).encode()
 
 
 def region() -> str:

@@ -1,5 +1,6 @@
 """The SNS topic and the EventBridge bus. Both can answer 200 and still fail some entries."""
 
+import functools
 import json
 import logging
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,10 @@ class Message:
     def id(self) -> str:
         return str(self.envelope["message_id"])
 
+    @functools.cached_property
+    def text(self) -> str:
+        return json.dumps(self.envelope)
+
 
 @dataclass(frozen=True)
 class Publisher:
@@ -52,7 +57,7 @@ class Publisher:
         entries = [
             {
                 "Id": message.id,
-                "Message": json.dumps(message.envelope),
+                "Message": message.text,
                 "MessageGroupId": message.group,
                 "MessageDeduplicationId": message.id,
                 "MessageAttributes": {
@@ -69,7 +74,7 @@ class Publisher:
 
     def _to_bus(self, batch: list[Message]) -> list[Message]:
         common = {"EventBusName": self.bus_name, "Source": SOURCE}
-        entries = [common | {"DetailType": m.envelope["event_type"], "Detail": json.dumps(m.envelope)} for m in batch]
+        entries = [common | {"DetailType": m.envelope["event_type"], "Detail": m.text} for m in batch]
         results = client("events").put_events(Entries=entries)["Entries"]
         if codes := {result["ErrorCode"] for result in results if "ErrorCode" in result}:
             logger.warning("The bus rejected entries: %s", sorted(codes))
@@ -80,7 +85,7 @@ def _batches(messages: Sequence[Message]) -> Iterator[list[Message]]:
     batch: list[Message] = []
     size = 0
     for message in messages:
-        length = len(json.dumps(message.envelope))
+        length = len(message.text)
         if len(batch) == _BATCH_ENTRIES or (batch and size + length > _BATCH_BYTES):
             yield batch
             batch, size = [], 0

@@ -74,7 +74,7 @@ class Archive:
         entry = self._entries.get(entry_name(path))
         try:
             return self._zip.read(entry) if entry else None
-        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, RuntimeError, EOFError, ValueError) as error:
             raise InvalidInput(f"Cannot read '{path}' from the archive: {error}.") from None
 
     def files(self) -> Iterator[tuple[str, bytes, bool]]:

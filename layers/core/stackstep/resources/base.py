@@ -246,7 +246,7 @@ class ResourceType:
             instance.physical_id = node.external_id
             instance.meta.baseline = msgspec.to_builtins(Baseline.present(self.schema))
             return self.adopt(context)
-        if operation in (DRIFT, REPAIR) and not instance.physical_id:  # a script has taken the place of its create
+        if operation in (DRIFT, REPAIR) and not instance.physical_id and node.has_scripts:  # one replaced its create
             return Done()
         if hook := {DRIFT: self.drift, REPAIR: self.repair, FORGET: self.forget or self.release}.get(operation):
             return hook(context)

@@ -11,6 +11,7 @@ from stackstep.model.records import Record
 from stackstep.model.signals import Dialect, Signal
 from stackstep.store.bucket import stack_prefix
 from stackstep.store.partition import PartitionStore
+from stackstep.store.table import Address
 
 _INLINE_BYTES = 1024
 _REASON_LENGTH = 2000
@@ -41,6 +42,9 @@ class ChannelStore(PartitionStore):
 
     def get(self, stack_id: str, channel_id: str) -> Channel | None:
         return self._table.get(self._key(stack_id, channel_id, "channel"), Channel)
+
+    def address(self, stack_id: str, channel_id: str) -> Address[Channel]:
+        return Address(self._key(stack_id, channel_id, "channel"), Channel)
 
     def close(self, stack_id: str, channel_id: str) -> None:
         self._table.delete(self._key(stack_id, channel_id, "channel"))

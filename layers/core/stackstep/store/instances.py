@@ -7,7 +7,7 @@ from stackstep.model.instance import Instance
 from stackstep.model.records import ID_PATTERN, INSTANCES
 from stackstep.model.tags import Search
 from stackstep.store.partition import PartitionStore
-from stackstep.store.table import Write
+from stackstep.store.table import Address, Write
 
 
 class InstanceStore(PartitionStore):
@@ -15,6 +15,9 @@ class InstanceStore(PartitionStore):
 
     def get(self, stack_id: str, instance_id: str) -> Instance | None:
         return self._table.get(self._key(stack_id, instance_id), Instance)
+
+    def address(self, stack_id: str, instance_id: str) -> Address[Instance]:
+        return Address(self._key(stack_id, instance_id), Instance)
 
     def get_many(self, stack_id: str, instance_ids: Sequence[str]) -> dict[str, Instance]:
         found = self._table.get_many([self._key(stack_id, name) for name in instance_ids], Instance)

@@ -17,7 +17,7 @@ from stackstep.model.stack import Stack
 from stackstep.model.tags import Search
 from stackstep.store import migrations
 from stackstep.store.bucket import Bucket, MissingObject, stack_prefix
-from stackstep.store.table import Key, Table
+from stackstep.store.table import Address, Key, Table
 
 _NAMES = "names"
 _PRUNED_AT_ONCE = 100
@@ -49,6 +49,9 @@ class StackStore:
 
     def get(self, stack_id: str) -> Stack | None:
         return self._table.get(_key(stack_id), Stack)
+
+    def address(self, stack_id: str) -> Address[Stack]:
+        return Address(_key(stack_id), Stack)
 
     def find(self, name_or_id: str) -> Stack | None:
         """A removed stack is found only by its id."""

@@ -19,6 +19,7 @@ from stackstep.store.table import Table
 class Stores:
     def __init__(self, settings: Mapping[str, str]) -> None:
         table = Table(settings["STACKSTEP_TABLE"])
+        self.get_both = table.get_both
         self.bucket = Bucket(settings["STACKSTEP_BUCKET"])
         self.stacks = stacks.StackStore(table, self.bucket)
         self.instances = instances.InstanceStore(table, self.bucket)

@@ -10,7 +10,7 @@ import random
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from botocore.exceptions import ClientError
@@ -29,6 +29,7 @@ _ATTEMPTS = 30
 _CONTENTION = {"TransactionConflict", "ThrottlingError", "ProvisionedThroughputExceeded"}
 
 R = TypeVar("R", bound=Record)
+Q = TypeVar("Q", bound=Record)
 S = TypeVar("S", bound=Subject)
 Item = dict[str, Any]
 
@@ -36,6 +37,13 @@ Item = dict[str, Any]
 class Key(NamedTuple):
     partition: str
     sort: str
+
+
+class Address(NamedTuple, Generic[R]):
+    """Where a record is, and what kind it is."""
+
+    key: Key
+    kind: type[R]
 
 
 class Listed(NamedTuple):
@@ -71,17 +79,13 @@ class Table:
         return _decode(item, kind) if item else None
 
     def get_many(self, keys: Sequence[Key], kind: type[R]) -> dict[Key, R]:
-        found: dict[Key, R] = {}
-        keys = list(dict.fromkeys(keys))  # DynamoDB refuses a batch that names a key twice
-        for start in range(0, len(keys), _READ_BATCH):
-            wanted = {"Keys": [_key(key) for key in keys[start : start + _READ_BATCH]], "ConsistentRead": True}
-            pending = {self._name: wanted}
-            for _ in _attempts():
-                reply = client("dynamodb").batch_get_item(RequestItems=pending)
-                found |= {_key_of(item): _decode(item, kind) for item in reply["Responses"].get(self._name, ())}
-                if not (pending := reply.get("UnprocessedKeys")):
-                    break
-        return found
+        return {key: _decode(item, kind) for key, item in self._batch_get(keys)}
+
+    def get_both(self, first: Address[R], second: Address[Q]) -> tuple[R | None, Q | None]:
+        """Two records in one call. They are read in no particular order."""
+        found = dict(self._batch_get([first.key, second.key]))
+        one, other = found.get(first.key), found.get(second.key)
+        return _decode(one, first.kind) if one else None, _decode(other, second.kind) if other else None
 
     def search(self, collection: str, kind: type[S], wanted: Search, after: str = "") -> Iterator[tuple[Key, S]]:
         """Find records by their tags. The index may lag, so each candidate is read and checked again."""
@@ -193,6 +197,17 @@ class Table:
     def add_members(self, key: Key, members: Iterable[int]) -> int:
         """Add to a set that expires, and return its size."""
         return len(self._add(key, {"NS": [str(member) for member in members]}, expiring=True)["NS"])
+
+    def _batch_get(self, keys: Sequence[Key]) -> Iterator[tuple[Key, Item]]:
+        keys = list(dict.fromkeys(keys))  # DynamoDB refuses a batch that names a key twice
+        for start in range(0, len(keys), _READ_BATCH):
+            wanted = {"Keys": [_key(key) for key in keys[start : start + _READ_BATCH]], "ConsistentRead": True}
+            pending = {self._name: wanted}
+            for _ in _attempts():
+                reply = client("dynamodb").batch_get_item(RequestItems=pending)
+                yield from ((_key_of(item), item) for item in reply["Responses"].get(self._name, ()))
+                if not (pending := reply.get("UnprocessedKeys")):
+                    break
 
     def _action(self, write: Write) -> Item:
         # Unlike a plain write, a transaction that the SDK sends twice is known by its token, and succeeds.

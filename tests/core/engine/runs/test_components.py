@@ -1,7 +1,5 @@
 """Components in the simulation. `make faults` runs 200 schedules of faults over them."""
 
-import os
-
 import pytest
 
 from stackstep.api import plan_view
@@ -13,6 +11,7 @@ from stackstep.model.run import Request
 from tests.support.blueprints import blueprint, node, shell
 from tests.support.hostile import HostileSimulation
 from tests.support.plugins import add_blueprint
+from tests.support.schedules import schedules
 from tests.support.simulation import DONE, sources
 
 SCRIPT = shell("true", inputs={"text": {"get_input": "text"}})
@@ -174,7 +173,7 @@ def test_a_blueprint_that_installs_itself_is_stopped_and_a_missing_one_is_refuse
     assert leftovers(simulation) == []
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SCHEDULES", "6"))))
+@pytest.mark.parametrize("seed", schedules(4, quick=6))
 def test_under_faults_each_child_is_made_once_and_nothing_is_left(seed):
     with HostileSimulation(seed) as simulation:
         add_blueprint(simulation.cloud.store, "child", CHILD)

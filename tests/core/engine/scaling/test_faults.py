@@ -1,8 +1,7 @@
-"""Seeded schedules of faults, through hooks, calls to policies and alarms. `make faults` runs 200."""
+"""Seeded schedules of faults, through hooks, calls to policies and alarms."""
 
 import contextlib
 import functools
-import os
 
 import pytest
 
@@ -14,10 +13,9 @@ from stackstep.model.run import Request
 from tests.core.engine.test_faults import see_through
 from tests.support.hostile import HostileSimulation
 from tests.support.scaling import alarm, alarm_event, group, members, scales, scaling_stack, url_of
+from tests.support.schedules import schedules
 from tests.support.simulation import Wait, sources
 from tests.support.templates import resource, value
-
-SCHEDULES = range(int(os.environ.get("SCHEDULES", "8")))
 
 
 def approver(simulation, cleared):
@@ -37,7 +35,7 @@ def approver(simulation, cleared):
                 )
 
 
-@pytest.mark.parametrize("seed", SCHEDULES)
+@pytest.mark.parametrize("seed", schedules(10, quick=8))
 def test_no_call_is_lost_or_taken_twice_and_an_alarm_goes_on(seed):
     def stack(**more):
         return scaling_stack(group(max_size=30), cooldown=seed % 2 * 600, low=alarm("down"), **more)
@@ -72,7 +70,7 @@ def deliver(simulation, event):
     yield from simulation.persist(lambda: simulation.call_engine(event))
 
 
-@pytest.mark.parametrize("seed", SCHEDULES)
+@pytest.mark.parametrize("seed", schedules(6, quick=8))
 def test_nothing_passes_a_hook_unasked_and_no_approval_is_lost(seed):
     def stack(size):
         entries = {"web": {"*": {"hooks": list(HOOKS)}, "hooks": "pre-update"}, "v": {"hooks": list(HOOKS)}}

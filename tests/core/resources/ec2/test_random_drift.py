@@ -7,6 +7,7 @@ import pytest
 from tests.support import meddling
 from tests.support.on_moto import OnMoto
 from tests.support.random_networks import RandomNetworks
+from tests.support.schedules import schedules
 
 SEEDS = range(int(os.environ.get("TOPOLOGIES", "2")))
 
@@ -38,7 +39,7 @@ def test_drift_names_exactly_what_was_changed_and_a_repair_clears_it(seed, share
         assert cloud.plan(meddling.everything()) == {}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", schedules(1, quick=2))
 def test_lost_replies_and_repeats_change_neither_what_is_found_nor_its_repair(seed):
     with OnMoto(seed) as cloud:
         install(cloud)

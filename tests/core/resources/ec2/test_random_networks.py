@@ -11,6 +11,7 @@ from stackstep.model.run import Status
 from tests.support.on_moto import OnMoto
 from tests.support.random_networks import PORTS, RandomNetworks
 from tests.support.reachability import STRANGER, Reachability
+from tests.support.schedules import schedules
 
 SEEDS = range(int(os.environ.get("TOPOLOGIES", "2")))
 
@@ -73,7 +74,7 @@ def test_an_update_that_fails_at_any_step_is_rolled_back_to_the_same_meaning(see
         assert cloud.remove() == []
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", schedules(2, quick=2))
 def test_lost_replies_repeats_and_late_descriptions_change_nothing(seed):
     topology = RandomNetworks(200 + seed)
     with OnMoto(seed) as cloud:

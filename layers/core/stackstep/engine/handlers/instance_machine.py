@@ -24,8 +24,11 @@ MAX_TURNS = 1000
 def advance(cloud: Cloud, ticket: Ticket) -> dict[str, Any]:
     """Run the instance's steps until it has to wait, and say what the machine does next."""
     while True:
-        phase = RunningPhase.of(cloud, cloud.store.stacks.get(ticket.stack), ticket.epoch)
-        record = cloud.store.instances.get(ticket.stack, ticket.instance)
+        store = cloud.store
+        stack, record = store.get_both(
+            store.stacks.address(ticket.stack), store.instances.address(ticket.stack, ticket.instance)
+        )
+        phase = RunningPhase.of(cloud, stack, ticket.epoch)
         if phase is None or record is None or not ticket.is_valid_for(record):
             return ticket.sent_to("end")
         if answer := _take_turn(phase, record, ticket):

@@ -1,14 +1,16 @@
 """Stores a signal or an agent's reply, and wakes the waiter. The counting is in `model/signals.py`."""
 
+import functools
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from stackstep.aws import step_functions
 from stackstep.engine.evaluation import masking
 from stackstep.model import signals, software
 from stackstep.model.errors import InvalidInput, TooLarge, near_miss
-from stackstep.model.instance import Callback
+from stackstep.model.instance import Callback, Instance
 from stackstep.model.records import Event
 from stackstep.model.software import STARTED
 from stackstep.model.stack import Stack
@@ -45,9 +47,13 @@ def _announce(store: Stores, stack: Stack, channel: Channel, signal: signals.Sig
     for key in signal.ignored_keys:
         hint = near_miss(key, ("status", "id", "reason", "data"))
         log(store, stack, channel.owner, "warning", None, f"The signal's key '{key}' was ignored.{hint}")
-    # Read the count after storing the signal, so that the last of a burst sees all the others.
-    is_success = signal.status == signals.SUCCESS
-    wake_listeners(store, stack, channel.id, store.channels.arrivals(stack.id, channel.id) if is_success else math.inf)
+    wake_listeners(
+        store,
+        stack,
+        channel.id,
+        signal.position if signal.status == signals.SUCCESS else math.inf,
+        known=channel.listeners,
+    )
 
 
 def receive_reply(store: Stores, stack: Stack, channel: Channel, member: int, body: bytes) -> bool:
@@ -70,8 +76,14 @@ def receive_reply(store: Stores, stack: Stack, channel: Channel, member: int, bo
         store.channels.note_sender(stack.id, channel.id, store.channels.add(stack.id, channel.id, signal, body))
         if is_start:
             log(store, stack, channel.owner, "progress", None, "The server has started the script")
-    arrivals = math.inf if _is_urgent(stack, channel, reply) else store.channels.arrivals(stack.id, channel.id)
-    wake_listeners(store, stack, channel.id, arrivals, is_start=is_start)
+    wake_listeners(
+        store,
+        stack,
+        channel.id,
+        math.inf if _is_urgent(stack, channel, reply) else 0,
+        known=channel.listeners,
+        is_start=is_start,
+    )
     return not is_answered
 
 
@@ -84,17 +96,42 @@ def _is_urgent(stack: Stack, channel: Channel, reply: dict[str, Any]) -> bool:
 
 
 def wake_listeners(
-    store: Stores, stack: Stack, channel_id: str, arrivals: float = math.inf, *, is_start: bool = False
+    store: Stores,
+    stack: Stack,
+    channel_id: str,
+    least: float = math.inf,
+    *,
+    known: Sequence[str] = (),
+    is_start: bool = False,
 ) -> None:
-    # Read the listeners after storing the signal. A waiter that is not listed yet will find it by itself.
-    latest = store.channels.get(stack.id, channel_id)
-    for listener in latest.listeners if latest else ():
-        waiter = store.instances.get(stack.id, listener)
-        waiting = waiter and waiter.progress.waiting
+    """Call it after storing a signal. The channel has had `least` signals or more, and had these listeners before."""
+    # The count is read only now, so that the last of a burst sees all the others.
+    arrivals = functools.cache(lambda: store.channels.arrivals(stack.id, channel_id))
+    for waiter in _listeners(store, stack, channel_id, known):
+        waiting = waiter.progress.waiting
         # A deployment is woken when its first script starts, because a cancel must then wait for the script.
-        can_sleep = isinstance(waiting, Callback) and arrivals < waiting.enough and (waiting.is_busy or not is_start)
-        if waiter and not can_sleep:
+        can_sleep = (
+            isinstance(waiting, Callback)
+            and (waiting.is_busy or not is_start)
+            and least < waiting.enough
+            and arrivals() < waiting.enough
+        )
+        if not can_sleep:
             step_functions.wake(waiter.progress.token)
+
+
+def _listeners(store: Stores, stack: Stack, channel_id: str, known: Sequence[str]) -> list[Instance]:
+    """A waiter that is not listed yet will find the signal by itself."""
+    if known:
+        latest, first = store.get_both(
+            store.channels.address(stack.id, channel_id), store.instances.address(stack.id, known[0])
+        )
+    else:
+        latest, first = store.channels.get(stack.id, channel_id), None
+    names = latest.listeners if latest else ()
+    return list(
+        filter(None, (first if first and first.id == name else store.instances.get(stack.id, name) for name in names))
+    )
 
 
 def log(store: Stores, stack: Stack, instance: str, kind: str, status: str | None, message: str) -> None:

@@ -50,7 +50,9 @@ class Attachment(Ec2Resource):
         if attachment := _attachment(volume, machine_id):
             self.instance.physical_id = f"{volume_id}:{machine_id}"
             return Done() if attachment["State"] == "attached" else self.context.later()
-        if machine is None or machine.is_gone:
+        if machine is None:  # it may be too new to show
+            raise Refused("NotFound", f"There is no machine {machine_id}.")
+        if machine.is_gone:
             return Failed(f"There is no machine {machine_id}.")
         if machine.zone != volume["AvailabilityZone"]:
             return Failed(
