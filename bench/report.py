@@ -3,10 +3,13 @@
 import contextlib
 import statistics
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from tests.support.runtime import Runtime
 
@@ -23,6 +26,26 @@ def new_runtime() -> Iterator[Runtime]:
     with tempfile.TemporaryDirectory() as folder, Runtime(Path(folder)) as runtime:
         runtime.start("idle", strict=False)
         yield runtime
+
+
+@contextlib.contextmanager
+def watching_memory(runtime: Runtime) -> Iterator[list[float]]:
+    """Gives a list that is filled with the megabytes of the runtime and its workers, once a second."""
+
+    def watch() -> None:
+        while True:
+            with contextlib.suppress(psutil.NoSuchProcess):  # a script's process has ended meanwhile
+                samples.append(sum(each.memory_info().rss for each in (server, *server.children(recursive=True))) / 1e6)
+            if is_over.wait(1):
+                return
+
+    server, samples, is_over = psutil.Process(runtime.status["pid"]), list[float](), threading.Event()
+    (thread := threading.Thread(target=watch)).start()
+    try:
+        yield samples
+    finally:
+        is_over.set()
+        thread.join()
 
 
 def timed(work: Callable[[], object]) -> float:

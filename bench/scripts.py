@@ -1,6 +1,8 @@
 """Blueprints whose every instance runs a script, as whole commands on the same files."""
 
+import contextlib
 import json
+import sqlite3
 import subprocess
 import tempfile
 import uuid
@@ -12,9 +14,9 @@ import psutil
 import yaml
 
 from bench import prices
-from bench.report import Peers, beside, median, new_runtime, print_table, timed
+from bench.report import Peers, beside, median, new_runtime, print_table, timed, watching_memory
 from tests.support.blueprints import blueprint, node
-from tests.support.runtime import Runtime
+from tests.support.runtime import Runtime, until
 
 SCRIPT = "from cloudify import ctx\n\nctx.instance.runtime_properties['done'] = True\n"
 WARM_UP = {"n": node(count=20, create="create.py")}
@@ -30,12 +32,18 @@ def _write(folder: str, nodes: dict[str, Any]) -> Path:
 def _ours(runtime: Runtime, nodes: dict[str, Any]) -> tuple[float, Counter[str]]:
     with tempfile.TemporaryDirectory() as folder:
         path, name, before = _write(folder, nodes), f"bench-{uuid.uuid4().hex[:8]}", runtime.usage()
-        seconds = timed(lambda: runtime.cli("up", path, "-s", name))
+        seconds = timed(lambda: runtime.cli("up", path, "-s", name, timeout=1800))
     runtime.wait_for_every_execution()
+    until(lambda: _is_announced(runtime), patience=600, pause=0.2)  # the notifier's work counts too
     usage = runtime.usage() - before
     if not all(each["runtime_properties"].get("done") for each in runtime.api.instances(name)):
         raise RuntimeError("A script did not run.")
     return seconds, usage
+
+
+def _is_announced(runtime: Runtime) -> bool:
+    with contextlib.closing(sqlite3.connect(f"file:{runtime.home.database}?mode=ro", uri=True)) as database:
+        return not database.execute("SELECT 1 FROM stream LIMIT 1").fetchall()
 
 
 def _cloudify(python: str, nodes: dict[str, Any]) -> float:
@@ -62,27 +70,46 @@ def compare(peers: Peers, count: int = 200, runs: int = 3) -> None:
         ours = median(lambda: _ours(runtime, nodes)[0], runs)
         used = _processor_seconds(runtime) - before
     theirs = median(lambda: _cloudify(python, nodes), runs) if python else None
-    row = beside(f"{count} nodes with a script each", ours, theirs, 2)
+    row = beside(f"{count} nodes with a script each", ours, theirs, 1.5)
     print_table(["Work", "Stackstep", "Cloudify", "Ratio", "Target"], [row])
     print()
-    shares = ([name, f"{seconds / count / runs * 1000:.0f} ms"] for name, seconds in used.most_common())
+    shares = ([name, f"{seconds / count / runs * 1000:.1f} ms"] for name, seconds in used.most_common())
     print_table(["Process", "Processor time for one node"], shares)
 
 
 def many_instances(peers: Peers) -> None:
-    rows, first = [], 0.0
-    for count, runs in ((100, 5), (1000, 1)):
-        nodes = {"n": node(count=count, create="create.py")}
-        with new_runtime() as runtime:
-            _ours(runtime, WARM_UP)
-            results = sorted((_ours(runtime, nodes) for _ in range(runs)), key=lambda result: result[0])
-        seconds, usage = results[runs // 2]
-        first = first or seconds
-        theirs = f"{_cloudify(peers.cloudify_python, nodes):.1f} s" if peers.cloudify_python else "not run"
-        rows.append([count, f"{seconds:.1f} s", f"{seconds / first:.1f}", theirs])
-    print_table(["Instances", "Stackstep", "Times the first", "Cloudify"], rows)
+    nodes, python = {"n": node(count=1000, create="create.py")}, peers.cloudify_python
+    ours, usage, memory = _in_a_new_runtime(nodes, runs=3)
+    theirs = median(lambda: _cloudify(python, nodes), 3) if python else None
+    print_table(
+        ["Work", "Stackstep", "Cloudify", "Ratio", "Target"], [beside("1,000 instances of one node", ours, theirs, 5)]
+    )
+    print()
+    sizes = {
+        1000: (ours, usage, memory),
+        10_000: _in_a_new_runtime({"n": node(count=10_000, create="create.py")}, runs=1),
+    }
+    rows = (
+        [
+            count,
+            f"{seconds:.1f} s",
+            f"{seconds / ours:.1f}",
+            f"{Runtime.total(used, 'calls') / count:.1f}",
+            f"{peak:,.0f} MB",
+        ]
+        for count, (seconds, used, peak) in sizes.items()
+    )
+    print_table(["Instances", "Time", "Times the first", "AWS calls for each", "Memory, with the workers"], rows)
     print()
     bill = prices.bill(usage)
     lines = [[item, round(amount), f"${price:.4f}"] for item, (amount, price) in bill.items()]
     total = sum(price for _, price in bill.values())
-    print_table([f"{count:,} one-script instances", "Count", "Price"], [*lines, ["Total", "", f"${total:.4f}"]])
+    print_table(["1,000 one-script instances", "Count", "Price"], [*lines, ["Total", "", f"${total:.4f}"]])
+
+
+def _in_a_new_runtime(nodes: dict[str, Any], runs: int) -> tuple[float, Counter[str], float]:
+    """The time and usage of the median run, and the peak of memory."""
+    with new_runtime() as runtime, watching_memory(runtime) as memory:
+        _ours(runtime, WARM_UP)
+        results = sorted((_ours(runtime, nodes) for _ in range(runs)), key=lambda result: result[0])
+    return *results[runs // 2], max(memory)

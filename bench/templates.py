@@ -9,9 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import psutil
-
-from bench.report import Peers, beside, median, new_runtime, print_table, timed
+from bench.report import Peers, beside, median, new_runtime, print_table, timed, watching_memory
 from tests.support.runtime import Runtime, http, until
 from tests.support.templates import HANDLE, hot, value, waiter
 
@@ -78,7 +76,7 @@ def _creates(template: dict[str, Any], runs: int, side: Orchestrator) -> float:
 
 def compare(peers: Peers) -> None:
     works: list[tuple[str, Callable[[Orchestrator], float], float]] = [
-        ("Last signal sent to stack complete", _signals, 0.25),
+        ("Last signal sent to stack complete", _signals, 0.15),
         ("Chain of 20 values", functools.partial(_creates, chain(20), 15), 0.15),
         ("200 independent values", functools.partial(_creates, values(200), 1), 0.02),
     ]
@@ -111,24 +109,18 @@ def many_values(peers: Peers) -> None:
 def many_waits(peers: Peers, count: int = 1000) -> None:
     resources = {f"h{n}": HANDLE for n in range(count)} | {f"w{n}": waiter(f"h{n}", timeout=3600) for n in range(count)}
     template = hot(resources, {f"u{n}": {"get_attr": [f"h{n}", "endpoint"]} for n in range(count)})
-    with new_runtime() as runtime:
+    with new_runtime() as runtime, watching_memory(runtime) as memory:
         ours, began = Orchestrator.of(runtime), time.monotonic()
         stack = ours.create(template)
         name = stack.split("/")[1]
         until(lambda: list(runtime.statuses(name).values()).count("CREATE_IN_PROGRESS") == count, patience=900, pause=2)
-        waiting, memory = time.monotonic() - began, _megabytes(runtime)
+        waiting, urls = time.monotonic() - began, runtime.outputs(name).values()
         with ThreadPoolExecutor(4) as senders:
             began = time.monotonic()
-            list(senders.map(lambda url: http("PUT", url, {}), runtime.outputs(name).values()))
-            memory = max(memory, _megabytes(runtime))
+            list(senders.map(lambda url: http("PUT", url, {}), urls))
         ours.complete(stack)
-        ending, memory = time.monotonic() - began, max(memory, _megabytes(runtime))
+        ending = time.monotonic() - began
     print_table(
         ["Waits at once", "Until all wait", "Signalling all, to complete", "Memory, with the workers"],
-        [[count, f"{waiting:.0f} s", f"{ending:.0f} s", f"{memory:,.0f} MB"]],
+        [[count, f"{waiting:.0f} s", f"{ending:.0f} s", f"{max(memory):,.0f} MB"]],
     )
-
-
-def _megabytes(runtime: Runtime) -> float:
-    process = psutil.Process(runtime.status["pid"])
-    return sum(each.memory_info().rss for each in (process, *process.children(recursive=True))) / 1e6

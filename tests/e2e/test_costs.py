@@ -1,4 +1,4 @@
-"""What AWS would bill grows with scripts, and not with values."""
+"""Neither a value nor a script costs a state transition."""
 
 import pytest
 
@@ -27,12 +27,12 @@ def transitions(usage):
     return prices.bill(usage)["State transitions"][0]
 
 
-def test_no_transition_for_a_value_three_for_a_script_and_four_more_for_its_instance(cost_of):
+def test_no_transition_for_a_value_or_a_script(cost_of):
     base = transitions(cost_of("one", hot({"v": value(0)})))
     assert transitions(cost_of("many", hot({f"v{n}": value(n) for n in range(150)}))) == base
     three_scripts = cost_of("three", blueprint({"n": node(count=2, create=NOTE, configure=NOTE, start=NOTE)}))
-    assert transitions(three_scripts) == base + 2 * (3 * 3 + 4)
+    assert transitions(three_scripts) == base
     one_script = cost_of("scripts", blueprint({"n": node(count=20, create=NOTE)}))
-    assert transitions(one_script) == base + 20 * (3 + 4)
+    assert transitions(one_script) == base
     assert 20 * 10 < one_script["write-units"] < 20 * 40
-    assert one_script["invocations stackstep-enginefunction"] == 20 * 2 + 4
+    assert one_script["invocations stackstep-enginefunction"] == 4

@@ -1,6 +1,7 @@
 """The scripting layer on its own, with real processes and a stand-in for Stackstep."""
 
 import ast
+import gzip
 import json
 import sys
 import time
@@ -141,3 +142,19 @@ def test_the_agent_keeps_a_reply_whole_up_to_the_limit_and_marks_a_cut():
     cut = agent.fit({"a": "\0" * 900_000, "small": "kept"})
     assert "characters cut]" in cut["a"] and cut["small"] == "kept"
     assert len(json.dumps(cut)) <= agent.MAX_REPLY_BYTES
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "kept = gzip.open(PATH, 'wt'); kept.write('whole')",
+        "kept = gzip.open(PATH, 'wt'); kept.write('whole'); signal.signal(signal.SIGUSR1, lambda *given: kept)",
+        "atexit.register(lambda: pathlib.Path(PATH).write_bytes(gzip.compress(b'whole')))",
+        "threading.Timer(0.05, pathlib.Path(PATH).write_bytes, [gzip.compress(b'whole')]).start()",
+        "gzip.kept = open(PATH, 'wb'); gzip.kept.write(gzip.compress(b'whole'))",
+    ],
+)
+def test_what_python_finishes_at_its_exit_is_finished(run, tmp_path, source):
+    imports = f"import atexit, gzip, pathlib, signal, threading\nPATH = {str(tmp_path / 'out')!r}\n"
+    assert run(imports + source)["result"]["ending"] == "done"
+    assert gzip.decompress((tmp_path / "out").read_bytes()) == b"whole"

@@ -27,6 +27,7 @@ class FakeEc2:
         self.refuses = lambda tags: False
         self.hides = lambda: False
         """Says whether a description leaves out something that is new."""
+        self.has_hidden = False
         self._born = {}
         self._made_with = {}
         self._numbers = itertools.count()
@@ -44,9 +45,11 @@ class FakeEc2:
         machines = [
             (node(m.id), m.launch["ImageId"], m.flavor, m.states[-1], sorted(map(node, m.holds))) for m in self.alive
         ]
-        return sorted(machines), sorted(
-            (node(o.id), node(o.holder) if o.holder else "") for o in self.objects.values() if not o.is_own
-        )
+        # A repeated request may make a second address. If EC2 hides it at the create, it stays until the delete.
+        made = sorted((o for o in self.objects.values() if not o.is_own), key=lambda o: bool(o.holder))
+        counted = {o.tags["stackstep:launch"] if o.id.startswith("eipalloc") else o.id: o for o in made}
+        shown = counted.values() if self.has_hidden else made
+        return sorted(machines), sorted((node(o.id), node(o.holder) if o.holder else "") for o in shown)
 
     # Machines
 
@@ -162,7 +165,9 @@ class FakeEc2:
     authorize_security_group_ingress = authorize_security_group_egress = create_tags
 
     def _shows(self, name):
-        return time.time() > self._born.get(name, 0) + NEW_FOR_SECONDS or not self.hides()
+        is_hidden = time.time() < self._born.get(name, 0) + NEW_FOR_SECONDS and bool(self.hides())
+        self.has_hidden |= is_hidden
+        return not is_hidden
 
     def _admit(self, request):
         if self.refuses(tags := tags_in(request)):

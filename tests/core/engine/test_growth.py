@@ -5,6 +5,7 @@ import collections
 import pytest
 
 from stackstep.model.run import Status
+from tests.support.blueprints import blueprint, node, python
 from tests.support.simulation import Simulation
 from tests.support.templates import component, equipped_server, hot, ref, resource, server, waiting_stack
 
@@ -73,8 +74,14 @@ def servers_with_equipment(simulation, size):
     simulation.start("uninstall")
 
 
+def scripts(simulation, size):
+    simulation.cloud.watchdog_seconds = 3600  # each of its ticks reads every instance, in the fake's short pages
+    simulation.create(blueprint({"n": node(count=size, create=python("pass"))}))
+    simulation.start("install")
+
+
 @pytest.mark.parametrize(
-    ("job", "size"), [(signals_one_by_one, 10), (replies_one_by_one, 8), (servers_with_equipment, 2)]
+    ("job", "size"), [(scripts, 40), (signals_one_by_one, 10), (replies_one_by_one, 8), (servers_with_equipment, 2)]
 )
 def test_calls_grow_with_the_job(job, size):
     def calls(size):

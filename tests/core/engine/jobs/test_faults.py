@@ -54,10 +54,13 @@ def test_each_scripts_changes_count_once_and_in_order(seed):
             simulation.start("install")
             simulation.spawn("operator", cancel_soon(simulation))
             simulation.follow()
+        in_doubt = {name for _, name, *_ in simulation.trace} | {each.instance for each in simulation.events("warning")}
         if not seed % 2 or simulation.stack.last.status is not Status.SUCCEEDED:
             see_through(simulation, Request("retry" if seed % 2 else "install"))
         records, counts = simulation.records, collections.defaultdict(list)
         for name, written in simulation.cloud.store.properties.all(simulation.stack_id).items():
+            # A retry cleans up after a create that may have been cut off, and after no other.
+            assert not written.pop("delete", None) or name in in_doubt
             counts[records[name].node].append(written)
         assert counts == {
             "base": [{"establish": 10}],

@@ -1,8 +1,10 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from stackstep.engine.jobs import runners
+from stackstep.engine.jobs.batch import Batch
 from stackstep.model.errors import InvalidInput
 from stackstep.model.run import Status
 from tests.support.blueprints import blueprint, link, node, python
@@ -132,7 +134,28 @@ def test_a_runner_whose_report_is_refused_fails_the_test(simulation):
         simulation.run("install")
 
 
-def test_a_duplicate_advance_leaves_the_token_for_the_runner_to_answer(simulation, slot):
+@pytest.fixture
+def with_executions(monkeypatch):
+    """Each batch is waited for by an execution, as those on hosts are, and those that format 1 began."""
+    wait = Batch.wait
+    monkeypatch.setattr(Batch, "wait", lambda batch: replace(wait(batch), has_execution=True))
+
+
+def test_a_task_that_an_earlier_release_left_waiting_goes_on_without_its_execution(
+    with_executions, simulation, monkeypatch
+):
+    simulation.create(blueprint({"n": node(create=SCRIPT, start=SCRIPT)}))
+    simulation.start("install")
+    simulation.proceed(100, until=lambda: simulation.trace)
+    monkeypatch.undo()
+    began = simulation.now
+    assert simulation.settle().status is Status.SUCCEEDED
+    assert [name for when, _, name, _ in simulation.trace if when == "began"] == ["create", "start"]
+    assert list(simulation.statuses.values()) == ["SUCCEEDED"] * 2
+    assert simulation.now - began < simulation.cloud.watchdog_seconds
+
+
+def test_a_duplicate_advance_leaves_the_token_for_the_runner_to_answer(with_executions, simulation, slot):
     job, began = slot("next")["job"], simulation.now
     [given] = [json.loads(given) for arn, given in simulation.inputs.values() if arn.endswith("instance")]
     simulation.call_engine({"action": "advance", "ticket": given["ticket"]})
