@@ -2,6 +2,7 @@
 
 import copy
 import io
+import json
 import re
 from types import SimpleNamespace
 
@@ -10,6 +11,12 @@ from botocore.exceptions import ClientError
 
 def error(code, status=400, **more):
     return ClientError({"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}, **more}, "call")
+
+
+def _reached(instance):
+    """How far its task has got."""
+    progress = json.loads(instance["doc"]["S"]).get("progress", {})
+    return progress.get("epoch", 0), "status" in progress, progress.get("step", 0), progress.get("retry", 0)
 
 
 class FakeDynamoDb:
@@ -77,6 +84,8 @@ class FakeDynamoDb:
         key = write.get("Key") or write["Item"]
         partition = self.partitions.setdefault(key["pk"]["S"], {})
         old = partition.pop(key["sk"]["S"], None)
+        if old and "Item" in write and key["pk"]["S"].startswith("instances#"):
+            assert _reached(write["Item"]) >= _reached(old), f"a stale write took {key['sk']['S']} back"
         if "news" in write.get("Item", ()) and write["Item"] != old:
             self.stream.append({"eventName": "MODIFY", "dynamodb": {"Keys": key, "NewImage": write["Item"]}})
         elif old and "Item" not in write and key["pk"]["S"].startswith("instances#"):
