@@ -13,7 +13,7 @@ export AWS_EC2_METADATA_DISABLED := true
 endif
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test test-quick test-docs faults fuzz test-deployment smoke lint bench generate install constraints
+.PHONY: demo test test-quick test-docs faults fuzz test-deployment smoke lint bench generate vendor install constraints
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
@@ -44,7 +44,7 @@ test-deployment: $(VENV)/.test .venv-sam/.installed .venv-ministack/.installed
 smoke: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/smoke.sh
 
-# asl-validator needs Node.js; nothing else here does.
+# Only this and `vendor` need Node.js.
 lint: $(VENV)/.lint node_modules/.package-lock.json
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -52,6 +52,11 @@ lint: $(VENV)/.lint node_modules/.package-lock.json
 	$(BIN)/lint-imports
 	$(BIN)/cfn-lint template.yaml examples/nightly/template.yaml
 	for machine in statemachines/*.asl.json; do node_modules/.bin/asl-validator --json-path $$machine || exit 1; done
+	node_modules/.bin/biome ci --error-on-warnings
+	node scripts/vendor.mjs --check
+
+vendor: node_modules/.package-lock.json
+	node scripts/vendor.mjs
 
 bench: $(VENV)/.test .venv-cloudify/.installed
 	$(BIN)/python -m bench --cloudify-python .venv-cloudify/bin/python $(if $(HEAT_URL),--heat-url $(HEAT_URL)) $(PARTS)

@@ -43,6 +43,11 @@ class Client:
     _doors: list[str] = field(default_factory=lambda: ["v1", "reader/v1"])
     """The API's prefixes to try, in order. A caller whom the first forbids may still read at the second."""
 
+    @property
+    def is_reader(self) -> bool:
+        """Whether a request has shown that the caller may only read."""
+        return len(self._doors) == 1
+
     def get(self, *path: str, **query: object) -> Any:
         return self.request("GET", *path, query=query)
 

@@ -26,6 +26,7 @@ from stackstep_cli.commands import (
     steering,
     tags,
     templates,
+    ui,
     validate,
     workflows,
 )
@@ -86,6 +87,7 @@ app = _group(
         "mark-unhealthy": steering.mark_unhealthy,
         "alarm": steering.alarm,
         "validate": validate.validate,
+        "ui": ui.ui,
         "graph": pictures.graph,
         "timeline": pictures.timeline,
         "stacks": reading.stacks,

@@ -25,14 +25,16 @@ def seconds(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
 
 
-def of_events(events: Iterable[Mapping[str, Any]], waiters: Container[str]) -> list[Span]:
-    """Make a span for each attempt of a script, and for the parts of an action in which no script ran."""
+def of_events(events: Iterable[Mapping[str, Any]], waiters: Container[str], now: float = 0) -> list[Span]:
+    """Make a span for each attempt of a script, and for the parts of an action in which no script ran.
+
+    What has not ended lasts until `now`, or until the last event if that is later.
+    """
     found: list[Span] = []
     opened: dict[tuple[str, ...], list[Span]] = {}
     """By call. Both ends of a relationship run the same operation, so there can be two."""
     actions: dict[str, Span] = {}
     wholes: list[Span] = []
-    now = 0.0
     for event in events:
         at, instance, kind = seconds(event["time"]), event["instance"], event["type"]
         now = max(now, at)

@@ -54,7 +54,8 @@ def timeline(
     ] = None,
 ) -> None:
     """Write a page that shows an execution's operations, retries and waits, with the critical path marked."""
-    from stackstep_cli import spans, timeline_page
+    from stackstep_cli import timeline_page
+    from stackstep_cli.timeline import chart, spans_of
 
     client = common.connect()
     known = {each["id"]: each for each in client.get("stacks", stack, "executions")["executions"]}
@@ -64,15 +65,11 @@ def timeline(
     until_next = itertools.takewhile(
         lambda event: not chosen["ended_at"] or not _is_last_line(event, chosen["id"]), log
     )
-    instances = list(client.instances(stack))
-    waiters = {
-        each["id"] for each in instances if each["type"].endswith(("::SwiftSignal", "::WaitCondition", "::Delay"))
-    }
-    bars = spans.of_events((event for event in until_next if event["execution"] == chosen["id"]), waiters)
-    spans.mark_critical_path(bars, instances)
+    own = (event for event in until_next if event["execution"] == chosen["id"])
+    bars = spans_of(chosen, own, list(client.instances(stack)))
     path = path or Path(f"{stack}-timeline.html")
     try:
-        path.write_text(timeline_page.render(stack, chosen, bars), "utf-8", errors="replace")
+        path.write_text(timeline_page.render(stack, chosen, chart(chosen, bars)), "utf-8", errors="replace")
     except OSError as error:
         raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
     if common.as_json:

@@ -52,6 +52,7 @@ def stack_detail(api_call: ApiCall, stack: Stack, definition: Definition) -> dic
         "protected": stack.is_protected,
         "protected_nodes": stack.protected_nodes,
         "tags_pending": aws_tags.is_pending(api_call.cloud, stack),
+        "scalable": {name: scale.count for name, scale in definition.scales.items()},
         "used_by": sorted(set(stack.users.values())),
         "plugins": {name: use.version for name, use in definition.plugins.items()},
         "capabilities": [],

@@ -46,7 +46,7 @@ class Workflow:
     """Raises if the instances' states rule it out."""
 
 
-_IGNORE_FAILURE = {"ignore_failure": Property("boolean", default=False)}
+_IGNORE_FAILURE = {"ignore_failure": Property("boolean", "Go on when an operation fails.", default=False)}
 _SELECTING = FILTERS | _IGNORE_FAILURE
 _INPUTS = Property("map", default={})
 
@@ -64,7 +64,11 @@ def _wrapper(name: str) -> Workflow:
     return Workflow(parameters, Phase.OPERATE, operation=LIFECYCLE + name, inputs="operation_parms")
 
 
-_ROLLBACK = Workflow(FILTERS | {"full_rollback": Property("boolean", default=False)}, Phase.ROLLBACK, "ROLLBACK")
+_ROLLBACK = Workflow(
+    FILTERS | {"full_rollback": Property("boolean", "Then uninstall everything.", default=False)},
+    Phase.ROLLBACK,
+    "ROLLBACK",
+)
 _WRAPPED = ("precreate", "create", "configure", "start", "poststart", "prestop", "stop", "delete", "postdelete")
 
 WORKFLOWS = {

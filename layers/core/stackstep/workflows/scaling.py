@@ -8,8 +8,8 @@ from stackstep.model.schema import Property
 from stackstep.workflows.lifecycle import Instances, Parameters
 
 PARAMETERS = {
-    "scalable_entity_name": Property("string", required=True),
-    "delta": Property("integer", default=1),
+    "scalable_entity_name": Property("string", "The node or the group.", required=True),
+    "delta": Property("integer", "How many to add. A negative number removes.", default=1),
     "scale_compute": Property("boolean", default=False),
     "include_instances": Property("any"),
     "exclude_instances": Property("any"),

@@ -1,0 +1,61 @@
+// The tabs that show what a stack was given, what it gives, and how it has drifted.
+import { get, getAll, useAnswer } from "./api.js";
+import { spelt } from "./format.js";
+import { link } from "./route.js";
+import { html } from "./vendor.js";
+import { Ago, Facts, Loading, Table } from "./widgets.js";
+
+const REMEDIES = { in_place: "In place", replace: "Replaces it", none: "By hand" };
+
+export function Values({ live }) {
+  const { stack, ends } = live.data;
+  const { value: outputs, error } = useAnswer(async () => (await get([...live.path, "outputs"])).outputs, [ends]);
+  const inputs = Object.fromEntries(Object.entries(stack.parameters).filter(([name]) => !name.startsWith("OS::")));
+  const values =
+    outputs && Object.fromEntries(outputs.map((each) => [each.output_key, each.output_error ?? each.output_value]));
+  return html`<div class="pair">
+    <section class="card"><h2>Inputs</h2><${Facts} values=${inputs} none="It takes no inputs." /></section>
+    <section class="card"><h2>Outputs</h2>${values ? html`<${Facts} values=${values} none="It has no outputs." />` : html`<${Loading} error=${error} />`}</section>
+  </div>`;
+}
+
+export function Template({ live }) {
+  const { value: source, error } = useAnswer(
+    async () => (await get([...live.path, "source"])).source,
+    [live.data.ends],
+  );
+  return html`<section class="card">${source ? html`<h2>${source.name}</h2><pre class="whole">${source.text}</pre>` : html`<${Loading} error=${error} />`}</section>`;
+}
+
+export function Drift({ live, act }) {
+  const { stack, executions, ends } = live.data;
+  const { value: found, error } = useAnswer(() => getAll([...live.path, "drift"]), [ends]);
+  const check = executions.findLast((each) => each.workflow === "drift");
+  if (!found) return html`<section class="card"><${Loading} error=${error} /></section>`;
+  const rows = found.map((each) => [
+    html`<a href=${link(["stacks", stack.stack_name], { instance: each.instance })}>${each.instance}</a>`,
+    each.property,
+    html`<code>${spelt(each.expected)}</code>`,
+    html`<code>${spelt(each.actual)}</code>`,
+    REMEDIES[each.remedy],
+  ]);
+  const parameters = { repair_drift: true, allow_data_loss: found.some((each) => each.remedy === "replace") };
+  const repair = () => act({ kind: "run", workflow: "heal", title: "Repair drift", parameters });
+  const verdict = !check
+    ? "Drift has not been checked"
+    : !check.ended_at
+      ? "Checking…"
+      : check.status !== "succeeded"
+        ? "Not everything could be checked"
+        : found.length
+          ? "It has drifted"
+          : "No drift is known";
+  return html`<section class="card">
+    <div class="row spread">
+      <div><h2>${verdict}</h2>
+        <p class="muted">${check?.ended_at ? html`Last checked <${Ago} time=${check.ended_at} />.` : "A check compares what is live with the stack, and changes nothing."}</p></div>
+      ${act && found.some((each) => each.remedy !== "none") && html`<button type="button" disabled=${live.data.running.length > 0} onClick=${repair}>Repair…</button>`}
+    </div>
+    ${rows.length > 0 && html`<${Table} columns=${["Instance", "Property", "Expected", "Actual", "Repair*"]} rows=${rows} />`}
+  </section>`;
+}

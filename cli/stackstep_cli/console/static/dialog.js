@@ -1,0 +1,44 @@
+// A form in a modal dialog.
+import { html, useLayoutEffect, useRef, useState } from "./vendor.js";
+import { Problem } from "./widgets.js";
+
+/** Runs `work` at most once at a time, and keeps its error. */
+export function useSubmit(work) {
+  const [state, setState] = useState({});
+  const submit = async (given) => {
+    if (state.isBusy) return;
+    setState({ isBusy: true });
+    try {
+      await work(given);
+      setState({});
+    } catch (error) {
+      setState({ error });
+    }
+  };
+  return { ...state, submit };
+}
+
+export function Dialog({ title, verb, isDanger, isReady = true, onSubmit, close, children }) {
+  const dialog = useRef();
+  const { isBusy, error, submit } = useSubmit(onSubmit);
+  useLayoutEffect(() => {
+    const element = dialog.current;
+    element.showModal();
+    return () => element.close(); // which gives the focus back
+  }, []);
+  const onFormSubmit = (event) => {
+    event.preventDefault();
+    submit(new FormData(event.target));
+  };
+  return html`<dialog class="card" ref=${dialog} aria-label=${title} onCancel=${close}>
+    <h2>${title}</h2>
+    <form onSubmit=${onFormSubmit}>
+      ${children}
+      <${Problem} error=${error} />
+      <footer class="row">
+        <button type="button" onClick=${close}>Close</button>
+        <button type="submit" class="primary ${isDanger ? "danger" : ""}" disabled=${isBusy || !isReady}>${verb}</button>
+      </footer>
+    </form>
+  </dialog>`;
+}

@@ -1,0 +1,98 @@
+// Small parts that several views use.
+import { ago, moodOf, number, sentence, spelt } from "./format.js";
+import { html, useEffect, useState } from "./vendor.js";
+
+const RING = "M8 1.5a6.5 6.5 0 1 0 0 13 6.5 6.5 0 0 0 0-13z";
+const SHAPES = {
+  done: "M3 8.5l3.5 3.5L13 4.5",
+  busy: "M3.5 3.5L8 8l-4.5 4.5M9 3.5L13.5 8 9 12.5",
+  waiting: `${RING}M8 4.5V8l2.5 1.5`,
+  failed: "M4 4l8 8M12 4l-8 8",
+  idle: "M8 3.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9z",
+};
+
+/** Each mood has a shape, so that none is told by colour alone. */
+export const Icon = ({ mood }) =>
+  html`<svg class="icon" viewBox="0 0 16 16" aria-hidden="true"><path d=${SHAPES[mood]} /></svg>`;
+
+export function Badge({ status, mood = moodOf(status), label = sentence(status) }) {
+  return html`<span class="badge ${mood}" title=${status}><${Icon} mood=${mood} />${label}</span>`;
+}
+
+export const Tags = ({ tags }) => tags.map((tag) => html`<span class="tag">${tag}</span>`);
+
+export function useNow(everySeconds) {
+  const [, setTicks] = useState(0);
+  useEffect(() => {
+    const timer = setInterval(() => setTicks((ticks) => ticks + 1), everySeconds * 1000);
+    return () => clearInterval(timer);
+  }, [everySeconds]);
+  return Date.now();
+}
+
+export function Ago({ time }) {
+  return html`<time datetime=${time} title=${new Date(time).toLocaleString()}>${ago(time, useNow(20))}</time>`;
+}
+
+export function Facts({ values, none = "None." }) {
+  const entries = Object.entries(values);
+  if (!entries.length) return html`<p class="muted">${none}</p>`;
+  return html`<dl class="facts">${entries.map(([name, value]) => html`<dt>${name}</dt><dd>${spelt(value)}</dd>`)}</dl>`;
+}
+
+export function Command({ text }) {
+  const [isCopied, setCopied] = useState(false);
+  const copy = () => navigator.clipboard.writeText(text).then(() => setCopied(true));
+  return html`<div class="command">
+    <pre tabindex="0">${text}</pre>
+    <button type="button" onClick=${copy} onBlur=${() => setCopied(false)}>${isCopied ? "Copied" : "Copy"}</button>
+  </div>`;
+}
+
+export function Problem({ error }) {
+  return error && html`<p class="problem" role="alert">${error.message}</p>`;
+}
+
+export function Outage({ error }) {
+  if (!error?.isOutage) return null;
+  return html`<p class="outage" role="alert"><b>Unreachable.</b> ${error.message} What you see may be old. Trying again…</p>`;
+}
+
+export const Loading = ({ error }) =>
+  error ? html`<${Problem} error=${error} />` : html`<p class="muted">Loading…</p>`;
+
+export function Search({ route, label }) {
+  const [typed, setTyped] = useState(null); // the address follows a moment later
+  const onInput = ({ target }) => {
+    setTyped(target.value);
+    route.choose({ q: target.value });
+  };
+  return html`<input type="search" aria-label=${label} placeholder=${label} value=${typed ?? route.get("q")}
+    onInput=${onInput} onBlur=${() => setTyped(null)} />`;
+}
+
+/** `options` are pairs of a value and its label. */
+export function Filter({ route, name, label, all, options }) {
+  return html`<select aria-label=${label} value=${route.get(name)} onChange=${({ target }) => route.choose({ [name]: target.value })}>
+    <option value="">${all}</option>
+    ${options.map(([value, text]) => html`<option value=${value}>${text}</option>`)}
+  </select>`;
+}
+
+/** Gives how many of a long list to show, and a button for more if there are more. */
+export function useLimit(total, step, label = "Show more") {
+  const [limit, setLimit] = useState(step);
+  const button = html`<div><button type="button" class="small" onClick=${() => setLimit(limit + step)}>
+    ${label} (${number(total - limit)} left)</button></div>`;
+  return [limit, total > limit && button];
+}
+
+/** `columns` are headings. One that ends in * is left out in a narrow window. */
+export function Table({ columns, rows }) {
+  const [limit, more] = useLimit(rows.length, 200);
+  const kind = (index) => (columns[index].endsWith("*") ? "wide-only" : undefined);
+  return html`<div class="scroll"><table>
+    <thead><tr>${columns.map((name, index) => html`<th class=${kind(index)}>${name.replace("*", "")}</th>`)}</tr></thead>
+    <tbody>${rows.slice(0, limit).map((cells) => html`<tr>${cells.map((cell, index) => html`<td class=${kind(index)}>${cell}</td>`)}</tr>`)}</tbody>
+  </table>${more}</div>`;
+}

@@ -1,0 +1,126 @@
+// Running a workflow: a form for its parameters, then its plan, then the start.
+import { send, useAnswer } from "./api.js";
+import { Dialog } from "./dialog.js";
+import { counted, number, sentence, someOf } from "./format.js";
+import { html, useState } from "./vendor.js";
+import { Badge, Loading, Table } from "./widgets.js";
+
+const HINTS = { list: "Separate them with commas.", map: "As JSON.", any: "Text, or JSON." };
+const TAKES_DOWN = /\.(stop|delete|unlink)$/;
+
+function Field({ name, rule, choices }) {
+  const label = html`<code>${name}</code>`;
+  const hint = html`<small>${[rule.description, HINTS[rule.kind]].filter(Boolean).join(" ")}</small>`;
+  if (rule.kind === "boolean" && rule.default !== null) {
+    return html`<label class="row"><input type="checkbox" name=${name} defaultChecked=${rule.default} />${label}<span class="muted">${rule.description}</span></label>`;
+  }
+  const options =
+    choices ??
+    (rule.kind === "boolean" && [
+      ["", "As usual"],
+      ["true", "Yes"],
+      ["false", "No"],
+    ]);
+  const isNumber = ["integer", "number"].includes(rule.kind);
+  const control = options
+    ? html`<select name=${name}>${options.map(([value, text]) => html`<option value=${value}>${text}</option>`)}</select>`
+    : html`<input name=${name} type=${isNumber ? "number" : "text"} step=${rule.kind === "number" ? "any" : undefined}
+        required=${rule.required} defaultValue=${isNumber ? (rule.default ?? "") : ""} />`;
+  return html`<label class="field"><span>${label}${rule.required && html`<span class="muted"> (required)</span>`}</span>${control}${hint}</label>`;
+}
+
+function parsed(name, rule, text) {
+  if (rule.kind === "string") return text;
+  if (rule.kind === "list")
+    return text
+      .split(",")
+      .map((item) => item.trim())
+      .filter(Boolean);
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    if (rule.kind === "any") return text;
+    if (["integer", "number"].includes(rule.kind)) return Number(text);
+    throw new Error(`${name} is not JSON: ${error.message}`);
+  }
+}
+
+function parametersIn(form, rules) {
+  const entries = rules.flatMap(([name, rule]) => {
+    if (rule.kind === "boolean" && rule.default !== null) return [[name, form.has(name)]];
+    return form.get(name).trim() ? [[name, parsed(name, rule, form.get(name).trim())]] : [];
+  });
+  return Object.fromEntries(entries);
+}
+
+function Changes({ plan }) {
+  const rows = plan.changes.map((each) => [
+    html`<${Badge} status=${each.certain ? each.change : `may ${each.change}`} mood=${each.destructive || each.change === "delete" ? "failed" : "busy"} />`,
+    each.instance,
+    [
+      each.causes.join(", "),
+      ...each.notes.map((note) => `(${note})`),
+      each.contingent ? "(only if an update script fails)" : "",
+    ].join(" "),
+  ]);
+  return html`${rows.length ? html`<${Table} columns=${["Change", "Instance", "Because of"]} rows=${rows} />` : html`<p>No instance changes.</p>`}
+    ${plan.warnings.map((warning) => html`<p><b>Warning:</b> ${warning}</p>`)}
+    ${plan.refusal && html`<p class="problem" role="alert">${plan.refusal}</p>`}`;
+}
+
+function Operations({ plan }) {
+  const rows = [...Map.groupBy(plan.operations, (each) => each.instance)].map(([instance, calls]) => [
+    instance,
+    someOf(calls.map((each) => each.operation.split(".").at(-1) + (each.target ? ` → ${each.target}` : ""))),
+  ]);
+  if (!rows.length) return html`<p>It runs no operation.</p>`;
+  return html`<p>It runs ${plan.more && "more than "}${counted(plan.operations.length, "operation")}, on ${counted(rows.length, "instance")}:</p>
+    <${Table} columns=${["Instance", "Operations"]} rows=${rows} />`;
+}
+
+function Confirmation({ live, action, body, close }) {
+  const path = [...live.path, "executions"];
+  const { value: plan, error } = useAnswer(() => send("POST", path, { ...body, dry_run: true }), []);
+  // The retry of a change is planned as it goes. It was agreed to when the change began.
+  const hasNoPlan = body.workflow === "retry" && /has no dry run/.test(error?.message);
+  const destroys =
+    plan?.changes?.some((each) => each.destructive || each.change === "delete") ||
+    plan?.operations?.some((each) => TAKES_DOWN.test(each.operation));
+  const start = async () => {
+    await send("POST", path, body);
+    live.refresh("stack", "executions");
+    close();
+  };
+  const isReady = hasNoPlan || (!!plan && !plan.refusal);
+  return html`<${Dialog} title="${action.title ?? sentence(body.workflow)}: the plan" verb=${action.verb ?? action.title ?? "Run it"}
+    isDanger=${body.remove || destroys} isReady=${isReady} onSubmit=${start} close=${close}>
+    ${body.remove && html`<p>This deletes everything that the stack has made, with its data, and then the stack. A running workflow is cancelled first.</p>`}
+    ${plan ? html`<${plan.changes ? Changes : Operations} plan=${plan} />` : hasNoPlan ? html`<p>It goes on from where it failed.</p>` : html`<${Loading} error=${error} />`}
+  <//>`;
+}
+
+/** `action` may fix the `workflow`, with its `parameters`, or with those that the form `asks` for. */
+export function RunDialog({ live, target, action, close }) {
+  const [workflow, setWorkflow] = useState(action.workflow ?? "check");
+  const bodyWith = (parameters) => ({ workflow, parameters, remove: !!action.remove });
+  const [body, setBody] = useState(action.workflow && !action.asks ? bodyWith(action.parameters ?? {}) : null);
+  if (body) return html`<${Confirmation} live=${live} action=${action} body=${body} close=${close} />`;
+  const rules = Object.entries(target.workflows[workflow]).filter(([name]) => action.asks?.includes(name) ?? true);
+  const scalable = Object.entries(live.data.stack.scalable ?? {}).map(([name, count]) => [
+    name,
+    `${name} (now ${number(count)})`,
+  ]);
+  const review = async (form) => setBody(bodyWith(parametersIn(form, rules)));
+  return html`<${Dialog} title=${action.title ?? "Run a workflow"} verb="Show the plan" onSubmit=${review} close=${close}>
+    ${
+      !action.workflow &&
+      html`<label class="field">Workflow
+      <select value=${workflow} onChange=${({ target }) => setWorkflow(target.value)}>${Object.keys(target.workflows).map((name) => html`<option>${name}</option>`)}</select>
+    </label>`
+    }
+    ${rules.map(
+      ([name, rule]) => html`<${Field} key=${`${workflow} ${name}`} name=${name} rule=${rule}
+      choices=${name === "scalable_entity_name" && scalable.length ? scalable : undefined} />`,
+    )}
+  <//>`;
+}
