@@ -53,7 +53,8 @@ def press(within, label):
 
 
 def box(page, title):
-    return page.get_by_role("region", name="Graph").get_by_role("link", name=re.compile(rf"^{re.escape(title)}\b"))
+    name = re.compile(rf"^{re.escape(title)}\b".replace("/", r"\/"))  # Playwright writes it between slashes
+    return page.get_by_role("region", name="Graph").get_by_role("link", name=name)
 
 
 def requests_of(page):

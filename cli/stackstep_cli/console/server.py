@@ -82,11 +82,11 @@ def _application(client: Client, token: str, port: int) -> flask.Flask:
 
     @app.post(f"/{token}/api")
     def api() -> flask.Response:
-        return _json(relay(client, msgspec.json.decode(flask.request.data, type=Call)))
+        return _json(relay(client, msgspec.json.decode(flask.request.get_data(), type=Call)))
 
     @app.post(f"/{token}/timeline")
     def chart() -> flask.Response:
-        given = msgspec.json.decode(flask.request.data, type=_Drawing)
+        given = msgspec.json.decode(flask.request.get_data(), type=_Drawing)
         return _json(timeline.chart(given.execution, timeline.spans_of(given.execution, given.events, given.instances)))
 
     return app
