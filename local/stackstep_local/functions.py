@@ -218,6 +218,7 @@ class Functions:
                 "AWS_CONFIG_FILE": os.devnull,
                 "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
                 "AWS_LAMBDA_FUNCTION_NAME": name,
+                "BOTO_DISABLE_CRT": "true",  # the CLI needs awscrt for `aws login`, but the layer does not have it
                 "PATH": os.pathsep.join(programs),
                 "LANG": "C.UTF-8",
                 "TZ": "UTC",

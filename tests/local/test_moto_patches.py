@@ -34,6 +34,22 @@ def test_updates_are_atomic(table):
     assert client.get_item(**at("a"))["Item"]["n"] == {"N": "300"}
 
 
+@pytest.mark.parametrize("values", [[{"N": "1"}, {"N": "41"}, {"N": "-0.5"}], [{"NS": ["1", "2"]}, {"NS": ["2", "3"]}]])
+def test_the_quick_way_to_add_gives_what_motos_own_does(table, values):
+    client, at = table
+
+    def add(sort, value, **more):
+        update = {"UpdateExpression": "ADD n :v SET m = :w", "ExpressionAttributeValues": {":v": value, ":w": value}}
+        item = client.update_item(**at(sort), **update, ReturnValues="ALL_NEW", **more)["Attributes"]
+        assert client.get_item(**at(sort))["Item"] == item
+        return item["m"], item["n"].get("N"), sorted(item["n"].get("NS", ()))
+
+    for value in values:
+        assert add("quick", value) == add("usual", value, ReturnConsumedCapacity="NONE")
+    reserved = ADD | {"UpdateExpression": "ADD count :one", "ReturnValues": "ALL_NEW"}
+    assert code_of(client.update_item, **at("quick"), **reserved) == "ValidationException"
+
+
 def test_a_cancelled_transaction_leaves_nothing(table):
     client, at = table
     client.update_item(**at("old"), **ADD)

@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import operator
+import re
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from moto.dynamodb.models import dynamodb_backends
 from moto.dynamodb.models.dynamo_type import DynamoType
 from moto.dynamodb.models.table import RESULT_SIZE_LIMIT, StreamShard, Table
 from moto.dynamodb.models.utilities import dynamo_json_dump
+from moto.dynamodb.parsing.reserved_keywords import ReservedKeywords
 from moto.dynamodb.responses import DynamoHandler
 from werkzeug.exceptions import HTTPException
 
@@ -38,6 +40,8 @@ _DIRECT: dict[str, Any] = {
     "TransactWriteItems": DynamoHandler.transact_write_items,
 }
 _TRANSACTION_SECONDS = 0.005
+_ADD = re.compile(r"ADD (\w+) (:\w+)(?: SET (\w+) = (:\w+))?")
+_ADD_PARAMETERS = {"TableName", "Key", "UpdateExpression", "ExpressionAttributeValues", "ReturnValues"}
 _VALUE = operator.attrgetter("value")
 _query, _init = Table.query, Table.__init__
 _lex = ConditionExpressionParser._lex_condition_expression
@@ -106,6 +110,34 @@ def _query_one_partition(table: Any, *args: Any, **conditions: Any) -> Any:
             return page, len(page), table._get_last_evaluated_key(page[-1], None)
         page.append(item)
     return page, len(page), None
+
+
+def _after_plain_add(parameters: Any, stored: str | None) -> dict[str, Any] | None:
+    """The item after an update that only adds whole numbers to a number or a set. None for any other update.
+
+    moto copies the item and the expression's tree several times, which makes a counter its slowest write.
+    """
+    match = _ADD.fullmatch(parameters.get("UpdateExpression", ""))
+    if not match or parameters.keys() != _ADD_PARAMETERS or parameters["ReturnValues"] != "ALL_NEW":
+        return None
+    (name, added, other, assigned), values = match.groups(), parameters["ExpressionAttributeValues"]
+    names = [name, other] if other else [name]
+    if values.keys() != {added, assigned} - {None} or name == other or any(map(_is_reserved, names)):
+        return None
+    item: dict[str, Any] = json.loads(stored) if stored else dict(parameters["Key"])
+    match values[added], item.get(name):
+        case {"N": more}, ({"N": _} | None) as old if (more + (count := old["N"] if old else "0")).isdecimal():
+            item[name] = {"N": str(int(count) + int(more))}
+        case {"NS": [_, *_] as more}, ({"NS": _} | None) as old if "".join(more).isdecimal():
+            item[name] = {"NS": list(dict.fromkeys([*(old["NS"] if old else ()), *more]))}
+        case _:
+            return None
+    return None if parameters["Key"].keys() & names else item | ({other: values[assigned]} if other else {})
+
+
+@functools.lru_cache(maxsize=64)
+def _is_reserved(name: str) -> bool:
+    return name.upper() in ReservedKeywords.get_reserved_keywords()
 
 
 class DynamoDb:
@@ -198,6 +230,9 @@ class DynamoDb:
         return response
 
     def _call(self, request: Request, action: str, parameters: Any, before: dict[Address, str | None]) -> Response:
+        if action == "UpdateItem" and before and (item := _after_plain_add(parameters, *before.values())):
+            self._backend.tables[parameters["TableName"]].put_item(item, overwrite=True)
+            return Response.json(200, {"Attributes": item})
         if action in _DIRECT and b'{"B' not in request.body.replace(b'{"BOOL', b""):
             handler: Any = DynamoHandler()
             handler.body = handler.params = parameters

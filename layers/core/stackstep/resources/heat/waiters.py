@@ -53,12 +53,16 @@ def _settings(context: Context) -> dict[str, Any]:
 def _wait(dialect: Dialect, context: Context) -> Outcome:
     """Count the handle's signals, and succeed, fail or wait. An update waits for a raised count and new servers."""
     properties, stack_id, state = _settings(context), context.stack.id, WaiterState(context.instance)
-    channel = context.store.channels.get(stack_id, handles.channel_id(properties["handle"])[:100])
-    if channel is None or channel.dialect is not dialect:
-        return Failed(f"The handle is not a {dialect}Handle of this stack.")
-    if not context.instance.progress.waiting:
-        _begin(context, channel)
-    arrivals = context.store.channels.signals(stack_id, channel.id)
+    channel_id = handles.channel_id(properties["handle"])[:100]
+    deadline = context.started_at + properties["timeout"]
+    channel, is_late = None, time.time() >= deadline
+    if is_late or not context.instance.progress.waiting:  # in between, only the signals are needed
+        channel = context.store.channels.get(stack_id, channel_id)
+        if channel is None or channel.dialect is not dialect:
+            return Failed(f"The handle is not a {dialect}Handle of this stack.")
+        if not context.instance.progress.waiting:
+            _begin(context, channel)
+    arrivals = context.store.channels.signals(stack_id, channel_id)
     is_first = state.awaited is None
     births = [] if is_first else _births(context)
     demands = [(arrivals, properties["count"])] if is_first or {"count", "Count"} & context.changed else []
@@ -71,10 +75,9 @@ def _wait(dialect: Dialect, context: Context) -> Outcome:
             boot_diagnostics.keep(context, _failed_machines(context, counted))
             return Failed(";".join(signal.failure_reason or "" for signal in failures), f"{dialect}Failure")
         if len(counted) < count:
-            deadline = context.started_at + properties["timeout"]
-            if time.time() >= deadline:
+            if is_late and channel:
                 return _time_out(context, channel, counted)
-            return Callback(deadline, channel.id, len(arrivals), enough=len(arrivals) + count - len(counted))
+            return Callback(deadline, channel_id, len(arrivals), enough=len(arrivals) + count - len(counted))
     state.awaited, state.was_switched_on = context.instance.progress.epoch, False
     keeps_data = demands and dialect is Dialect.SWIFT
     return Done({"data": _data(context, dialect, tally(arrivals, dialect))} if keeps_data else None)
