@@ -35,7 +35,7 @@ function CancelDialog({ live, action, close }) {
   };
   return html`<${Dialog} title="Cancel the workflow ${action.execution.workflow}?" verb="Cancel the workflow" isDanger onSubmit=${cancel} close=${close}>
     <p>It ends when its running scripts do. Nothing is undone, and a retry goes on from there.</p>
-    <label class="row"><input type="checkbox" name="force" />Kill the running scripts, and lose what they have not saved</label>
+    <label class="check"><input type="checkbox" name="force" />Kill the running scripts, and lose what they have not saved</label>
   <//>`;
 }
 

@@ -18,7 +18,7 @@ function Message({ event }) {
   const hasStatus = status && (type === "resource" || type === "signal" || !event.instance);
   const badge = hasStatus
     ? html`<${Badge} status=${status} />`
-    : isProblem(event) && html`<${Badge} status=${type} mood=${/warning|drift/.test(type) ? "waiting" : "failed"} />`;
+    : isProblem(event) && html`<${Badge} status=${type} mood=${/warning|drift/.test(type) ? "warning" : "failed"} />`;
   return html`<span class="text">${badge}${message === "state changed" ? "" : message}${target && ` → ${target}`}</span>`;
 }
 

@@ -1,7 +1,7 @@
 // Which boxes a stack's instances are drawn as, and where those go.
 import { dagre } from "./vendor.js";
 
-export const BOX = { width: 188, height: 66 };
+export const BOX = { width: 176, height: 66 };
 /** More boxes than this cannot be read, and take seconds to lay out. */
 export const MOST_BOXES = 120;
 const MOST_EDGES = 500;
@@ -42,6 +42,20 @@ export function fold(instances, open) {
   return new Map(boxes.map((box) => [box.key, box]));
 }
 
+/** In a crowd, an arrow is left out if a longer way leads from the one box to the other. */
+function withoutImplied(pairs, needs) {
+  const before = new Map();
+  for (const [key, needed] of needs) {
+    const found = new Set(needed);
+    for (const each of found) for (const next of needs.get(each)) found.add(next);
+    before.set(key, found);
+  }
+  // Folding can make boxes need each other, and then each arrow among them would seem implied.
+  const isInCycle = (key) => before.get(key).has(key);
+  const leadsThrough = (from, to) => [...needs.get(to)].some((each) => !isInCycle(each) && before.get(each).has(from));
+  return pairs.filter(([from, to]) => !leadsThrough(from, to));
+}
+
 /** Places boxes from left to right, each after those that it needs. */
 export function layOut(instances, boxes) {
   const keys = new Map([...boxes.values()].flatMap((box) => box.members.map((id) => [id, box.key])));
@@ -51,9 +65,7 @@ export function layOut(instances, boxes) {
       if (keys.has(target) && keys.get(target) !== keys.get(id)) needs.get(keys.get(id)).add(keys.get(target));
   }
   const pairs = [...needs].flatMap(([key, needed]) => [...needed].map((each) => [each, key]));
-  // In a crowd, an arrow that two others imply is left out.
-  const isImplied = ([from, to]) => [...needs.get(to)].some((between) => needs.get(between).has(from));
-  const drawn = (pairs.length > 2 * boxes.size ? pairs.filter((pair) => !isImplied(pair)) : pairs).slice(0, MOST_EDGES);
+  const drawn = (pairs.length > boxes.size ? withoutImplied(pairs, needs) : pairs).slice(0, MOST_EDGES);
   const linked = new Set(drawn.flat());
   const graph = new dagre.graphlib.Graph().setGraph({
     rankdir: "LR",

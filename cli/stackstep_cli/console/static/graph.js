@@ -31,8 +31,9 @@ function summary(box, statusOf) {
   const word =
     { failed: "failed", waiting: "waiting", busy: "in progress", done: "complete" }[mood] ??
     found[0].label.toLowerCase();
+  const depth = box.title.split("/").length + 1;
   return {
-    total,
+    size: box.key.startsWith("in:") ? box.members.filter((id) => id.split("/").length === depth).length : total,
     status: found[0].status,
     mood,
     label: found.length === total ? `All ${word}` : `${number(found.length)} ${word}`,
@@ -41,7 +42,7 @@ function summary(box, statusOf) {
 
 function curve({ from, to, points }, places) {
   const start = { x: places.get(from).x + BOX.width, y: places.get(from).y + BOX.height / 2 };
-  const end = { x: places.get(to).x - 1, y: places.get(to).y + BOX.height / 2 };
+  const end = { x: places.get(to).x - 9, y: places.get(to).y + BOX.height / 2 };
   // An arrow that passes other columns follows the gaps that the layout has left for it.
   const gaps = points
     .slice(1, -1)
@@ -55,7 +56,7 @@ function curve({ from, to, points }, places) {
     const middle = (stops[index].x + x) / 2;
     return `C${middle},${stops[index].y} ${middle},${y} ${x},${y}`;
   });
-  return `M${start.x},${start.y}${bends.join("")}`;
+  return `M${start.x},${start.y}${bends.join("")}h8`;
 }
 
 function useWidth(element) {
@@ -71,7 +72,19 @@ function useWidth(element) {
 function Drawing({ instances, boxes, chosen, statusOf, route }) {
   const { places, edges, width, height } = useMemo(() => layOut(instances, boxes), [boxes]);
   const frame = useRef();
-  const zoom = Math.max(0.75, Math.min(1, (useWidth(frame) - 2) / width));
+  const zoom = Math.max(0.7, Math.min(1, (useWidth(frame) - 2) / width));
+  // The panel takes width from the graph, which can push the chosen box out of sight.
+  useLayoutEffect(() => {
+    if (!chosen) return;
+    const { x, y } = places.get(chosen.key);
+    const { scrollLeft, scrollTop, clientWidth, clientHeight } = frame.current;
+    const nearest = (now, start, size, room) =>
+      Math.min(Math.max(now, (start + size + 16) * zoom - room), (start - 16) * zoom);
+    frame.current.scrollTo(
+      nearest(scrollLeft, x, BOX.width, clientWidth),
+      nearest(scrollTop, y, BOX.height, clientHeight),
+    );
+  }, [chosen?.key, zoom]);
   const inOrder = [...boxes.values()].sort(
     (a, b) => places.get(a.key).x - places.get(b.key).x || places.get(a.key).y - places.get(b.key).y,
   );
@@ -81,7 +94,7 @@ function Drawing({ instances, boxes, chosen, statusOf, route }) {
     const href = route.linkWith(box.isFolded ? { group: box.key, instance: "" } : { group: "", instance: box.title });
     return html`<a key=${box.key} class="box ${status.mood} ${box.isFolded ? "folded" : ""}" href=${href} title=${`${box.title}\n${box.type}`}
       aria-current=${String(box === chosen)} style=${{ left: px(x), top: px(y), width: px(BOX.width), height: px(BOX.height) }}>
-      <b>${box.title}${box.isFolded && html`<span class="muted"> (${number(status.total)})</span>`}</b>
+      <b>${box.title}${box.isFolded && html`<span class="muted"> (${number(status.size)})</span>`}</b>
       <small>${box.type.replace(/^(OS::|cloudify\.nodes\.)/, "")}</small>
       <${Badge} ...${status} />
     </a>`;

@@ -20,6 +20,13 @@ export function lastFailure({ stack, executions }) {
   return stack.stack_status.endsWith("_FAILED") ? executions.findLast(hasFailed) : [last].find(hasFailed);
 }
 
+/** Where to begin in the log: at its start if it is short, and otherwise at the execution that matters now. */
+function firstMarker(data) {
+  const { instances, executions } = data;
+  if (instances.size * executions.length <= 300) return "";
+  return (lastFailure(data) ?? executions.findLast((each) => each.status !== "queued"))?.log_marker ?? "";
+}
+
 class LiveStack {
   /** `instances` are as last read, so that the graph's layout can be kept. `latest` also has what events have said. */
   data = { events: [], handles: [], hooks: [], running: [], ends: 0 };
@@ -54,7 +61,7 @@ class LiveStack {
     this.asking.wake();
   }
 
-  /** Whether the events of this execution are here. At first only the last one's are. */
+  /** Whether the events of this execution are here. Of a long log, at first only the last one's are. */
   has(execution) {
     return this.#marker !== null && execution.log_marker >= this.#since;
   }
@@ -73,8 +80,7 @@ class LiveStack {
     if (!this.data.stack) this.#set({ stack: await PARTS.stack(this.path) });
     await this.#readStale();
     if (this.#marker === null) {
-      this.#since =
-        (lastFailure(this.data) ?? this.data.executions.findLast((each) => each.status !== "queued"))?.log_marker ?? "";
+      this.#since = firstMarker(this.data);
       await this.#readLog(this.#since, []);
     } else if (this.#wantsAll && this.#since) {
       await this.#readLog("", []);

@@ -6,6 +6,7 @@ import { html, useLayoutEffect, useMemo, useRef, useState } from "./vendor.js";
 import { Badge, Facts, Loading, Table, Tags } from "./widgets.js";
 
 const URGENCY = ["failed", "waiting", "busy", "idle", "done"];
+const BY_NAME = new Intl.Collator("en", { numeric: true });
 
 function Panel({ title, type, route, children }) {
   const panel = useRef();
@@ -66,7 +67,7 @@ export function MembersPanel({ box, route, statusOf, unfold }) {
   const [typed, setTyped] = useState("");
   const members = box.members.filter((id) => matches(typed, id)).map((id) => ({ id, ...statusOf(id) }));
   const rows = members
-    .sort((a, b) => URGENCY.indexOf(a.mood) - URGENCY.indexOf(b.mood))
+    .sort((a, b) => URGENCY.indexOf(a.mood) - URGENCY.indexOf(b.mood) || BY_NAME.compare(a.id, b.id))
     .map(({ id, ...status }) => [
       html`<a href=${route.linkWith({ instance: id })}>${id}</a>`,
       html`<${Badge} ...${status} />`,

@@ -7,6 +7,7 @@ const SHAPES = {
   done: "M3 8.5l3.5 3.5L13 4.5",
   busy: "M3.5 3.5L8 8l-4.5 4.5M9 3.5L13.5 8 9 12.5",
   waiting: `${RING}M8 4.5V8l2.5 1.5`,
+  warning: "M8 2.5l6 11H2zM8 7v2.5M8 11.6v.1",
   failed: "M4 4l8 8M12 4l-8 8",
   idle: "M8 3.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9z",
 };

@@ -12,7 +12,7 @@ function Field({ name, rule, choices }) {
   const label = html`<code>${name}</code>`;
   const hint = html`<small>${[rule.description, HINTS[rule.kind]].filter(Boolean).join(" ")}</small>`;
   if (rule.kind === "boolean" && rule.default !== null) {
-    return html`<label class="row"><input type="checkbox" name=${name} defaultChecked=${rule.default} />${label}<span class="muted">${rule.description}</span></label>`;
+    return html`<label class="check"><input type="checkbox" name=${name} defaultChecked=${rule.default} /><span>${label} <span class="muted">${rule.description}</span></span></label>`;
   }
   const options =
     choices ??
@@ -63,7 +63,7 @@ function Changes({ plan }) {
       each.contingent ? "(only if an update script fails)" : "",
     ].join(" "),
   ]);
-  return html`${rows.length ? html`<${Table} columns=${["Change", "Instance", "Because of"]} rows=${rows} />` : html`<p>No instance changes.</p>`}
+  return html`${rows.length ? html`<${Table} columns=${["Change", "Instance", "Why"]} rows=${rows} />` : html`<p>No instance changes.</p>`}
     ${plan.warnings.map((warning) => html`<p><b>Warning:</b> ${warning}</p>`)}
     ${plan.refusal && html`<p class="problem" role="alert">${plan.refusal}</p>`}`;
 }
@@ -94,7 +94,7 @@ function Confirmation({ live, action, body, close }) {
   const isReady = hasNoPlan || (!!plan && !plan.refusal);
   return html`<${Dialog} title="${action.title ?? sentence(body.workflow)}: the plan" verb=${action.verb ?? action.title ?? "Run it"}
     isDanger=${body.remove || destroys} isReady=${isReady} onSubmit=${start} close=${close}>
-    ${body.remove && html`<p>This deletes everything that the stack has made, with its data, and then the stack. A running workflow is cancelled first.</p>`}
+    ${body.remove && html`<p>This deletes what the stack has made, with its data, unless a deletion policy keeps it. Then the stack goes too. A running workflow is cancelled first.</p>`}
     ${plan ? html`<${plan.changes ? Changes : Operations} plan=${plan} />` : hasNoPlan ? html`<p>It goes on from where it failed.</p>` : html`<${Loading} error=${error} />`}
   <//>`;
 }
