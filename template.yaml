@@ -519,7 +519,7 @@ Resources:
                 Action: lambda:InvokeFunction
                 Resource: [!GetAtt RunnerFunction.Arn, !GetAtt EngineFunction.Arn]
               - Effect: Allow
-                Action: states:SendTaskSuccess
+                Action: [states:SendTaskSuccess, lambda:GetAccountSettings] # neither takes a resource
                 Resource: "*"
               - Effect: Allow
                 Action: states:StartExecution

@@ -58,6 +58,11 @@ def test_a_signal_is_kept_and_can_be_read_back_or_is_refused(simulation):
     check()
 
 
+def test_an_entry_without_a_name_is_refused():
+    with pytest.raises(StackstepError, match="without a name"):
+        archive.Archive(archive.pack([("x.sh", b"", False)]).replace(b"x.sh", b"\0.sh"))
+
+
 def test_a_changed_path_is_forbidden(simulation):
     url = waiting(simulation)
 

@@ -142,11 +142,17 @@ def test_a_stack_fails_says_why_is_rolled_back_and_removed(runtime, name, url, p
     expect(why).to_have_count(0)
     assert set(runtime.nodes(name).values()) == {"deleted"}
 
+    runtime.cli("protect", "-s", name)
     press(page, "Remove…")
+    expect(dialog).to_contain_text("It is protected")
+    runtime.cli("protect", "--off", "-s", name)
     press(dialog, "Show the plan")
     press(dialog, "Remove")
     expect(page.get_by_role("main")).to_contain_text("This stack has been removed")
     assert runtime.api.find("stacks", name) is None
+    runtime.create(name, hot({"anew": value(1)}))
+    press(page, "Open the new stack of this name")
+    expect(box(page, "anew")).to_contain_text("Create complete")
 
 
 def test_scale_tags_drift_a_workflow_from_its_form_and_cancel(runtime, name, url, page):
@@ -160,6 +166,11 @@ def test_scale_tags_drift_a_workflow_from_its_form_and_cancel(runtime, name, url
     dialog = page.get_by_role("dialog")
     expect(box(page, "pool")).to_contain_text("(2)")
     press(page, "Scale…")
+    dialog.get_by_label("delta").fill("-9")
+    press(dialog, "Show the plan")
+    expect(dialog.get_by_role("alert")).to_be_visible()
+    press(dialog, "Back")
+    expect(dialog.get_by_label("delta")).to_have_value("-9")
     dialog.get_by_label("delta").fill("-1")
     press(dialog, "Show the plan")
     expect(dialog.get_by_role("row", name="Delete")).to_contain_text("pool/0")
@@ -171,9 +182,14 @@ def test_scale_tags_drift_a_workflow_from_its_form_and_cancel(runtime, name, url
 
     press(page, "Edit tags…")
     dialog.get_by_role("textbox").fill("team=a \n\nblue")
+    runtime.api.request("PUT", "stacks", name, "tags", "meanwhile")
     press(dialog, "Save")
-    expect(page.get_by_text("team=a")).to_be_visible()
-    assert runtime.api.get("stacks", name, "tags")["tags"] == ["blue", "team=a"]
+    expect(page.get_by_text("team=a", exact=True)).to_be_visible()
+    assert runtime.api.get("stacks", name, "tags")["tags"] == ["blue", "meanwhile", "team=a"]
+    box(page, "pool/1").click()
+    expect(page.get_by_role("heading", name="Attributes")).to_be_visible()
+    runtime.cli("tags", "add", "outside", "-s", name, "--instance", "pool/1")
+    expect(page.get_by_role("complementary").get_by_text("outside", exact=True)).to_be_visible()
 
     runtime.aws("ec2").stop_instances(InstanceIds=[runtime.nodes(name, "ec2_id")["pool/1"]])
     press(page, "Check drift")

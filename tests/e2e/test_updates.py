@@ -136,7 +136,8 @@ def test_graph_and_timeline_keep_users_text_as_text(runtime, name, save, tmp_pat
     ]
     assert critical == [(odd, "failed"), (odd, "retry"), (odd, "operation"), ("top", "operation")]
     elements = Page((tmp_path / "t.html").read_text()).elements
-    assert {tag for tag, _ in elements} == {"html", "meta", "title", "style", "h1", "p", "span", "div"}
+    ours = {"html", "meta", "title", "style", "main", "section", "h1", "p", "span", "div"}
+    assert {tag for tag, _ in elements} == ours
     assert sum(attributes.get("class", "").startswith("bar") for _, attributes in elements) == len(bars)
 
 

@@ -1,6 +1,7 @@
 // The buttons that change a stack, and their dialogs.
 import { get, send, useAnswer } from "./api.js";
 import { Dialog, useSubmit } from "./dialog.js";
+import { someOf } from "./format.js";
 import { link } from "./route.js";
 import { html } from "./vendor.js";
 import { Loading, Problem } from "./widgets.js";
@@ -20,7 +21,7 @@ export function Actions({ live, act }) {
     <button type="button" disabled=${isBusy} onClick=${() => act({ kind: "run" })}>Run a workflow…</button>
     ${Object.keys(stack.scalable ?? {}).length > 0 && html`<button type="button" disabled=${isBusy} onClick=${() => act(scale)}>Scale…</button>`}
     <button type="button" disabled=${isBusy || drift.isBusy} onClick=${drift.submit}>Check drift</button>
-    <button type="button" onClick=${() => act({ kind: "tags", title: stack.stack_name, path: [...live.path, "tags"], part: "stack" })}>Edit tags…</button>
+    <button type="button" onClick=${() => act({ kind: "tags", title: stack.stack_name, path: [...live.path, "tags"] })}>Edit tags…</button>
     <button type="button" class="danger" onClick=${() => act({ kind: "remove" })}>Remove…</button>
   </div>`;
 }
@@ -40,14 +41,15 @@ function CancelDialog({ live, action, close }) {
 }
 
 function TagsDialog({ live, action, close }) {
-  // They are read afresh, since saving replaces them all.
-  const { value: tags, error } = useAnswer(async () => (await get(action.path)).tags, []);
+  const read = async () => (await get(action.path)).tags;
+  const { value: tags, error } = useAnswer(read, []);
   const save = async (form) => {
     const lines = form.get("tags").split(/\r?\n/);
-    await send("PUT", action.path, {
-      tags: [...new Set(lines.map((line) => (tags.includes(line) ? line : line.trim())).filter(Boolean))],
-    });
-    live.refresh(action.part);
+    const typed = lines.map((line) => (tags.includes(line) ? line : line.trim())).filter(Boolean);
+    // Others may have changed the tags while the dialog was open, so only the user's own edits are applied.
+    const kept = (await read()).filter((tag) => typed.includes(tag) || !tags.includes(tag));
+    await send("PUT", action.path, { tags: [...new Set([...kept, ...typed.filter((tag) => !tags.includes(tag))])] });
+    live.refresh();
     close();
   };
   return html`<${Dialog} title="Tags of ${action.title}" verb="Save" isReady=${!!tags} onSubmit=${save} close=${close}>
@@ -63,8 +65,19 @@ function focusOnce(element) {
   element?.focus();
 }
 
+/** Why the stack would refuse to be removed, if it would. */
+function obstacleTo({ stack_name: name, protected: isProtected, protected_nodes: [node], used_by: users }) {
+  if (isProtected) return `It is protected. To lift that: stackstep protect --off -s ${name}`;
+  if (node) return `${node} is protected. To lift that: stackstep protect --off -s ${name} ${node}`;
+  return users.length ? `It is used by ${someOf(users)}, which must go first.` : undefined;
+}
+
 export function ActionDialog(props) {
-  const title = `Remove ${props.live.data.stack.stack_name}`;
+  const { stack } = props.live.data;
+  const title = `Remove ${stack.stack_name}`;
+  if (props.action.kind === "remove" && obstacleTo(stack)) {
+    return html`<${Dialog} title=${title} verb="Remove" isDanger isReady=${false} close=${props.close}><p>${obstacleTo(stack)}</p><//>`;
+  }
   const removal = { workflow: "uninstall", title, verb: "Remove", remove: true, asks: ["ignore_failure"] };
   if (props.action.kind === "remove") return html`<${RunDialog} ...${props} action=${removal} />`;
   return html`<${{ run: RunDialog, cancel: CancelDialog, tags: TagsDialog }[props.action.kind]} ...${props} />`;

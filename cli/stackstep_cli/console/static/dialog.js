@@ -18,7 +18,7 @@ export function useSubmit(work) {
   return { ...state, submit };
 }
 
-export function Dialog({ title, verb, isDanger, isReady = true, onSubmit, close, children }) {
+export function Dialog({ title, verb, isDanger, isReady = true, onSubmit, close, back, children }) {
   const dialog = useRef();
   const { isBusy, error, submit } = useSubmit(onSubmit);
   useLayoutEffect(() => {
@@ -36,6 +36,7 @@ export function Dialog({ title, verb, isDanger, isReady = true, onSubmit, close,
       ${children}
       <${Problem} error=${error} />
       <footer class="row">
+        ${back && html`<button type="button" onClick=${back}>Back</button>`}
         <button type="button" onClick=${close}>Close</button>
         <button type="submit" class="primary ${isDanger ? "danger" : ""}" disabled=${isBusy || !isReady}>${verb}</button>
       </footer>

@@ -78,6 +78,7 @@ class LiveStack {
 
   async #step() {
     if (!this.data.stack) this.#set({ stack: await PARTS.stack(this.path) });
+    if (this.data.stack.deletion_time && Date.now() - this.#lastNews > 5000) return this.#lookForNamesake();
     await this.#readStale();
     if (this.#marker === null) {
       this.#since = firstMarker(this.data);
@@ -91,8 +92,16 @@ class LiveStack {
     }
     await this.#readStale();
     const quiet = (Date.now() - this.#lastNews) / 1000;
-    if (this.data.stack.deletion_time && quiet > 5) return undefined;
     return Math.min(this.data.running.length ? 3 : 10, 0.7 + quiet / 5);
+  }
+
+  /** A removed stack has no more news, but a new one may take its name. */
+  async #lookForNamesake() {
+    const found = await PARTS.stack(["stacks", this.data.stack.stack_name]).catch((error) => {
+      if (error.status !== 404) throw error;
+    });
+    if (!found || found.id === this.data.stack.id) return 10;
+    this.#set({ hasNamesake: true });
   }
 
   async #readStale() {

@@ -28,11 +28,12 @@ const Part = ({ title, children }) => html`<section><h3>${title}</h3>${children}
 const given = (values) => Object.fromEntries(Object.entries(values).filter(([, value]) => value));
 
 export function InstancePanel({ id, live, route, act, status }) {
-  const { latest, instances, events, ends } = live.data;
+  const { latest, events, ends } = live.data;
   const known = latest.get(id);
   const load = async () => (await get([...live.path, "instances", id])).instance;
-  const { value: whole, error } = useAnswer(load, [known.status, known.state, ends, instances.get(id)]);
   const own = useMemo(() => events.filter((each) => each.instance === id || each.target === id), [events]);
+  const retagged = own.findLast((each) => each.type === "tags");
+  const { value: whole, error } = useAnswer(load, [known.status, known.state, ends, retagged]);
   const isOutput = (each) => ["log", "evidence"].includes(each.type);
   const output = own
     .filter(isOutput)
@@ -46,7 +47,7 @@ export function InstancePanel({ id, live, route, act, status }) {
     Address: shown.address,
     Host: shown.host !== id && shown.host,
   };
-  const editTags = () => act({ kind: "tags", title: id, path: ["servers", shown.uuid, "tags"], part: "instances" });
+  const editTags = () => act({ kind: "tags", title: id, path: ["servers", shown.uuid, "tags"] });
   return html`<${Panel} title=${id} type=${known.type} route=${route}>
     <div class="row"><${Badge} ...${status} /><${Tags} tags=${shown.tags} />
       ${act && html`<button type="button" class="small" onClick=${editTags}>Edit tags…</button>`}</div>

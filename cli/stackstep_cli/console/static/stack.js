@@ -41,6 +41,17 @@ function Heading({ live, act }) {
   </div>`;
 }
 
+function Removed({ live }) {
+  const open = () => {
+    location.replace(link(["stacks", live.data.stack.stack_name]));
+    location.reload();
+  };
+  return html`<section class="card"><div class="row spread">
+    <h2>This stack has been removed</h2>
+    ${live.data.hasNamesake && html`<button type="button" class="primary" onClick=${open}>Open the new stack of this name</button>`}
+  </div></section>`;
+}
+
 export function Stack({ name, route, target }) {
   const live = useLiveStack(name);
   const [action, setAction] = useState(null);
@@ -63,7 +74,7 @@ export function Stack({ name, route, target }) {
       <${Failure} ...${shared} />
       ${
         stack.deletion_time
-          ? html`<section class="card"><h2>This stack has been removed</h2></section><${Events} ...${shared} />`
+          ? html`<${Removed} live=${live} /><${Events} ...${shared} />`
           : html`<nav class="tabs" aria-label="Views of the stack">${tabs}</nav><${View} ...${shared} />`
       }
       ${action && html`<${ActionDialog} ...${shared} action=${action} close=${() => setAction(null)} />`}

@@ -8,11 +8,12 @@ import { Badge, Loading, Table } from "./widgets.js";
 const HINTS = { list: "Separate them with commas.", map: "As JSON.", any: "Text, or JSON." };
 const TAKES_DOWN = /\.(stop|delete|unlink)$/;
 
-function Field({ name, rule, choices }) {
+/** `earlier` is the form as it was last sent, if the user has come back to it. */
+function Field({ name, rule, choices, earlier }) {
   const label = html`<code>${name}</code>`;
   const hint = html`<small>${[rule.description, HINTS[rule.kind]].filter(Boolean).join(" ")}</small>`;
   if (rule.kind === "boolean" && rule.default !== null) {
-    return html`<label class="check"><input type="checkbox" name=${name} defaultChecked=${rule.default} /><span>${label} <span class="muted">${rule.description}</span></span></label>`;
+    return html`<label class="check"><input type="checkbox" name=${name} defaultChecked=${earlier?.has(name) ?? rule.default} /><span>${label} <span class="muted">${rule.description}</span></span></label>`;
   }
   const options =
     choices ??
@@ -23,9 +24,9 @@ function Field({ name, rule, choices }) {
     ]);
   const isNumber = ["integer", "number"].includes(rule.kind);
   const control = options
-    ? html`<select name=${name}>${options.map(([value, text]) => html`<option value=${value}>${text}</option>`)}</select>`
+    ? html`<select name=${name}>${options.map(([value, text]) => html`<option value=${value} defaultSelected=${value === earlier?.get(name)}>${text}</option>`)}</select>`
     : html`<input name=${name} type=${isNumber ? "number" : "text"} step=${rule.kind === "number" ? "any" : undefined}
-        required=${rule.required} defaultValue=${isNumber ? (rule.default ?? "") : ""} />`;
+        required=${rule.required} defaultValue=${earlier?.get(name) ?? (isNumber ? (rule.default ?? "") : "")} />`;
   return html`<label class="field"><span>${label}${rule.required && html`<span class="muted"> (required)</span>`}</span>${control}${hint}</label>`;
 }
 
@@ -78,7 +79,7 @@ function Operations({ plan }) {
     <${Table} columns=${["Instance", "Operations"]} rows=${rows} />`;
 }
 
-function Confirmation({ live, action, body, close }) {
+function Confirmation({ live, action, body, close, back }) {
   const path = [...live.path, "executions"];
   const { value: plan, error } = useAnswer(() => send("POST", path, { ...body, dry_run: true }), []);
   // The retry of a change is planned as it goes. It was agreed to when the change began.
@@ -93,7 +94,7 @@ function Confirmation({ live, action, body, close }) {
   };
   const isReady = hasNoPlan || (!!plan && !plan.refusal);
   return html`<${Dialog} title="${action.title ?? sentence(body.workflow)}: the plan" verb=${action.verb ?? action.title ?? "Run it"}
-    isDanger=${body.remove || destroys} isReady=${isReady} onSubmit=${start} close=${close}>
+    isDanger=${body.remove || destroys} isReady=${isReady} onSubmit=${start} close=${close} back=${back}>
     ${body.remove && html`<p>This deletes what the stack has made, with its data, unless a deletion policy keeps it. Then the stack goes too. A running workflow is cancelled first.</p>`}
     ${plan ? html`<${plan.changes ? Changes : Operations} plan=${plan} />` : hasNoPlan ? html`<p>It goes on from where it failed.</p>` : html`<${Loading} error=${error} />`}
   <//>`;
@@ -104,13 +105,18 @@ export function RunDialog({ live, target, action, close }) {
   const [workflow, setWorkflow] = useState(action.workflow ?? "check");
   const bodyWith = (parameters) => ({ workflow, parameters, remove: !!action.remove });
   const [body, setBody] = useState(action.workflow && !action.asks ? bodyWith(action.parameters ?? {}) : null);
-  if (body) return html`<${Confirmation} live=${live} action=${action} body=${body} close=${close} />`;
+  const [sent, setSent] = useState(null);
+  const back = sent && (() => setBody(null));
+  if (body) return html`<${Confirmation} live=${live} action=${action} body=${body} close=${close} back=${back} />`;
   const rules = Object.entries(target.workflows[workflow]).filter(([name]) => action.asks?.includes(name) ?? true);
   const scalable = Object.entries(live.data.stack.scalable ?? {}).map(([name, count]) => [
     name,
     `${name} (now ${number(count)})`,
   ]);
-  const review = async (form) => setBody(bodyWith(parametersIn(form, rules)));
+  const review = async (form) => {
+    setBody(bodyWith(parametersIn(form, rules)));
+    setSent({ workflow, form });
+  };
   return html`<${Dialog} title=${action.title ?? "Run a workflow"} verb="Show the plan" onSubmit=${review} close=${close}>
     ${
       !action.workflow &&
@@ -120,6 +126,7 @@ export function RunDialog({ live, target, action, close }) {
     }
     ${rules.map(
       ([name, rule]) => html`<${Field} key=${`${workflow} ${name}`} name=${name} rule=${rule}
+      earlier=${sent?.workflow === workflow ? sent.form : undefined}
       choices=${name === "scalable_entity_name" && scalable.length ? scalable : undefined} />`,
     )}
   <//>`;

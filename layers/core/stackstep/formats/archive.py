@@ -63,10 +63,12 @@ class Archive:
             self._zip = zipfile.ZipFile(io.BytesIO(packed))
         except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
             raise InvalidInput(f"The upload is not a zip archive: {error}.") from None
-        entries = [entry for entry in self._zip.infolist() if not entry.is_dir()]
+        entries = [entry for entry in self._zip.infolist() if not entry.filename.endswith("/")]
         check_size(len(entries), sum(entry.file_size for entry in entries))
         self._entries = {inside(entry.filename): entry for entry in entries}
         for entry in entries:
+            if not entry.filename:
+                raise InvalidInput("The archive has an entry without a name.")
             if inside(entry.filename) is None or stat.S_ISLNK(entry.external_attr >> 16):
                 raise InvalidInput(f"The archive's entry '{entry.filename}' is a link, or leads out of its folder.")
 

@@ -5,12 +5,14 @@ never, so a reader that meets a gap plugs it with an empty entry before reading 
 number taken and takes a new one. Nothing can therefore appear behind a follower.
 """
 
+import contextlib
 import re
 import uuid
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import msgspec
+from botocore.exceptions import BotoCoreError, ClientError
 
 from stackstep.model import masking, text
 from stackstep.model.errors import InvalidInput
@@ -35,6 +37,11 @@ class EventLog:
     def append(self, stack_id: str, events: Sequence[Event]) -> None:
         for batch in _batches(events):
             self._store(stack_id, self.reserve(stack_id), _Entry(batch, uuid.uuid4().hex))
+
+    def mention(self, stack_id: str, event: Event) -> None:
+        """Log a change that is stored already. If that fails the line is lost, since the caller must not repeat it."""
+        with contextlib.suppress(BotoCoreError, ClientError):
+            self.append(stack_id, [event])
 
     def reserve(self, stack_id: str) -> int:
         return self._table.next_number(Key(f"stack#{stack_id}", "log"))

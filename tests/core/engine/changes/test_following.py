@@ -179,10 +179,10 @@ def test_links_that_a_cancelled_update_had_undone_are_made_again(simulation):
         return blueprint({"a": node(), "b": node(), "reader": node(*links, create=SCRIPT)})
 
     simulation.install(template("a", "b"))
-    simulation.start_update(template(), max_concurrency=1)
-    simulation.proceed(200, until=lambda: "reader unlink" in simulation.calls)
-    simulation.cancel()
-    simulation.settle()
+    keep = simulation.script
+    simulation.script = lambda job: (simulation.cancel(), keep(job))[1]
+    simulation.update(template(), max_concurrency=1)
+    simulation.script = keep
     assert simulation.calls.count("reader unlink") == 1
     assert "reader establish" in simulation.ran(template("a", "b"))
 

@@ -9,7 +9,7 @@ from stackstep.model import tags as rules
 from stackstep.model.errors import Conflict, InvalidInput, NotFound
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import State
-from stackstep.model.records import Subject
+from stackstep.model.records import Event, Subject
 from stackstep.model.stack import Stack
 
 _SETTLED = (State.CREATED, State.CONFIGURED, State.STARTED, State.STOPPED)
@@ -62,13 +62,17 @@ class Tagged:
             has_declined = changed is None
             return not has_declined
 
+        store = self.cloud.store
+        written: Subject | None
         if isinstance(self.subject, Stack):
-            written = self.cloud.store.stacks.mutate(self.subject, apply)
-            is_written = written is not None
-            if written:
+            if written := store.stacks.mutate(self.subject, apply):
                 aws_tags.start_spreading(self.cloud, written)
         else:
-            is_written = self.cloud.store.instances.mutate(self.stack_id, self.subject, apply) is not None
-        if not is_written and not has_declined:
+            written = store.instances.mutate(self.stack_id, self.subject, apply)
+        if written:
+            said = f"Tags are now: {', '.join(sorted(written.tags))}" if written.tags else "It now has no tags"
+            instance = written.id if isinstance(written, Instance) else None
+            store.events.mention(self.stack_id, Event("tags", said, instance=instance))
+        elif not has_declined:
             raise NotFound(f"{self.subject.id} has just been removed.")
-        return is_written
+        return written is not None

@@ -2,6 +2,7 @@
 
 from stackstep.model import text
 from stackstep.model.errors import Conflict, InvalidInput, unknown
+from stackstep.model.records import Event
 from stackstep.model.run import Revise
 from stackstep.model.stack import Stack
 from stackstep.resources import sharing
@@ -32,6 +33,8 @@ def protect(store: Stores, stack: Stack, *, is_on: bool, node: str | None = None
         return True
 
     store.stacks.mutate(stack, flag)
+    said = f"{node or 'The stack'} is {'now' if is_on else 'no longer'} protected"
+    store.events.mention(stack.id, Event("protection", said))
 
 
 def adopt(store: Stores, stack: Stack, revise: Revise) -> None:
