@@ -115,12 +115,20 @@ def many_waits(peers: Peers, count: int = 1000) -> None:
         name = stack.split("/")[1]
         until(lambda: list(runtime.statuses(name).values()).count("CREATE_IN_PROGRESS") == count, patience=900, pause=2)
         waiting, urls = time.monotonic() - began, runtime.outputs(name).values()
-        with ThreadPoolExecutor(4) as senders:
-            began = time.monotonic()
-            list(senders.map(lambda url: http("PUT", url, {}), urls))
-        ours.complete(stack)
-        ending = time.monotonic() - began
+
+        def signal_all() -> None:
+            with ThreadPoolExecutor(4) as senders:
+                list(senders.map(lambda url: http("PUT", url, {}), urls))
+
+        ending = timed(lambda: (signal_all(), ours.complete(stack)))
+        storing = timed(signal_all)  # nothing waits now, so this is the least that any way of waking could take
     print_table(
-        ["Waits at once", "Until all wait", "Signalling all, to complete", "Memory, with the workers"],
-        [[count, f"{waiting:.0f} s", f"{ending:.0f} s", f"{max(memory):,.0f} MB"]],
+        [
+            "Waits at once",
+            "Until all wait",
+            "Signalling all, to complete",
+            "Only storing as many",
+            "Memory, with the workers",
+        ],
+        [[count, f"{waiting:.0f} s", f"{ending:.0f} s", f"{storing:.0f} s", f"{max(memory):,.0f} MB"]],
     )
