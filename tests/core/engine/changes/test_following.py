@@ -173,6 +173,17 @@ def test_a_link_is_undone_once_though_its_source_is_reinstalled_a_lap_later(simu
     ]
 
 
+@pytest.mark.parametrize("word", ["old", "new"])
+def test_a_node_whose_update_failed_is_reinstalled_once_it_has_no_update_operation(simulation, word):
+    updatable = node("source", create=reading("source"), delete=SCRIPT, update=reading("source"))
+    simulation.install(chain("old"))
+    simulation.failing = {"reader update new", "broken create"}
+    simulation.ran(chain("new", reader=updatable, broken=node(create=SCRIPT)), Status.FAILED)
+    simulation.failing = set()
+    assert simulation.ran(chain(word)) == ["reader delete", f"reader create {word}"]
+    assert simulation.ran(chain(word)) == []
+
+
 def test_links_that_a_cancelled_update_had_undone_are_made_again(simulation):
     def template(*targets):
         links = [link(target, establish=SCRIPT, unlink=SCRIPT) for target in targets]

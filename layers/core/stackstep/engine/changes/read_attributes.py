@@ -25,6 +25,14 @@ def note(scope: Scope, record: Instance) -> None:
     record.meta.readings = {name: _read(scope, record, calls) for name, calls in watched.items()} or None
 
 
+def note_update_begun(scope: Scope, record: Instance) -> None:
+    """Until its update has succeeded, an instance has neither the old value of a changed attribute nor the new one."""
+    differing = compare(scope, record)[0]
+    note(scope, record)
+    if differing:
+        record.meta.readings = {**(record.meta.readings or {}), **dict.fromkeys(differing, "")}
+
+
 def compare(scope: Scope, record: Instance) -> tuple[list[str], list[str]]:
     """Return the attributes that changed since they were fingerprinted, and those that a plan cannot know yet."""
     noted, differing, unknown = record.meta.readings or {}, [], []

@@ -167,7 +167,8 @@ class Stepper:
         if change and change.is_stale:
             self.draft.emit("warning", stale_warning(phase.stack.name, instance.id, self._node, change.causes))
         if self._takes_in_attributes and not is_resumed:  # now too, in case the task fails half way
-            read_attributes.note(phase.scope(), instance)
+            note = read_attributes.note_update_begun if self._action == "UPDATE" else read_attributes.note
+            note(phase.scope(), instance)
         if change and change.action is Action.REINSTALL and task.is_diffed:
             self.draft.emit("progress", f"To be reinstalled, for {', '.join(change.causes)}")
         is_replaced = change and change.action is Action.REPLACE
