@@ -85,7 +85,8 @@ def check_notifications(simulation):
     assert told == {record.uuid: (record.state, record.tags) for record in simulation.records.values()}
 
 
-@pytest.mark.parametrize("seed", schedules(35, quick=16))
+# In 1296 an update meets a machine that EC2 still hides. In 1371 a late invocation leases a slot of a removed stack.
+@pytest.mark.parametrize("seed", sorted({*schedules(35, quick=16), 1296, 1371}))
 def test_nothing_is_lost(seed):
     first, second = ((random_template, random_blueprint)[seed % 2](Choices(seed, variant)) for variant in range(2))
     expected = [fresh(first), fresh(second)]

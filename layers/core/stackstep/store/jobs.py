@@ -50,7 +50,8 @@ class JobStore(PartitionStore):
         return self._table.get(self._key(stack_id, "slot", lane, number), Slot)
 
     def save_slot(self, stack_id: str, slot: Slot) -> bool:
-        return self._table.save(self._key(stack_id, "slot", slot.lane, slot.number), slot)
+        # The first write expires, since a late invocation can make it after the stack has been removed.
+        return self._table.save(self._key(stack_id, "slot", slot.lane, slot.number), slot, expiring=not slot.version)
 
     def start(self, stack_id: str, slot: Slot, hints: Sequence[Job]) -> Slot | None:
         """Move jobs from their queue to a slot. None if someone else has started any of them."""

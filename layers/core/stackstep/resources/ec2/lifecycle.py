@@ -73,7 +73,10 @@ class Ec2Object(Ec2Resource):
         return self._with_tags(self.finish_create(found))
 
     def apply(self) -> Outcome:
-        return self._with_tags(self.update(self.require()))
+        found = None
+        if self.may_be_hidden and (found := self.find()) is None:  # an update can come just after the create
+            return self.context.later()
+        return self._with_tags(self.update(found if found and not self.kind.is_gone(found) else self.require()))
 
     def check(self) -> Outcome:
         self.require()
