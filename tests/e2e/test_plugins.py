@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 import boto3
+import pytest
 
 from tests.support.blueprints import blueprint, link, node, python, shell
 from tests.support.plugins import plugin_yaml, task, using, write_plugin
@@ -91,6 +92,7 @@ def test_a_create_whose_process_dies_is_not_repeated_and_a_wagon_will_do(runtime
     assert runtime.nodes(name, "runtime_properties") == {"n": {"id": "made once"}}
 
 
+@pytest.mark.timeout(600)  # on two slow, busy cores it comes near the usual limit
 def test_the_aws_plugin_installs_scales_outlives_the_runtime_and_leaves_nothing(own_runtime, tmp_path):
     def kind(module, *operations, parent="Root"):
         tasks = {"precreate": "prepare"} | {each: each for each in operations}
