@@ -14,6 +14,7 @@ from moto.ec2.exceptions import EC2ClientError
 from moto.ec2.models.dhcp_options import DHCPOptionsSetBackend
 from moto.ec2.models.elastic_network_interfaces import NetworkInterface, NetworkInterfaceBackend
 from moto.ec2.models.instances import Instance
+from moto.ec2.models.security_groups import SecurityGroupBackend
 from moto.ec2.models.subnets import Subnet, SubnetBackend
 from moto.ec2.responses.elastic_network_interfaces import ElasticNetworkInterfaces
 
@@ -49,6 +50,8 @@ def install() -> None:
         (NetworkInterface, "association", _association),
         (NetworkInterface, "group_set", lambda original, interface: interface._group_set),
         (ElasticNetworkInterfaces, "modify_network_interface_attribute", _modify_interface),
+        (SecurityGroupBackend, "revoke_security_group_ingress", _revoke),
+        (SecurityGroupBackend, "revoke_security_group_egress", _revoke),
         (Instance, "prep_nics", _launch),
         (Instance, "terminate", _terminate),
         (
@@ -148,6 +151,19 @@ def _modify_interface(original: Any, request: Any) -> Any:
         elif not is_wanted:
             interface.stop()
     return result
+
+
+def _revoke(original: Any, backend: Any, *args: Any, **named: Any) -> None:
+    """A rule is stale once the group that it names, in a peer VPC, is deleted. EC2 lets it be revoked, unlike moto."""
+    owner = {"OwnerId": backend.account_id, "UserId": backend.account_id}
+    backend._add_source_group = lambda groups, vpc_id: [
+        owner | each if "GroupId" in each else type(backend)._add_source_group(backend, [each], vpc_id)[0]
+        for each in groups or ()
+    ]
+    try:
+        original(backend, *args, **named)
+    finally:
+        del backend._add_source_group
 
 
 def _launch(original: Any, machine: Any, listed: Any, **named: Any) -> None:

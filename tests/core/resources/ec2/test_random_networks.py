@@ -74,7 +74,8 @@ def test_an_update_that_fails_at_any_step_is_rolled_back_to_the_same_meaning(see
         assert cloud.remove() == []
 
 
-@pytest.mark.parametrize("seed", schedules(2, quick=2))
+# In 23 a rule outlives the group that it names, in a peer VPC.
+@pytest.mark.parametrize("seed", sorted({*schedules(2, quick=1), 23}))
 def test_lost_replies_repeats_and_late_descriptions_change_nothing(seed):
     topology = RandomNetworks(200 + seed)
     with OnMoto(seed) as cloud:
