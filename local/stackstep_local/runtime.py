@@ -69,7 +69,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     replayed = {name: journal.Replayed(disk, name) for name in _FOR_PLUGINS}
     profiles = InstanceProfiles(settings, replayed["iam"].restore, template)
     machines = ec2.Ec2(disk, servers.Servers(home, mode), settings.derive("ec2"), profiles)
-    buckets = s3.Buckets(disk)
+    buckets = s3.Buckets(disk, [template.name(each) for each in template.resources("AWS::S3::Bucket")])
     services: dict[str, aws_endpoint.Service] = {
         **replayed,
         "dynamodb": tables,
@@ -81,7 +81,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
         "s3": buckets,
         "secretsmanager": apps.MotoApp("secretsmanager"),
         "ssm": parameters,
-        "states": apps.MotoApp("stepfunctions", serial=False),
+        "states": stepfunctions.serve,
         **{name: functools.partial(messages.serve, name) for name in ("sns", "sqs", "events")},
         **({"faults": faults} if settings.strict else {}),
     }

@@ -1,6 +1,8 @@
 """moto's S3, with every object kept on disk."""
 
+from collections.abc import Container
 from typing import Any
+from urllib.parse import unquote
 
 from moto.s3.models import S3Backend, s3_backends
 
@@ -11,6 +13,17 @@ from stackstep_local.moto_patches.apps import MotoApp
 from stackstep_local.web import Request, Response
 
 APP = MotoApp("s3")
+_PLAIN_HEADERS = {
+    *("host", "accept-encoding", "user-agent", "content-length", "authorization", "amz-sdk-invocation-id"),
+    *(
+        "expect",
+        "amz-sdk-request",
+        "x-amz-date",
+        "x-amz-content-sha256",
+        "x-amz-sdk-checksum-algorithm",
+        "x-amz-checksum-crc32",
+    ),
+}
 _put_object, _delete_object = S3Backend.put_object, S3Backend.delete_object
 
 
@@ -32,8 +45,10 @@ def install(disk: Disk) -> None:
 class Buckets:
     """Serves S3, and keeps the requests that make and set up users' buckets."""
 
-    def __init__(self, disk: Disk) -> None:
+    def __init__(self, disk: Disk, own: Container[str]) -> None:
+        """`own` has the names of the deployment's buckets."""
         self._disk = disk
+        self._own = own
 
     def restore(self) -> None:
         for request, _ in journal.kept(self._disk, "s3"):
@@ -45,6 +60,8 @@ class Buckets:
 
     def __call__(self, request: Request) -> Response:
         bucket, _, key = request.path.strip("/").partition("/")
+        if bucket in self._own and key and _is_plain_put(request):  # moto's routing costs three times the write
+            return Response(200, headers={"ETag": put(bucket, unquote(key), request.body).etag})
         if key or request.method not in ("PUT", "DELETE"):
             return APP(request)
         with APP.lock:
@@ -54,11 +71,17 @@ class Buckets:
         return response
 
 
+def _is_plain_put(request: Request) -> bool:
+    """Whether it stores a body, with no condition, metadata or encoding."""
+    is_put = request.method == "PUT" and not request.query and not request.path.endswith("/")
+    return is_put and request.headers.keys() <= _PLAIN_HEADERS
+
+
 def provide(bucket: str) -> None:
     with APP.lock:
         s3_backends[ACCOUNT]["aws"].create_bucket(bucket, REGION)
 
 
-def put(bucket: str, key: str, body: bytes) -> None:
+def put(bucket: str, key: str, body: bytes) -> Any:
     with APP.lock:
-        s3_backends[ACCOUNT]["aws"].put_object(bucket, key, body)
+        return s3_backends[ACCOUNT]["aws"].put_object(bucket, key, body)

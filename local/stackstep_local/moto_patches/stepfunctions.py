@@ -1,5 +1,6 @@
 """moto's Step Functions interpreter, brought in line with AWS where Stackstep depends on it."""
 
+import contextlib
 import functools
 import json
 import re
@@ -31,12 +32,15 @@ from stackstep_local.disk import Disk
 from stackstep_local.functions import FunctionError, Functions
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.meter import Meter
+from stackstep_local.moto_patches.apps import MotoApp
 from stackstep_local.needs import Need
 from stackstep_local.permissions import Roles
+from stackstep_local.web import Request, Response
 
 MAX_PAYLOAD = 256 * 1024
 MAX_HISTORY = 25_000
 _KEPT_EXECUTIONS = 2000
+_APP = MotoApp("stepfunctions", serial=False)
 _NAME = re.compile(r"""[^\s<>{}\[\]?*"#%\\^|~`$&,;:/\x00-\x1f]{1,80}""")
 
 
@@ -58,6 +62,16 @@ def install(
     _enforce_limits(meter)
     _start_and_stop_cleanly()
     _keep_running_executions(disk, on_end)
+
+
+def serve(request: Request) -> Response:
+    """A wake-up goes past moto's routing, which costs several times what it does."""
+    if request.headers.get("x-amz-target") == "AWSStepFunctions.SendTaskSuccess":
+        with contextlib.suppress(StepFunctionsException, LookupError, ValueError):  # moto gives its usual error below
+            given = json.loads(request.body)
+            stepfunctions_parser_backends[ACCOUNT][REGION].send_task_success(given["taskToken"], given["output"])
+            return Response.json(200, {})
+    return _APP(request)
 
 
 def restore(disk: Disk) -> None:
