@@ -53,7 +53,16 @@ States:
       - ErrorEquals: [States.ALL]
         ResultPath: $.woken
         Next: Back off
-    Next: Run steps
+    Next: "Did the caller end the task?"
+
+  "Did the caller end the task?":
+    Comment: The request that brings a waiter's last signal does, if nothing else is left to do.
+    Type: Choice
+    Choices:
+      - Variable: $.woken.ended
+        IsPresent: true
+        Next: Ended
+    Default: Run steps
 
   Back off:
     Type: Wait

@@ -83,6 +83,9 @@ def fill(template, document, context):
 def holds(rule, document):
     if "And" in rule:
         return all(holds(part, document) for part in rule["And"])
+    if "IsPresent" in rule:
+        parent, _, key = rule["Variable"].rpartition(".")
+        return (key in at(parent, document)) == rule["IsPresent"]
     return at(rule["Variable"], document) == rule.get("StringEquals", rule.get("BooleanEquals"))
 
 

@@ -15,7 +15,9 @@ from stackstep.engine.scaling import calls
 from stackstep.engine.signals import polling, receive
 from stackstep.model import signing
 from stackstep.model.errors import Forbidden, InvalidInput, StackstepError, WrongMethod
-from stackstep.model.signals import Dialect
+from stackstep.model.instance import Instance
+from stackstep.model.records import Event
+from stackstep.model.signals import Dialect, Signal
 from stackstep.model.signing import Grant
 from stackstep.model.stack import Stack
 from stackstep.store.channels import Channel
@@ -86,8 +88,13 @@ def _verify(call: _Call, grant: Grant, signature: str) -> None:
 
 
 def _signal(call: _Call) -> Reply:
+    def settle(waiter: Instance, signal: Signal, events: list[Event]) -> bool:
+        from stackstep.engine.tasks import settling  # it brings in every type, which only a last signal needs
+
+        return settling.settle(call.cloud, call.stack, waiter, signal, events)
+
     channel = call.channel()
-    receive.receive(call.cloud.store, call.stack, channel, body_of(call.event))
+    receive.receive(call.cloud.store, call.stack, channel, body_of(call.event), settle)
     return reply(HTTPStatus.CREATED if channel.dialect is Dialect.SWIFT else HTTPStatus.OK)
 
 

@@ -18,6 +18,7 @@ from stackstep.model.functions import fingerprint
 from stackstep.model.instance import Callback, Instance, Pause
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE, DRIFT, FORGET, REPAIR
 from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema, conform
+from stackstep.model.signals import Signal
 from stackstep.model.stack import Stack
 from stackstep.resources.baseline import Baseline, without_defaults
 from stackstep.store.stores import Stores
@@ -190,6 +191,8 @@ class ResourceType:
     """Properties for which those two do not refuse an unchanged resource, such as an image that is since retired."""
     custom: Callable[[str, Context], Outcome] | None = None
     """Runs the operations that `TypeSchema.relate` adds to one node, such as a component's own actions."""
+    on_signal: Callable[[Context, Signal], Done | None] | None = None
+    """Ends a wait that signals have satisfied, or gives None. It runs in the signals function, so without EC2."""
     interrupt: Callable[[Context], str] | None = None
     """Called when a wait for a callback is given up. It withdraws its request, and says how far that got."""
     adopt: Perform | None = None
@@ -258,10 +261,17 @@ class ResourceType:
             instance.meta.born = [instance.progress.epoch, time.time()]
         if operation == CREATE and self.take_over and context.imported_id and not instance.holds_resource:
             return self.take_over(context)
-        outcome = (self.immediate.get(operation) or self.lasting[operation])(context)
+        return self._concluded(operation, context, (self.immediate.get(operation) or self.lasting[operation])(context))
+
+    def end_wait(self, operation: str, context: Context, latest: Signal) -> Outcome | None:
+        """The operation's outcome, if the signals that have come make it succeed."""
+        done = self.on_signal(context, latest) if self.on_signal else None
+        return self._concluded(operation, context, done) if done else None
+
+    def _concluded(self, operation: str, context: Context, outcome: Outcome) -> Outcome:
         if operation == APPLY and isinstance(outcome, Done):
             self._record_applied(context)
-            instance.meta.baseline = msgspec.to_builtins(context.baseline)
+            context.instance.meta.baseline = msgspec.to_builtins(context.baseline)
         return outcome
 
     @functools.cached_property

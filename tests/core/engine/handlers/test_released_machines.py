@@ -3,14 +3,29 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.support import simulation as interpreter
 from tests.support.templates import hot, resource, server, waiting_stack
 
 RELEASED = Path(__file__).with_name("released")
 
 
-def test_every_phase_runs_under_the_released_state_machines(simulation, monkeypatch):
+@pytest.fixture(autouse=True)
+def _released(monkeypatch):
     monkeypatch.setattr(interpreter, "machine", lambda name: json.loads((RELEASED / f"{name}.asl.json").read_text()))
+
+
+def test_an_execution_ends_when_a_signal_has_ended_its_task(simulation):
+    simulation.create(waiting_stack())
+    simulation.start("install")
+    simulation.proceed(100, until=lambda: "waiter" in (found := simulation.records) and found["waiter"].progress.token)
+    simulation.request(simulation.outputs["url"], {}, "PUT")
+    assert simulation.settle().status == "succeeded"
+    assert set(simulation.statuses.values()) == {"SUCCEEDED"}
+
+
+def test_every_phase_runs_under_the_released_state_machines(simulation):
     broken = hot({"box": server(), "broken": resource("OS::Heat::TestResource", fail=True)})
     simulation.create(waiting_stack(timeout=1))
     runs = [simulation.run("install", rollback=True)]

@@ -65,7 +65,7 @@ class RequestHandler:
         # Look for a cancel only now that the results are stored. A cancel that comes later sees them.
         if not ((jobs or unstarted) and (phase := lease.phase) and phase.refresh()):
             return
-        scheduler = Scheduler(phase, is_for_runner=True)
+        scheduler = Scheduler(phase, is_outside_engine=True)
         scheduler.resume([job.instance for job in (*jobs, *unstarted) if runners.note_end(phase, job)])
         scheduler.drain(more_runners=len(unstarted) - takes_more)
 

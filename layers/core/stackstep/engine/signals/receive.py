@@ -3,22 +3,25 @@
 import functools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from stackstep.aws import step_functions
 from stackstep.engine.evaluation import masking
 from stackstep.model import signals, software
 from stackstep.model.errors import InvalidInput, TooLarge, near_miss
-from stackstep.model.instance import Callback, Instance
+from stackstep.model.instance import Callback, Instance, Waiting
 from stackstep.model.records import Event
 from stackstep.model.software import STARTED
 from stackstep.model.stack import Stack
 from stackstep.store.channels import Channel
 from stackstep.store.stores import Stores
 
+Settle = Callable[[Instance, signals.Signal, list[Event]], bool]
+"""Tries to end a waiter's task at once. If it does, it logs the given events with its own, and empties the list."""
 
-def receive(store: Stores, stack: Stack, channel: Channel, body: bytes) -> None:
+
+def receive(store: Stores, stack: Stack, channel: Channel, body: bytes, settle: Settle | None = None) -> None:
     """Keep a signal and wake its waiters, or record why it was refused and raise that."""
     try:
         signal = signals.parse(body)
@@ -27,7 +30,7 @@ def receive(store: Stores, stack: Stack, channel: Channel, body: bytes) -> None:
         raise
     signal = store.channels.add(stack.id, channel.id, signal, body)
     try:
-        _announce(store, stack, channel, signal)
+        _announce(store, stack, channel, signal, settle)
     except Exception as error:
         # A sender would retry after an error, and a signal without an id would then count twice. So succeed.
         if signal.id is not None:
@@ -40,20 +43,29 @@ def refuse(store: Stores, stack: Stack, channel: Channel, cause: str) -> None:
     log(store, stack, channel.owner, "warning", "SIGNAL_FAILED", f"Signal refused: {cause}")
 
 
-def _announce(store: Stores, stack: Stack, channel: Channel, signal: signals.Signal) -> None:
+def _announce(store: Stores, stack: Stack, channel: Channel, signal: signals.Signal, settle: Settle | None) -> None:
     # Log the reason as it was sent. A default one needs the other signals, which are too many to read here.
     reason = "none given" if signal.reason is None else signal.reason
-    log(store, stack, channel.owner, "signal", "SIGNAL_COMPLETE", f"Signal: status:{signal.status} reason:{reason}")
+    message = f"Signal: status:{signal.status} reason:{reason}"
+    events = [_event(store, stack, channel.owner, "signal", "SIGNAL_COMPLETE", message)]
     for key in signal.ignored_keys:
-        hint = near_miss(key, ("status", "id", "reason", "data"))
-        log(store, stack, channel.owner, "warning", None, f"The signal's key '{key}' was ignored.{hint}")
-    wake_listeners(
-        store,
-        stack,
-        channel.id,
-        signal.position if signal.status == signals.SUCCESS else math.inf,
-        known=channel.listeners,
-    )
+        message = f"The signal's key '{key}' was ignored.{near_miss(key, ('status', 'id', 'reason', 'data'))}"
+        events.append(_event(store, stack, channel.owner, "warning", None, message))
+    is_success, waiters = signal.status == signals.SUCCESS, []
+    try:
+        waiters = _to_wake(store, stack, channel.id, signal.position if is_success else math.inf, channel.listeners)
+        can_settle = is_success and len(waiters) == 1 and _waits_on(waiters[0], channel)
+        if settle and can_settle and settle(waiters[0], signal, events):
+            waiters = []
+    finally:  # whatever kept the waiter from being settled here, the engine can take it on
+        store.events.append(stack.id, events)
+        for waiter in waiters:
+            step_functions.wake(waiter.progress.token)
+
+
+def _waits_on(waiter: Instance, channel: Channel) -> bool:
+    waiting = waiter.progress.waiting
+    return isinstance(waiting, Callback) and waiting.channel == channel.id
 
 
 def receive_reply(store: Stores, stack: Stack, channel: Channel, member: int, body: bytes) -> bool:
@@ -105,19 +117,26 @@ def wake_listeners(
     is_start: bool = False,
 ) -> None:
     """Call it after storing a signal. The channel has had `least` signals or more, and had these listeners before."""
+    for waiter in _to_wake(store, stack, channel_id, least, known, is_start=is_start):
+        step_functions.wake(waiter.progress.token)
+
+
+def _to_wake(
+    store: Stores, stack: Stack, channel_id: str, least: float, known: Sequence[str], *, is_start: bool = False
+) -> list[Instance]:
     # The count is read only now, so that the last of a burst sees all the others.
     arrivals = functools.cache(lambda: store.channels.arrivals(stack.id, channel_id))
-    for waiter in _listeners(store, stack, channel_id, known):
-        waiting = waiter.progress.waiting
+
+    def can_sleep(waiting: Waiting | None) -> bool:
         # A deployment is woken when its first script starts, because a cancel must then wait for the script.
-        can_sleep = (
+        return (
             isinstance(waiting, Callback)
             and (waiting.is_busy or not is_start)
             and least < waiting.enough
             and arrivals() < waiting.enough
         )
-        if not can_sleep:
-            step_functions.wake(waiter.progress.token)
+
+    return [each for each in _listeners(store, stack, channel_id, known) if not can_sleep(each.progress.waiting)]
 
 
 def _listeners(store: Stores, stack: Stack, channel_id: str, known: Sequence[str]) -> list[Instance]:
@@ -135,5 +154,9 @@ def _listeners(store: Stores, stack: Stack, channel_id: str, known: Sequence[str
 
 
 def log(store: Stores, stack: Stack, instance: str, kind: str, status: str | None, message: str) -> None:
+    store.events.append(stack.id, [_event(store, stack, instance, kind, status, message)])
+
+
+def _event(store: Stores, stack: Stack, instance: str, kind: str, status: str | None, message: str) -> Event:
     run_id = stack.run.id if stack.run else None
-    store.events.append(stack.id, [Event(kind, masking.mask(store, stack, message), run_id, instance, status=status)])
+    return Event(kind, masking.mask(store, stack, message), run_id, instance, status=status)

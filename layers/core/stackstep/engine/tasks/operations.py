@@ -21,6 +21,7 @@ from stackstep.model.instance import Pause, Scripts
 from stackstep.model.jobs import TASK_NAME
 from stackstep.model.lifecycle import DELETE, DRIFT, State
 from stackstep.model.plan import RunOperation, Task
+from stackstep.model.signals import Signal
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 from stackstep.workflows import drifting
 
@@ -54,6 +55,13 @@ class OperationCall:
     def perform(self) -> Outcome | Scripts:
         return self._run_scripts() if self.is_scripted else self._run_builtin()
 
+    def end_wait(self, latest: Signal) -> bool:
+        """Have the type end its wait for signals, if it can do so outside the engine and all is well."""
+        outcome = None if self._old else self._type.end_wait(self._step.operation, self._context(), latest)
+        if outcome:
+            self._keep_attributes(outcome)
+        return outcome is not None
+
     def interrupt(self) -> str:
         """Tell the type that its wait for a callback is given up. Returns what it says of how far it got."""
         hook = self._type.interrupt
@@ -70,9 +78,13 @@ class OperationCall:
             outcome = self._type.perform(self._step.operation, self._context())
         if old and isinstance(outcome, Done):
             instance.replaced.remove(old)
-        elif not old and isinstance(outcome, Done | Failed) and outcome.attributes is not None:
-            instance.attributes = self._phase.store.instances.pack(self._phase.stack.id, outcome.attributes)
+        elif not old:
+            self._keep_attributes(outcome)
         return replace(outcome, reason=self._masked(outcome.reason)) if isinstance(outcome, Failed) else outcome
+
+    def _keep_attributes(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Done | Failed) and outcome.attributes is not None:
+            self._instance.attributes = self._phase.store.instances.pack(self._phase.stack.id, outcome.attributes)
 
     def _look_for_drift(self) -> Outcome:
         """All the instances that one invocation checks share what it has read."""

@@ -27,21 +27,21 @@ from stackstep.store.table import TRANSACTION_SIZE
 
 _EVENT_BATCH = 200
 _START_BATCH = 20
-_BEGUN_FOR_A_RUNNER = 50
-"""A runner is waiting for the answer, so the engine function gets any more tasks than this."""
+_BEGUN_OUTSIDE = 50
+"""A runner or a signal's sender is waiting for the answer, so the engine function gets any more tasks than this."""
 _PASSED_AT_ONCE = 1000
 
 
 class Scheduler:
-    """With `is_for_runner` it works in the signals function, whose role allows no built-in type's operations."""
+    """With `is_outside_engine` it works in the signals function, whose role allows no built-in type's operations."""
 
     def __init__(
-        self, phase: RunningPhase, known: Mapping[str, Instance] | None = None, *, is_for_runner: bool = False
+        self, phase: RunningPhase, known: Mapping[str, Instance] | None = None, *, is_outside_engine: bool = False
     ) -> None:
         self._phase = phase
         self._routes = phase.plan.routes
         self._known = dict(known or {})
-        self._is_for_runner = is_for_runner
+        self._is_outside_engine = is_outside_engine
         self._ready: deque[str] = deque()
         self._arrivals: dict[int, set[int]] = defaultdict(set)
         self._events: list[Event] = []
@@ -99,7 +99,7 @@ class Scheduler:
         A runner is started for each job that is queued. `more_runners` adds to that number, or takes from it.
         """
         phase, deadline, passed = self._phase, self._phase.cloud.work_deadline(), list[str]()
-        allowance = _BEGUN_FOR_A_RUNNER if self._is_for_runner else math.inf
+        allowance = _BEGUN_OUTSIDE if self._is_outside_engine else math.inf
         self._runners_wanted += more_runners
         has_queued = False
         while True:
@@ -107,7 +107,7 @@ class Scheduler:
                 if scripted := self._take_scripted(min(allowance, TRANSACTION_SIZE)):
                     allowance -= len(scripted)
                     self._begin(scripted)
-                elif self._is_for_runner:
+                elif self._is_outside_engine:
                     passed.append(self._ready.popleft())
                 elif self._is_contested or not self._run_inert_together(deadline):
                     self._begin([self._ready.popleft()])
@@ -173,7 +173,7 @@ class Scheduler:
         if record is None or record.progress.epoch >= phase.epoch or instance_id in phase.finished:
             return None
         stepper = Stepper(phase, record)
-        if self._is_for_runner:
+        if self._is_outside_engine:
             stepper.proceed(scripts_only=True)
         elif phase.run.halt or stepper.can_start_inline():
             stepper.proceed()

@@ -16,6 +16,7 @@ from stackstep.model.instance import Callback, Instance, Pause, Progress, Script
 from stackstep.model.lifecycle import Action, Change, State
 from stackstep.model.plan import Announce, AwaitHook, Defer, Fail, LifecycleStep, Mark, RunOperation, Sleep, Step
 from stackstep.model.run import Failure, Halt, Status
+from stackstep.model.signals import Signal
 from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.workflows.comparison import can_update
 from stackstep.workflows.healing import stale_warning
@@ -84,6 +85,15 @@ class Stepper:
         if self._is_under_way():
             self._complete()
             self._end(Status.SUCCEEDED, "state changed")
+
+    def end_wait(self, latest: Signal) -> bool:
+        """End the step that waits for signals, if they have all come, and say whether it is over."""
+        step = self._task.steps[self.progress.step]
+        if not (isinstance(step, RunOperation) and self._operation(step).end_wait(latest)):
+            return False
+        self._close(step)
+        self.progress.next_step()
+        return True
 
     def must_stop(self) -> bool:
         """Whether a cancel, a timeout or another instance's failure should end the present wait."""
@@ -223,9 +233,12 @@ class Stepper:
         if isinstance(outcome, Failed) and not self._survives(step, outcome):
             return False
         if isinstance(step, Announce | RunOperation):
-            self._log(step, step.closing)
-            self.draft.enter(step.leave)
+            self._close(step)
         return True
+
+    def _close(self, step: Announce | RunOperation) -> None:
+        self._log(step, step.closing)
+        self.draft.enter(step.leave)
 
     def _open(self, step: Step) -> None:
         instance, self.progress.step_started_at = self.instance, time.time()

@@ -4,7 +4,7 @@ import functools
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from stackstep.model import expressions, graph
 from stackstep.model.definition import SERVER_TYPES, Node
@@ -35,6 +35,13 @@ class WaiterState(PrivateState):
     """The positions of the signals that failed its last wait."""
 
 
+class _Demand(NamedTuple):
+    """That so many successes have come at or after the time `since`."""
+
+    since: float
+    successes: int
+
+
 def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
     wait = properties.get("timeout") or properties.get("Timeout")
     if not (wait and stack_timeout and wait > stack_timeout):
@@ -63,13 +70,11 @@ def _wait(dialect: Dialect, context: Context) -> Outcome:
         if not context.instance.progress.waiting:
             _begin(context, channel)
     arrivals = context.store.channels.signals(stack_id, channel_id)
-    is_first = state.awaited is None
-    births = [] if is_first else _births(context)
-    demands = [(arrivals, properties["count"])] if is_first or {"count", "Count"} & context.changed else []
-    demands += [([signal for signal in arrivals if signal.time >= min(births)], len(births))] if births else []
-    for considered, count in demands:
+    demands = _demands(context)
+    for since, count in demands:
+        considered = [signal for signal in arrivals if signal.time >= since]
         counted = tally(considered, dialect)
-        state.count, state.since = count, 0 if considered is arrivals else min(births)
+        state.count, state.since = count, since
         if failures := [signal for signal in counted if signal.status != SUCCESS]:
             state.failed_on = [signal.position for signal in considered if signal.status != SUCCESS]
             boot_diagnostics.keep(context, _failed_machines(context, counted))
@@ -78,6 +83,33 @@ def _wait(dialect: Dialect, context: Context) -> Outcome:
             if is_late and channel:
                 return _time_out(context, channel, counted)
             return Callback(deadline, channel_id, len(arrivals), enough=len(arrivals) + count - len(counted))
+    return _succeed(dialect, context, arrivals, demands)
+
+
+def _succeed_if_satisfied(dialect: Dialect, context: Context, latest: Signal) -> Done | None:
+    """A failure or a timeout is left to `_wait`, since it reads the servers' consoles."""
+    state = WaiterState(context.instance)
+    demands = [_Demand(0, state.count)] if state.awaited is None else _demands(context)
+    is_only_one = latest.position == 1 and demands == [_Demand(0, 1)]  # the usual case, which needs no reading
+    arrivals = [latest] if is_only_one else context.store.channels.signals(context.stack.id, state.channel)
+    for since, count in demands:
+        counted = tally([signal for signal in arrivals if signal.time >= since], dialect)
+        if len(counted) < count or any(signal.status != SUCCESS for signal in counted):
+            return None
+    return _succeed(dialect, context, arrivals, demands)
+
+
+def _demands(context: Context) -> list[_Demand]:
+    is_first = WaiterState(context.instance).awaited is None
+    births = [] if is_first else _births(context)
+    demands = [_Demand(0, _settings(context)["count"])] if is_first or {"count", "Count"} & context.changed else []
+    return demands + ([_Demand(min(births), len(births))] if births else [])
+
+
+def _succeed(dialect: Dialect, context: Context, arrivals: Sequence[Signal], demands: Sequence[_Demand]) -> Done:
+    state = WaiterState(context.instance)
+    if demands:
+        state.since, state.count = demands[-1]
     state.awaited, state.was_switched_on = context.instance.progress.epoch, False
     keeps_data = demands and dialect is Dialect.SWIFT
     return Done({"data": _data(context, dialect, tally(arrivals, dialect))} if keeps_data else None)
@@ -252,6 +284,7 @@ def _waiter(
         immediate={DELETE: functools.partial(_delete, dialect)},
         lasting=dict.fromkeys((CREATE, APPLY), functools.partial(_wait, dialect)),
         revise=lambda context, changes: changes | ({"wait_again": False} if _births(context) else {}),
+        on_signal=functools.partial(_succeed_if_satisfied, dialect),
         interrupt=_give_up,
         is_disposable=True,
         live_attributes=lambda context: {spell(key): data for key, data in _live_data(dialect, context).items()},
