@@ -5,6 +5,7 @@ import pytest
 from stackstep.api import plan_view
 from stackstep.engine.changes import heal_preview
 from stackstep.model.run import Request, Status
+from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS
 from tests.support.blueprints import blueprint, link, node, python
 from tests.support.templates import hot, ref, resource, server, value
 
@@ -55,6 +56,7 @@ def test_a_healthy_server_that_holds_an_old_address_is_kept_with_a_warning(simul
 def test_a_lost_volume_is_made_empty_only_when_that_is_allowed(simulation, parameters):
     simulation.install(CASCADE)
     lost = ids(simulation)["data"]
+    simulation.now += VISIBLE_WITHIN_SECONDS  # until then, EC2 may only be late to show it
     del simulation.ec2.objects[lost]
     assert "its data is gone" in dry_run(simulation, **parameters)["refusal"]
     reason = simulation.run("heal", parameters).failure.reason
@@ -125,3 +127,13 @@ def test_a_heal_that_starts_a_stopped_server_starts_what_it_contains(simulation,
     machine.states = ["stopped"]
     assert simulation.run("heal").status is Status.SUCCEEDED
     assert [call for call in calls if " stop " not in call] == ["container start t3.small", "daemon start t3.small"]
+
+
+def test_a_heal_waits_for_a_new_machine_that_ec2_does_not_show_yet(simulation):
+    simulation.install(hot({"web": server()}))
+    before, shown_at = ids(simulation), simulation.now + 5
+    simulation.ec2.hides = lambda: simulation.now < shown_at
+    [foreseen] = dry_run(simulation)["changes"]
+    assert (foreseen["causes"], foreseen["certain"]) == (("if EC2 goes on not showing it",), False)
+    assert simulation.run("heal").status is Status.SUCCEEDED
+    assert ids(simulation) == before

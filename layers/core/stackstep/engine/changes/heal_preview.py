@@ -8,7 +8,7 @@ from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.stacks import loading
-from stackstep.model.instance import Instance
+from stackstep.model.instance import Instance, Pause
 from stackstep.model.lifecycle import CHECK, HEAL, UNHEALTHY, Action, Change, State
 from stackstep.model.plan import Fail, Mark, Task
 from stackstep.model.run import Request
@@ -73,6 +73,8 @@ def _diagnose(scope: Scope, current: CurrentStack, name: str, task: Task, *, may
         cause = "if its check fails" if may_check else "if its check fails, which there was no time to run"
         return Change(Action.UPDATE if HEAL in node.operations else Action.REINSTALL, (cause,), is_certain=False)
     outcome = scope.type_of(name).perform(CHECK, scope.context(record.copy()))
+    if isinstance(outcome, Pause):
+        return Change(Action.REINSTALL, ("if EC2 goes on not showing it",), is_certain=False)
     if not isinstance(outcome, Failed):
         return None
     is_mended = HEAL in node.operations and (outcome.is_repairable or not node.operations[HEAL].is_builtin)

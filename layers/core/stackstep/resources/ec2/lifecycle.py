@@ -134,6 +134,9 @@ class Ec2Object(Ec2Resource):
             instance.physical_id, instance.meta.unconfirmed = found[self.kind.id_key], False
         return found
 
+    def is_hidden(self) -> bool:
+        return self.may_be_hidden and self.find() is None
+
     def require(self) -> Any:
         return self.kind.require(self.instance.physical_id)
 

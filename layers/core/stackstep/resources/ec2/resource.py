@@ -96,6 +96,11 @@ def patiently(method: Callable[[R], Outcome]) -> Callable[[R], Outcome]:
     return attempt
 
 
+def _once_visible(method: Callable[[R], Outcome]) -> Callable[[R], Outcome]:
+    """Makes a check wait for a new object, which a heal would otherwise take for lost and replace."""
+    return lambda resource: resource.context.later() if resource.is_hidden() else method(resource)
+
+
 class Ec2Resource(abc.ABC):
     """One resource, for the length of one call. Each operation may be called again, so it must be safe to repeat."""
 
@@ -124,6 +129,10 @@ class Ec2Resource(abc.ABC):
 
     @abc.abstractmethod
     def delete(self) -> Outcome: ...
+
+    def is_hidden(self) -> bool:
+        """Whether EC2 does not show it, and may only have yet to catch up."""
+        return False
 
     def heal(self) -> Outcome:
         """Mend what a check has found repairable. A type offers this by naming HEAL in `resource_type`."""
@@ -233,7 +242,9 @@ class Ec2Resource(abc.ABC):
     @classmethod
     def resource_type(cls, more: Mapping[str, Callable[[Self], Outcome]] | None = None, **hooks: Any) -> Ec2Type:
         """The type for the registry. `more` adds methods as operations, and `hooks` are other fields of `Ec2Type`."""
-        lasting = {CHECK: cls._bound("check")} | {key: cls._bound(each.__name__) for key, each in (more or {}).items()}
+        lasting = {CHECK: cls._bound("check", _once_visible)} | {
+            key: cls._bound(each.__name__) for key, each in (more or {}).items()
+        }
         for operation, name in ((CREATE, "create"), (APPLY, "apply"), (DELETE, "delete")):
             lasting[operation] = cls._bound(name, patiently)
         hooks = {"kinds": cls.other_kinds, "adopt": cls._bound("adopt") if hasattr(cls, "adopt") else None} | hooks
