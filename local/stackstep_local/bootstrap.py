@@ -44,6 +44,7 @@ def main(handler: str, timeout: float) -> None:
     gc.disable()  # what is imported stays, so collecting it would only take time
     handle = getattr(importlib.import_module(module), name)
     gc.freeze()
+    gc.set_threshold(20_000)  # much is imported only later, as it is needed
     gc.enable()
     while True:
         event = json.loads(events.get())

@@ -51,8 +51,9 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     meter = Meter()
     roles = Roles(template, meter, is_strict=settings.strict)
     functions = Functions(template, home, settings, meter)
-    for function in functions.by_name.values():
-        function.warm()
+    for name, function in functions.by_name.items():
+        if name != template.name("AuthorizerFunction"):  # only OpenStack's clients need it
+            function.warm()
     apps.install()
     dynamodb.install()
     s3.install(disk)

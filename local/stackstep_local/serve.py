@@ -1,6 +1,7 @@
 """The runtime's process. It reads its settings from standard input and answers with one line: ready, or why not."""
 
 import fcntl
+import functools
 import gc
 import json
 import logging
@@ -28,6 +29,7 @@ def main(home: Home, settings: Settings) -> None:
         try:
             disk = Disk(home.database)
             gc.disable()  # nearly all that is loaded stays, so collecting it would only take time
+            _share_service_models()
             from stackstep_local.runtime import launch  # moto reads the environment as it is imported
 
             write_private(home.status, launch(home, settings, disk))
@@ -35,6 +37,7 @@ def main(home: Home, settings: Settings) -> None:
             print(error, flush=True)
             return
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
         print(control.READY, flush=True)
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -44,12 +47,22 @@ def main(home: Home, settings: Settings) -> None:
         os._exit(0)  # moto's executions are threads that would never end
 
 
+def _share_service_models() -> None:
+    """moto makes many boto3 sessions, and each would load EC2's model for itself."""
+    import botocore.session
+
+    botocore.session.create_loader = functools.cache(botocore.session.create_loader)  # type: ignore[attr-defined]
+
+
 def _isolate(settings: Settings) -> None:
     """Nothing in this process may find the user's real AWS account."""
     for name in [name for name in os.environ if name.startswith(("AWS_", "MOTO_"))]:
         del os.environ[name]
     os.environ.update(
-        settings.aws_environment(OPERATOR), AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
+        settings.aws_environment(OPERATOR),
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        BOTO_DISABLE_CRT="true",
     )
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if hard == resource.RLIM_INFINITY else min(hard, 8192), hard))
