@@ -13,7 +13,7 @@ export AWS_EC2_METADATA_DISABLED := true
 endif
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test test-quick test-docs faults fuzz test-deployment smoke lint bench generate vendor install constraints
+.PHONY: demo test test-quick test-docs faults fuzz test-deployment test-packages smoke lint bench generate vendor install constraints
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
@@ -26,7 +26,7 @@ test-quick: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/core tests/scripting tests/project
 
 test-docs: $(VENV)/.test $(VENV)/.wheels
-	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/docs
+	$(BIN)/pytest --numprocesses 3 --dist worksteal tests/docs
 
 faults: $(VENV)/.test
 	SCHEDULES=$(SCHEDULES) SEEDS=100 TOPOLOGIES=20 $(BIN)/pytest --numprocesses 2 --dist worksteal \
@@ -40,6 +40,9 @@ fuzz: $(VENV)/.test
 
 test-deployment: $(VENV)/.test .venv-sam/.installed .venv-ministack/.installed
 	$(BIN)/pytest tests/deployment
+
+test-packages: $(VENV)/.test
+	sh scripts/check_packages.sh
 
 smoke: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/smoke.sh
@@ -81,6 +84,9 @@ $(BIN)/python:
 $(VENV)/.installed: $(SETUP) | $(BIN)/python
 	$(PIP) --editable .
 	@touch $@
+
+# Two runs of pip must not write to one environment at once, as they would under `make --jobs`.
+$(VENV)/.lint: | $(VENV)/.test
 
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(SETUP) | $(BIN)/python
 	$(PIP) --editable '.[$*]'
