@@ -51,7 +51,7 @@ def _share_service_models() -> None:
     """moto makes many boto3 sessions, and each would load EC2's model for itself."""
     import botocore.session
 
-    botocore.session.create_loader = functools.cache(botocore.session.create_loader)  # type: ignore[attr-defined]
+    botocore.session.create_loader = functools.cache(botocore.session.create_loader)
 
 
 def _isolate(settings: Settings) -> None:
