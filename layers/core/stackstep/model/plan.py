@@ -152,6 +152,9 @@ class Routes:
             for member in members:
                 self.gates_after[member].append(gate)
         self.dependants = graph.reverse({instance: task.after for instance, task in tasks.items()})
+        ends = [instance for instance, dependants in self.dependants.items() if not dependants]
+        self.last = ends[0] if len(ends) == 1 else None
+        """The task that comes after all the others, if one does. Its success ends the phase, with no count to keep."""
 
 
 class Plan(Struct, frozen=True, omit_defaults=True, dict=True):

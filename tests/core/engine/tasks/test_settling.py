@@ -7,6 +7,7 @@ import pytest
 from stackstep.engine.tasks import scheduler
 from stackstep.engine.tasks.draft import Draft
 from stackstep.model.instance import Callback
+from stackstep.store.gates import Gates
 from tests.support.fake_aws import error
 from tests.support.templates import HANDLE, hot, value, waiter
 
@@ -93,3 +94,21 @@ def test_the_engine_takes_over_at_once_if_settling_is_throttled(simulation, wait
     assert simulation.settle().status == "succeeded"
     assert (actions, simulation.now < began + 1) == (["advance", "finish"], True)
     assert statuses(simulation)[1:] == ["SIGNAL_COMPLETE", "CREATE_COMPLETE", "CREATE_IN_PROGRESS", "CREATE_COMPLETE"]
+
+
+@pytest.mark.parametrize("waiters", [["waiter"], ["waiter", "other"]])
+def test_only_a_task_that_follows_all_the_others_ends_the_phase_by_itself(simulation, monkeypatch, waiters):
+    simulation.create(hot({f"{name}-handle": HANDLE for name in waiters} | {n: waiter(f"{n}-handle") for n in waiters}))
+    simulation.start("install")
+    simulation.proceed(
+        100, until=lambda: sum(bool(r.progress.token) for r in simulation.records.values()) == len(waiters)
+    )
+    counted, arrive = [], Gates.arrive
+    monkeypatch.setattr(Gates, "arrive", lambda *given: counted.append(given) or arrive(*given))
+    for name in waiters:
+        simulation.proceed(3)
+        assert simulation.stack.status == "CREATE_IN_PROGRESS"
+        simulation.request(simulation.records[f"{name}-handle"].private_state["url"], {}, "PUT")
+    signalled = simulation.now
+    assert (simulation.settle().status, simulation.now < signalled + 1) == ("succeeded", True)
+    assert len(counted) == (0 if waiters == ["waiter"] else 2)

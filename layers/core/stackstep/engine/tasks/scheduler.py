@@ -57,8 +57,11 @@ class Scheduler:
         """Tell the tasks that wait for this one that it has ended. After a failure they are skipped."""
         self._phase.finished[instance.id] = instance
         if instance.progress.status is Status.SUCCEEDED:
-            for gate in self._routes.gates_after[instance.id]:
-                self._arrive(gate, instance.id)
+            if instance.id == self._routes.last:
+                self._open(self._routes.END)
+            else:
+                for gate in self._routes.gates_after[instance.id]:
+                    self._arrive(gate, instance.id)
             return
         if instance.progress.failure:
             self._note_failure(instance.progress.failure)
