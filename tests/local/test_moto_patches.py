@@ -172,3 +172,16 @@ def test_a_queue_still_counts_its_messages_when_asked(runtime, name):
         sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"]["ApproximateNumberOfMessages"]
         == "1"
     )
+
+
+@pytest.mark.parametrize("body", [b"", bytes(range(256))])
+def test_the_quick_way_to_an_object_gives_what_motos_own_does(runtime, name, body):
+    s3, bucket = runtime.aws("s3"), runtime.status["outputs"]["BucketName"]
+    quick, usual = ({"Bucket": bucket, "Key": f"uploads/{name}/{way} é+%41"} for way in ("quick", "usual"))
+    etag = s3.put_object(**usual, Body=body, StorageClass="STANDARD")["ETag"]
+    assert s3.put_object(**quick, Body=body)["ETag"] == etag
+    for place in (quick, usual):
+        for reply in (s3.get_object(**place), s3.get_object(**place, IfMatch=etag)):
+            assert (reply["Body"].read(), reply["ContentLength"], reply["ETag"]) == (body, len(body), etag)
+        s3.delete_object(**place)
+        assert code_of(s3.get_object, **place) == "NoSuchKey"

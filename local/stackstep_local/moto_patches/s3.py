@@ -14,15 +14,9 @@ from stackstep_local.web import Request, Response
 
 APP = MotoApp("s3")
 _PLAIN_HEADERS = {
-    *("host", "accept-encoding", "user-agent", "content-length", "authorization", "amz-sdk-invocation-id"),
-    *(
-        "expect",
-        "amz-sdk-request",
-        "x-amz-date",
-        "x-amz-content-sha256",
-        "x-amz-sdk-checksum-algorithm",
-        "x-amz-checksum-crc32",
-    ),
+    *("host", "accept-encoding", "user-agent", "content-length", "authorization", "expect"),
+    *("amz-sdk-invocation-id", "amz-sdk-request", "x-amz-date", "x-amz-content-sha256"),
+    *("x-amz-sdk-checksum-algorithm", "x-amz-checksum-crc32", "x-amz-checksum-mode"),
 }
 _put_object, _delete_object = S3Backend.put_object, S3Backend.delete_object
 
@@ -60,8 +54,8 @@ class Buckets:
 
     def __call__(self, request: Request) -> Response:
         bucket, _, key = request.path.strip("/").partition("/")
-        if bucket in self._own and key and _is_plain_put(request):  # moto's routing costs three times the write
-            return Response(200, headers={"ETag": put(bucket, unquote(key), request.body).etag})
+        if bucket in self._own and key and (response := _serve_plainly(request, bucket, unquote(key))):
+            return response
         if key or request.method not in ("PUT", "DELETE"):
             return APP(request)
         with APP.lock:
@@ -71,10 +65,15 @@ class Buckets:
         return response
 
 
-def _is_plain_put(request: Request) -> bool:
-    """Whether it stores a body, with no condition, metadata or encoding."""
-    is_put = request.method == "PUT" and not request.query and not request.path.endswith("/")
-    return is_put and request.headers.keys() <= _PLAIN_HEADERS
+def _serve_plainly(request: Request, bucket: str, key: str) -> Response | None:
+    """Stores or fetches a whole body, if no condition or option is given. moto's routing costs three times that."""
+    if request.query or request.path.endswith("/") or not request.headers.keys() <= _PLAIN_HEADERS:
+        return None
+    if request.method == "PUT":
+        return Response(200, headers={"ETag": put(bucket, key, request.body).etag})
+    with APP.lock:
+        found = s3_backends[ACCOUNT]["aws"].get_object(bucket, key) if request.method == "GET" else None
+        return Response(200, found.value, {**found.response_dict, **found.metadata}) if found else None
 
 
 def provide(bucket: str) -> None:
