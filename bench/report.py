@@ -60,7 +60,7 @@ def median(measure: Callable[[], float], runs: int) -> float:
 
 def beside(work: str, ours: float, theirs: float | None, target: float) -> list[str]:
     peer = [f"{theirs:.2f} s", f"{ours / theirs:.3f}"] if theirs else ["not run", ""]
-    return [work, f"{ours:.2f} s", *peer, f"{target:g}"]
+    return [work, f"{ours:.{3 if ours < 0.2 else 2}f} s", *peer, f"{target:g}"]
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -44,7 +44,8 @@ class Orchestrator:
     def time_to_create(self, template: dict[str, Any]) -> float:
         return timed(lambda: self.complete(self.create(template)))
 
-    def time_after_signal(self, delay: float) -> float:
+    def time_after_signal(self, delay: float, *, is_spare: bool = False) -> float:
+        """A spare signal comes when nothing waits any more, so it is only stored."""
         stack = self.create(hot({"handle": HANDLE, "waiter": waiter()}))
 
         def resource(name: str) -> Any:
@@ -52,8 +53,15 @@ class Orchestrator:
 
         until(lambda: resource("waiter")["resource_status"] == "CREATE_IN_PROGRESS")
         url = resource("handle")["attributes"]["endpoint"]
+
+        def signal() -> None:
+            http("PUT", url, {"status": "SUCCESS"})
+            self.complete(stack)
+
+        if is_spare:
+            signal()
         time.sleep(1 + delay)
-        return timed(lambda: (http("PUT", url, {"status": "SUCCESS"}), self.complete(stack)))
+        return timed(signal)
 
 
 def values(count: int) -> dict[str, Any]:
@@ -64,10 +72,10 @@ def chain(length: int) -> dict[str, Any]:
     return hot({f"v{n}": value({"get_attr": [f"v{n - 1}", "value"]} if n else 0) for n in range(length)})
 
 
-def _signals(side: Orchestrator) -> float:
+def _signals(side: Orchestrator, *, is_spare: bool = False, runs: int = 27) -> float:
     """The signals are spread over the second between two of Heat's polls."""
-    delays = iter(range(9))
-    return median(lambda: side.time_after_signal(next(delays) / 9), 9)
+    delays = iter(range(runs))
+    return median(lambda: side.time_after_signal(next(delays) / runs, is_spare=is_spare), runs)
 
 
 def _creates(template: dict[str, Any], runs: int, side: Orchestrator) -> float:
@@ -88,6 +96,8 @@ def compare(peers: Peers) -> None:
             _creates(chain(20), 3, side)
         rows = (beside(name, measure(ours), heat and measure(heat), target) for name, measure, target in works)
         print_table(["Work", "Stackstep", "Heat", "Ratio", "Target"], rows)
+        floor = _signals(ours, is_spare=True)
+        print(f"\nStoring a signal that nothing waits for, and one look at the stack: {floor:.3f} s")
 
 
 def many_values(peers: Peers) -> None:
