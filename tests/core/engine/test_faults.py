@@ -134,6 +134,9 @@ def scale_and_heal(simulation, seed):
         simulation.cloud.store.catalog("network").put("private", "default")
     simulation.create(template)
     see_through(simulation, Request("install"))
+    made = {name: record.physical_id for name, record in simulation.records.items()}
+    see_through(simulation, Request("heal"))  # EC2 may still hide what is new, which is no reason to replace it
+    assert {name: record.physical_id for name, record in simulation.records.items()} == made
     for delta in (dice.randint(1, 3), -dice.randint(1, 2)):
         see_through(
             simulation, Request("scale", {"scalable_entity_name": "pool", "delta": delta, "rollback_if_failed": False})
@@ -149,7 +152,8 @@ def scale_and_heal(simulation, seed):
     assert (simulation.leftovers(may_expire=True), world.installed) == ([], {})
 
 
-@pytest.mark.parametrize("seed", schedules(15, quick=6))
+# In 70 EC2 shows a new volume, and then hides it from the check.
+@pytest.mark.parametrize("seed", sorted({*schedules(15, quick=6), 70}))
 def test_a_scale_and_a_heal_end_as_they_do_without_faults(seed):
     with HostileSimulation(seed) as simulation:
         expected = list(scale_and_heal(simulation, seed))

@@ -134,8 +134,8 @@ class Ec2Object(Ec2Resource):
             instance.physical_id, instance.meta.unconfirmed = found[self.kind.id_key], False
         return found
 
-    def is_hidden(self) -> bool:
-        return self.may_be_hidden and self.find() is None
+    def may_yet_appear(self) -> bool:
+        return self.may_be_hidden and not ((found := self.find()) and self.kind.is_gone(found))
 
     def require(self) -> Any:
         return self.kind.require(self.instance.physical_id)

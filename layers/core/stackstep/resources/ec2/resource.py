@@ -98,7 +98,17 @@ def patiently(method: Callable[[R], Outcome]) -> Callable[[R], Outcome]:
 
 def _once_visible(method: Callable[[R], Outcome]) -> Callable[[R], Outcome]:
     """Makes a check wait for a new object, which a heal would otherwise take for lost and replace."""
-    return lambda resource: resource.context.later() if resource.is_hidden() else method(resource)
+
+    def attempt(resource: R) -> Outcome:
+        try:
+            return method(resource)
+        except (Refused, ResourceInError) as error:
+            is_missing = isinstance(error, ResourceInError) or error.code.endswith("NotFound")
+            if is_missing and resource.may_yet_appear():
+                return resource.context.later()
+            raise
+
+    return attempt
 
 
 class Ec2Resource(abc.ABC):
@@ -130,9 +140,9 @@ class Ec2Resource(abc.ABC):
     @abc.abstractmethod
     def delete(self) -> Outcome: ...
 
-    def is_hidden(self) -> bool:
-        """Whether EC2 does not show it, and may only have yet to catch up."""
-        return False
+    def may_yet_appear(self) -> bool:
+        """Whether it is so new that EC2 may only have yet to show it."""
+        return time.time() < Ec2State(self.instance).asked_at + VISIBLE_WITHIN_SECONDS
 
     def heal(self) -> Outcome:
         """Mend what a check has found repairable. A type offers this by naming HEAL in `resource_type`."""
