@@ -80,13 +80,7 @@ class CfnStack(dict[str, Any]):
     def change(self, template: Described | None, parameters: Mapping[str, str] | None = None, **more: Any) -> bool:
         """What is None stays as it is. False if the stack is busy, or has nothing to change."""
         content = _content(template, parameters) if template and parameters is not None else self._as_it_is(template)
-        try:
-            call("update_stack", StackName=self.id, **content, **more)
-        except Refused as refusal:
-            if "No updates are to be performed" not in str(refusal) and "_IN_PROGRESS state" not in str(refusal):
-                raise
-            return False
-        return True
+        return self._ask("update_stack", "No updates are to be performed", **content, **more)
 
     def delete(self, **more: Any) -> None:
         call("delete_stack", StackName=self.id, **more)
@@ -115,15 +109,25 @@ class CfnStack(dict[str, Any]):
 
     def reverting_change_set(self, name: str) -> Described:
         """Find or begin the change set that puts the resource back as the template has it."""
-        named = {"StackName": self.id, "ChangeSetName": name}
-        if not (found := ec2.unless_gone("describe_change_set", service="cloudformation", **named)):
-            request = {"service": "cloudformation", "DeploymentMode": "REVERT_DRIFT", **named, **self._as_it_is(None)}
-            ec2.call_unless("create_change_set", "AlreadyExistsException", **request)
+        found = ec2.unless_gone("describe_change_set", service="cloudformation", StackName=self.id, ChangeSetName=name)
+        if not found:
+            request = {"ChangeSetName": name, "DeploymentMode": "REVERT_DRIFT", **self._as_it_is(None)}
+            self._ask("create_change_set", "AlreadyExistsException", **request)
         return dict(found or {"Status": "CREATE_PENDING"})
 
     def execute(self, change_set: str) -> None:
-        named = {"StackName": self.id, "ChangeSetName": change_set}
-        ec2.call_unless("execute_change_set", "InvalidChangeSetStatus", service="cloudformation", **named)
+        """A twin of this request may have begun it, or even finished it."""
+        self._ask("execute_change_set", "InvalidChangeSetStatus", "ChangeSetNotFound", ChangeSetName=change_set)
+
+    def _ask(self, operation: str, *harmless: str, **request: Any) -> bool:
+        """False if the stack is busy, or if the refusal has one of the `harmless` codes or phrases."""
+        try:
+            call(operation, StackName=self.id, **request)
+        except Refused as refusal:
+            if not any(sign == refusal.code or sign in str(refusal) for sign in (*harmless, "_IN_PROGRESS state")):
+                raise
+            return False
+        return True
 
     def _as_it_is(self, template: Described | None) -> dict[str, Any]:
         kept = [{"ParameterKey": each["ParameterKey"], "UsePreviousValue": True} for each in self.get("Parameters", ())]

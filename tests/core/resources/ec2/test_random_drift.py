@@ -39,7 +39,8 @@ def test_drift_names_exactly_what_was_changed_and_a_repair_clears_it(seed, share
         assert cloud.plan(meddling.everything()) == {}
 
 
-@pytest.mark.parametrize("seed", schedules(1, quick=2))
+# In 37 a change set is executed twice.
+@pytest.mark.parametrize("seed", sorted({*schedules(1, quick=2), 37}))
 def test_lost_replies_and_repeats_change_neither_what_is_found_nor_its_repair(seed):
     with OnMoto(seed) as cloud:
         install(cloud)
