@@ -74,6 +74,11 @@ class Draft:
         for draft, record in zip(drafts, records, strict=True):
             draft._continue_from(record)
 
+    def is_superseded(self) -> bool:
+        """Read the record again, and say whether a save would fail."""
+        latest = self._phase.store.instances.get(self._phase.stack.id, self.instance.id)
+        return latest is None or latest.progress.fence != self._stored.progress.fence
+
     def take_events(self) -> list[Event]:
         """Hand over the events whose change has been saved, for the caller to log."""
         events, self._saved_events = self._saved_events, []

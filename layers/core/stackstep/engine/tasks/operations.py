@@ -13,7 +13,7 @@ from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.jobs.batch import Batch
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.runs.children import ChildStacks
-from stackstep.engine.tasks.draft import Draft
+from stackstep.engine.tasks.draft import Draft, Superseded
 from stackstep.model import drift
 from stackstep.model.definition import Operation
 from stackstep.model.errors import StackstepError
@@ -23,6 +23,7 @@ from stackstep.model.lifecycle import DELETE, DRIFT, State
 from stackstep.model.plan import RunOperation, Task
 from stackstep.model.signals import Signal
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
+from stackstep.store.bucket import MissingObject
 from stackstep.workflows import drifting
 
 
@@ -53,7 +54,13 @@ class OperationCall:
         return self._scope.type_of(self._instance.id)
 
     def perform(self) -> Outcome | Scripts:
-        return self._run_scripts() if self.is_scripted else self._run_builtin()
+        try:
+            return self._run_scripts() if self.is_scripted else self._run_builtin()
+        except MissingObject:
+            # A twin of this invocation may have finished the step, and deleted what it had read.
+            if self._draft.is_superseded():
+                raise Superseded from None
+            raise
 
     def end_wait(self, latest: Signal) -> bool:
         """Have the type end its wait for signals, if it can do so outside the engine and all is well."""

@@ -7,6 +7,7 @@ from stackstep.engine.jobs import runners
 from stackstep.engine.jobs.batch import batch_id
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.tasks import tickets
+from stackstep.engine.tasks.draft import Superseded
 from stackstep.engine.tasks.scheduler import Scheduler
 from stackstep.engine.tasks.stepper import Stepper
 from stackstep.model.instance import Callback, Instance, Pause, Scripts
@@ -74,7 +75,10 @@ def _stop_waits(phase: RunningPhase, scheduler: Scheduler, running: list[Instanc
             return True
         waiting = record.progress.waiting
         if (isinstance(waiting, Scripts) and phase.run.halt) or (isinstance(waiting, Callback) and stepper.must_stop()):
-            stepper.proceed()  # it reads the results that have come, and waits only for running scripts
+            try:
+                stepper.proceed()  # it reads the results that have come, and waits only for running scripts
+            except Superseded:
+                continue
         elif stepper.must_stop():
             stepper.interrupt()
         if stepper.progress.status is Status.RUNNING:
