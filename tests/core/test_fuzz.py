@@ -104,9 +104,9 @@ def zipped(method):
     return packed.getvalue()
 
 
-def tarred(compression):
+def tarred(compression, files=FILES):
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode=f"w:{compression}") as file:
-        for name, content in FILES.items():
+        for name, content in files.items():
             (entry := tarfile.TarInfo(name)).size = len(content)
             file.addfile(entry, io.BytesIO(content))
     return packed.getvalue().rstrip(b"\0") + b"\0" * 600
@@ -131,3 +131,11 @@ def test_an_archive_is_read_within_its_folder_or_is_refused(samples):
             assert not any(path.startswith("/") or ".." in path.split("/") for path in paths)
 
     check()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("caf\udce9.sh", "is not UTF-8"), ("a" * 70_000, "is longer than")], ids=["latin-1", "long"]
+)
+def test_a_file_name_that_a_zip_archive_cannot_hold_is_refused(name, cause):
+    with pytest.raises(StackstepError, match=cause):
+        archive.from_package(tarred("", {name: b"text"}))

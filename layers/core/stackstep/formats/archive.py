@@ -16,6 +16,7 @@ from stackstep.model.errors import InvalidInput, TooLarge
 MAX_BYTES = 50 * 1024 * 1024
 MAX_FILES = 10_000
 MAX_PACKED_BYTES = MAX_BYTES + 4 * 1024 * 1024  # room for the index, and for files that do not compress
+_MAX_NAME_BYTES = 65_535  # the most that a zip archive holds
 MAIN = ".main"
 """In the archive of a stored blueprint, this entry holds the name of its main file."""
 STORED = ".blueprints/"
@@ -48,10 +49,20 @@ def pack(files: Iterable[tuple[str, bytes, bool]]) -> bytes:
     with zipfile.ZipFile(packed, "w") as archive:
         for count, (path, content, is_executable) in enumerate(files, 1):
             check_size(count, size := size + len(content))
+            _check_name(path)
             entry = zipfile.ZipInfo(path)
             entry.external_attr = (stat.S_IFREG | (0o755 if is_executable else 0o644)) << 16
             archive.writestr(entry, content, zipfile.ZIP_DEFLATED, 1)
     return packed.getvalue()
+
+
+def _check_name(path: str) -> None:
+    try:
+        length = len(path.encode())
+    except UnicodeEncodeError:
+        raise InvalidInput(f"The file name {path!a} is not UTF-8. Rename that file.") from None
+    if length > _MAX_NAME_BYTES:
+        raise InvalidInput(f"The file name '{path[:60]}...' is longer than {_MAX_NAME_BYTES:,} bytes.")
 
 
 class Archive:
