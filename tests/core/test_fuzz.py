@@ -4,6 +4,7 @@ import base64
 import contextlib
 import io
 import json
+import sys
 import tarfile
 import zipfile
 
@@ -75,14 +76,31 @@ def test_a_changed_path_is_forbidden(simulation):
     check()
 
 
-def test_a_runners_request_is_answered_or_refused(simulation):
+def running(simulation):
+    """A runner's URL, the job that it holds, and the job's instance."""
     urls = []
     simulation.invoke = lambda **request: urls.append(json.loads(request["Payload"])["url"])
     simulation.create(blueprint({"n": node(create=python("pass"))}))
     simulation.start("install")
     simulation.proceed(100, until=lambda: urls)
     job = simulation.request(urls[0], {"do": "next", "runner": "r"})["job"]
-    instance = job["instances"][0]["id"]
+    return urls[0], job["id"], job["instances"][0]["id"]
+
+
+def test_a_runners_value_of_any_depth_is_kept_or_refused(simulation):
+    url, job, instance = running(simulation)
+    about, statuses = {"runner": "r", "job": job, "instance": instance, "key": "k"}, set()
+    for depth in (*range(1, sys.getrecursionlimit(), 3), 100_000):
+        save = about | {"do": "save", "serial": depth, "changes": [{"instance": instance, "key": "k", "value": "deep"}]}
+        statuses.add(
+            answer(simulation, url, json.dumps(save).replace('"deep"', "[" * depth + "]" * depth).encode(), "POST")
+        )
+        assert answer(simulation, url, json.dumps(about | {"do": "read"}).encode(), "POST") == 200
+    assert statuses == {200, 400}
+
+
+def test_a_runners_request_is_answered_or_refused(simulation):
+    url, job, instance = running(simulation)
     requests = [
         {"do": "log", "lines": [[1.5, "info", "hello"]], "first": True, "began": 2.5},
         {"do": "save", "serial": 1, "changes": [{"instance": instance, "key": "k", "version": "", "value": [1]}]},
@@ -90,9 +108,9 @@ def test_a_runners_request_is_answered_or_refused(simulation):
     ]
 
     @settings(max_examples=EXAMPLES)
-    @given(edited([json.dumps(each | {"runner": "r", "job": job["id"]}).encode() for each in requests]))
+    @given(edited([json.dumps(each | {"runner": "r", "job": job}).encode() for each in requests]))
     def check(body):
-        assert answer(simulation, urls[0], body, "POST") in (200, 400, 409)
+        assert answer(simulation, url, body, "POST") in (200, 400, 409)
 
     check()
 

@@ -134,7 +134,7 @@ def _jobs(call: _Call) -> Reply:
 
     try:
         message = msgspec.json.decode(body_of(call.event), type=Message)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InvalidInput(f"This is not a request of the job protocol: {error}") from None
     number, _, lease = call.subject.partition(".")
     if lease:
