@@ -134,6 +134,9 @@ def test_a_heal_waits_for_a_new_machine_that_ec2_does_not_show_yet(simulation):
     before, shown_at = ids(simulation), simulation.now + 5
     simulation.ec2.hides = lambda: simulation.now < shown_at
     [foreseen] = dry_run(simulation)["changes"]
-    assert (foreseen["causes"], foreseen["certain"]) == (("if EC2 goes on not showing it",), False)
+    assert (foreseen["causes"], foreseen["certain"]) == (
+        ("if its check fails, which has no answer from AWS yet",),
+        False,
+    )
     assert simulation.run("heal").status is Status.SUCCEEDED
     assert ids(simulation) == before

@@ -74,7 +74,7 @@ def _diagnose(scope: Scope, current: CurrentStack, name: str, task: Task, *, may
         return Change(Action.UPDATE if HEAL in node.operations else Action.REINSTALL, (cause,), is_certain=False)
     outcome = scope.type_of(name).perform(CHECK, scope.context(record.copy()))
     if isinstance(outcome, Pause):
-        return Change(Action.REINSTALL, ("if EC2 goes on not showing it",), is_certain=False)
+        return Change(Action.REINSTALL, ("if its check fails, which has no answer from AWS yet",), is_certain=False)
     if not isinstance(outcome, Failed):
         return None
     is_mended = HEAL in node.operations and (outcome.is_repairable or not node.operations[HEAL].is_builtin)
