@@ -116,7 +116,7 @@ class CfnStack(dict[str, Any]):
         return dict(found or {"Status": "CREATE_PENDING"})
 
     def execute(self, change_set: str) -> None:
-        """A twin of this request may have begun it, or even finished it."""
+        """A duplicate of this request may have begun it, or even finished it."""
         self._ask("execute_change_set", "InvalidChangeSetStatus", "ChangeSetNotFound", ChangeSetName=change_set)
 
     def _ask(self, operation: str, *harmless: str, **request: Any) -> bool:

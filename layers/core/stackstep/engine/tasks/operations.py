@@ -57,7 +57,7 @@ class OperationCall:
         try:
             return self._run_scripts() if self.is_scripted else self._run_builtin()
         except MissingObject:
-            # A twin of this invocation may have finished the step, and deleted what it had read.
+            # A duplicate of this invocation may have finished the step, and deleted the objects that the step reads.
             if self._draft.is_superseded():
                 raise Superseded from None
             raise

@@ -141,7 +141,7 @@ class Ec2Resource(abc.ABC):
     def delete(self) -> Outcome: ...
 
     def may_yet_appear(self) -> bool:
-        """Whether it is so new that EC2 may only have yet to show it."""
+        """Whether it is so new that "not found" may only mean that EC2 is late to show it."""
         return time.time() < Ec2State(self.instance).asked_at + VISIBLE_WITHIN_SECONDS
 
     def heal(self) -> Outcome:
