@@ -89,14 +89,13 @@ def running(simulation):
 
 def test_a_runners_value_of_any_depth_is_kept_or_refused(simulation):
     url, job, instance = running(simulation)
-    about, statuses = {"runner": "r", "job": job, "instance": instance, "key": "k"}, set()
-    for depth in (*range(1, sys.getrecursionlimit(), 3), 100_000):
+    about, statuses = {"runner": "r", "job": job, "instance": instance, "key": "k"}, {}
+    for depth in (*range(1, sys.getrecursionlimit()), 100_000):
         save = about | {"do": "save", "serial": depth, "changes": [{"instance": instance, "key": "k", "value": "deep"}]}
-        statuses.add(
-            answer(simulation, url, json.dumps(save).replace('"deep"', "[" * depth + "]" * depth).encode(), "POST")
-        )
+        body = json.dumps(save).replace('"deep"', "[" * depth + "]" * depth).encode()
+        statuses[depth] = answer(simulation, url, body, "POST")
         assert answer(simulation, url, json.dumps(about | {"do": "read"}).encode(), "POST") == 200
-    assert statuses == {200, 400}
+    assert (set(statuses.values()), statuses[500], statuses[100_000]) == ({200, 400}, 200, 400)
 
 
 def test_a_runners_request_is_answered_or_refused(simulation):

@@ -128,13 +128,20 @@ def _toolkit(call: _Call) -> Reply:
 
 
 def _jobs(call: _Call) -> Reply:
+    try:
+        return _answer_runner(call)
+    except RecursionError:  # in reading the request, or in encoding a value before it is stored
+        raise InvalidInput("A value is nested too deeply.") from None
+
+
+def _answer_runner(call: _Call) -> Reply:
     # These bring in every type, which a signal does not need.
     from stackstep.engine.handlers import job_protocol as protocol
     from stackstep.engine.jobs.messages import Message
 
     try:
         message = msgspec.json.decode(body_of(call.event), type=Message)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except msgspec.DecodeError as error:
         raise InvalidInput(f"This is not a request of the job protocol: {error}") from None
     number, _, lease = call.subject.partition(".")
     if lease:

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from stackstep.engine.jobs.lease import Lease
 from stackstep.engine.jobs.messages import Report
 from stackstep.model.errors import InvalidInput
-from stackstep.model.functions.values import within_limits
 from stackstep.model.jobs import Job, PropertyChange, Result, call_of
 from stackstep.store.properties import MAX_KEY_BYTES, name_in
 from stackstep.store.table import TRANSACTION_SIZE
@@ -67,7 +66,6 @@ def _check(lease: Lease, job: Job, report: Report) -> None:
     for change in report.changes:
         if change.instance not in own or len(change.key.encode()) > MAX_KEY_BYTES:
             raise InvalidInput(f"A job writes only to its own instances, with keys of up to {MAX_KEY_BYTES} bytes.")
-        within_limits(change.value)
 
 
 def _claim_keys(lease: Lease, job: Job, changes: list[PropertyChange]) -> str | None:
