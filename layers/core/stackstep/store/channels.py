@@ -69,16 +69,17 @@ class ChannelStore(PartitionStore):
 
         self._table.mutate(self._key(stack_id, channel.id, "channel"), Channel, count, known=channel)
 
-    def add(self, stack_id: str, channel_id: str, signal: Signal, body: bytes) -> Signal:
-        """Keep a signal. Its body is stored first, so that whoever sees the signal can read it."""
-        position = self._table.next_number(self._key(stack_id, channel_id, "count"))
-        self._bucket.put(f"{_bodies(stack_id, channel_id)}{position}", body)
-        reason = signal.reason and text.shorten(signal.reason, _REASON_LENGTH)
-        signal = replace(signal, position=position, time=time.time(), reason=reason)
+    def add(self, stack_id: str, channel_id: str, signal: Signal, body: bytes, *, keeps_body: bool = False) -> Signal:
+        """Keep a signal. Its body goes to S3 only with `keeps_body`, or if the item cannot hold all that it says."""
+        stored = replace(signal, reason=signal.reason and text.shorten(signal.reason, _REASON_LENGTH))
         if len(msgspec.json.encode(signal.data)) > _INLINE_BYTES:
-            signal = replace(signal, data=None, data_omitted=True)
-        self._table.put(self._key(stack_id, channel_id, _SIGNAL.format(position)), _Arrival(signal))
-        return signal
+            stored = replace(stored, data=None, data_omitted=True)
+        position = self._table.next_number(self._key(stack_id, channel_id, "count"))
+        if keeps_body or signal.ignored_keys or stored != signal:  # first, so that whoever sees the signal can read it
+            self._bucket.put(f"{_bodies(stack_id, channel_id)}{position}", body)
+        stored = replace(stored, position=position, time=time.time())
+        self._table.put(self._key(stack_id, channel_id, _SIGNAL.format(position)), _Arrival(stored))
+        return stored
 
     def signals(self, stack_id: str, channel_id: str) -> list[Signal]:
         """A channel's signals, in order of arrival. Large data is left out; see `with_data`."""

@@ -7,6 +7,7 @@ import pytest
 from stackstep.engine.tasks import scheduler
 from stackstep.engine.tasks.draft import Draft
 from stackstep.model.instance import Callback
+from stackstep.store.bucket import MissingObject
 from stackstep.store.gates import Gates
 from tests.support.fake_aws import error
 from tests.support.templates import HANDLE, hot, value, waiter
@@ -112,3 +113,28 @@ def test_only_a_task_that_follows_all_the_others_ends_the_phase_by_itself(simula
     signalled = simulation.now
     assert (simulation.settle().status, simulation.now < signalled + 1) == ("succeeded", True)
     assert len(counted) == (0 if waiters == ["waiter"] else 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "is_in_s3"),
+    [
+        ({"id": 1, "reason": "ready", "data": {"port": 80}}, False),
+        ({"data": "x" * 5000}, True),
+        ({"reason": "x" * 5000}, True),
+        ({"dat": "misspelt"}, True),
+    ],
+)
+def test_a_body_goes_to_s3_only_if_its_item_cannot_hold_all_that_it_says(simulation, wait, body, is_in_s3):
+    wait(2)
+    signal(simulation, **body)
+    channels, at = (
+        simulation.cloud.store.channels,
+        (simulation.stack.id, simulation.records["waiter"].progress.waiting.channel),
+    )
+    [stored] = channels.signals(*at)
+    if is_in_s3:
+        assert json.loads(channels.body(*at, stored)) == body
+    else:
+        assert {name: getattr(stored, name) for name in body} == body
+        with pytest.raises(MissingObject):
+            channels.body(*at, stored)

@@ -85,7 +85,8 @@ def receive_reply(store: Stores, stack: Stack, channel: Channel, member: int, bo
     if not is_answered:
         summary = {name: value for name, value in reply.items() if name not in ("deploy_stdout", "deploy_stderr")}
         signal = signals.Signal(STARTED if is_start else signals.SUCCESS, member, data=summary)
-        store.channels.note_sender(stack.id, channel.id, store.channels.add(stack.id, channel.id, signal, body))
+        signal = store.channels.add(stack.id, channel.id, signal, body, keeps_body=True)  # for the script's output
+        store.channels.note_sender(stack.id, channel.id, signal)
         if is_start:
             log(store, stack, channel.owner, "progress", None, "The server has started the script")
     wake_listeners(
