@@ -50,6 +50,21 @@ def test_the_quick_way_to_add_gives_what_motos_own_does(table, values):
     assert code_of(client.update_item, **at("quick"), **reserved) == "ValidationException"
 
 
+@pytest.mark.parametrize(("first", "last", "limit"), [("b", "d", 9), ("b", "d", 2), ("b0", "z", 9), ("x", "z", 9)])
+def test_the_quick_way_to_a_range_gives_what_motos_own_does(table, first, last, limit):
+    client, at = table
+    for sort in "abcde":
+        client.update_item(**at(sort), **ADD)
+    query = {
+        "TableName": at("")["TableName"],
+        "KeyConditionExpression": "pk = :pk AND sk BETWEEN :first AND :last",
+        "ExpressionAttributeValues": {":pk": at("")["Key"]["pk"], ":first": {"S": first}, ":last": {"S": last}},
+        "Limit": limit,
+    }
+    quick, usual = client.query(**query), client.query(**query, FilterExpression="attribute_exists(n)")
+    assert (quick["Items"], quick.get("LastEvaluatedKey")) == (usual["Items"], usual.get("LastEvaluatedKey"))
+
+
 def test_a_cancelled_transaction_leaves_nothing(table):
     client, at = table
     client.update_item(**at("old"), **ADD)

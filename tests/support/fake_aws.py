@@ -37,7 +37,8 @@ class FakeDynamoDb:
         values = {name: value["S"] for name, value in request["ExpressionAttributeValues"].items()}
         after = request.get("ExclusiveStartKey", {"sk": {"S": ""}})["sk"]["S"]
         items = self.partitions.get(values[":pk"], {})
-        found = [items[key] for key in sorted(items) if key > after and key.startswith(values.get(":prefix", ""))]
+        keys = [key for key in sorted(items) if key > after and key.startswith(values.get(":prefix", ""))]
+        found = [items[key] for key in keys if values.get(":first", key) <= key <= values.get(":last", key)]
         page = found[: min(self.PAGE, request.get("Limit", self.PAGE))]
         return {"Items": page, "LastEvaluatedKey": page[-1] if len(page) < len(found) else None}
 

@@ -8,7 +8,7 @@ import operator
 import re
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from moto.core.exceptions import ServiceException
@@ -76,10 +76,10 @@ class _Partition(dict[Any, Any]):
             del self.order[bisect.bisect_left(self.order, key.value, key=_VALUE)]
         return super().pop(key, *default)
 
-    def starting_with(self, prefix: str, after: str) -> Iterator[Any]:
-        first = max(bisect.bisect_left(self.order, prefix, key=_VALUE), bisect.bisect(self.order, after, key=_VALUE))
-        keys = map(self.order.__getitem__, range(first, len(self.order)))
-        return (self[key] for key in itertools.takewhile(lambda key: key.value.startswith(prefix), keys))
+    def from_key(self, first: str, after: str, is_wanted: Callable[[str], bool]) -> Iterator[Any]:
+        start = max(bisect.bisect_left(self.order, first, key=_VALUE), bisect.bisect(self.order, after, key=_VALUE))
+        keys = map(self.order.__getitem__, range(start, len(self.order)))
+        return (self[key] for key in itertools.takewhile(lambda key: is_wanted(key.value), keys))
 
 
 def _make_table(table: Any, *args: Any, **named: Any) -> None:
@@ -96,15 +96,19 @@ def _lexed(condition: str) -> tuple[Any, ...]:
 def _query_one_partition(table: Any, *args: Any, **conditions: Any) -> Any:
     """moto looks through the whole table and copies what it finds, which a plain query does not need."""
     hash_key, comparison, values, limit, start, forward, projection, index, _, filter_ = args
-    is_plain = table.range_key_type == "S" and forward is not False and comparison in (None, "BEGINS_WITH")
+    is_plain = table.range_key_type == "S" and forward is not False and comparison in (None, "BEGINS_WITH", "BETWEEN")
     is_plain = is_plain and table.items.default_factory is _Partition
     if not is_plain or projection or index or not isinstance(filter_, OpDefault) or len(conditions) > 2:
         return _query(table, *args, **conditions)
-    prefix = values[0].value if comparison else ""
+    first = values[0].value if comparison else ""
+
+    def is_wanted(key: str) -> bool:
+        return bool(key <= values[1].value) if comparison == "BETWEEN" else key.startswith(first)
+
     after = start[table.range_key_attr]["S"] if start else ""
     page: list[Any] = []
     size = 0
-    for item in table.items.get(hash_key, _Partition()).starting_with(prefix, after):
+    for item in table.items.get(hash_key, _Partition()).from_key(first, after, is_wanted):
         size += item.size()
         if len(page) == limit or size > RESULT_SIZE_LIMIT:
             return page, len(page), table._get_last_evaluated_key(page[-1], None)

@@ -4,6 +4,7 @@ import boto3
 import pytest
 
 from stackstep.aws import clients
+from stackstep.model.jobs import PropertyChange
 from stackstep.model.records import Event, Record
 from stackstep.store.table import Key, NewerFormat, Table
 from tests.support.templates import hot
@@ -42,6 +43,20 @@ def test_a_gate_opens_at_the_last_arrival_however_often_others_repeat(rig, size)
     batches = [early[start : start + 30] for start in range(0, len(early), 20)]
     assert not any(rig.cloud.store.gates.arrive("stack", "gate", set(batch), size) for batch in batches)
     assert rig.cloud.store.gates.arrive("stack", "gate", [last], size)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_properties_that_are_read_side_by_side_are_whole(rig, seed):
+    chance, properties = random.Random(seed), rig.cloud.store.properties
+    names = ["a", "a-1", "a.1", "a0", "a_1", "a_10", "b", "é", "\U0001f600"]
+    keys = ["", "/", "0", "é", *map(str, range(10, 70))]
+    for name in names:
+        changes = [PropertyChange(name, key, None, key) for key in chance.sample(keys, chance.choice([0, 1, 4, 64]))]
+        Table("table").put_many((write.key, write.record) for write in properties.writes_for("s", changes))
+    wanted = chance.sample(names, 5)
+    found = {name: list(entries) for name, entries in properties.side_by_side("s", wanted).items()}
+    assert found == {name: list(properties.of("s", name, None)) for name in found}
+    assert min(wanted, key=lambda name: f"{name}/") in found
 
 
 def test_a_stale_copy_is_not_saved_but_a_change_is_applied_to_the_latest(rig):

@@ -1,6 +1,7 @@
 """Runtime properties, an item for each key, so that writers of different keys never meet."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
@@ -12,6 +13,7 @@ from stackstep.store.partition import PartitionStore
 from stackstep.store.table import Key, Write
 
 MAX_KEY_BYTES = 200
+_PAGE = 100
 _NO_VERSION = "claimed"
 """No item has it, so a write that expects it fails."""
 
@@ -51,6 +53,18 @@ class PropertyStore(PartitionStore):
         ):
             if not stored.is_absent:
                 yield self._entry(sort.removeprefix(prefix), stored)
+
+    def side_by_side(self, stack_id: str, instance_ids: Collection[str]) -> dict[str, Iterator[Entry]]:
+        """The entries of as many of the instances as one query covers. That is many if their ids are close."""
+        starts = sorted(f"{instance_id}/" for instance_id in instance_ids)
+        ends = {instance_id: f"{instance_id}0" for instance_id in instance_ids}  # "0" follows "/"
+        page, reached = self._table.between(self._partition(stack_id), _Stored, starts[0], max(ends.values()), _PAGE)
+        held: dict[str, list[tuple[str, _Stored]]] = {name: [] for name, end in ends.items() if end <= reached}
+        for sort, stored in page.items():
+            instance_id, _, key = sort.partition("/")
+            if instance_id in held and not stored.is_absent:
+                held[instance_id].append((key, stored))
+        return {name: itertools.starmap(self._entry, items) for name, items in held.items()}
 
     def all(self, stack_id: str) -> dict[str, dict[str, Any]]:
         return {name: {each.key: each.value for each in entries} for name, entries in self.entries(stack_id).items()}

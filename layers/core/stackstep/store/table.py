@@ -102,6 +102,19 @@ class Table:
         for item in self._items(partition, prefix, after, page_size):
             yield item["sk"]["S"], _decode(item, kind)
 
+    def between(self, partition: str, kind: type[R], first: str, last: str, limit: int) -> tuple[dict[str, R], str]:
+        """One page of the records from one sort key to another, and the key up to which it has them all."""
+        values = {":pk": {"S": partition}, ":first": {"S": first}, ":last": {"S": last}}
+        page = self._call(
+            "query",
+            KeyConditionExpression="pk = :pk AND sk BETWEEN :first AND :last",
+            ExpressionAttributeValues=values,
+            ConsistentRead=True,
+            Limit=limit,
+        )
+        reached = page.get("LastEvaluatedKey")
+        return {item["sk"]["S"]: _decode(item, kind) for item in page["Items"]}, reached["sk"]["S"] if reached else last
+
     def look_up(self, collection: str, label: str) -> Key | None:
         # Records with and without tags are listed apart. Read the first list again, in case the record moved.
         found = (entry for half in "-+-" for entry in self._listed(collection + half, ("#label = :label", label)))

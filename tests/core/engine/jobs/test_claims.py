@@ -6,7 +6,9 @@ import pytest
 
 from stackstep.model.lifecycle import State
 from stackstep.model.run import Status
+from stackstep.store.properties import PropertyStore
 from tests.support.blueprints import blueprint, link, node, python
+from tests.support.fake_aws import FakeDynamoDb
 from tests.support.simulation import DONE
 
 SCRIPT = python("pass")
@@ -55,6 +57,25 @@ def test_one_request_settles_instances_releases_their_dependant_and_returns_its_
 )
 def test_how_many_jobs_share_a_claim(simulation, nodes, request_, size):
     assert len(summon(simulation, nodes, **request_)(room=100)) == size
+
+
+def test_each_job_of_a_claim_comes_with_its_own_properties(simulation, monkeypatch):
+    ask = summon(simulation, {f"n{n}": node(create=SCRIPT, start=SCRIPT) for n in range(12)})
+
+    def own(job):
+        return job["instances"][0]["id"]
+
+    *earlier, last = (
+        report(job, changes=[{"instance": own(job), "key": "me", "version": None, "value": own(job)}])
+        for job in ask(room=12)
+    )
+    alone, of = [], PropertyStore.of
+    monkeypatch.setattr(PropertyStore, "of", lambda *given: alone.append(given[2]) or of(*given))
+    jobs = ask(earlier=earlier, **last, room=12)
+    assert len(jobs) == 12
+    for job in jobs:
+        assert [entry[:2] for entry in job["instances"][0]["entries"]] == [["me", own(job)]]
+    assert 0 < len(alone) <= 12 - (FakeDynamoDb.PAGE - 1), "those past the first page are read by themselves"
 
 
 def test_a_claim_is_cut_down_to_what_an_answer_can_carry(simulation):

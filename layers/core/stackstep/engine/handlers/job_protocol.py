@@ -84,9 +84,11 @@ class RequestHandler:
     def _documents(self, jobs: list[Job]) -> list[dict[str, Any]]:
         documents: list[dict[str, Any]] = []
         failures, size, surplus = [], 0, []
+        lease, instances = self._lease, {job.instance for job in jobs}
+        entries = lease.store.properties.side_by_side(lease.stack_id, instances) if len(instances) > 1 else {}
         for place, job in enumerate(jobs):
             try:
-                document = Payload(self._lease.phase_of(job), job).document()
+                document = Payload(lease.phase_of(job), job).document(entries.pop(job.instance, None))
             except StackstepError as error:
                 failures.append(Report(job=job.id, first=True, result=Result(Ending.ABORT, str(error))))
                 continue

@@ -33,8 +33,11 @@ class Payload:
         self.step = phase.plan.operation_at(job.instance, job.step)
         self.call = call_of(self._scope.definition, job.instance, self.step, job.call)
 
-    def document(self) -> dict[str, Any]:
-        """The job as its runner gets it. Raises StackstepError if an input cannot be evaluated."""
+    def document(self, entries: Iterator[Entry] | None = None) -> dict[str, Any]:
+        """The job as its runner gets it. Raises StackstepError if an input cannot be evaluated.
+
+        `entries` are the runtime properties of the job's instance, if they have been read already.
+        """
         phase, operation, folder = self._phase, self.call.operation, folder_key(self._scope.stack)
         document = {
             "id": self._job.id,
@@ -49,7 +52,10 @@ class Payload:
             "max_retries": self.call.max_retries(phase.run.request),
             "timeout": operation.timeout,
             "timeout_recoverable": operation.timeout_recoverable,
-            "instances": [self._describe(instance) for instance in self.call.instances],
+            "instances": [
+                self._describe(instance, entries if instance == self._job.instance else None)
+                for instance in self.call.instances
+            ],
             "folder": {"id": folder, "url": phase.download_url(folder)},
             "heartbeat": runners.lease_seconds(phase.cloud) / 5,
             "seconds_left": phase.run.deadline and phase.run.deadline - time.time(),
@@ -100,7 +106,7 @@ class Payload:
         links = zip(node.relationships, placement.targets, strict=True)
         return {"relationships": [[link.type_hierarchy, targets] for link, targets in links]}
 
-    def _describe(self, instance: str) -> dict[str, Any]:
+    def _describe(self, instance: str, entries: Iterator[Entry] | None = None) -> dict[str, Any]:
         definition = self._scope.definition
         node, placement = definition.node_of(instance), definition.instances[instance]
         view: dict[str, Any] = {"id": instance, "index": placement.index, "host": placement.host, "node": node.name}
@@ -110,7 +116,8 @@ class Payload:
             properties = {"properties": self._scope.evaluate(node.properties, (instance,))}
         except StackstepError as error:
             properties = {"properties_error": str(error)}  # it matters only if the script reads them
-        entries = self._phase.store.properties.of(self._phase.stack.id, instance, None, FIRST_KEYS + 1)
+        if entries is None:
+            entries = self._phase.store.properties.of(self._phase.stack.id, instance, None, FIRST_KEYS + 1)
         return view | properties | _page(entries, FIRST_KEYS)
 
     def _masks(self) -> dict[str, Any]:
