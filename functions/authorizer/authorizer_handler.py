@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+import boto3  # noqa: F401 (loaded now, and not in the first request)
+
 from stackstep.api.authorizer import authorize
 
 

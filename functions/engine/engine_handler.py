@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import boto3  # noqa: F401 (loaded now, and not in the first request)
 from aws_lambda_powertools import Logger
 
 from stackstep.engine.cloud import from_environment

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import boto3  # noqa: F401 (loaded now, and not in the first request)
+
 from stackstep.notifications.notifier import from_environment
 
 

@@ -11,8 +11,9 @@ import random
 import time
 import uuid
 from dataclasses import dataclass
-from types import SimpleNamespace
 from unittest import mock
+
+import boto3
 
 from stackstep.api import signed
 from stackstep.aws import clients
@@ -129,11 +130,7 @@ class Simulation:
         self._patches = contextlib.ExitStack()
         self._patches.callback(clients.client.cache_clear)
         for owner, name, replacement in (
-            (
-                clients,
-                "boto3",
-                SimpleNamespace(client=lambda service, config: self.client(services.get(service, self))),
-            ),
+            (boto3, "client", lambda service, config: self.client(services.get(service, self))),
             (time, "time", lambda: self.now),
             (time, "sleep", lambda seconds: None),
             (uuid, "uuid4", lambda: uuid.UUID(int=self.random.getrandbits(128))),

@@ -5,24 +5,25 @@ import os
 from typing import Any
 from urllib.parse import urlencode
 
-import boto3
-from botocore.config import Config
 from botocore.exceptions import ClientError
 
-_CONFIG = Config(
-    retries={"mode": "standard"},  # the template sets AWS_MAX_ATTEMPTS to suit each function's timeout
-    connect_timeout=5,
-    read_timeout=20,
-    parameter_validation=False,  # the service checks them again
-)
-# Without these, boto3 presigns with SigV2 in older regions, and for the global name, which redirects a new bucket.
-_S3_CONFIG = _CONFIG.merge(Config(signature_version="s3v4", s3={"addressing_style": "virtual"}))
 _THROTTLED = ("Throttl", "ThroughputExceeded", "RequestLimitExceeded", "TooManyRequests", "TooManyUpdates", "SlowDown")
 
 
 @functools.cache
 def client(service: Any) -> Any:
-    made = boto3.client(service, config=_S3_CONFIG if service == "s3" else _CONFIG)
+    import boto3  # the CLI loads the types, and so this file, only to check templates
+    from botocore.config import Config
+
+    config = Config(
+        retries={"mode": "standard"},  # the template sets AWS_MAX_ATTEMPTS to suit each function's timeout
+        connect_timeout=5,
+        read_timeout=20,
+        parameter_validation=False,  # the service checks them again
+    )
+    # Without these, boto3 presigns with SigV2 in older regions, and for the global name, which redirects a new bucket.
+    for_s3 = Config(signature_version="s3v4", s3={"addressing_style": "virtual"})
+    made = boto3.client(service, config=config.merge(for_s3) if service == "s3" else config)
     if service == "sns":
         made.meta.events.register("before-call.sns.PublishBatch", _encode_once)
     return made

@@ -1,11 +1,14 @@
 """Masks a stack's secrets and hidden inputs in what its scripts, resources and servers say."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from stackstep.engine.evaluation.scope import Scope
 from stackstep.model import masking
 from stackstep.model.stack import Stack
 from stackstep.store.stores import Stores
+
+if TYPE_CHECKING:  # it brings in every type, which the signals function would import at each cold start
+    from stackstep.engine.evaluation.scope import Scope
 
 _KEPT_STACKS = 32
 _patterns: dict[tuple[str, int], list[str]] = {}
@@ -16,7 +19,7 @@ def mask(store: Stores, stack: Stack, text: str, also: Iterable[str] = ()) -> st
     return masking.mask(text, masking.patterns_for(also) + patterns_of(store, stack))
 
 
-def all_patterns(scope: Scope) -> list[str]:
+def all_patterns(scope: "Scope") -> list[str]:
     """Patterns for the stack's secrets, for those that a scope has read, and for the generated ones that it has."""
     return masking.patterns_for([*scope.secrets.values(), *scope.generated, *scope.definition.hidden]) + patterns_of(
         scope.store, scope.stack
