@@ -58,6 +58,13 @@ def median(measure: Callable[[], float], runs: int) -> float:
     return statistics.median(measure() for _ in range(runs))
 
 
+def in_turns(ours: Callable[[], float], theirs: Callable[[], float] | None, runs: int) -> tuple[float, float | None]:
+    """Two medians. The sides take turns, so that a change in the machine's speed reaches both."""
+    tries = [(ours(), theirs() if theirs else 0) for _ in range(runs)]
+    own, other = map(statistics.median, zip(*tries, strict=True))
+    return own, other if theirs else None
+
+
 def beside(work: str, ours: float, theirs: float | None, target: float) -> list[str]:
     peer = [f"{theirs:.2f} s", f"{ours / theirs:.3f}"] if theirs else ["not run", ""]
     return [work, f"{ours:.{3 if ours < 0.2 else 2}f} s", *peer, f"{target:g}"]

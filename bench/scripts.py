@@ -1,12 +1,15 @@
 """Blueprints whose every instance runs a script, as whole commands on the same files."""
 
 import contextlib
+import functools
 import json
 import sqlite3
+import statistics
 import subprocess
 import tempfile
 import uuid
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +17,14 @@ import psutil
 import yaml
 
 from bench import prices
-from bench.report import Peers, beside, median, new_runtime, print_table, timed, watching_memory
+from bench.report import Peers, beside, in_turns, new_runtime, print_table, timed, watching_memory
 from tests.support.blueprints import blueprint, node
 from tests.support.runtime import Runtime, until
 
 SCRIPT = "from cloudify import ctx\n\nctx.instance.runtime_properties['done'] = True\n"
 WARM_UP = {"n": node(count=20, create="create.py")}
+_RUNS = 5
+_HEADINGS = ["Work", "Stackstep", "Cloudify", "Ratio", "Target"]
 
 
 def _write(folder: str, nodes: dict[str, Any]) -> Path:
@@ -52,6 +57,33 @@ def _cloudify(python: str, nodes: dict[str, Any]) -> float:
         return timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
 
 
+@dataclass(frozen=True)
+class _Measured:
+    ours: float
+    theirs: float | None
+    usage: Counter[str]
+    """Of our median try."""
+    processor_seconds: Counter[str]
+    """Of all our tries."""
+    megabytes: float
+
+
+def _measure(nodes: dict[str, Any], python: str | None, runs: int) -> _Measured:
+    """In a new runtime. `python` is Cloudify's, if that is to be measured too."""
+    usages: dict[float, Counter[str]] = {}
+
+    def install() -> float:
+        seconds, usages[seconds] = _ours(runtime, nodes)
+        return seconds
+
+    with new_runtime() as runtime, watching_memory(runtime) as memory:
+        _ours(runtime, WARM_UP)
+        before = _processor_seconds(runtime)
+        ours, theirs = in_turns(install, functools.partial(_cloudify, python, nodes) if python else None, runs)
+        used = _processor_seconds(runtime) - before
+    return _Measured(ours, theirs, usages[statistics.median_low(usages)], used, max(memory))
+
+
 def _processor_seconds(runtime: Runtime) -> Counter[str]:
     server, used = psutil.Process(runtime.status["pid"]), Counter[str]()
     used["The runtime: moto, the gateway and SQLite"] = sum(server.cpu_times()[:2])
@@ -62,54 +94,33 @@ def _processor_seconds(runtime: Runtime) -> Counter[str]:
     return used
 
 
-def compare(peers: Peers, count: int = 200, runs: int = 3) -> None:
-    nodes, python = {f"n{n}": node(create="create.py") for n in range(count)}, peers.cloudify_python
-    with new_runtime() as runtime:
-        _ours(runtime, WARM_UP)
-        before = _processor_seconds(runtime)
-        ours = median(lambda: _ours(runtime, nodes)[0], runs)
-        used = _processor_seconds(runtime) - before
-    theirs = median(lambda: _cloudify(python, nodes), runs) if python else None
-    row = beside(f"{count} nodes with a script each", ours, theirs, 1.5)
-    print_table(["Work", "Stackstep", "Cloudify", "Ratio", "Target"], [row])
+def compare(peers: Peers, count: int = 200) -> None:
+    found = _measure({f"n{n}": node(create="create.py") for n in range(count)}, peers.cloudify_python, _RUNS)
+    print_table(_HEADINGS, [beside(f"{count} nodes with a script each", found.ours, found.theirs, 1.5)])
     print()
-    shares = ([name, f"{seconds / count / runs * 1000:.1f} ms"] for name, seconds in used.most_common())
-    print_table(["Process", "Processor time for one node"], shares)
+    shares = found.processor_seconds.most_common()
+    rows = ([name, f"{seconds / count / _RUNS * 1000:.1f} ms"] for name, seconds in shares)
+    print_table(["Process", "Processor time for one node"], rows)
 
 
 def many_instances(peers: Peers) -> None:
-    nodes, python = {"n": node(count=1000, create="create.py")}, peers.cloudify_python
-    ours, usage, memory = _in_a_new_runtime(nodes, runs=3)
-    theirs = median(lambda: _cloudify(python, nodes), 3) if python else None
-    print_table(
-        ["Work", "Stackstep", "Cloudify", "Ratio", "Target"], [beside("1,000 instances of one node", ours, theirs, 5)]
-    )
+    base = _measure({"n": node(count=1000, create="create.py")}, peers.cloudify_python, _RUNS)
+    print_table(_HEADINGS, [beside("1,000 instances of one node", base.ours, base.theirs, 5)])
     print()
-    sizes = {
-        1000: (ours, usage, memory),
-        10_000: _in_a_new_runtime({"n": node(count=10_000, create="create.py")}, runs=1),
-    }
+    sizes = {1000: base, 10_000: _measure({"n": node(count=10_000, create="create.py")}, None, 1)}
     rows = (
         [
             count,
-            f"{seconds:.1f} s",
-            f"{seconds / ours:.1f}",
-            f"{Runtime.total(used, 'calls') / count:.1f}",
-            f"{peak:,.0f} MB",
+            f"{found.ours:.1f} s",
+            f"{found.ours / base.ours:.1f}",
+            f"{Runtime.total(found.usage, 'calls') / count:.1f}",
+            f"{found.megabytes:,.0f} MB",
         ]
-        for count, (seconds, used, peak) in sizes.items()
+        for count, found in sizes.items()
     )
     print_table(["Instances", "Time", "Times the first", "AWS calls for each", "Memory, with the workers"], rows)
     print()
-    bill = prices.bill(usage)
+    bill = prices.bill(base.usage)
     lines = [[item, round(amount), f"${price:.4f}"] for item, (amount, price) in bill.items()]
     total = sum(price for _, price in bill.values())
     print_table(["1,000 one-script instances", "Count", "Price"], [*lines, ["Total", "", f"${total:.4f}"]])
-
-
-def _in_a_new_runtime(nodes: dict[str, Any], runs: int) -> tuple[float, Counter[str], float]:
-    """The time and usage of the median run, and the peak of memory."""
-    with new_runtime() as runtime, watching_memory(runtime) as memory:
-        _ours(runtime, WARM_UP)
-        results = sorted((_ours(runtime, nodes) for _ in range(runs)), key=lambda result: result[0])
-    return *results[runs // 2], max(memory)
