@@ -1,5 +1,7 @@
 """Puts instances' steps in dependency order."""
 
+import functools
+import itertools
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
@@ -8,6 +10,8 @@ from msgspec.structs import replace
 from stackstep.model import graph
 from stackstep.model.definition import Definition, Node
 from stackstep.model.plan import Plan, Sleep, Step, Task
+
+_LARGE = 100
 
 
 def in_turns(definition: Definition, action: str, unbatched: Container[str] = ()) -> dict[str, list[str]]:
@@ -55,3 +59,28 @@ def arrange(order: dict[str, list[str]], task_of: Callable[[str], Task]) -> Plan
         if task.steps or instance in needed:
             needed.update((instance, *task.after))
     return Plan({instance: task for instance, task in tasks.items() if instance in needed})
+
+
+def large_nodes_by_id(plan: Plan, definition: Definition) -> Plan:
+    """Where very many instances of a scripted node start together, start them in the order of their ids.
+
+    Those that a runner claims then have their runtime properties side by side in the table, for one query to read.
+    """
+
+    def peers(name: str) -> object:
+        node = definition.node_of(name) if name in definition.instances else None
+        return (node.name, plan.tasks[name].after) if node and not node.builtin else name
+
+    groups = (list(group) for _, group in itertools.groupby(plan.tasks, peers))
+    names = [name for group in groups for name in (sorted(group) if len(group) > _LARGE else group)]
+    if names == list(plan.tasks):
+        return plan
+    places = {name: place for place, name in enumerate(names)}
+
+    @functools.cache
+    def in_place(after: tuple[str, ...]) -> tuple[str, ...]:  # so that a claim's arrivals at a gate are one write
+        return tuple(sorted(after, key=places.__getitem__))
+
+    return replace(
+        plan, tasks={name: replace(plan.tasks[name], after=in_place(plan.tasks[name].after)) for name in names}
+    )

@@ -78,6 +78,16 @@ def test_each_job_of_a_claim_comes_with_its_own_properties(simulation, monkeypat
     assert 0 < len(alone) <= 12 - (FakeDynamoDb.PAGE - 1), "those past the first page are read by themselves"
 
 
+def test_a_large_nodes_instances_are_claimed_by_id_with_no_query_for_each(simulation, monkeypatch):
+    ask = summon(simulation, {"many": node(count=120, create=SCRIPT), "few": node("many", count=9, create=SCRIPT)})
+    plan = simulation.cloud.store.stacks.plan(simulation.stack.id, simulation.stack.run.epoch)
+    many, few = ([each.id for each in simulation.definition.instances_by_node[name]] for name in ("many", "few"))
+    assert list(plan.tasks) == sorted(many) + few
+    assert {plan.tasks[name].after for name in few} == {tuple(sorted(many))}
+    monkeypatch.delattr(PropertyStore, "of")
+    assert len(ask(room=24)) == 24
+
+
 def test_a_claim_is_cut_down_to_what_an_answer_can_carry(simulation):
     ask = summon(simulation, {"n": node(count=4, create=python("pass", inputs={"text": "x" * 400_000}))})
     assert len(jobs := ask(room=4)) == 2

@@ -17,7 +17,7 @@ from stackstep.model.plan import Phase, Plan
 from stackstep.model.run import Failure, Request, Resumption, Run, Status
 from stackstep.model.stack import Stack
 from stackstep.store.stores import Stores
-from stackstep.workflows import dry_run, forgetting, hooks, registry, resumption
+from stackstep.workflows import dry_run, forgetting, hooks, ordering, registry, resumption
 from stackstep.workflows.operations import full_name
 from stackstep.workflows.phases import CHANGE_PHASES
 
@@ -105,6 +105,7 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
         plan = registry.plan(run.phase, request, current)
         if current.definition.has_hooks and not run.cause:  # an automatic rollback waits for nobody
             plan = hooks.with_hooks(plan, run.phase, request.workflow, current)
+        plan = ordering.large_nodes_by_id(plan, current.definition)
     return cloud.store.stacks.fix_plan(stack.id, run.epoch, plan)
 
 
