@@ -48,6 +48,7 @@ def start(
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 cwd=home.path,
+                env={"MALLOC_ARENA_MAX": "1", **os.environ},  # with a heap for each thread, much memory lies unused
                 start_new_session=True,
                 text=True,
             )

@@ -18,6 +18,7 @@ from stackstep_local.moto_patches import (
     cloudformation,
     cloudwatch,
     dynamodb,
+    dynamodb_models,
     ec2,
     journal,
     messaging,
@@ -55,7 +56,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
         if name != template.name("AuthorizerFunction"):  # only OpenStack's clients need it
             function.warm()
     apps.install()
-    dynamodb.install()
+    dynamodb_models.install()
     s3.install(disk)
     rules = Rules(template, functions)
     stepfunctions.install(functions, roles, meter, disk, rules.on_execution_end)

@@ -65,6 +65,22 @@ def test_the_quick_way_to_a_range_gives_what_motos_own_does(table, first, last, 
     assert (quick["Items"], quick.get("LastEvaluatedKey")) == (usual["Items"], usual.get("LastEvaluatedKey"))
 
 
+def test_a_condition_that_was_seen_before_is_held_to_its_new_values(table):
+    client, at = table
+    put = {"TableName": at("a")["TableName"], "Item": at("a")["Key"] | {"v": {"S": "1"}}}
+    client.put_item(**put)
+
+    def expecting(value, **names):
+        given = {"ExpressionAttributeNames": {"#v": "v"} | names, "ExpressionAttributeValues": {":v": value}}
+        return put | given | {"ConditionExpression": "#v = :v"}
+
+    for _ in range(2):
+        client.put_item(**expecting({"S": "1"}))
+        for other in ({"S": "2"}, {"B": b"1"}):
+            assert code_of(client.put_item, **expecting(other)) == "ConditionalCheckFailedException"
+        assert code_of(client.put_item, **expecting({"S": "1"}, **{"#unused": "x"})) == "ValidationException"
+
+
 def test_a_cancelled_transaction_leaves_nothing(table):
     client, at = table
     client.update_item(**at("old"), **ADD)

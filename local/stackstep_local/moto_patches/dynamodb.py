@@ -1,21 +1,15 @@
-"""moto's DynamoDB, made atomic, durable, and as cheap for a large table as for a small one."""
+"""moto's DynamoDB, made atomic and durable."""
 
-import bisect
 import functools
-import itertools
 import json
-import operator
 import re
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from moto.core.exceptions import ServiceException
-from moto.dynamodb.comparisons import ConditionExpressionParser, OpDefault
 from moto.dynamodb.models import dynamodb_backends
 from moto.dynamodb.models.dynamo_type import DynamoType
-from moto.dynamodb.models.table import RESULT_SIZE_LIMIT, StreamShard, Table
 from moto.dynamodb.models.utilities import dynamo_json_dump
 from moto.dynamodb.parsing.reserved_keywords import ReservedKeywords
 from moto.dynamodb.responses import DynamoHandler
@@ -42,78 +36,9 @@ _DIRECT: dict[str, Any] = {
 _TRANSACTION_SECONDS = 0.005
 _ADD = re.compile(r"ADD (\w+) (:\w+)(?: SET (\w+) = (:\w+))?")
 _ADD_PARAMETERS = {"TableName", "Key", "UpdateExpression", "ExpressionAttributeValues", "ReturnValues"}
-_VALUE = operator.attrgetter("value")
-_query, _init = Table.query, Table.__init__
-_lex = ConditionExpressionParser._lex_condition_expression
 
 Address = tuple[str, str]
 """A table's name, and an item's key as JSON."""
-
-
-def install() -> None:
-    # A transaction copies whole tables to undo itself. `DynamoDb` undoes only the items that it touched.
-    Table.__deepcopy__ = lambda self, memo: self  # type: ignore[attr-defined]
-    # moto's stream keeps every record in memory, doubles some, and leaks those of cancelled transactions.
-    StreamShard.add = lambda self, old, new: None  # type: ignore[method-assign]
-    Table.__init__ = _make_table  # type: ignore[method-assign,assignment]
-    Table.query = _query_one_partition  # type: ignore[method-assign,assignment]
-    ConditionExpressionParser._lex_condition_expression = lambda self: deque(_lexed(self.condition_expression))  # type: ignore[method-assign]
-
-
-class _Partition(dict[Any, Any]):
-    """Items by range key. It keeps the keys in order too, so that a query need not look at them all."""
-
-    def __init__(self) -> None:
-        self.order: list[Any] = []
-
-    def __setitem__(self, key: Any, item: Any) -> None:
-        if key not in self:
-            bisect.insort(self.order, key, key=_VALUE)
-        super().__setitem__(key, item)
-
-    def pop(self, key: Any, *default: Any) -> Any:
-        if key in self:
-            del self.order[bisect.bisect_left(self.order, key.value, key=_VALUE)]
-        return super().pop(key, *default)
-
-    def from_key(self, first: str, after: str, is_wanted: Callable[[str], bool]) -> Iterator[Any]:
-        start = max(bisect.bisect_left(self.order, first, key=_VALUE), bisect.bisect(self.order, after, key=_VALUE))
-        keys = map(self.order.__getitem__, range(start, len(self.order)))
-        return (self[key] for key in itertools.takewhile(lambda key: is_wanted(key.value), keys))
-
-
-def _make_table(table: Any, *args: Any, **named: Any) -> None:
-    _init(table, *args, **named)
-    if table.range_key_type == "S":
-        table.items.default_factory = _Partition
-
-
-@functools.lru_cache(maxsize=64)
-def _lexed(condition: str) -> tuple[Any, ...]:
-    return tuple(_lex(ConditionExpressionParser(condition, None, None)))
-
-
-def _query_one_partition(table: Any, *args: Any, **conditions: Any) -> Any:
-    """moto looks through the whole table and copies what it finds, which a plain query does not need."""
-    hash_key, comparison, values, limit, start, forward, projection, index, _, filter_ = args
-    is_plain = table.range_key_type == "S" and forward is not False and comparison in (None, "BEGINS_WITH", "BETWEEN")
-    is_plain = is_plain and table.items.default_factory is _Partition
-    if not is_plain or projection or index or not isinstance(filter_, OpDefault) or len(conditions) > 2:
-        return _query(table, *args, **conditions)
-    first = values[0].value if comparison else ""
-
-    def is_wanted(key: str) -> bool:
-        return bool(key <= values[1].value) if comparison == "BETWEEN" else key.startswith(first)
-
-    after = start[table.range_key_attr]["S"] if start else ""
-    page: list[Any] = []
-    size = 0
-    for item in table.items.get(hash_key, _Partition()).from_key(first, after, is_wanted):
-        size += item.size()
-        if len(page) == limit or size > RESULT_SIZE_LIMIT:
-            return page, len(page), table._get_last_evaluated_key(page[-1], None)
-        page.append(item)
-    return page, len(page), None
 
 
 def _after_plain_add(parameters: Any, stored: str | None) -> dict[str, Any] | None:
