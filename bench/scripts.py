@@ -1,6 +1,7 @@
 """Blueprints whose every instance runs a script, as whole commands on the same files."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import sqlite3
@@ -9,7 +10,6 @@ import subprocess
 import tempfile
 import uuid
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ def _cloudify(python: str, nodes: dict[str, Any]) -> float:
         return timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Measured:
     ours: float
     theirs: float | None
@@ -104,10 +104,13 @@ def compare(peers: Peers, count: int = 200) -> None:
 
 
 def many_instances(peers: Peers) -> None:
-    base = _measure({"n": node(count=1000, create="create.py")}, peers.cloudify_python, _RUNS)
+    few, many = ({"n": node(count=count, create="create.py")} for count in (1000, 10_000))
+    base = _measure(few, peers.cloudify_python, _RUNS)
     print_table(_HEADINGS, [beside("1,000 instances of one node", base.ours, base.theirs, 5)])
     print()
-    sizes = {1000: base, 10_000: _measure({"n": node(count=10_000, create="create.py")}, None, 1)}
+    large, again = _measure(many, None, 1), _measure(few, None, _RUNS)
+    base = dataclasses.replace(base, ours=(base.ours + again.ours) / 2)  # the machine's speed drifts over minutes
+    sizes = {1000: base, 10_000: large}
     rows = (
         [
             count,
