@@ -12,7 +12,7 @@ _THROTTLED = ("Throttl", "ThroughputExceeded", "RequestLimitExceeded", "TooManyR
 
 @functools.cache
 def client(service: Any) -> Any:
-    import boto3  # the CLI loads the types, and so this file, only to check templates
+    import boto3  # imported late, because `stackstep validate` loads this file and makes no client
     from botocore.config import Config
 
     config = Config(

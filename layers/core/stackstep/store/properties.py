@@ -14,6 +14,7 @@ from stackstep.store.table import Key, Write
 
 MAX_KEY_BYTES = 200
 _PAGE = 100
+"""The most items that `side_by_side` reads. Instances beyond them are read one at a time."""
 _NO_VERSION = "claimed"
 """No item has it, so a write that expects it fails."""
 

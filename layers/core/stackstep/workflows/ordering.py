@@ -12,6 +12,7 @@ from stackstep.model.definition import Definition, Node
 from stackstep.model.plan import Plan, Sleep, Step, Task
 
 _LARGE = 100
+"""Up to this many instances keep the order of their indexes, since one query may cover them in any order."""
 
 
 def in_turns(definition: Definition, action: str, unbatched: Container[str] = ()) -> dict[str, list[str]]:
