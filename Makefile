@@ -13,7 +13,7 @@ export AWS_EC2_METADATA_DISABLED := true
 endif
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test test-quick test-docs faults fuzz test-deployment test-packages smoke lint bench generate vendor install constraints
+.PHONY: demo test test-quick test-browser test-docs faults fuzz test-deployment test-packages smoke lint bench generate vendor install constraints
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
@@ -24,6 +24,10 @@ test: $(VENV)/.test $(VENV)/.hooks $(VENV)/.wheels
 
 test-quick: $(VENV)/.test
 	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/core tests/scripting tests/project
+
+# Only this needs Chromium.
+test-browser: $(VENV)/.test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/browser
 
 test-docs: $(VENV)/.test $(VENV)/.wheels
 	$(BIN)/pytest --numprocesses 3 --dist worksteal tests/docs
