@@ -1,5 +1,6 @@
 """Signed requests to the API."""
 
+import functools
 import json
 import random
 import time
@@ -12,6 +13,7 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from stackstep.model.errors import Problem
+from stackstep_cli import output
 from stackstep_cli.errors import CommandError, Exit
 
 _RETRY_PAUSES = (0.2, 0.5, 1, 2)
@@ -143,6 +145,8 @@ def send(request: urllib.request.Request, label: str) -> bytes:
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if is_loopback else None))
     try:
         with opener.open(request, timeout=120) as reply:
+            if "X-Stackstep-Warning" in reply.headers:
+                _warn_once(json.loads(reply.headers["X-Stackstep-Warning"]))
             return bytes(reply.read())
     except urllib.error.HTTPError as error:
         if error.code == 303:  # urllib follows one only after GET and POST
@@ -155,6 +159,11 @@ def send(request: urllib.request.Request, label: str) -> bytes:
     except (OSError, HTTPException) as error:
         message = f"Cannot reach {label}: {getattr(error, 'reason', error)}."
         raise CommandError(message, Exit.REFUSED, code="unreachable") from None
+
+
+@functools.cache
+def _warn_once(warning: str) -> None:
+    output.say(f"Warning: {warning}")
 
 
 def _refusal(error: urllib.error.HTTPError, label: str) -> CommandError:

@@ -8,17 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from stackstep_cli import output
+from stackstep_cli import confinement, output
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_local import control
 from stackstep_local.home import Home
-
-SERVER_NOTES = {
-    "sandbox": "Servers' user data runs in a bubblewrap sandbox.",
-    "idle": "Servers are idle: their user data does not run.",
-    "process": "Servers' user data runs unconfined, as you (--servers process).",
-}
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,7 @@ def _local(flags: str) -> Client:
     if status is None:
         output.say(f"Starting the local runtime in {home.path}. Stop it with: stackstep local stop")
         status = control.start(home)
-        output.say(SERVER_NOTES[status["servers"]])
+        output.say(confinement.describe(status))
     keys = status["aws_environment"]
     credentials = Credentials(keys["AWS_ACCESS_KEY_ID"], keys["AWS_SECRET_ACCESS_KEY"])
     return Client(status["url"], keys["AWS_REGION"], credentials, f"the local runtime ({home.path})", flags, status)

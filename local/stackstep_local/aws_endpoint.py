@@ -13,6 +13,7 @@ from stackstep_local.instance_profiles import InstanceProfiles
 from stackstep_local.meter import Meter
 from stackstep_local.moto_patches.apps import RESOURCE_TARGET
 from stackstep_local.needs import TagsOf, action_of, needs_of
+from stackstep_local.own_resources import OwnResources
 from stackstep_local.permissions import Roles
 from stackstep_local.sigv4 import Caller, Verifier, scope_of
 from stackstep_local.web import Request, Response, aws_error
@@ -32,9 +33,13 @@ class AwsEndpoint:
         tags_of: TagsOf,
         runners_path: str,
         profiles: InstanceProfiles,
+        own: OwnResources,
+        runners_role: str,
     ) -> None:
         """Runners call beneath `runners_path`, which is a secret. There any key will do, as a plugin brings its own."""
         self._runners_path = runners_path
+        self._own = own
+        self._runners_role = runners_role
         self._tags_of = tags_of
         self._profiles = profiles
         self._faults = faults
@@ -45,8 +50,10 @@ class AwsEndpoint:
 
     def __call__(self, request: Request) -> Response:
         caller = self._verifier.caller(request) or self._profiles.verifier.caller(request)
+        is_script = caller is not None and caller.identity == self._runners_role
         if hmac.compare_digest(request.path[: len(self._runners_path)].encode(), self._runners_path.encode()):
             request = dataclasses.replace(request, path=request.path.removeprefix(self._runners_path) or "/")
+            is_script = True
             caller = caller or Caller(OPERATOR, scope_of(request).service)
         if caller is None:
             advice = "Use the credentials that 'stackstep local status --json' prints."
@@ -54,7 +61,10 @@ class AwsEndpoint:
         if caller.service not in self._services or request.headers.get("x-amz-target", "").startswith(RESOURCE_TARGET):
             return aws_error(request, 400, "UnknownService", f"The local runtime has no {caller.service}.")
         needs = needs_of(caller.service, request, self._tags_of)  # only one of the two reads them
-        if denial := self._profiles.denial(caller, request, needs) or self._roles.denial(caller.identity, needs):
+        denial = self._profiles.denial(caller, request, needs) or self._roles.denial(caller.identity, needs)
+        if is_script:
+            denial = denial or self._own.denial(caller.service, request)
+        if denial:
             return aws_error(
                 request, 403, "UnauthorizedOperation" if caller.service == "ec2" else "AccessDenied", denial
             )

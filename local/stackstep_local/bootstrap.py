@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import json
 import os
 import queue
@@ -12,7 +13,7 @@ import time
 import traceback
 import uuid
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 
 @dataclass
@@ -23,6 +24,16 @@ class Context:
 
     def get_remaining_time_in_millis(self) -> int:
         return int((self.deadline - time.time()) * 1000)
+
+
+class _Log(io.FileIO):
+    """As on Lambda, a line that cannot be logged is lost, and does not fail the function."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
 
 
 def _read_events(pipe: BinaryIO, events: "queue.SimpleQueue[bytes]") -> None:
@@ -38,6 +49,8 @@ def main(handler: str, timeout: float) -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what a function prints is its log
+    log = io.BufferedWriter(_Log(2, "w", closefd=False))
+    sys.stdout = sys.stderr = io.TextIOWrapper(log, errors="backslashreplace", line_buffering=True)
     events: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_read_events, args=(requests, events), daemon=True).start()
     module, _, name = handler.rpartition(".")

@@ -14,9 +14,10 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from stackstep_local import processes
+from stackstep_local import processes, sandbox
 from stackstep_local.home import Home, Settings
 from stackstep_local.meter import Meter
 from stackstep_local.template import Template
@@ -82,6 +83,12 @@ class Configuration:
     megabytes: int
     environment: Mapping[str, str]
     retries: int
+    readable: list[Path] | None
+    """What it may read in its sandbox, beside the system. None if it has no sandbox."""
+
+    @property
+    def runs_scripts(self) -> bool:
+        return "STACKSTEP_SCRATCH" in self.environment
 
 
 class Function:
@@ -89,7 +96,7 @@ class Function:
         self._account = account
         self.configuration = configuration
         self._log = home.logs / f"{configuration.name}.log"
-        self._scratch = home.scratch
+        self._home = home
         self._idle: list[subprocess.Popen[bytes]] = []
         self._workers = 0
         self._changed = threading.Condition()
@@ -151,16 +158,24 @@ class Function:
                     return worker
                 self._workers -= 1
             self._workers += 1
-        return self._spawn()
+        try:
+            return self._spawn()
+        except OSError as error:
+            self._forget_worker()
+            raise FunctionError("Lambda.ServiceException", f"No worker could be started: {error}") from None
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         function = self.configuration
         environment = dict(function.environment)
-        if "STACKSTEP_SCRATCH" in environment:  # on Lambda, each worker has a /tmp of its own
-            environment["STACKSTEP_SCRATCH"] = tempfile.mkdtemp(dir=self._scratch)
+        command = [sys.executable, "-P", "-m", "stackstep_local.bootstrap", function.handler, str(function.timeout)]
+        if function.runs_scripts:  # on Lambda, each worker has a /tmp of its own
+            environment["STACKSTEP_SCRATCH"] = scratch = tempfile.mkdtemp(dir=self._home.scratch)
+            if function.readable is not None:
+                environment |= dict.fromkeys(("STACKSTEP_SCRATCH", "HOME", "TMPDIR"), sandbox.SCRATCH)
+                command = [*sandbox.command(self._home, Path(scratch), function.readable), *command]
         with self._log.open("ab") as log:
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", "stackstep_local.bootstrap", function.handler, str(function.timeout)],
+                command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -187,13 +202,18 @@ class Function:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(worker.pid, signal.SIGKILL)
         worker.wait()
+        self._forget_worker()
+
+    def _forget_worker(self) -> None:
         with self._changed:
             self._workers -= 1
             self._changed.notify()
 
 
 class Functions:
-    def __init__(self, template: Template, home: Home, settings: Settings, meter: Meter) -> None:
+    def __init__(
+        self, template: Template, home: Home, settings: Settings, meter: Meter, *, confines_scripts: bool
+    ) -> None:
         layers = template.resources("AWS::Lambda::LayerVersion")
         shutil.rmtree(home.scratch, ignore_errors=True)
         home.scratch.mkdir(mode=0o700, exist_ok=True)
@@ -204,10 +224,12 @@ class Functions:
         for logical_id, function in template.resources("AWS::Lambda::Function").items():
             name = template.name(logical_id)
             folders = [template.folder / function["Code"]["S3Key"]]
+            code = list(folders)
             programs = [os.environ.get("PATH", os.defpath)]
             for layer in filter(None, function.get("Layers", ())):
                 # A layer that the template does not define is given as a folder.
                 folder = template.folder / (layers[layer]["Content"]["S3Key"] if layer in layers else layer)
+                code.append(folder)
                 folders.append(folder / "python" if (folder / "python").is_dir() else folder)
                 programs += [str(folder / "bin")] if (folder / "bin").is_dir() else []
             environment = {
@@ -224,8 +246,12 @@ class Functions:
                 "TZ": "UTC",
                 "PYTHONPATH": os.pathsep.join([*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")])]),
             }
+            readable = None
             if "STACKSTEP_SCRATCH" in environment:
                 environment["AWS_ENDPOINT_URL"] += settings.runners_path
+                if confines_scripts:
+                    environment["PYTHONPATH"] = os.pathsep.join(map(str, [*folders, *_own_packages()]))
+                    readable = [*code, *_own_packages(), *sandbox.parts_of_python(sys.prefix), *_links_to_python()]
             configuration = Configuration(
                 name,
                 function["Role"],
@@ -234,8 +260,24 @@ class Functions:
                 function["MemorySize"],
                 environment,
                 retries.get(name, 2),
+                readable,
             )
             self.by_name[name] = Function(configuration, home, self.account)
 
     def __getitem__(self, name_or_arn: str) -> Function:
         return self.by_name[name_or_arn.rpartition(":function:")[2].removesuffix("/invocations")]
+
+
+def _own_packages() -> list[Path]:
+    """The folder that holds this package, unless it is among Python's own."""
+    folder = Path(__file__).parents[1]
+    return [] if folder.is_relative_to(Path(sys.prefix, "lib")) else [folder]
+
+
+def _links_to_python() -> list[Path]:
+    """A virtual environment's Python is a link, which may lead through others, as through ~/.local/bin."""
+    links, path = [], Path(sys.executable)
+    while path.is_symlink():
+        path = Path(os.path.normpath(path.parent / path.readlink()))
+        links.append(path.parent)
+    return [part for folder in links if folder.name == "bin" for part in sandbox.parts_of_python(str(folder.parent))]

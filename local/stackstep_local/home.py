@@ -1,10 +1,12 @@
 """The runtime's folder and the settings kept in it."""
 
+import errno
 import hashlib
 import hmac
 import json
 import os
 import secrets
+import shutil
 import socket
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,6 +16,7 @@ FORMAT = 1
 REGION = "us-east-1"
 ACCOUNT = "123456789012"
 OPERATOR = "operator"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class LocalError(Exception):
@@ -72,7 +75,7 @@ class Home:
         return cls(Path(os.environ.get("STACKSTEP_HOME") or f"{state}/stackstep"))
 
     def prepare(self) -> None:
-        for folder in (self.path, self.logs, self.servers):
+        for folder in (self.path, self.logs, self.servers, self.scratch):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def settings(self) -> Settings:
@@ -89,6 +92,14 @@ class Home:
 
     def save(self, settings: Settings) -> None:
         write_private(self._settings, asdict(settings))
+
+
+def cannot_write(folder: Path, error: Exception) -> str:
+    """What to tell the user of a write that failed in the runtime's home."""
+    is_full = getattr(error, "errno", None) in NO_ROOM or getattr(error, "sqlite_errorname", "") == "SQLITE_FULL"
+    if is_full or shutil.disk_usage(folder).free == 0:
+        return f"The disk is full, so the local runtime cannot write to {folder}. Free some space, and try again."
+    return f"The local runtime cannot write to {folder}: {error}. The disk is full, over a quota, or failing."
 
 
 def write_private(path: Path, document: Any) -> None:

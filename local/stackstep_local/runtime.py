@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from stackstep_local import aws_endpoint, gateway, servers
+from stackstep_local import aws_endpoint, full_disk, gateway, servers
 from stackstep_local.disk import Disk
 from stackstep_local.faults import Faults
 from stackstep_local.functions import Functions
@@ -25,6 +25,7 @@ from stackstep_local.moto_patches import (
     s3,
     stepfunctions,
 )
+from stackstep_local.own_resources import OwnResources
 from stackstep_local.permissions import Roles
 from stackstep_local.provisioning import Provisioner
 from stackstep_local.rules import Rules
@@ -41,7 +42,7 @@ _FOR_PLUGINS = ("ecr", "iam", "kinesis", "kms", "logs", "rds", "route53", "sts")
 def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     """Bring everything up as it was left, and return the runtime's status."""
     host = f"127.0.0.1:{settings.api_port}"
-    mode = servers.choose_mode(settings.servers, home)
+    mode, scripts = servers.choose_modes(settings.servers, home)
     template = Template(bundle_folder(), _LOCAL_PARAMETERS | settings.parameters, f"http://{host}")
     api_server, aws_server = (
         Server(settings.api_port, gateway.MAX_BODY),
@@ -51,7 +52,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
 
     meter = Meter()
     roles = Roles(template, meter, is_strict=settings.strict)
-    functions = Functions(template, home, settings, meter)
+    functions = Functions(template, home, settings, meter, confines_scripts=scripts == "sandbox")
     for name, function in functions.by_name.items():
         if name != template.name("AuthorizerFunction"):  # only OpenStack's clients need it
             function.warm()
@@ -93,9 +94,11 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
         return stacks.tags_of(name) if name.startswith("arn:aws:cloudformation:") else machines.tags_of(name)
 
     verifier = Verifier(settings, [OPERATOR, *roles.names])
-    aws_server.serve(
-        aws_endpoint.AwsEndpoint(verifier, services, roles, meter, faults, tags_of, settings.runners_path, profiles)
+    own, runners_role = OwnResources(template), functions[template.name("RunnerFunction")].configuration.role
+    endpoint = aws_endpoint.AwsEndpoint(
+        verifier, services, roles, meter, faults, tags_of, settings.runners_path, profiles, own, runners_role
     )
+    aws_server.serve(full_disk.explained_to_sdks(disk, endpoint))
 
     provisioner = Provisioner(template, settings)
     for table in provisioner.tables():
@@ -110,7 +113,8 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     alarms.restore()
     stepfunctions.restore(disk)
     stream.start(functions, s3.put)
-    api_server.serve(gateway.Gateway(template, functions, verifier, roles, meter, host))
+    api = gateway.Gateway(template, functions, verifier, roles, meter, host)
+    api_server.serve(full_disk.explained_to_users(disk, api))
     threading.Thread(target=machines.restore, daemon=True).start()
 
     outputs = template.outputs()
@@ -118,6 +122,7 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
         "pid": os.getpid(),
         "home": str(home.path),
         "servers": mode,
+        "scripts": scripts,
         "url": outputs["ApiUrl"],
         "openstack_url": outputs.get("OpenStackUrl"),
         "token": secrets.get("OpenStackToken"),

@@ -8,13 +8,14 @@ import logging
 import os
 import resource
 import signal
+import sqlite3
 import sys
 import threading
 from pathlib import Path
 
 from stackstep_local import control, processes
 from stackstep_local.disk import Disk
-from stackstep_local.home import OPERATOR, Home, LocalError, Settings, write_private
+from stackstep_local.home import NO_ROOM, OPERATOR, Home, LocalError, Settings, cannot_write, write_private
 
 
 def main(home: Home, settings: Settings) -> None:
@@ -35,7 +36,12 @@ def main(home: Home, settings: Settings) -> None:
             write_private(home.status, launch(home, settings, disk))
         except LocalError as error:
             print(error, flush=True)
-            return
+            os._exit(1)  # executions may have been started again already
+        except (OSError, sqlite3.OperationalError) as error:
+            if isinstance(error, OSError) and error.errno not in NO_ROOM:
+                raise
+            print(cannot_write(home.path, error), flush=True)
+            os._exit(1)
         gc.freeze()
         gc.set_threshold(20_000)
         gc.enable()

@@ -12,30 +12,55 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
-from stackstep_local import processes
-from stackstep_local.home import Home, LocalError
+from stackstep_local import processes, sandbox
+from stackstep_local.home import NO_ROOM, Home, LocalError
 
-_SCRATCH = "/tmp"
+_RETRY_SECONDS = 1
 _FIRST_BOOT = 'for part in user-data/*; do "$part"; echo "$part exited with status $?"; done; : > booted'
 _LATER_BOOT = 'for script in per-boot/*; do if [ -x "$script" ]; then "$script"; fi; done'
 
 
-def choose_mode(asked: str | None, home: Home) -> str:
-    if asked in ("idle", "process"):
-        return asked
-    problem = _sandbox_problem(home)
-    if problem and asked:
+def choose_modes(asked: str | None, home: Home) -> tuple[str, str]:
+    """How servers' user data runs, and how the runner's scripts do."""
+    if asked == "process":
+        return "process", "process"
+    problem = sandbox.problem(home)
+    if problem and asked == "sandbox":
         raise LocalError(f"Servers cannot run in a sandbox here: {problem}")
-    return "idle" if problem else "sandbox"
+    if problem:
+        return "idle", "process"
+    return asked or "sandbox", "sandbox"
 
 
 class Servers:
     def __init__(self, home: Home, mode: str) -> None:
         self._home = home
         self._mode = mode
+        self._lock = threading.RLock()
+        self._retries: dict[str, threading.Timer] = {}
 
     def follow(self, instance_id: str, state: str, user_data: bytes, credentials: Mapping[str, str]) -> None:
-        """Bring a server's processes in line with its instance's state."""
+        """Bring a server's processes in line with its instance's state.
+
+        The instance has changed already, so a full disk delays this and does not fail it.
+        """
+
+        def retry() -> None:
+            with self._lock:
+                if self._retries.get(instance_id) is threading.current_thread():
+                    self.follow(instance_id, state, user_data, credentials)
+
+        with self._lock:
+            self._retries.pop(instance_id, None)
+            try:
+                self._follow(instance_id, state, user_data, credentials)
+            except OSError as error:
+                if error.errno not in NO_ROOM:
+                    raise
+                self._retries[instance_id] = timer = threading.Timer(_RETRY_SECONDS, retry)
+                timer.start()
+
+    def _follow(self, instance_id: str, state: str, user_data: bytes, credentials: Mapping[str, str]) -> None:
         folder = self._home.servers / instance_id
         if state in ("pending", "running"):
             self._boot(instance_id, folder, user_data, credentials)
@@ -78,10 +103,10 @@ class Servers:
                     (folder / "booted").touch()
                 return
             is_confined = self._mode == "sandbox"
-            scratch = _SCRATCH if is_confined else str(folder)
+            scratch = sandbox.SCRATCH if is_confined else str(folder)
             server = subprocess.Popen(
                 [
-                    *(_sandbox(self._home, folder) if is_confined else ()),
+                    *(sandbox.command(self._home, folder) if is_confined else ()),
                     "/bin/sh",
                     "-c",
                     _FIRST_BOOT if is_first else _LATER_BOOT,
@@ -134,28 +159,3 @@ def _unpack(user_data: bytes, scripts: Path) -> list[str]:
         else:
             notes.append(f"Skipped {name}: it is not a script that starts with #!")
     return notes
-
-
-def _sandbox(home: Home, folder: Path) -> list[str]:
-    """The network is shared, because a server must reach the API on loopback."""
-    hidden = {
-        Path.home().resolve(),
-        home.path.resolve(),
-        *(Path(path).resolve() for path in ("/run", "/var/tmp", "/home")),
-    }
-    masks = [word for path in sorted(hidden - {Path("/")}) if path.is_dir() for word in ("--tmpfs", str(path))]
-    resolver = os.path.realpath("/etc/resolv.conf")
-    return [
-        *("bwrap", "--unshare-all", "--share-net", "--cap-drop", "ALL"),
-        *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", *masks),
-        *("--ro-bind-try", resolver, resolver),
-        *(("--ro-bind", sys.base_prefix, sys.base_prefix) if Path(sys.base_prefix).resolve() not in hidden else ()),
-        *("--bind", str(folder), _SCRATCH, "--chdir", _SCRATCH),
-    ]
-
-
-def _sandbox_problem(home: Home) -> str | None:
-    if not shutil.which("bwrap"):
-        return "bubblewrap (bwrap) is not installed."
-    probe = subprocess.run([*_sandbox(home, home.servers), "true"], capture_output=True, text=True, check=False)
-    return (probe.stderr.strip() or "bwrap failed.") if probe.returncode else None

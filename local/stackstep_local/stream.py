@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from stackstep_local.disk import Disk, Statement
+from stackstep_local.disk import Disk, Statement, WriteFailed
 from stackstep_local.functions import FunctionError, Functions
 from stackstep_local.rules import matches
 
@@ -63,13 +63,22 @@ class Stream:
                     "requestContext": {"condition": "RetryAttemptsExhausted"},
                     "payload": json.dumps({"Records": failed}),
                 }
-                keep(bucket, key, json.dumps(kept).encode())
+                _once_there_is_room(keep, bucket, key, json.dumps(kept).encode())
                 logger.warning(
                     "Gave up on %d stream records. Send them with: stackstep notifications replay", len(failed)
                 )
-            self._disk.write([("DELETE FROM stream WHERE position <= ?", (rows[-1][0],))])
+            _once_there_is_room(self._disk.write, [("DELETE FROM stream WHERE position <= ?", (rows[-1][0],))])
             if len(rows) < mapping["BatchSize"]:
                 time.sleep(_POLL_SECONDS)
+
+
+def _once_there_is_room(write: Callable[..., object], *arguments: object) -> None:
+    while True:
+        try:
+            write(*arguments)
+            return
+        except WriteFailed:
+            time.sleep(1)
 
 
 def _deliver(mapping: Mapping[str, Any], functions: Functions, records: list[Any]) -> list[Any]:

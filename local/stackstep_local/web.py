@@ -41,6 +41,9 @@ class Response:
         return cls(status, json.dumps(document).encode(), {"Content-Type": "application/json", **headers})
 
 
+Application = Callable[[Request], Response]
+
+
 class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
@@ -48,7 +51,7 @@ class Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, port: int, max_body: int) -> None:
         self.max_body = max_body
-        self.application: Callable[[Request], Response]
+        self.application: Application
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -57,7 +60,7 @@ class Server(socketserver.ThreadingTCPServer):
                 " Signal URLs name its ports, so it must have the same ones as before."
             ) from None
 
-    def serve(self, application: Callable[[Request], Response]) -> None:
+    def serve(self, application: Application) -> None:
         self.application = application
         threading.Thread(target=self.serve_forever, daemon=True).start()
 

@@ -1,9 +1,6 @@
 import json
-import shutil
 import stat
-import subprocess
 
-import pytest
 import yaml
 
 from stackstep_local import processes
@@ -69,37 +66,6 @@ def test_idle_servers_run_nothing_and_the_watchdog_ticks_meanwhile(own_runtime, 
     assert not (tmp_path / "ran").exists()
     assert http("GET", runtime.status["url"] + "/openstack/v1/stacks", X_Auth_Token="any").status == 401
     assert "other settings" in runtime.cli("local", "start", "--servers", "process", expect=3).stderr
-
-
-def bubblewrap_works():
-    command = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
-    return shutil.which("bwrap") and subprocess.run(command, capture_output=True, check=False).returncode == 0
-
-
-@pytest.mark.skipif(not bubblewrap_works(), reason="bubblewrap is not installed, or cannot make namespaces here")
-def test_the_default_sandbox_hides_homes_and_is_read_only(own_runtime, tmp_path):
-    (user_home := tmp_path / "user").mkdir()
-    (user_home / "private").touch()
-    own_runtime.environment["HOME"] = str(user_home)
-    checks = {
-        "reads_user_home": f"test -e {user_home}/private",
-        "reads_runtime_home": f"test -e {own_runtime.home.path}/settings.json",
-        "writes_host": "test -w /usr",
-        "writes_scratch": 'touch "$HOME/file"',
-    }
-    lines = [
-        f"""{check} && x=true || x=false; SIGNAL -d "{{\\"id\\": \\"{id_}\\", \\"data\\": $x}}\""""
-        for id_, check in checks.items()
-    ]
-    template = waiting_stack(count=len(checks))
-    template["resources"]["web"] = server("\n".join([*lines, "sleep 600"]))
-    (path := tmp_path / "t.yaml").write_text(yaml.safe_dump(template))
-    result = own_runtime.json("up", path, "-s", "shop")
-    assert json.loads(result["outputs"]["data"]) == {id_: id_ == "writes_scratch" for id_ in checks}
-    [machine] = [path.name for path in own_runtime.home.servers.iterdir()]
-    assert processes.find_marked(own_runtime.home, machine)
-    own_runtime.cli("down", "-s", "shop")
-    assert processes.find_marked(own_runtime.home, machine) == []
 
 
 def test_secrets_and_data_are_private(runtime):

@@ -53,7 +53,10 @@ class OnMoto(HostileSimulation):
         for service in {each.service for each in KEPT.values() if f"moto.{each.service}" in sys.modules} - {"ec2"}:
             for backend in list(get_backend(service)[ACCOUNT].values()):
                 backend.reset()
-        disk, self.servers = SimpleNamespace(read=lambda *query: [], write=list), mock.Mock(console=lambda name: b"")
+        disk, self.servers = (
+            SimpleNamespace(read=lambda *query: [], write=len, tidy=len),
+            mock.Mock(console=lambda name: b""),
+        )
         _current.service = local_ec2.Ec2(disk, self.servers, str(seed), mock.Mock())
         owners = {each.service: MotoApp(each.service) for each in KEPT.values()} | {"ec2": _current.service}
         _current.cloudformation = CloudFormation(disk, owners, seconds=20)

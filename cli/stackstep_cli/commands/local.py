@@ -6,10 +6,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from stackstep_cli import output
+from stackstep_cli import confinement, output
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_cli.options import Common
-from stackstep_cli.targets import SERVER_NOTES
 from stackstep_local import control
 from stackstep_local.home import Home
 
@@ -23,7 +22,8 @@ class ServerMode(StrEnum):
 def start(
     common: Common,
     servers: Annotated[
-        ServerMode | None, Option(help="How user data runs. Default: sandbox where bubblewrap works, else idle.")
+        ServerMode | None,
+        Option(help="How user data and scripts run. Default: sandbox where bubblewrap works, else idle."),
     ] = None,
     parameters: Annotated[
         list[str] | None, Option("--parameter", metavar="NAME=VALUE", help="A parameter of template.yaml.")
@@ -61,6 +61,6 @@ def status(common: Common) -> None:
 
 def _describe(running: Mapping[str, Any], common: Common) -> None:
     summary = f"The local runtime in {running['home']} is running at {running['url']} (process {running['pid']})."
-    (output.say if common.as_json else output.show)(f"{summary}\n{SERVER_NOTES[running['servers']]}")
+    (output.say if common.as_json else output.show)(f"{summary}\n{confinement.describe(running)}")
     if common.as_json:
         output.show_json(running)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from stackstep_cli import output, ownership, plans
+from stackstep_cli import confinement, output, ownership, plans
 from stackstep_cli.client import Client
 from stackstep_cli.commands.workflows import see_through
 from stackstep_cli.errors import CommandError, Exit
@@ -136,6 +136,8 @@ def up(
     if not found:
         _refuse_update_parameters(stack, parameters)
     output.say(f"{'Updating' if found else 'Creating'} {stack} on {client.label}.")
+    if client.local:
+        _say_if_scripts_are_unconfined(client, project.definition)
     body = project.request_body(client) | options.body() | {"disable_rollback": not rollback} | importing
     if found:
         body |= {"tags": list(dict.fromkeys([*found["stack"]["tags"], *(tags or ())]))} | _workflow_parameters(
@@ -190,6 +192,14 @@ def _workflow_parameters(given: Sequence[str] | None) -> dict[str, Any]:
     from stackstep_cli.files import read_values
 
     return {"workflow_parameters": read_values(given or (), as_yaml=True)}
+
+
+def _say_if_scripts_are_unconfined(client: Client, definition: "Definition") -> None:
+    from stackstep.model.definition import COMPONENT
+
+    warning = confinement.script_warning(client.local)
+    if warning and (definition.has_scripts or any(node.builtin == COMPONENT for node in definition.nodes.values())):
+        output.say(f"Warning: {warning}")
 
 
 def _say_what_local_servers_skip(client: Client, stack: str, definition: "Definition") -> None:

@@ -4,6 +4,8 @@ A resource is made by a request to the service that owns it. That service locks,
 so after a restart it is made again in the right order among what was done to it by hand.
 """
 
+import contextlib
+import copy
 import functools
 import hashlib
 import json
@@ -15,7 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote
 
-from stackstep_local.disk import Disk
+from stackstep_local.disk import Disk, Statement, WriteFailed
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.moto_patches import journal
 from stackstep_local.moto_patches.apps import RESOURCE_TARGET, MotoApp
@@ -152,17 +154,23 @@ class Stacks:
 
     def finish_what_is_due(self) -> None:
         for stack in [each for each in self._all.values() if "work" in each and each["due"] <= time.time()]:
-            action, wanted = stack["StackStatus"].partition("_")[0], stack | stack.pop("work")
-            try:
-                self._perform(action, wanted)
-                stack |= {key: value for key, value in wanted.items() if key != "work"}
-                _note(stack, f"{action}_COMPLETE")
-            except Refusal as refusal:
-                _note(stack, f"{action}_FAILED", str(refusal))
-                if action != "DELETE":
-                    _note(stack, "DELETE_COMPLETE" if action == "CREATE" else "UPDATE_ROLLBACK_COMPLETE")
-            stack |= {"is_restored": False} | ({"parameters": {}} if stack["StackStatus"] == "DELETE_COMPLETE" else {})
-            self._save(stack)
+            with contextlib.suppress(WriteFailed):  # it stays in progress until there is room
+                self._finish(copy.deepcopy(stack))
+
+    def _finish(self, stack: Given) -> None:
+        action, wanted = stack["StackStatus"].partition("_")[0], stack | stack.pop("work")
+        try:
+            self._perform(action, wanted)
+            stack |= {key: value for key, value in wanted.items() if key != "work"}
+            _note(stack, f"{action}_COMPLETE")
+        except Refusal as refusal:
+            _note(stack, f"{action}_FAILED", str(refusal))
+            if action != "DELETE":
+                _note(stack, "DELETE_COMPLETE" if action == "CREATE" else "UPDATE_ROLLBACK_COMPLETE")
+        stack |= {"is_restored": False} | ({"parameters": {}} if stack["StackStatus"] == "DELETE_COMPLETE" else {})
+        # The resource has changed already. If a restart comes before this is written, the work is done again.
+        self._disk.tidy(_saving(stack))
+        self._all[stack["StackId"]] = stack
 
     def _perform(self, action: str, stack: Given) -> None:
         from moto.cloudformation.parsing import clean_json
@@ -196,21 +204,12 @@ class Stacks:
         return dict(json.loads(reply.body))
 
     def _begin(self, stack: Given, action: str, work: Given) -> None:
-        stack |= {"work": work, "due": time.time() + self._seconds}
+        stack = copy.deepcopy(stack) | {"work": work, "due": time.time() + self._seconds}
         stack |= {"LastUpdatedTime": time.time()} if action == "UPDATE" else {}
         stack |= work if action == "CREATE" else {}
         _note(stack, f"{action}_IN_PROGRESS", "User Initiated")
+        self._disk.write(_saving(stack))
         self._all[stack["StackId"]] = stack
-        self._save(stack)
-
-    def _save(self, stack: Given) -> None:
-        record = Request("POST", "/", "", {}, json.dumps(stack).encode())
-        self._disk.write(
-            [
-                journal.forget("cloudformation", stack["StackId"]),
-                journal.keep("cloudformation", record, stack["StackId"]),
-            ]
-        )
 
     def _find(self, name: str) -> Given | None:
         alive = (each for each in self._all.values() if each["StackStatus"] != "DELETE_COMPLETE")
@@ -227,6 +226,14 @@ class Stacks:
         ):
             raise Refusal(f"Stack:{stack['StackId']} is in {stack['StackStatus']} state and can not be updated.")
         return stack
+
+
+def _saving(stack: Given) -> list[Statement]:
+    record = Request("POST", "/", "", {}, json.dumps(stack).encode())
+    return [
+        journal.forget("cloudformation", stack["StackId"]),
+        journal.keep("cloudformation", record, stack["StackId"]),
+    ]
 
 
 def _schema(name: str) -> Given:

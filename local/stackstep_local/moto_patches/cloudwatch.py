@@ -35,16 +35,15 @@ class CloudWatch:
         action, given = action_of("monitoring", request), json.loads(request.body or b"{}")
         with self._app.lock:
             if action == "PutMetricAlarm":
-                return self._kept(self._put(request), request, given["AlarmName"])
+                return self._kept(request, given["AlarmName"], lambda: self._put(request))
             alarm = self._alarms.get(given.get("AlarmName"))
             if action == "SetAlarmState" and alarm and alarm.state_value != given.get("StateValue"):
                 moment = datetime.now(UTC).isoformat()
-                return self._kept(self._set_state(request, moment), request, f"state {alarm.name}", moment)
-            response = self._app(request)
-            if action == "DeleteAlarms" and response.status == 200:
-                subjects = (prefix + name for name in given["AlarmNames"] for prefix in ("", "state "))
+                return self._kept(request, f"state {alarm.name}", lambda: self._set_state(request, moment), moment)
+            if action == "DeleteAlarms":
+                subjects = [prefix + name for name in given.get("AlarmNames", ()) for prefix in ("", "state ")]
                 self._disk.write([journal.forget("cloudwatch", subject) for subject in subjects])
-            return response
+            return self._app(request)
 
     @property
     def _alarms(self) -> dict[Any, Any]:
@@ -69,9 +68,6 @@ class CloudWatch:
             self._announce({"alarmName": given["AlarmName"], "state": state})
         return response
 
-    def _kept(self, response: Response, request: Request, subject: str, moment: str = "") -> Response:
-        if response.status == 200:
-            self._disk.write(
-                [journal.forget("cloudwatch", subject), journal.keep("cloudwatch", request, subject, moment)]
-            )
-        return response
+    def _kept(self, request: Request, subject: str, change: Callable[[], Response], moment: str = "") -> Response:
+        entry = journal.keep("cloudwatch", request, subject, moment)
+        return journal.write_ahead(self._disk, entry, change, lambda: [journal.forget("cloudwatch", subject), entry])

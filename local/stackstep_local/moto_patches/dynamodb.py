@@ -96,7 +96,7 @@ class DynamoDb:
                 expired.append(_statement((table_name, key), None))
             else:
                 table.put_item(item, overwrite=True)
-        self._disk.write(expired)
+        self._disk.tidy(expired)
 
     def __call__(self, request: Request) -> Response:
         action, parameters = request.headers.get("x-amz-target", "").rpartition(".")[2], json.loads(request.body)
@@ -116,10 +116,13 @@ class DynamoDb:
             return self._apply(request, action, parameters, addresses)
 
     def _change_table(self, request: Request, name: str) -> Response:
+        emptying = ("DELETE FROM items WHERE table_name = ?", [name])
         with self._app.lock:
-            if (response := self._app(request)).status == 200:
-                gone = [("DELETE FROM items WHERE table_name = ?", [name])] * (name not in self._backend.tables)
-                self._disk.write([journal.keep("dynamodb", request), *gone])
+            if name not in self._backend.tables:  # an earlier table of this name may have left items
+                self._disk.write([emptying])
+            response = journal.write_ahead(self._disk, journal.keep("dynamodb", request), lambda: self._app(request))
+            if name not in self._backend.tables:
+                self._disk.tidy([emptying])
             return response
 
     def _conflict(self, request: Request, addresses: list[Address], is_transaction: bool) -> Response:

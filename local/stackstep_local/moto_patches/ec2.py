@@ -99,9 +99,9 @@ class Ec2:
                 )
                 return earlier[1] if earlier[0] == parameters else mismatch
             seed = secrets.token_hex(8)
-            response = self._change(request, seed)
+            entry = journal.keep("ec2", request, seed=seed)
+            response = journal.write_ahead(self._disk, entry, lambda: self._change(request, seed))
             if response.status == 200:
-                self._disk.write([journal.keep("ec2", request, seed=seed)])
                 if (parameters["Action"], parameters.get("Device")) == (
                     "AttachVolume",
                     _patches().additions.ROOT_DEVICE,

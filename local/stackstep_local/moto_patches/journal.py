@@ -3,6 +3,7 @@
 import json
 import secrets
 import threading
+from collections.abc import Callable
 
 from moto.moto_api._internal import mock_random
 
@@ -35,6 +36,26 @@ def forget(service: str, subject: str) -> Statement:
     return "DELETE FROM requests WHERE service = ? AND subject = ?", (service, subject)
 
 
+def write_ahead(
+    disk: Disk, entry: Statement, change: Callable[[], Response], compact: Callable[[], list[Statement]] | None = None
+) -> Response:
+    """Keep a request, and only then make it, since moto cannot undo one. A request that is refused is taken out again.
+
+    After a success, the statements of `compact` take the entry's place.
+    """
+    take_out = ("DELETE FROM requests WHERE position = ?", [disk.write([entry])])
+    try:
+        response = change()
+    except Exception:
+        disk.tidy([take_out])
+        raise
+    if response.status >= 300:
+        disk.tidy([take_out])
+    elif compact:
+        disk.tidy([take_out, *compact()])
+    return response
+
+
 def kept(disk: Disk, service: str) -> list[tuple[Request, str]]:
     """Each request with its seed, oldest first."""
     rows = disk.read("SELECT headers, body, seed FROM requests WHERE service = ? ORDER BY position", [service])
@@ -65,10 +86,8 @@ class Replayed:
         with _SEEDING:
             if request.method == "GET" or action_of(self._service, request).startswith(("Describe", "Get", "List")):
                 return self._app(request)
-            response = self._change(request, seed := secrets.token_hex(8))
-            if response.status < 300:
-                self._disk.write([keep(self._service, request, seed=seed)])
-            return response
+            seed = secrets.token_hex(8)
+            return write_ahead(self._disk, keep(self._service, request, seed=seed), lambda: self._change(request, seed))
 
     def _change(self, request: Request, seed: str) -> Response:
         """A request that is made again with its seed makes the same ids."""
@@ -92,15 +111,16 @@ class ParameterStore:
 
     def __call__(self, request: Request) -> Response:
         action, parameters = action_of("ssm", request), json.loads(request.body)
+        is_put = action in ("PutParameter", "ChangeResource")
+        if not is_put and action not in ("DeleteParameter", "DeleteParameters"):
+            return self._app(request)
+        names = parameters.get("Names") or [parameters.get("Name", "")]
+        entry = keep("ssm", request, names[0] if is_put else "")
+        latest = [entry] if is_put else []
         with self._app.lock:
-            response = self._app(request)
-            if response.status == 200 and action in (
-                "PutParameter",
-                "ChangeResource",
-                "DeleteParameter",
-                "DeleteParameters",
-            ):
-                names = parameters.get("Names") or [parameters["Name"]]
-                latest = [keep("ssm", request, names[0])] if action in ("PutParameter", "ChangeResource") else []
-                self._disk.write([*(forget("ssm", name) for name in names), *latest])
-        return response
+            return write_ahead(
+                self._disk,
+                entry,
+                lambda: self._app(request),
+                lambda: [*(forget("ssm", name) for name in names), *latest],
+            )

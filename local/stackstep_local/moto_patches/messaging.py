@@ -7,9 +7,10 @@ import secrets
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from typing import Any
 
-from stackstep_local.disk import Disk, Statement
+from stackstep_local.disk import Disk, Statement, WriteFailed
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.moto_patches import journal
 from stackstep_local.moto_patches.apps import MotoApp
@@ -44,15 +45,30 @@ class Messaging:
             _count_messages(action == "GetQueueAttributes")
             if action == "ReceiveMessage":
                 return self._receive(request)
-            seed = secrets.token_hex(16)
-            response = self._call(service, request, seed)
-            is_kept = response.status == 200 and not _TRAFFIC.match(action)
-            self._is_in_use |= is_kept
-            self._disk.write(
-                [*([journal.keep("messaging", request, seed=f"{service} {seed}")] if is_kept else []), *self._news()]
-            )
+            response = self._pass_on(service, request) if _TRAFFIC.match(action) else self._configure(service, request)
             self._changed.notify_all()
             return response
+
+    def _configure(self, service: str, request: Request) -> Response:
+        seed = secrets.token_hex(16)
+        entry = journal.keep("messaging", request, seed=f"{service} {seed}")
+        response = journal.write_ahead(self._disk, entry, lambda: self._call(service, request, seed))
+        self._is_in_use |= response.status == 200
+        self._save_messages(self._disk.tidy)  # a deleted queue takes its messages along
+        return response
+
+    def _pass_on(self, service: str, request: Request) -> Response:
+        """Serve a request that may add or remove messages, and put the queues back if the disk does not take that."""
+        before = [(queue, list(queue._messages), set(queue._pending_messages)) for queue in self._queues.values()]
+        response = self._call(service, request, secrets.token_hex(16))
+        try:
+            self._save_messages(self._disk.write)
+        except WriteFailed:
+            for queue, messages, pending in before:
+                queue._messages, queue._pending_messages = messages, pending
+                queue.deleted_messages -= {handle for each in messages for handle in each.all_receipt_handles}
+            raise
+        return response
 
     def _load(self) -> None:
         if self._queues is not None:
@@ -73,7 +89,8 @@ class Messaging:
         backend = sqs_backends[ACCOUNT][REGION]
         self._queues = backend.queues
         for message_id, queue, message in self._disk.read("SELECT id, queue, message FROM messages ORDER BY rowid"):
-            backend.send_message(queue, **json.loads(message)).id = message_id
+            if queue in self._queues:
+                backend.send_message(queue, **json.loads(message)).id = message_id
             self._on_disk.add(message_id)
 
     def _call(self, service: str, request: Request, seed: str) -> Response:
@@ -96,7 +113,7 @@ class Messaging:
                 return response
             self._changed.wait(_VISIBILITY_CHECK_SECONDS)
 
-    def _news(self) -> list[Statement]:
+    def _save_messages(self, write: Callable[[list[Statement]], object]) -> None:
         held = {message.id: (name, message) for name, queue in self._queues.items() for message in queue._messages}
         statements: list[Statement] = [
             ("DELETE FROM messages WHERE id = ?", (gone,)) for gone in self._on_disk - held.keys()
@@ -108,8 +125,8 @@ class Messaging:
                 statements.append(
                     ("INSERT INTO messages VALUES (?, ?, ?)", (message_id, queue, json.dumps(sent, default=str)))
                 )
+        write(statements)
         self._on_disk = set(held)
-        return statements
 
 
 def _count_messages(is_wanted: bool) -> None:

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from moto.s3.models import S3Backend, s3_backends
 
-from stackstep_local.disk import Disk
+from stackstep_local.disk import Disk, Statement
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.moto_patches import journal
 from stackstep_local.moto_patches.apps import MotoApp
@@ -23,17 +23,27 @@ _put_object, _delete_object = S3Backend.put_object, S3Backend.delete_object
 
 def install(disk: Disk) -> None:
     # Copies, multipart uploads and batch deletes all end in these two.
-    def put_object(backend: Any, bucket_name: str, key_name: str, *args: Any, **kwargs: Any) -> Any:
-        stored = _put_object(backend, bucket_name, key_name, *args, **kwargs)
-        disk.write([("REPLACE INTO objects VALUES (?, ?, ?)", (bucket_name, key_name, stored.value))])
-        return stored
+    def put_object(backend: Any, bucket_name: str, key_name: str, value: Any, *args: Any, **kwargs: Any) -> Any:
+        earlier = backend.get_bucket(bucket_name).keys.get(key_name)
+        disk.write([_storing(bucket_name, key_name, value.encode() if isinstance(value, str) else value)])
+        try:
+            return _put_object(backend, bucket_name, key_name, value, *args, **kwargs)
+        except Exception:
+            disk.tidy([_storing(bucket_name, key_name, getattr(earlier, "value", None))])
+            raise
 
     def delete_object(backend: Any, bucket_name: str, key_name: str, *args: Any, **kwargs: Any) -> Any:
-        disk.write([("DELETE FROM objects WHERE bucket = ? AND key = ?", (bucket_name, key_name))])
+        disk.write([_storing(bucket_name, key_name, None)])
         return _delete_object(backend, bucket_name, key_name, *args, **kwargs)
 
     S3Backend.put_object = put_object  # type: ignore[method-assign,assignment]
     S3Backend.delete_object = delete_object  # type: ignore[method-assign,assignment]
+
+
+def _storing(bucket: str, key: str, body: bytes | None) -> Statement:
+    if body is None:
+        return "DELETE FROM objects WHERE bucket = ? AND key = ?", (bucket, key)
+    return "REPLACE INTO objects VALUES (?, ?, ?)", (bucket, key, body)
 
 
 class Buckets:
@@ -58,11 +68,10 @@ class Buckets:
             return response
         if key or request.method not in ("PUT", "DELETE"):
             return APP(request)
+        is_removal = request.method == "DELETE" and not request.query
+        compact = (lambda: [journal.forget("s3", bucket)]) if is_removal else None
         with APP.lock:
-            if (response := APP(request)).status < 300:
-                is_gone = request.method == "DELETE" and not request.query
-                self._disk.write([journal.forget("s3", bucket) if is_gone else journal.keep("s3", request, bucket)])
-        return response
+            return journal.write_ahead(self._disk, journal.keep("s3", request, bucket), lambda: APP(request), compact)
 
 
 def _serve_plainly(request: Request, bucket: str, key: str) -> Response | None:

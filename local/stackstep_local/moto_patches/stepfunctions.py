@@ -28,7 +28,7 @@ from moto.stepfunctions.parser.backend.execution import BaseExecutionWorkerCommu
 from moto.stepfunctions.parser.backend.execution_worker import ExecutionWorker
 from moto.stepfunctions.parser.models import StepFunctionsParserBackend, stepfunctions_parser_backends
 
-from stackstep_local.disk import Disk
+from stackstep_local.disk import Disk, WriteFailed
 from stackstep_local.functions import FunctionError, Functions
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.meter import Meter
@@ -215,14 +215,19 @@ def _keep_running_executions(disk: Disk, on_end: Callable[[dict[str, Any]], None
     def start(original: Any, execution: Any) -> None:
         key = (execution.state_machine_arn, execution.name)
         row = (*key, execution.execution_input, execution.start_date.isoformat())
-        disk.write([("INSERT OR IGNORE INTO executions VALUES (?, ?, ?, ?)", row)])
+        try:
+            disk.write([("INSERT OR IGNORE INTO executions VALUES (?, ?, ?, ?)", row)])
+        except WriteFailed:
+            machine = stepfunctions_parser_backends[ACCOUNT][REGION].describe_state_machine(key[0])
+            machine.executions[:] = [each for each in machine.executions if each is not execution]
+            raise
         [(started,)] = disk.read("SELECT started FROM executions WHERE machine = ? AND name = ?", key)
         execution.start_date = datetime.fromisoformat(started)
         original(execution)
 
     def ended(execution: Any) -> None:
         utils.TMP_THREADS.clear()  # moto lists every thread that it ever started
-        disk.write(
+        disk.tidy(
             [("DELETE FROM executions WHERE machine = ? AND name = ?", (execution.state_machine_arn, execution.name))]
         )
         on_end(
