@@ -86,6 +86,14 @@ Parameters:
     Description: >-
       How many scripts may run in Lambda at once, over all stacks.
       0 means half of the account's unreserved concurrency, but at least 5 and at most 500.
+  SignedRequestsPerSecond:
+    Type: Number
+    MinValue: 10
+    MaxValue: 10000
+    Default: 200
+    Description: >-
+      How many requests a second may reach signed URLs, for each HTTP method. Anyone can send them, and each takes a
+      Lambda. Signals, agents and runners send again what is turned away.
   WatchdogSeconds:
     Type: Number
     MinValue: 3
@@ -225,6 +233,25 @@ Resources:
       EndpointConfiguration:
         Type: !If [ApiIsPrivate, PRIVATE, REGIONAL]
         VPCEndpointIds: !If [ApiIsPrivate, [!Ref ApiVpcEndpointId], !Ref AWS::NoValue]
+      MethodSettings: # a signature is checked only in the function, so strangers must not be able to use up Lambda
+        - ResourcePath: /~1signals~1{proxy+}
+          HttpMethod: GET
+          ThrottlingRateLimit: !Ref SignedRequestsPerSecond
+          ThrottlingBurstLimit: !Ref SignedRequestsPerSecond
+        - ResourcePath: /~1signals~1{proxy+}
+          HttpMethod: HEAD
+          ThrottlingRateLimit: !Ref SignedRequestsPerSecond
+          ThrottlingBurstLimit: !Ref SignedRequestsPerSecond
+        - ResourcePath: /~1signals~1{proxy+}
+          HttpMethod: POST
+          ThrottlingRateLimit: !Ref SignedRequestsPerSecond
+          ThrottlingBurstLimit: !Ref SignedRequestsPerSecond
+        - ResourcePath: /~1signals~1{proxy+}
+          HttpMethod: PUT
+          ThrottlingRateLimit: !Ref SignedRequestsPerSecond
+          ThrottlingBurstLimit: !Ref SignedRequestsPerSecond
+        - {ResourcePath: "/~1signals~1{proxy+}", HttpMethod: PATCH, ThrottlingRateLimit: 1, ThrottlingBurstLimit: 10}
+        - {ResourcePath: "/~1signals~1{proxy+}", HttpMethod: DELETE, ThrottlingRateLimit: 1, ThrottlingBurstLimit: 10}
       BinaryMediaTypes: ["*~1*"]
       GatewayResponses: # API Gateway reports a throttled function as a configuration error, with the status 500
         API_CONFIGURATION_ERROR: {StatusCode: 503, ResponseParameters: {Headers: {Retry-After: "'1'"}}}

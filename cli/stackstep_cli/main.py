@@ -23,6 +23,7 @@ from stackstep_cli.commands import (
     reading,
     secrets,
     show,
+    signals,
     steering,
     tags,
     templates,
@@ -97,7 +98,7 @@ app = _group(
         "capabilities": reading.capabilities,
         "events": reading.events,
         "executions": reading.executions,
-        "signals": reading.signals,
+        "signals": signals.signals,
         "hooks": steering.hooks,
         "logs": diagnosis.logs,
         "doctor": diagnosis.doctor,
@@ -119,7 +120,14 @@ _add_group(
 _add_group(
     "secrets",
     "Keep the secrets that blueprints read with get_secret.",
-    {"list": secrets.list_secrets, "set": secrets.set_secret, "remove": secrets.remove_secret},
+    {
+        "list": secrets.list_secrets,
+        "set": secrets.set_secret,
+        "remove": secrets.remove_secret,
+        "grant": secrets.grant_secret,
+        "revoke": secrets.revoke_secret,
+        "grants": secrets.list_grants,
+    },
 )
 _add_group(
     "plugins",

@@ -17,9 +17,7 @@ def watch(client: Client, stack: str, execution: Mapping[str, Any], note: progre
             for event in following.follow(client, stack_id, execution["log_marker"], execution["id"]):
                 show(event)
                 note(event)
-                if event["type"] == "agent_wanted":
-                    _show_agent_command(client, stack_id, event, show)
-                elif event["type"] == "hook":
+                if event["type"] == "hook":
                     command = client.hint(f"approve {shlex.quote(event['instance'])}", stack)
                     show({**event, "message": f"To go on: {command}"})
     except KeyboardInterrupt:
@@ -30,13 +28,6 @@ def watch(client: Client, stack: str, execution: Mapping[str, Any], note: progre
         goes_on = "goes on when the runtime is started again" if client.local else "goes on"
         raise CommandError(f"{error} The workflow {goes_on}.\n{how_to_go_on(client, stack)}", Exit.REFUSED) from None
     return _as_it_is(client, execution)
-
-
-def _show_agent_command(client: Client, stack_id: str, event: Mapping[str, Any], show: progress.Show) -> None:
-    """Fetch and print the command that starts an agent. It holds a signed URL, so the log leaves it out."""
-    for agent in client.get("stacks", stack_id, "agents")["agents"]:
-        if agent["instance"] == event["instance"] and agent["last_poll"] is None:
-            show({**event, "message": f"Run this on the machine:\n{agent['command']}"})
 
 
 def wait(

@@ -2,6 +2,7 @@
 
 import base64
 import fnmatch
+import threading
 import time
 import uuid
 from collections.abc import Mapping
@@ -30,6 +31,25 @@ class _Route:
     security: Mapping[str, Any] | None
 
 
+class _TokenBucket:
+    """API Gateway's throttle: a request takes a token, and tokens come back at a steady rate."""
+
+    def __init__(self, rate: float, burst: float) -> None:
+        self._rate, self._burst = rate, burst
+        self._tokens, self._counted_at = burst, time.monotonic()
+        self._lock = threading.Lock()
+
+    def take(self) -> bool:
+        with self._lock:
+            now = time.monotonic()
+            self._tokens = min(self._burst, self._tokens + (now - self._counted_at) * self._rate)
+            self._counted_at = now
+            if self._tokens < 1:
+                return False
+            self._tokens -= 1
+            return True
+
+
 class Gateway:
     def __init__(
         self, template: Template, functions: Functions, verifier: Verifier, roles: Roles, meter: Meter, host: str
@@ -45,6 +65,12 @@ class Gateway:
         self._policies: dict[str, tuple[float, Any]] = {}
         schemes = api["Body"]["components"]["securitySchemes"]
         self._responses = api["Body"].get("x-amazon-apigateway-gateway-responses", {})
+        self._throttles = {
+            (each["HttpMethod"], each["ResourcePath"].removeprefix("/").replace("~1", "/")): _TokenBucket(
+                float(each["ThrottlingRateLimit"]), float(each["ThrottlingBurstLimit"])
+            )
+            for each in stage.get("MethodSettings", ())
+        }
         self._routes = []
         for resource, methods in api["Body"]["paths"].items():
             for verb, method in methods.items():
@@ -60,6 +86,9 @@ class Gateway:
         route = next((route for route in routes if path.startswith(route.resource.removesuffix(_GREEDY))), None)
         if stage != self._stage or route is None:
             return Response.json(403, {"message": "Missing Authentication Token"})
+        throttle = self._throttles.get((route.method, route.resource))
+        if throttle and not throttle.take():
+            return self._configured("THROTTLED", Response.json(429, {"message": "Too Many Requests"}))
         try:
             is_iam = route.security and "x-amazon-apigateway-authorizer" not in route.security
             caller = self._verifier.caller(request) if is_iam else None

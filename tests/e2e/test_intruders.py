@@ -33,7 +33,7 @@ ROUTES = [
     for path, methods in json.loads((ROOT / "docs/openapi.json").read_text())["paths"].items()
     for method in methods
 ]
-SIGNED_KINDS = ("handle", "reply", "host", "agent", "toolkit", "jobs", "slot")
+SIGNED_KINDS = ("handle", "reply", "policy", "host", "agent", "enrol", "toolkit", "jobs", "slot")
 
 
 def signing_key(runtime, execution):

@@ -169,3 +169,15 @@ def test_a_mistyped_key_is_reported_and_a_late_signal_is_not_counted_as_received
     warnings = [event["message"] for event in runtime.events(name) if event["type"] == "warning"]
     assert warnings == ["The signal's key 'stauts' was ignored. Did you mean 'status'?"]
     assert "1 of 1 received, and 1 too late" in runtime.cli("signals", "-s", name).stdout
+
+
+def test_the_cli_gives_a_signals_body_byte_for_byte(runtime, name):
+    runtime.create(name, waiting_stack(count=2))
+    runtime.reach(name, waiter="CREATE_IN_PROGRESS")
+    body = '{ "ID": "é" }\r\n'.encode("utf-16")
+    http("PUT", runtime.outputs(name)["url"], body)
+    assert "#1 " in runtime.cli("signals", "-s", name).stdout
+    command = runtime.command("signals", "-s", name, "handle", "--body", "1")
+    assert subprocess.run(command, env=runtime.environment, capture_output=True, check=True).stdout == body
+    assert "no signal with the number 2" in runtime.cli("signals", "-s", name, "--body", "2", expect=2).stderr
+    runtime.run(name, "uninstall", remove=True)

@@ -2,6 +2,7 @@ import ast
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -278,7 +279,7 @@ def test_a_blueprints_scripts_run_on_its_server_with_the_same_ctx(runtime, name)
     assert "the server is suspended. It is skipped" in runtime.cli("down", "-s", name).stderr
 
 
-def test_a_plain_compute_waits_for_its_agent_and_shows_the_command(runtime, name, tmp_path):
+def test_a_plain_compute_waits_for_its_agent_and_prints_no_signed_url(runtime, name, tmp_path):
     nodes = {
         "box": node(kind="cloudify.nodes.Compute"),
         "app": node(link("box", "contained_in"), create=shell("echo $WHERE")),
@@ -287,11 +288,11 @@ def test_a_plain_compute_waits_for_its_agent_and_shows_the_command(runtime, name
     (tmp_path / "app/blueprint.yaml").write_text(json.dumps(blueprint(nodes)))
     command = runtime.command("up", tmp_path / "app/blueprint.yaml", "-s", name)
     with subprocess.Popen(command, env=runtime.environment, stderr=subprocess.PIPE, text=True) as up:
-        line = next(line.strip() for line in up.stderr if "curl" in line)
-        assert line == runtime.cli("agent-command", "-s", name, "box").stdout.strip()
+        assert next(line for line in up.stderr if f"stackstep agent-command -s {name} box_" in line)
         assert runtime.nodes(name)["app"] == "uninitialized"
         with own_agent(runtime, name, tmp_path) as agent:
-            assert "create] mine" in up.stderr.read()
+            printed = up.stderr.read()
+            assert "create] mine" in printed and "/signals/" not in printed
             assert up.wait() == 0
             assert "/signals/" not in str(runtime.events(name))
             runtime.cli("down", "-s", name)
@@ -320,10 +321,31 @@ def test_a_custom_action_gets_its_arguments_and_a_forced_cancel_kills_it(runtime
 
 def test_an_agent_on_an_old_python_says_so_in_the_events(runtime, name):
     runtime.create(name, hot({"server": OWN_SERVER}))
-    url = json.loads(http("GET", agents_of(runtime, name)[0]["metadata_url"]).text)["stackstep"]["agent_url"]
+    url = re.search(r"http\S+", agents_of(runtime, name)[0]["command"])[0]
     source = http("GET", url).text
     ast.parse(source, feature_version=(3, 6))
     as_old = "import sys, urllib.request; sys.version_info = (3, 6, 8); exec(sys.stdin.read(), {'__name__': 'agent'})"
     done = subprocess.run([sys.executable, "-c", as_old], input=source, capture_output=True, text=True, check=False)
     assert (done.returncode, "needs Python 3.9 or later" in done.stderr) == (3, True)
     assert "the server's python3 is 3.6.8" in runtime.cli("events", "-s", name).stdout
+
+
+def test_a_hosts_script_gets_a_secret_once_it_is_granted_and_a_rebuilt_host_enrols_again(runtime, name, tmp_path):
+    fetch = python(f"""
+        from cloudify.manager import get_rest_client
+        print("It is", get_rest_client().secrets.get("{name}").value)
+    """)
+    nodes = {"box": node(kind="cloudify.nodes.Compute"), "app": node(link("box", "contained_in"), create=fetch)}
+    runtime.cli("secrets", "set", name, "hunter2")
+    install = runtime.create(name, blueprint(nodes))
+    with own_agent(runtime, name, tmp_path / "before") as first:
+        assert f"To allow that: stackstep secrets grant {name} -s {name}" in runtime.finish(install)["reason"]
+        [key] = (tmp_path / "before").glob("*/key")
+        assert key.stat().st_mode & 0o777 == 0o600
+        runtime.cli("secrets", "grant", name, "-s", name)
+        assert {"secret": name, "stack": name, "write": False} in runtime.json("secrets", "grants")
+        with own_agent(runtime, name, tmp_path / "rebuilt"):
+            assert first.wait() == 0
+            assert "It is ******" in runtime.cli("retry", "-s", name).stderr
+            runtime.cli("secrets", "revoke", name, "-s", name)
+            runtime.cli("down", "-s", name)

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 
 import pytest
 
@@ -49,3 +50,12 @@ def test_a_stored_signal_is_acknowledged_though_its_event_is_lost(own_runtime, n
     finally:
         runtime.inject()
     assert len(runtime.json("signals", "-s", name)[0]["signals"]) == 1
+
+
+def test_unsigned_requests_are_turned_away_before_they_take_a_lambda(own_runtime):
+    own_runtime.start("idle", SignedRequestsPerSecond="10")
+    url, began = f"{own_runtime.status['url']}/signals/nothing", time.monotonic()
+    answers = [http("POST", url) for _ in range(200)]
+    allowed = 10 + 10 * (time.monotonic() - began)
+    assert {(each.status, each.headers.get("Retry-After")) for each in answers} == {(403, None), (429, "1")}
+    assert own_runtime.usage()["invocations signals"] == sum(each.status == 403 for each in answers) <= allowed

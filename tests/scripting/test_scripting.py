@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from stackstep.formats import archive
-from stackstep.model import masking
+from stackstep.model.redaction import Redactor
 from stackstep_scripting import agent, supervisor, workspace
 from stackstep_scripting.supervisor import Site, run_job
 from stackstep_scripting.transcript import Transcript
@@ -55,7 +55,7 @@ def run(monkeypatch):
 
 def test_a_script_that_lambdas_limit_cuts_off_fails_for_good_and_hears_of_the_agent(run):
     result = run("#!/bin/sh\nsleep 600\n", Site(deadline=time.monotonic() + 0.3))["result"]
-    assert result == {"ending": "abort", "message": supervisor.CUT_OFF}
+    assert result == {"ending": "abort", "message": supervisor.CUT_OFF, "is_ours": True}
     assert "agent" in result["message"]
 
 
@@ -119,12 +119,12 @@ def test_a_shared_temporary_folder_is_never_swept(run, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["of-another-program"]
 
 
-def test_a_secret_is_masked_though_it_comes_in_pieces_and_a_short_one_only_as_a_word():
+def test_a_secret_is_masked_though_it_comes_in_pieces():
     transcript = Transcript()
-    transcript.mask(masking.spellings(['pass"word', "80"]))
-    for piece in (b'a pass"', b'word, "pass\\"word", 80 and 8080\r\n'):
+    transcript.mask(Redactor(['pass"word']).patterns())
+    for piece in (b'a pass"', b'word, "pass\\"word"\r\n'):
         transcript.feed("stdout", piece)
-    assert [text for _, _, text in transcript.close()] == ['a ******, "******", ****** and 8080']
+    assert [text for _, _, text in transcript.close()] == ['a ******, "******"']
 
 
 def test_the_agent_is_one_file_of_the_standard_library_and_the_layer_parses_as_python_3_9():

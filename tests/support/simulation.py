@@ -11,12 +11,14 @@ import random
 import time
 import uuid
 from dataclasses import dataclass
+from types import SimpleNamespace
 from unittest import mock
+from urllib.parse import parse_qs
 
 import boto3
 
-from stackstep.api import signed
-from stackstep.aws import clients
+from stackstep.api import app, signed
+from stackstep.aws import clients, parallel
 from stackstep.engine.changes.proposal import propose
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
@@ -96,7 +98,7 @@ class Simulation:
         self.now = 1_800_000_000.0
         self.table, self.bucket, self.parameters, self.ec2 = FakeDynamoDb(), FakeS3(), FakeParameterStore(), FakeEc2()
         self.elb, self.cloudformation, self.cloudwatch = None, None, FakeCloudWatch()
-        self.cloud = Cloud(SETTINGS | {"STACKSTEP_RUNNER": "runner", "STACKSTEP_ENGINE": "engine"})
+        self.cloud = self.another_process()
         self.script = lambda job: DONE
         """Gives a job's result, or None for a runner that dies."""
         self.trace = []
@@ -135,6 +137,7 @@ class Simulation:
             (time, "sleep", lambda seconds: None),
             (uuid, "uuid4", lambda: uuid.UUID(int=self.random.getrandbits(128))),
             (random, "choice", self.random.choice),
+            (parallel, "beside", self._one_after_another),
         ):
             self._patches.enter_context(mock.patch.object(owner, name, replacement))
         clients.client.cache_clear()
@@ -142,6 +145,13 @@ class Simulation:
 
     def __exit__(self, *exception):
         self._patches.close()
+
+    @staticmethod
+    def _one_after_another(other, main):
+        """The count comes first, so that another worker can come between it and the body."""
+        result = main()
+        other()
+        return result
 
     # What a test does
 
@@ -187,6 +197,24 @@ class Simulation:
     def cancel(self, force=False):
         if self.stack.run and not self.stack.purge_began:
             cancel.request(self.cloud.store, self.stack, self.stack.run, force=force)
+
+    def api(self, method, path, body=None, door="v1"):
+        """A request to the API, past its authentication. Gives the status and the body."""
+        route, _, query = path.partition("?")
+        values = parse_qs(query)
+        event = {
+            "resource": f"/{door}/{{proxy+}}",
+            "path": f"/{door}{route}",
+            "httpMethod": method,
+            "headers": {},
+            "queryStringParameters": {name: each[-1] for name, each in values.items()},
+            "multiValueQueryStringParameters": values,
+            "pathParameters": {"proxy": route.removeprefix("/")},
+            "requestContext": {"path": f"/api/{door}{route}", "domainName": "127.0.0.1", "stage": "api"},
+            "body": None if body is None else json.dumps(body),
+        }
+        reply = app.serve(self.cloud, event, SimpleNamespace(aws_request_id="request"))
+        return reply["statusCode"], json.loads(reply["body"] or "null")
 
     def settle(self):
         """Go on until nothing is left to happen, and return the last run."""
@@ -300,7 +328,14 @@ class Simulation:
     def events(self, kind):
         return [event for event in self.cloud.store.events.read(self.stack) if event.type == kind]
 
+    def another_process(self):
+        """What a function that has cached nothing works with."""
+        return Cloud(SETTINGS | {"STACKSTEP_RUNNER": "runner", "STACKSTEP_ENGINE": "engine"})
+
     def request(self, url, body, method="POST"):
+        return json.loads(self.fetch(url, body, method) or "{}")
+
+    def fetch(self, url, body, method):
         event = {
             "httpMethod": method,
             "pathParameters": {"proxy": url.removeprefix("/signals/")},
@@ -312,7 +347,7 @@ class Simulation:
             refusal = HttpError(reply)
             refusal.dismantled = {was_dismantled, self._is_dismantled(url)}  # another worker may have come between
             raise refusal
-        return json.loads(reply["body"] or "{}")
+        return reply["body"]
 
     # Step Functions and Lambda, as the engine calls them
 
@@ -444,7 +479,10 @@ class Simulation:
             answer = yield from self._report(url, asking | {"room": self.random.choice([1, 3, 30])}, ended, unstarted)
 
     def _report(self, url, message, ended, unstarted):
-        reports = [{"job": job["id"], "changes": result.get("changes", []), "result": result} for job, result in ended]
+        reports = [
+            {"job": job["id"], "result": result, **{part: result.get(part, []) for part in ("changes", "lines")}}
+            for job, result in ended
+        ]
         *earlier, last = reports or [{}]
         answer = yield from self.ask(
             url, message | last | {"earlier": earlier, "unstarted": [each["id"] for each in unstarted]}

@@ -1,8 +1,6 @@
 """Commands that change nothing."""
 
-import json
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -124,27 +122,3 @@ def executions(stack: StackName, common: Common) -> None:
         for e in found
     )
     output.show_table(("ID", "WORKFLOW", "STATUS", "STARTED", "ENDED", "BY", "REASON"), rows)
-
-
-def signals(stack: StackName, common: Common) -> None:
-    """Show who is waiting, what has come, the time left, and how to signal by hand."""
-    handles = common.connect().get("stacks", stack, "signals")["handles"]
-    if common.as_json:
-        output.show_json(handles)
-    else:
-        output.show("\n\n".join(map(_describe_handle, handles)) or f"{stack} has no handle with a URL.")
-
-
-def _describe_handle(handle: Mapping[str, Any]) -> str:
-    lines = [handle["handle"]]
-    for waiter in handle["waiters"]:
-        state = f"is waiting, {waiter['seconds_left']} s left" if waiter["waiting"] else f"is {waiter['status']}"
-        late = f", and {waiter['late']} too late" if waiter["late"] else ""
-        lines.append(f"  {waiter['instance']} {state}: {waiter['received']} of {waiter['count']} received{late}")
-    for signal in handle["signals"]:
-        data = "" if signal["data"] is None else f"  data: {json.dumps(signal['data'], ensure_ascii=False)}"
-        line = f"  {signal['time']}  id {signal['id']}  {signal['status']}  {signal['reason']}{data}"
-        lines.append(line.replace("\n", "\n    "))
-    if handle["refused"]:
-        lines.append(f"  {handle['refused']} refused, the last because: {handle['last_refusal']}")
-    return "\n".join([*lines, "  To signal by hand:", f"    {handle['command']}"])

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from stackstep.model import text
 from stackstep_cli import output
 from stackstep_cli.errors import CommandError
-from stackstep_cli.options import Common, Yes
+from stackstep_cli.options import Common, StackName, Yes
 
 Name = Annotated[str, Argument(metavar="NAME", show_default=False)]
 
@@ -53,6 +53,40 @@ def remove_secret(name: Name, common: Common, yes: Yes = False) -> None:
     output.say(f"Removed the secret '{name}' from {client.label}.")
     if common.as_json:
         output.show_json({"name": name})
+
+
+def grant_secret(
+    name: Name,
+    stack: StackName,
+    common: Common,
+    write: Annotated[bool, Option("--write", help="Let them set and delete it too.")] = False,
+) -> None:
+    """Let a stack's scripts read a secret that its blueprint does not name."""
+    client = common.connect()
+    client.request("PUT", "secrets", name, "grants", stack, body={"write": write})
+    output.say(f"The scripts of {stack} may {'read and change' if write else 'read'} the secret '{name}'.")
+    if client.find("stacks", stack, "tags") is None:
+        output.say(f"There is no stack {stack} yet. The grant is kept for the next one of that name.")
+    if common.as_json:
+        output.show_json({"secret": name, "stack": stack, "write": write})
+
+
+def revoke_secret(name: Name, stack: StackName, common: Common) -> None:
+    """Take a grant back."""
+    common.connect().request("DELETE", "secrets", name, "grants", stack)
+    output.say(f"Revoked the grant of the secret '{name}' to {stack}.")
+    if common.as_json:
+        output.show_json({"secret": name, "stack": stack})
+
+
+def list_grants(common: Common) -> None:
+    """List which secrets are granted to which stacks."""
+    grants = common.connect().get("secrets")["grants"]
+    if common.as_json:
+        output.show_json(grants)
+    else:
+        rows = ((each["secret"], each["stack"], "read, change" if each["write"] else "read") for each in grants)
+        output.show_table(("SECRET", "STACK", "MAY"), rows)
 
 
 def _read_value(name: str, file: Path | None) -> str:

@@ -14,6 +14,7 @@ import logging
 import os
 import random
 import re
+import secrets
 import shlex
 import shutil
 import signal
@@ -28,7 +29,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-URL = ""
+ENROLMENT_URL = ""
+FOLDER = ""
 MAX_REPLY_BYTES = 1_000_000
 MAX_ATTEMPTS = 3
 _SLOWEST_POLL_SECONDS = 30
@@ -39,7 +41,7 @@ Wants=network-online.target
 After=network-online.target
 
 [Service]
-ExecStart="{python}" "{program}" --state "{state}"
+ExecStart="{python}" "{program}" --state "{state}" "@{state}/url"
 Environment=HOME=/root
 Restart=on-failure
 RestartSec=5
@@ -50,7 +52,7 @@ KillMode=process
 WantedBy=multi-user.target
 """
 
-TOO_OLD = 3
+CANNOT_RUN = 3
 """The exit status at which the boot script stops trying."""
 
 log = logging.getLogger("stackstep-agent")
@@ -59,8 +61,8 @@ if sys.version_info[:2] < (3, 9):  # noqa: UP036
     version = ".".join(map(str, sys.version_info[:3]))
     print(f"The Stackstep agent needs Python 3.9 or later, and this is {version}.", file=sys.stderr)
     with contextlib.suppress(OSError, ValueError):
-        urllib.request.urlopen(f"{URL}?old_python={version}", timeout=30).close()
-    sys.exit(TOO_OLD)
+        urllib.request.urlopen(f"{ENROLMENT_URL}?old_python={version}", b"", timeout=30).close()
+    sys.exit(CANNOT_RUN)
 
 
 class Unreachable(Exception):
@@ -84,8 +86,10 @@ def request(url: str, method: str = "GET", body: Any = None, etag: str = "") -> 
             if error.code == 304:
                 return None, etag
             # A proxy or the gateway may refuse for a while. Only Stackstep's own word is final.
-            is_final = error.code in (400, 403, 413) and b'"explanation"' in error.read()
-            raise (Refused if is_final else Unreachable)(f"HTTP {error.code}") from None
+            page = error.read()
+            if error.code in (400, 403, 413) and b'"explanation"' in page:
+                raise Refused(json.loads(page)["error"]["message"]) from None
+            raise Unreachable(f"HTTP {error.code}") from None
     except (OSError, http.client.HTTPException) as error:
         raise Unreachable(str(getattr(error, "reason", type(error).__name__))) from None
 
@@ -315,9 +319,22 @@ class Agent:
             done.set()
 
 
+def enrol(state: Path) -> str:
+    """Trade the URL from user data, which any process may read, for one that only this user has."""
+    path = state / "key"
+    if not path.exists():  # it is kept first, so that a lost answer can be asked for again
+        write_private(path, secrets.token_hex(32).encode())
+    try:
+        return str(json.loads(request(ENROLMENT_URL, "POST", {"key": path.read_text()})[0] or "")["url"])
+    except Refused as refusal:
+        print(refusal, file=sys.stderr)
+        sys.exit(CANNOT_RUN)
+
+
 def install(url: str, state: Path) -> None:
     """Start the agent now and at every boot: by systemd, or else as one of cloud-init's per-boot scripts."""
     program = state / "agent.py"
+    write_private(state / "url", url.encode())  # any user can read a command line
     write_private(program, request(json.loads(request(url)[0] or "")["stackstep"]["agent_url"])[0] or b"")
     name, boot_scripts = f"stackstep-agent-{state.name}", os.environ.get("STACKSTEP_BOOT_SCRIPTS")
     if not boot_scripts and os.path.isdir("/run/systemd/system"):
@@ -328,7 +345,7 @@ def install(url: str, state: Path) -> None:
         return
     script = Path(boot_scripts or "/var/lib/cloud/scripts/per-boot", name)
     script.parent.mkdir(parents=True, exist_ok=True)
-    command = shlex.join([sys.executable, str(program), "--state", str(state)])
+    command = shlex.join([sys.executable, str(program), "--state", str(state), f"@{state}/url"])
     write_private(
         script, f"#!/bin/sh\nnohup {command} < /dev/null >> {shlex.quote(f'{state}/log')} 2>&1 &\n".encode(), 0o700
     )
@@ -338,28 +355,29 @@ def install(url: str, state: Path) -> None:
 def default_state(url: str) -> Path:
     own = "/var/lib" if os.geteuid() == 0 else os.path.expanduser("~/.local/state")
     top = os.environ.get("STACKSTEP_AGENT_HOME") or f"{os.environ.get('XDG_STATE_HOME') or own}/stackstep-agent"
-    return Path(top, hashlib.sha256(url.encode()).hexdigest()[:12])
+    return Path(top, hashlib.sha256(url.encode()).hexdigest()[:12] if url else FOLDER)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="stackstep-agent", description=__doc__)
-    parser.add_argument("url", nargs="?", default=URL, help="the server's metadata_url")
+    parser = argparse.ArgumentParser(prog="stackstep-agent", description=__doc__, fromfile_prefix_chars="@")
+    parser.add_argument("url", nargs="?", default="", help="the server's metadata_url, or @FILE that holds it")
     parser.add_argument("--state", type=Path, help="where to remember what has run")
     parser.add_argument("--install", action="store_true", help="install it as a service, and return")
     options = parser.parse_args()
-    if not options.url:
+    if not (options.url or ENROLMENT_URL):
         parser.error("give the URL, or use the line that 'stackstep agent-command' prints")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     state = (options.state or default_state(options.url)).absolute()
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         if options.install:
-            install(options.url, state)
+            install(options.url or enrol(state), state)
             return
         with (state / "lock").open("w") as lock:
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            agent = Agent(options.url or enrol(state), state)
             log.info("Polling. What has run is remembered in %s", state)
-            Agent(options.url, state).serve()
+            agent.serve()
     except BlockingIOError:
         sys.exit("This server's agent is running already.")
     except (OSError, Unreachable, Refused, subprocess.CalledProcessError) as error:

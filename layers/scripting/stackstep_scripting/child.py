@@ -128,22 +128,33 @@ def _is_python(job: dict[str, Any]) -> bool:
 
 
 def _ending(ctx: context.Context, error: BaseException | None, *, is_script: bool) -> dict[str, Any]:
+    is_ours = _is_ours(error)
     if isinstance(error, SystemExit):
         status = f"status {error.code}" if isinstance(error.code, int) else str(error.code)
         error = RecoverableError(f"The script exited with {status}") if error.code else None
     elif error and is_script and not isinstance(error, (RecoverableError, WriteConflict)):
         _print_traceback(error)
     if ctx.verdict and not isinstance(error, (NonRecoverableError, WriteConflict)):
-        error = ctx.verdict
+        error, is_ours = ctx.verdict, False
     if error is None and ctx.operation.name.endswith(".host.get_state") and not ctx.returned:
         error = OperationRetry("The host has not started yet.")
-    result = _result(error)
+        is_ours = True
+    result = _result(error) | {"is_ours": is_ours}
     if error is None and ctx.operation.name.endswith(".check_drift") and ctx.returned:
         result.update(is_drift=True, message=json.dumps(ctx.returned, default=str, ensure_ascii=False)[:100_000])
     try:
         return {"result": result, "changes": ctx.directory.changes()}
     except NonRecoverableError as unsaveable:
-        return {"result": _result(unsaveable), "changes": []}
+        return {"result": _result(unsaveable) | {"is_ours": True}, "changes": []}
+
+
+def _is_ours(error: BaseException | None) -> bool:
+    """Whether Stackstep wrote the error's message. A secret that is a common word is masked only in the script's."""
+    if error is None or isinstance(error, SystemExit):
+        return error is not None and isinstance(error.code, int)
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    folder, name = os.path.split(frames[-1].f_code.co_filename) if frames else ("", "")
+    return folder == os.path.dirname(__file__) and name != "context.py"  # that raises the script's own messages
 
 
 def _result(error: BaseException | None) -> dict[str, Any]:

@@ -39,3 +39,7 @@ class Strict:
 
 class WriteConflict(Exception):
     """Another script changed the runtime property first. Unless this is caught, the script runs again."""
+
+
+class NotGranted(NonRecoverableError):
+    """The job may not do what it asked. No retry would help until an operator allows it."""

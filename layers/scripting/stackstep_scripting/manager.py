@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from stackstep_scripting.errors import NonRecoverableError
+from stackstep_scripting.errors import NonRecoverableError, NotGranted
 from stackstep_scripting.properties import check_size
 
 
@@ -22,12 +22,14 @@ class Manager:
         """Whether a save wins over another job's, where it would otherwise be a conflict."""
 
     def request(self, method: str, path: str, query: dict[str, list[str]], body: dict[str, Any]) -> tuple[int, Any]:
-        """The status and the body. Raises NonRecoverableError for what Stackstep lacks."""
+        """The status and the body. Raises NonRecoverableError for what Stackstep lacks or does not allow."""
         collection, _, name = path.strip("/").partition("/")
         if (method, collection) == ("PATCH", "node-instances"):
             return self._update(name, body, is_forced="force" in query)
         request = {"id": os.urandom(16).hex(), "method": method, "path": path, "query": query, "body": body}
         answer = self._ask("manager", request=request)
+        if answer["status"] == 403:
+            raise NotGranted(answer["body"]["message"])
         if collection == "node-instances" and answer["status"] == 200:
             for instance in [answer["body"]] if name else answer["body"]["items"]:
                 self._note(instance)

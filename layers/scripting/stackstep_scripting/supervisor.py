@@ -59,7 +59,7 @@ def run_job(claim: Claim, job: dict[str, Any], site: Site) -> dict[str, Any]:
 
 
 def _ending(kind: str, message: str) -> dict[str, Any]:
-    return {"result": {"ending": kind, "message": message}}
+    return {"result": {"ending": kind, "message": message, "is_ours": True}}
 
 
 class _Supervisor:

@@ -22,9 +22,9 @@ def test_a_follower_misses_no_line_from_a_slow_writer(rig):
     rig.create(hot())
     log, stack = rig.cloud.store.events, rig.stack
     slow = log.reserve(stack.id)
-    log.append(stack.id, line("quick"))
+    log.append(stack, line("quick"))
     seen = list(log.read(stack))
-    log.fill(stack.id, slow, line("slow"))
+    log.fill(stack, slow, line("slow"))
     seen += log.read(stack, seen[-1].id)
     assert [event.message for event in seen[1:]] == ["quick", "slow"]
     assert seen == list(log.read(stack))
@@ -32,7 +32,7 @@ def test_a_follower_misses_no_line_from_a_slow_writer(rig):
 
 def test_a_follower_can_resume_inside_a_batch(rig):
     rig.create(hot())
-    rig.cloud.store.events.append(rig.stack_id, [event for n in range(1500) for event in line(str(n))])
+    rig.cloud.store.events.append(rig.stack, [event for n in range(1500) for event in line(str(n))])
     everything = rig.events()
     assert list(rig.cloud.store.events.read(rig.stack, everything[700].id)) == everything[701:]
 

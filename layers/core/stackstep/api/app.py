@@ -17,8 +17,7 @@ from stackstep.store.bucket import MissingObject
 
 
 def serve(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]:
-    answer = _answer(cloud, event, context)
-    return deliverable(cloud.store.bucket, event, readers.censored(answer) if readers.is_reader(event) else answer)
+    return deliverable(cloud.store.bucket, event, _answer(cloud, event, context))
 
 
 def _answer(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]:
@@ -26,10 +25,7 @@ def _answer(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]
     try:
         api_call, routed = doors.admit(cloud, event)
         stack_id = api_call.named_stack and api_call.named_stack.id
-        if readers.is_reader(event):
-            readers.check(routed)
-        router.append_context(api_call=api_call)
-        return router.resolve(routed, context)
+        return _routed(api_call, routed, context)
     except doors.Redirect as redirect:
         return reply(HTTPStatus.FOUND, Location=redirect.location)
     except StackstepError as error:
@@ -47,6 +43,21 @@ def _answer(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]
         return reply(status, error_body(status, "InternalError", StackstepError(message, code="internal_error")))
     finally:
         router.clear_context()
+
+
+def _routed(api_call: doors.ApiCall, routed: dict[str, Any], context: Any) -> dict[str, Any]:
+    """Every error about a stack, and every reply to a reader, passes the stack's redactor here."""
+    if api_call.is_reader:
+        readers.check(routed)
+    router.append_context(api_call=api_call)
+    try:
+        answer = router.resolve(routed, context)
+    except StackstepError as error:
+        if api_call.named_stack is None:
+            raise
+        status, body = _describe(error, routed["path"])
+        answer = reply(status, api_call.store.redactors.of(api_call.named_stack).reply(body))
+    return readers.censored(api_call, routed["path"], answer) if api_call.is_reader else answer
 
 
 @router.exception_handler(RequestValidationError)  # type: ignore[untyped-decorator]

@@ -5,9 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stackstep.engine.evaluation.masking import patterns_of
 from stackstep.engine.signals import direct_deployments
-from stackstep.model import masking
 from stackstep.model.definition import Node
 from stackstep.model.instance import Instance
 from stackstep.resources.heat import deployments
@@ -41,7 +39,7 @@ def as_sent(store: Stores, deployment: Deployment) -> Deployment:
     if stack is None or record is None:
         return deployment
     values = _last_used(store, record).get("input_values") or {}
-    inputs = masking.mask_value(values, patterns_of(store, stack))
+    inputs = store.redactors.fresh(stack).value(values)
     return replace(
         deployment, inputs=inputs, config=deployment.id if derived_config(store, deployment) else deployment.config
     )

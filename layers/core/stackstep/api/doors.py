@@ -44,6 +44,10 @@ class ApiCall:
         return self.base_url.endswith("/openstack/v1")
 
     @property
+    def is_reader(self) -> bool:
+        return self.base_url.endswith("/reader/v1")
+
+    @property
     def stack(self) -> Stack:
         if self.named_stack is None:
             raise LookupError("This route is not under a stack")

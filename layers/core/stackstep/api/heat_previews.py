@@ -1,5 +1,6 @@
 """Previews of a create and of an update, in Heat's shapes. The plan that the CLI shows is in `plan_view.py`."""
 
+import functools
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,10 +10,11 @@ from stackstep.api.doors import ApiCall, identity
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.formats.hot.description import before_create
-from stackstep.model import expressions, graph, masking
+from stackstep.model import expressions, graph
 from stackstep.model.definition import PROJECT, Definition, Node, Output
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import Action
+from stackstep.model.redaction import Redactor
 from stackstep.model.stack import Stack
 from stackstep.resources.registry import CATALOG
 
@@ -143,4 +145,9 @@ def _output(key: str, declared: Output) -> dict[str, Any]:
 
 
 def _shown(definition: Definition, expression: Any) -> Any:
-    return masking.mask_value(before_create(expression), masking.patterns_for(definition.hidden))
+    return _redactor_of(definition.all_hidden).value(before_create(expression))
+
+
+@functools.lru_cache(maxsize=1)
+def _redactor_of(hidden: tuple[str, ...]) -> Redactor:
+    return Redactor(hidden)

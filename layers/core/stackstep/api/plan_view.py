@@ -37,7 +37,7 @@ def plan(cloud: Cloud, stack: Stack, proposal: Proposal) -> dict[str, Any]:
     inner = _of_components(cloud, stack, proposal, found)
     found += [change for each in inner for change in each["changes"]]
     refusal, forgotten = proposal.refusal(stack), plan_warnings.forgotten_inputs(cloud.store, stack, proposal)
-    return {
+    view = {
         "changes": found,
         "refusal": str(refusal) if refusal else proposal.restriction,
         "warnings": [
@@ -48,7 +48,8 @@ def plan(cloud: Cloud, stack: Stack, proposal: Proposal) -> dict[str, Any]:
         "file_warnings": proposal.current.definition.warnings if proposal.sources else (),
         "forgotten_inputs": list(forgotten),
         "deletes": [name for name, each in changing.items() if each.action is Action.DELETE and proposal.loses(name)],
-    } | takeovers(proposal.takeovers)
+    }
+    return dict(values.redactor().reply(view | takeovers(proposal.takeovers)))
 
 
 def takeovers(found: Sequence[Takeover]) -> dict[str, Any]:

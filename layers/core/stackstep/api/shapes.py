@@ -249,5 +249,9 @@ class NewValue(BaseModel):
     value: str
 
 
+class NewGrant(BaseModel):
+    write: bool = False
+
+
 def _text(content: str | dict[str, Any]) -> str:
     return content if isinstance(content, str) else json.dumps(content, indent=1, ensure_ascii=False)

@@ -1,7 +1,7 @@
 """Serves signed URLs. It uses no router, to keep short the cold start that a booting server waits for."""
 
+import functools
 import json
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -10,56 +10,41 @@ from typing import Any
 import msgspec
 
 from stackstep.api.replies import body_of, deliverable, describe_error, header, reply, throttled
+from stackstep.engine.access import enrolment, urls
+from stackstep.engine.access.urls import Holder
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.scaling import calls
 from stackstep.engine.signals import polling, receive
-from stackstep.model import signing
-from stackstep.model.errors import Forbidden, InvalidInput, StackstepError, WrongMethod
+from stackstep.model.errors import InvalidInput, StackstepError, WrongMethod
 from stackstep.model.instance import Instance
 from stackstep.model.records import Event
 from stackstep.model.signals import Dialect, Signal
-from stackstep.model.signing import Grant
 from stackstep.model.stack import Stack
-from stackstep.store.channels import Channel
-from stackstep.store.hosts import Mailbox
-from stackstep.store.stores import Stores
 
 Reply = dict[str, Any]
-_TO_A_CHANNEL = ("handle", "reply", "policy")
 
 
 @dataclass(frozen=True)
 class _Call:
     cloud: Cloud
-    stack: Stack
-    subject: str
+    holder: Holder
     event: Mapping[str, Any]
-    its_channel: Channel | None
 
-    def channel(self) -> Channel:
-        if self.its_channel:
-            return self.its_channel
-        raise Forbidden(signing.REFUSAL)
-
-    def mailbox(self) -> Mailbox:
-        if mailbox := self.cloud.store.hosts.mailbox(self.subject):
-            return mailbox
-        raise Forbidden(signing.REFUSAL)
+    @property
+    def stack(self) -> Stack:
+        return self.holder.stack
 
 
 def serve(cloud: Cloud, event: Mapping[str, Any]) -> Reply:
     is_head = event["httpMethod"] == "HEAD"
     try:
         path = "/signals/" + event["pathParameters"]["proxy"]
-        grant, signature = signing.parse("GET" if is_head else event["httpMethod"], path)
-        stack, channel = _read(cloud.store, grant)
-        if stack is None or stack.purge_began:
-            raise Forbidden(signing.REFUSAL)
-        call = _Call(cloud, stack, grant.subject, event, channel)
-        _verify(call, grant, signature)
+        method = "GET" if is_head else event["httpMethod"]
+        holder = urls.admit(cloud.store, method, path, functools.partial(receive.refuse, cloud.store))
+        grant, stack = holder.grant, holder.stack
         if event["httpMethod"] in ("PUT", "POST"):  # polls are too many to log; Powertools' logger is slow to import
             print(json.dumps({"message": grant.kind, "stack": stack.id, "execution": stack.run and stack.run.id}))
-        answer = _SERVERS[grant.kind](call)
+        answer = _SERVERS[grant.kind](_Call(cloud, holder, event))
     except WrongMethod as error:
         answer = reply(*describe_error(error), Allow=error.allowed)
     except StackstepError as error:
@@ -71,59 +56,48 @@ def serve(cloud: Cloud, event: Mapping[str, Any]) -> Reply:
     return answer | {"body": ""} if is_head else deliverable(cloud.store.bucket, event, answer)
 
 
-def _read(store: Stores, grant: Grant) -> tuple[Stack | None, Channel | None]:
-    if grant.kind not in _TO_A_CHANNEL:
-        return store.stacks.get(grant.stack), None
-    channel = store.channels.address(grant.stack, grant.subject.partition(".")[0])
-    return store.get_both(store.stacks.address(grant.stack), channel)
-
-
-def _verify(call: _Call, grant: Grant, signature: str) -> None:
-    try:
-        grant.verify(signature, call.stack.signing_key, time.time())
-    except WrongMethod as error:
-        if grant.kind in _TO_A_CHANNEL:  # nobody sees the answer that a boot script gets, so log it
-            receive.refuse(call.cloud.store, call.stack, call.channel(), str(error))
-        raise
-
-
 def _signal(call: _Call) -> Reply:
     def settle(waiter: Instance, signal: Signal, events: list[Event]) -> bool:
         from stackstep.engine.tasks import settling  # it brings in every type, which only a last signal needs
 
         return settling.settle(call.cloud, call.stack, waiter, signal, events)
 
-    channel = call.channel()
+    channel = call.holder.channel
     receive.receive(call.cloud.store, call.stack, channel, body_of(call.event), settle)
     return reply(HTTPStatus.CREATED if channel.dialect is Dialect.SWIFT else HTTPStatus.OK)
 
 
 def _deployment_reply(call: _Call) -> Reply:
-    member = int(call.subject.partition(".")[2])
-    is_wanted = receive.receive_reply(call.cloud.store, call.stack, call.channel(), member, body_of(call.event))
+    member = int(call.holder.grant.detail)
+    is_wanted = receive.receive_reply(call.cloud.store, call.stack, call.holder.channel, member, body_of(call.event))
     return reply(HTTPStatus.OK, {"wanted": is_wanted})
 
 
 def _policy(call: _Call) -> Reply:
-    calls.receive(call.cloud, call.stack, call.channel().owner, body_of(call.event))
+    calls.receive(call.cloud, call.stack, call.holder.channel.owner, body_of(call.event))
+    return reply(HTTPStatus.OK)
+
+
+def _enrol(call: _Call) -> Reply:
+    store, old_python = call.cloud.store, (call.event.get("queryStringParameters") or {}).get("old_python")
+    if not old_python:
+        return reply(HTTPStatus.OK, {"url": enrolment.enrol(store, call.holder, body_of(call.event))})
+    if enrolment.is_unspent(store, call.holder):
+        polling.note_old_python(store, call.stack, call.holder.mailbox, old_python)
     return reply(HTTPStatus.OK)
 
 
 def _poll(call: _Call) -> Reply:
-    if version := (call.event.get("queryStringParameters") or {}).get("old_python"):
-        polling.note_old_python(call.cloud.store, call.stack, call.mailbox(), version)
-        return reply(HTTPStatus.OK)
-    etag, document = polling.poll(call.cloud.store, call.stack, call.mailbox(), header(call.event, "if-none-match"))
+    etag, document = polling.poll(call.cloud.store, call.holder, header(call.event, "if-none-match"))
     return reply(HTTPStatus.NOT_MODIFIED if document is None else HTTPStatus.OK, document, ETag=etag)
 
 
 def _agent(call: _Call) -> Reply:
-    source = polling.agent_source(call.cloud.store, call.stack, call.mailbox().host.id)
+    source = polling.agent_source(call.cloud.store, call.holder)
     return {"statusCode": 200, "headers": {"Content-Type": "text/x-python; charset=utf-8"}, "body": source}
 
 
 def _toolkit(call: _Call) -> Reply:
-    call.mailbox()
     return reply(HTTPStatus.OK, polling.toolkit())
 
 
@@ -143,10 +117,12 @@ def _answer_runner(call: _Call) -> Reply:
         message = msgspec.json.decode(body_of(call.event), type=Message)
     except msgspec.DecodeError as error:
         raise InvalidInput(f"This is not a request of the job protocol: {error}") from None
-    number, _, lease = call.subject.partition(".")
-    if lease:
-        return reply(HTTPStatus.OK, protocol.serve_runner(call.cloud, call.stack, int(number), lease, message))
-    return reply(HTTPStatus.OK, protocol.serve_agent(call.cloud, call.stack, call.mailbox().host.instance, message))
+    grant = call.holder.grant
+    if grant.kind == "slot":
+        answer = protocol.serve_runner(call.cloud, call.stack, int(grant.owner), grant.detail, message)
+    else:
+        answer = protocol.serve_agent(call.cloud, call.stack, call.holder.mailbox.host.instance, message)
+    return reply(HTTPStatus.OK, answer)
 
 
 _SERVERS = {
@@ -155,6 +131,7 @@ _SERVERS = {
     "policy": _policy,
     "host": _poll,
     "agent": _agent,
+    "enrol": _enrol,
     "toolkit": _toolkit,
     "jobs": _jobs,
     "slot": _jobs,

@@ -14,7 +14,7 @@ from stackstep.model.definition import Definition
 from stackstep.model.instance import Callback, Instance
 from stackstep.model.records import Event
 from stackstep.model.run import Run, Status
-from stackstep.model.signals import SUCCESS, Signal, tally
+from stackstep.model.signals import SUCCESS, Dialect, Signal, tally
 from stackstep.model.stack import Stack
 from stackstep.resources import agents
 from stackstep.resources.heat import handles, waiters
@@ -125,7 +125,8 @@ def event(logged: Event) -> dict[str, Any]:
 def agent(scope: Scope, record: Instance) -> dict[str, Any]:
     host_id = agents.AgentState(record).host
     mailbox = scope.store.hosts.mailbox(host_id)
-    fetch = f"curl -fsS {RETRY} {shlex.quote(agents.url(scope.store, scope.stack, host_id, 'agent'))}"
+    present = f"{host_id}.{mailbox.enrolment.number if mailbox else 0}"  # the line takes that enrolment's place
+    fetch = f"curl -fsS {RETRY} {shlex.quote(agents.url(scope.store, scope.stack, present, 'agent'))}"
     return {
         "instance": record.id,
         "command": f"{fetch} | python3 -",
@@ -141,42 +142,43 @@ def handle(scope: Scope, record: Instance, waiting: list[Instance]) -> dict[str,
     channel = cloud.store.channels.get(stack.id, record.physical_id) if record.physical_id else None
     if channel is None:
         return None
-    counted = tally(cloud.store.channels.signals(stack.id, channel.id), channel.dialect)
+    arrivals = cloud.store.channels.signals(stack.id, channel.id)
+    own_waiters = [waiter for waiter in waiting if WaiterState(waiter).channel == channel.id]
     method, url = handles.HandleState(record).method, handles.HandleState(record).url
     return {
         "handle": record.id,
         "command": f"""curl -X {method} {RETRY} '{url}' --data-binary '{{"status": "SUCCESS"}}'""",
-        "waiters": [_waiter(stack, waiter, counted) for waiter in waiting if WaiterState(waiter).channel == channel.id],
+        "waiters": [_waiter(stack, waiter, arrivals, channel.dialect) for waiter in own_waiters],
         "signals": [
             {
+                "number": signal.position,
                 "id": signal.id,
                 "status": signal.status,
                 "reason": signal.reason,
                 "data": cloud.store.channels.with_data(stack.id, channel.id, signal).data,
                 "time": timestamp(signal.time),
+                "late": bool(own_waiters) and all(WaiterState(each).is_late(signal) for each in own_waiters),
             }
-            for signal in counted
+            for signal in tally(arrivals, channel.dialect)
         ],
         "refused": channel.refusals,
         "last_refusal": channel.last_refusal or None,
     }
 
 
-def _waiter(stack: Stack, record: Instance, counted: list[Signal]) -> dict[str, Any]:
+def _waiter(stack: Stack, record: Instance, arrivals: list[Signal], dialect: Dialect) -> dict[str, Any]:
     waiting, seconds_left = record.progress.waiting, None
     if isinstance(waiting, Callback) and stack.run:
         seconds_left = max(0, round(min(waiting.until, stack.run.deadline or waiting.until) - time.time()))
-    successes = [signal for signal in counted if signal.status == SUCCESS and signal.time >= WaiterState(record).since]
-    has_ended = record.status.startswith(("CREATE", "UPDATE")) and not record.status.endswith("PROGRESS")
-    ended_at = record.updated_at if has_ended else None
-    late = sum(signal.time > ended_at for signal in successes) if ended_at else 0
+    state = WaiterState(record)
+    in_time = tally([each for each in arrivals if each.time >= state.since and not state.is_late(each)], dialect)
     return {
         "instance": record.id,
         "status": record.status,
         "waiting": seconds_left is not None,
-        "count": WaiterState(record).count,
-        "received": len(successes) - late,
-        "late": late,
+        "count": state.count,
+        "received": sum(signal.status == SUCCESS for signal in in_time),
+        "late": sum(signal.status == SUCCESS and state.is_late(signal) for signal in tally(arrivals, dialect)),
         "seconds_left": seconds_left,
     }
 

@@ -59,10 +59,15 @@ class ParameterFolder:
         return True
 
     def _full_name(self, name: str) -> str:
-        encoded = re.sub(rb"[^A-Za-z0-9.-]", lambda found: b"_%02X" % found[0][0], name.encode()).decode()
-        if not 0 < len(encoded) <= _MAX_ENCODED_NAME:
-            raise InvalidInput("The name is empty, or too long for Parameter Store.")
-        return f"{self._path}/{encoded}"
+        return f"{self._path}/{encode(name)}"
+
+
+def encode(name: str) -> str:
+    """A name as Parameter Store has it. Raises InvalidInput for one that it cannot have."""
+    encoded = re.sub(rb"[^A-Za-z0-9.-]", lambda found: b"_%02X" % found[0][0], name.encode()).decode()
+    if not 0 < len(encoded) <= _MAX_ENCODED_NAME:
+        raise InvalidInput("The name is empty, or too long for Parameter Store.")
+    return encoded
 
 
 def _decode(encoded: str) -> str:

@@ -171,6 +171,14 @@ def load(name: str, content: bytes | str, findings: Findings | None = None) -> P
         raise whole.error(f"Not valid YAML: {str(error).splitlines()[0]}.", "invalid_yaml") from None
 
 
+def compose(content: str) -> tuple[str, yaml.Node]:
+    """The text that `load` parses for a file that it accepts, and its nodes with their places in that text."""
+    parsed = _tidy_json(content.removeprefix("\ufeff"))
+    root = yaml.compose(parsed, _Loader)
+    assert root, "An empty file is not compiled"
+    return parsed, root
+
+
 def _hint(lines: list[str]) -> str:
     """A hint about characters that look like a space, on the line of a YAML error or the one before it."""
     if "\t" in "".join(lines[-1:]):

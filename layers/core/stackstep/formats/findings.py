@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from stackstep.model import masking
 from stackstep.model.errors import InvalidInput, Problem
+from stackstep.model.redaction import Redactor
 
 MAX_MISTAKES = 100
 MAX_WARNINGS = 200
@@ -57,6 +57,10 @@ class Findings:
         self._mistakes: dict[str, TemplateError] = {}
         self._warnings: dict[str, TemplateError] = {}
 
+    def hidden_besides(self, used: Sequence[str]) -> tuple[str, ...]:
+        """The hidden texts that no input has as its value, such as a default that was overridden."""
+        return tuple(sorted(set(self.hidden) - set(used)))
+
     def warn(self, warning: TemplateError) -> None:
         if warning.file not in self.muted:
             self._warnings.setdefault(str(warning), warning)
@@ -92,6 +96,7 @@ class Findings:
         return (*map(str, self._masked(shown, is_error=False)), *[f"There are {more:,} more warnings."] * (more > 0))
 
     def _masked(self, found: list[TemplateError], *, is_error: bool = True) -> list[TemplateError]:
-        patterns = (masking.error_spellings if is_error else masking.spellings)(self.hidden)
-        masked = ((masking.mask(each.cause, patterns), each) for each in found)
+        redactor = Redactor(self.hidden)
+        mask = redactor.error if is_error else redactor.message
+        masked = ((mask(each.cause), each) for each in found)
         return [TemplateError(cause, code=e.code, file=e.file, line=e.line, path=e.path) for cause, e in masked]

@@ -34,6 +34,8 @@ SCALING_POLICY = "OS::Heat::ScalingPolicy"
 COMPONENT = "cloudify.nodes.Component"
 STORED_BLUEPRINT = "cloudify.nodes.Blueprint"
 PASSWORD_SECRET = "cloudify.nodes.PasswordSecret"
+GENERATED = {"OS::Heat::RandomString": "value", "OS::Nova::KeyPair": "private_key"}
+"""By type, the attribute that holds a secret which it has made."""
 ARCHIVE = "stored_archive"
 """The property in which the compiler tells a component where its blueprint is in the stack's folder."""
 HOOKS = tuple(f"{when}-{action}" for action in ("create", "update", "delete") for when in ("pre", "post"))
@@ -241,6 +243,8 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     """What other stacks may read. Without any declared, that is the outputs."""
     hidden: tuple[str, ...] = ()
     """The values of hidden inputs, which are masked wherever they would be shown."""
+    hidden_defaults: tuple[str, ...] = ()
+    """The values that hidden inputs would have had, if others had not been given."""
     refused_workflows: dict[str, str] = {}
     """The workflows that the file declares and Stackstep cannot run, with the reason."""
     scales: dict[str, Scale] = {}
@@ -318,6 +322,12 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
         return found
 
     @functools.cached_property
+    def capabilities_read(self) -> list[tuple[str, list[Any]]]:
+        """Each call that reads another stack's capability, with its arguments."""
+        reading = ("get_capability", "get_group_capability")
+        return [(name, args) for name, args in expressions.calls(self._expressions) if name in reading]
+
+    @functools.cached_property
     def provided(self) -> dict[str, set[str]]:
         """Those of the same that its own nodes make, so that they need not exist before it is installed."""
         secrets, stacks = [], []
@@ -362,7 +372,19 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
 
     @property
     def has_secrets(self) -> bool:
-        return bool(self.hidden or self.named["get_secret"])
+        """Whether a secret of its own, or of another stack, can get into its values."""
+        makes_some = any(node.builtin in (*GENERATED, COMPONENT) for node in self.nodes.values())
+        return bool(makes_some or self.all_hidden or self.named["get_secret"] or self.named["get_capability"])
+
+    @property
+    def all_hidden(self) -> tuple[str, ...]:
+        return *self.hidden, *self.hidden_defaults
+
+    @functools.cached_property
+    def names(self) -> frozenset[str]:
+        """The names that messages may use: of its nodes, instances, types, properties, inputs and outputs."""
+        inner = (name for node in self.nodes.values() for name in (node.type, *node.properties))
+        return frozenset([*self.nodes, *self.instances, *inner, *self.parameters, *self.outputs])
 
     def operations(self) -> Iterator[Operation]:
         for node in self.nodes.values():

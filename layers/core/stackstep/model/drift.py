@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
-from stackstep.model import masking, text
+from stackstep.model import text
 from stackstep.model.instance import Instance
+from stackstep.model.redaction import MASK, Redactor
 
 EXISTS = "exists"
 SCRIPTED = "check_drift"
@@ -54,10 +55,10 @@ def record(instance: Instance, found: Iterable[Difference]) -> None:
     instance.meta.drift = [*instance.meta.drift, *map(msgspec.to_builtins, short)][:_MOST_KEPT]
 
 
-def masked(difference: Difference, patterns: list[str]) -> Difference:
-    expected, actual = (masking.mask_value(each, patterns) for each in (difference.expected, difference.actual))
+def masked(difference: Difference, redactor: Redactor) -> Difference:
+    expected, actual = redactor.value(difference.expected), redactor.value(difference.actual)
     # What has taken a secret's place is most likely a secret too.
-    actual = masking.MASK if expected != difference.expected and actual is not None else actual
+    actual = MASK if redactor.finds(difference.expected) and actual is not None else actual
     return msgspec.structs.replace(difference, expected=expected, actual=actual)
 
 

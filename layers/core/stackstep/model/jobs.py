@@ -75,6 +75,8 @@ class Result(Struct, frozen=True, omit_defaults=True):
     retry_after: float | None = None
     is_drift: bool = False
     """A check_drift has returned something, which is in the message."""
+    is_ours: bool = False
+    """The message is Stackstep's own, and not the script's."""
 
 
 class Job(Record, kw_only=True, omit_defaults=True):
@@ -97,6 +99,8 @@ class Job(Record, kw_only=True, omit_defaults=True):
     """Differs each time that it is claimed, so that a late request about an earlier time changes nothing."""
     applied: int = 0
     """Counts the writes of runtime properties that are done, so that a repeated request does not repeat them."""
+    unfinished_save: str = ""
+    """The key in S3 of the changes of a save that is written in part. See `engine/jobs/large_saves.py`."""
     result: Result | None = None
     entry: int = 0
     """The place in the event log that is reserved for its last lines."""

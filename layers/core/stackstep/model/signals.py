@@ -40,6 +40,8 @@ class Signal(Struct, frozen=True, omit_defaults=True):
     """Its place among the arrivals on its channel."""
     data_omitted: bool = False
     """The data is too large for the table, and is read from the stored body when it is wanted."""
+    body: str = ""
+    """The name of its body in S3. Format 1 named a body by its position, and kept only the large ones."""
 
     @property
     def failure_reason(self) -> str | None:

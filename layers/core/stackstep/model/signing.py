@@ -26,6 +26,16 @@ class Grant:
     subject: str
     expires: int = FAR_FUTURE
 
+    @property
+    def owner(self) -> str:
+        """The channel, host or slot that the subject names."""
+        return self.subject.partition(".")[0]
+
+    @property
+    def detail(self) -> str:
+        """Which member, enrolment or lease of that it names, if any."""
+        return self.subject.partition(".")[2]
+
     def signature(self, key: str) -> str:
         return hmac.new(key.encode(), f"{self.method}\n{self._unsigned_path}".encode(), hashlib.sha256).hexdigest()
 

@@ -1,6 +1,6 @@
 """Heat's software configs: what an agent is given for an action, and what its reply means."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -101,14 +101,14 @@ def results_in(reply: Mapping[str, Any], config: Config) -> dict[str, Any]:
     return {name: reply[name] for name in (*RESULTS, *(each["name"] for each in config.outputs)) if name in reply}
 
 
-def failure_in(reply: Mapping[str, Any], config: Config) -> str | None:
+def failure_in(reply: Mapping[str, Any], config: Config, mask: Callable[[str], str] = str) -> str | None:
     """Heat's reason, if the reply is a failure. An error output fails by being there at all."""
     errors = (each["name"] for each in config.outputs if each.get("error_output"))
-    causes = {name: reply[name] for name in errors if name in reply}
+    causes = {name: mask(str(reply[name])) for name in errors if name in reply}
     if (code := reply.get("deploy_status_code")) not in (None, 0, "0", ""):
         causes["deploy_status_code"] = f"Deployment exited with non-zero status code: {code}"
     if (causes or reply.get("deploy_status") == "FAILED") and reply.get("deploy_status_reason"):
-        causes["deploy_status_reason"] = reply["deploy_status_reason"]
+        causes["deploy_status_reason"] = mask(str(reply["deploy_status_reason"]))
     elif reply.get("deploy_status") == "FAILED":
         causes["deploy_status"] = "FAILED"
     return "Deployment to server failed: " + ", ".join(f"{k} : {v}" for k, v in causes.items()) if causes else None

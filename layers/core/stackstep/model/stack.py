@@ -56,6 +56,8 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     """Whether an earlier revision had scripts, so that jobs and runtime properties may exist."""
     with_secrets: list[int] = []
     """Its latest revisions that have something to mask."""
+    secret_uses: int = 0
+    """How many entries it has in `store/secret_uses.py`."""
     is_protected: bool = False
     protected_nodes: tuple[str, ...] = ()
     updated_at: float | None = None

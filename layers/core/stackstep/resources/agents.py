@@ -24,7 +24,7 @@ fetch='import sys, urllib.request as web; sys.stdout.buffer.write(web.urlopen(sy
 command -v python3 > /dev/null || {{ echo "The Stackstep agent needs python3." >&2; exit 1; }}
 for attempt in $(seq 200); do
     agent=$(python3 -c "$fetch" {url}) && printf '%s\\n' "$agent" | python3 - --install && exit 0
-    [ $? = 3 ] && exit 1 # Python is too old, and the agent has said so
+    [ $? = 3 ] && exit 1 # the agent has said why it cannot run
     sleep 3
 done
 exit 1
@@ -36,8 +36,9 @@ class AgentState(PrivateState):
     """The id of its host record, which its agent polls."""
 
 
-def url(store: Stores, stack: Stack, host_id: str, kind: str, method: str = "GET") -> str:
-    return store.signed_url(stack, Grant(method, stack.id, kind, host_id))
+def url(store: Stores, stack: Stack, subject: str, kind: str, method: str = "GET") -> str:
+    """`subject` is a host's id or, for one enrolment of it, `<id>.<number>`."""
+    return store.signed_url(stack, Grant(method, stack.id, kind, subject))
 
 
 def collector_settings(store: Stores, stack: Stack, host_id: str) -> dict[str, Any]:

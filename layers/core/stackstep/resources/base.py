@@ -97,6 +97,10 @@ class Context:
     children: Children | None = None
     """None outside a workflow."""
 
+    def masked(self, output: str) -> str:
+        """What a server said, without the stack's secrets. Call it before that goes into a message of ours."""
+        return self.store.redactors.of(self.stack).output(output)
+
     def warn(self, message: str) -> None:
         self.emit("warning", message)
 

@@ -17,10 +17,8 @@ from stackstep.resources import cloudify, ec2, heat
 from stackstep.resources.base import ResourceType
 from stackstep.resources.cloudformation import types as aws_types
 from stackstep.resources.ec2 import catalog
-from stackstep.resources.ec2.networking.layout import KEY_PAIR
 from stackstep.resources.ec2.resource import Ec2Type
 from stackstep.resources.heat import containers
-from stackstep.resources.heat.random_string import RANDOM_STRING
 from stackstep.store.stores import Stores
 
 
@@ -38,10 +36,6 @@ EC2_KINDS = list({kind.name: kind for kind in EC2_CREATES}.values())
 CATALOG: Catalog = {name: resource_type.schema for name, resource_type in TYPES.items()}
 OFFERED = {name: schema for name, schema in CATALOG.items() if name != containers.NESTED_STACK.schema.name}
 """The types that a file can name. OS::Heat::Stack is left out: it only stands for nested templates."""
-
-
-GENERATED = {RANDOM_STRING.schema.name: "value", KEY_PAIR: "private_key"}
-"""By type, the attribute that holds a secret which it has made."""
 
 
 def type_of(definition: Definition, node: Node) -> ResourceType:

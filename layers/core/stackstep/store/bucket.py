@@ -49,6 +49,10 @@ class Bucket:
     def put(self, key: str, body: bytes) -> None:
         client("s3").put_object(Bucket=self.name, Key=key, Body=body)
 
+    def putter(self, key: str, body: bytes) -> Callable[[], object]:
+        """`put`, for another thread to call. The client is made here, since boto3 cannot make two at once."""
+        return functools.partial(client("s3").put_object, Bucket=self.name, Key=key, Body=body)
+
     def put_once(self, key: str, value: object) -> None:
         """Store a value as JSON unless the key is taken. Of several writers, all then load the first one's."""
         encoded = msgspec.json.encode(value)
@@ -71,8 +75,13 @@ class Bucket:
     def set_aside(self, stack_id: str, value: object) -> str:
         """Put a large value in S3 and return its key, for `load`. Returns "" if it is small enough for an item."""
         encoded = msgspec.json.encode(value)
-        if len(encoded) <= _INLINE_BYTES:
-            return ""
+        return "" if len(encoded) <= _INLINE_BYTES else self._put_encoded(stack_id, encoded)
+
+    def put_value(self, stack_id: str, value: object) -> str:
+        """Put a value of any size in S3 and return its key, for `load`."""
+        return self._put_encoded(stack_id, msgspec.json.encode(value))
+
+    def _put_encoded(self, stack_id: str, encoded: bytes) -> str:
         key = f"{stack_prefix(stack_id)}values/{hashlib.sha256(encoded).hexdigest()}"
         self.put(key, encoded)
         return key

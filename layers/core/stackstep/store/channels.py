@@ -1,11 +1,13 @@
 """A channel is what a signed URL leads to. It keeps the signals sent to it, and lists the instances that wait."""
 
 import time
+import uuid
 from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
 
+from stackstep.aws import parallel
 from stackstep.model import signals, text
 from stackstep.model.records import Record
 from stackstep.model.signals import Dialect, Signal
@@ -69,15 +71,17 @@ class ChannelStore(PartitionStore):
 
         self._table.mutate(self._key(stack_id, channel.id, "channel"), Channel, count, known=channel)
 
-    def add(self, stack_id: str, channel_id: str, signal: Signal, body: bytes, *, keeps_body: bool = False) -> Signal:
-        """Keep a signal. Its body goes to S3 only with `keeps_body`, or if the item cannot hold all that it says."""
+    def add(self, stack_id: str, channel_id: str, signal: Signal, body: bytes) -> Signal:
+        """Keep a signal. Its body goes to S3 while the table counts it, so that no signal is seen without its body."""
         stored = replace(signal, reason=signal.reason and text.shorten(signal.reason, _REASON_LENGTH))
         if len(msgspec.json.encode(signal.data)) > _INLINE_BYTES:
             stored = replace(stored, data=None, data_omitted=True)
-        position = self._table.next_number(self._key(stack_id, channel_id, "count"))
-        if keeps_body or signal.ignored_keys or stored != signal:  # first, so that whoever sees the signal can read it
-            self._bucket.put(f"{_bodies(stack_id, channel_id)}{position}", body)
-        stored = replace(stored, position=position, time=time.time())
+        name = uuid.uuid4().hex
+        position = parallel.beside(
+            self._bucket.putter(_bodies(stack_id, channel_id) + name, body),
+            lambda: self._table.next_number(self._key(stack_id, channel_id, "count")),
+        )
+        stored = replace(stored, position=position, time=time.time(), body=name)
         self._table.put(self._key(stack_id, channel_id, _SIGNAL.format(position)), _Arrival(stored))
         return stored
 
@@ -85,6 +89,10 @@ class ChannelStore(PartitionStore):
         """A channel's signals, in order of arrival. Large data is left out; see `with_data`."""
         arrivals = self._table.query(self._partition(stack_id), _Arrival, prefix=f"{channel_id}/signal/")
         return [arrival.signal for _, arrival in arrivals]
+
+    def signal(self, stack_id: str, channel_id: str, position: int) -> Signal | None:
+        arrival = self._table.get(self._key(stack_id, channel_id, _SIGNAL.format(position)), _Arrival)
+        return arrival.signal if arrival else None
 
     def note_sender(self, stack_id: str, channel_id: str, signal: Signal) -> None:
         key = self._key(stack_id, channel_id, f"from/{signal.id}/{signal.status}")
@@ -105,7 +113,7 @@ class ChannelStore(PartitionStore):
         return replace(signal, data=signals.parse(self.body(stack_id, channel_id, signal)).data, data_omitted=False)
 
     def body(self, stack_id: str, channel_id: str, signal: Signal) -> bytes:
-        return self._bucket.get(f"{_bodies(stack_id, channel_id)}{signal.position}")
+        return self._bucket.get(f"{_bodies(stack_id, channel_id)}{signal.body or signal.position}")
 
     def discard(self, stack_id: str, channel_id: str, positions: Iterable[int]) -> None:
         self._table.delete_many(self._key(stack_id, channel_id, _SIGNAL.format(position)) for position in positions)

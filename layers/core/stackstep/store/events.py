@@ -3,6 +3,8 @@
 A writer takes the next number and stores a batch of events under it. Numbers can be stored out of order, or
 never, so a reader that meets a gap plugs it with an empty entry before reading on. The writer then finds its
 number taken and takes a new one. Nothing can therefore appear behind a follower.
+
+Every message passes the stack's redactor here, before it is stored.
 """
 
 import contextlib
@@ -14,15 +16,18 @@ from itertools import islice
 import msgspec
 from botocore.exceptions import BotoCoreError, ClientError
 
-from stackstep.model import masking, text
+from stackstep.model import text
 from stackstep.model.errors import InvalidInput
 from stackstep.model.records import Event, Record
+from stackstep.model.redaction import vocabulary
 from stackstep.model.stack import Stack
+from stackstep.store.redactors import Redactors
 from stackstep.store.table import Key, Table
 
 MAX_MESSAGE_LENGTH = 8000
 _ENTRY_BYTES = 100_000
 _ENTRY_EVENTS = 1000
+_SCRIPT_OUTPUT = "log"
 
 
 class _Entry(Record):
@@ -31,26 +36,27 @@ class _Entry(Record):
 
 
 class EventLog:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, redactors: Redactors) -> None:
         self._table = table
+        self._redactors = redactors
 
-    def append(self, stack_id: str, events: Sequence[Event]) -> None:
-        for batch in _batches(events):
-            self._store(stack_id, self.reserve(stack_id), _Entry(batch, uuid.uuid4().hex))
+    def append(self, stack: Stack, events: Sequence[Event]) -> None:
+        for batch in _batches(self._redacted(stack, events)):
+            self._store(stack.id, self.reserve(stack.id), _Entry(batch, uuid.uuid4().hex))
 
-    def mention(self, stack_id: str, event: Event) -> None:
+    def mention(self, stack: Stack, event: Event) -> None:
         """Log a change that is stored already. If that fails the line is lost, since the caller must not repeat it."""
         with contextlib.suppress(BotoCoreError, ClientError):
-            self.append(stack_id, [event])
+            self.append(stack, [event])
 
     def reserve(self, stack_id: str) -> int:
         return self._table.next_number(Key(f"stack#{stack_id}", "log"))
 
-    def fill(self, stack_id: str, number: int, events: Sequence[Event]) -> None:
+    def fill(self, stack: Stack, number: int, events: Sequence[Event]) -> None:
         """Store events under a reserved number. Doing it again adds nothing."""
-        for index, batch in enumerate(_batches(events)):
+        for index, batch in enumerate(_batches(self._redacted(stack, events))):
             entry = _Entry(batch, f"reserved-{number}")
-            if not self._store(stack_id, self.reserve(stack_id) if index else number, entry):
+            if not self._store(stack.id, self.reserve(stack.id) if index else number, entry):
                 return
 
     def read(self, stack: Stack, after: str = "") -> Iterator[Event]:
@@ -79,6 +85,15 @@ class EventLog:
         entries = self._table.query(_partition(stack.id), _Entry)
         self._table.put_many(((Key(_partition(stack.id), sort), entry) for sort, entry in entries), expiring=True)
         self._table.delete(Key(f"stack#{stack.id}", "log"))
+
+    def _redacted(self, stack: Stack, events: Sequence[Event]) -> Sequence[Event]:
+        redactor = None
+        for event in events:
+            if event.type == _SCRIPT_OUTPUT or not (stack.with_secrets and vocabulary.is_fixed_phrase(event.message)):
+                redactor = redactor or self._redactors.of(stack)
+                mask = redactor.output if event.type == _SCRIPT_OUTPUT else redactor.message
+                event.message = text.shorten(mask(event.message), MAX_MESSAGE_LENGTH)
+        return events
 
     def _store(self, stack_id: str, number: int, entry: _Entry) -> bool:
         """Store an entry, under a later number if its own was plugged. False if it was stored before."""
@@ -114,7 +129,6 @@ def _batches(events: Sequence[Event]) -> Iterator[list[Event]]:
     batch: list[Event] = []
     size = 0
     for event in events:
-        event.message = text.shorten(masking.without_signed_urls(event.message), MAX_MESSAGE_LENGTH)
         batch.append(event)
         size += len(msgspec.json.encode(event))
         if size > _ENTRY_BYTES or len(batch) == _ENTRY_EVENTS:

@@ -4,6 +4,9 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from stackstep.model.records import Record
 from stackstep.store.bucket import Bucket
 from stackstep.store.table import Key, Table
@@ -39,6 +42,14 @@ class Post(Record, omit_defaults=True):
     """Heat's derived config, or the key of the S3 object that holds it."""
 
 
+class Enrolment(Struct, frozen=True, omit_defaults=True):
+    number: int = 0
+    """Counts the agents that have enrolled. Only the last one's URLs work."""
+    key_hash: str = ""
+    has_refused: bool = False
+    """Another agent has tried since, and the log says so."""
+
+
 class _Row(Record, omit_defaults=True):
     """One of a host's items. All are in one partition, so that a poll is one query."""
 
@@ -46,6 +57,7 @@ class _Row(Record, omit_defaults=True):
     poll: Poll | None = None
     post: Post | None = None
     alias_of: str = ""
+    enrolment: Enrolment = Enrolment()
 
 
 @dataclass
@@ -53,6 +65,7 @@ class Mailbox:
     host: Host
     poll: Poll | None = None
     posts: dict[str, Post] = field(default_factory=dict)
+    enrolment: Enrolment = field(default_factory=Enrolment)
 
     @property
     def in_order(self) -> list[Post]:
@@ -80,7 +93,7 @@ class HostStore:
         if "host" not in rows or rows["host"].host is None:
             return None
         posts = {sort.removeprefix("post/"): row.post for sort, row in rows.items() if row.post}
-        return Mailbox(rows["host"].host, rows.get("poll", _Row()).poll, posts)
+        return Mailbox(rows["host"].host, rows.get("poll", _Row()).poll, posts, rows.get("enrolment", _Row()).enrolment)
 
     def offered_to(self, server: str) -> list[dict[str, Any]]:
         """The documents that wait for a server, which may be one that Stackstep has never seen."""
@@ -95,6 +108,23 @@ class HostStore:
 
     def note_poll(self, host_id: str, poll: Poll) -> None:
         self._table.put_many([(_key(host_id, "poll"), _Row(poll=poll))], expiring=True)  # it may race a removal
+
+    def enrol(self, host_id: str, wanted: Enrolment) -> Enrolment:
+        """Store an enrolment unless another has taken its number, and return the one that holds."""
+
+        def take(row: _Row) -> None:
+            if row.enrolment.number < wanted.number:
+                row.enrolment = wanted
+
+        return self._table.upsert(_key(host_id, "enrolment"), _Row, take).enrolment
+
+    def note_refusal(self, host_id: str) -> bool:
+        """Whether this is the first agent to be refused since the last enrolment."""
+        row = self._table.get(_key(host_id, "enrolment"), _Row) or _Row()
+        if row.enrolment.has_refused:
+            return False
+        row.enrolment = replace(row.enrolment, has_refused=True)
+        return self._table.save(_key(host_id, "enrolment"), row)
 
     def post(self, host_id: str, poster: str, post: Post) -> None:
         """Replace a deployment's post, unless that is from a later step."""

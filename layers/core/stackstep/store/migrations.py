@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from stackstep.model.records import Record
+from stackstep.model.stack import Stack
+
 _STEP_TYPES = {
     "operation": "RunOperation",
     "pause": "Sleep",
@@ -9,6 +12,12 @@ _STEP_TYPES = {
     "refusal": "Fail",
     **dict.fromkeys(("condemns", "doubts", "needs_start", "unlinks", "links", "forgives"), "Mark"),
 }
+
+
+def from_format_1(record: Record) -> None:
+    """Format 1 did not count generated values, or those of other stacks, among a revision's secrets."""
+    if isinstance(record, Stack):
+        record.with_secrets = list(dict.fromkeys([*record.with_secrets, record.settled, record.revision]))
 
 
 def tag_steps(plan: Any) -> Any:

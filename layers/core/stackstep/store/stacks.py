@@ -48,10 +48,10 @@ class StackStore:
         self._bucket = bucket
 
     def get(self, stack_id: str) -> Stack | None:
-        return self._table.get(_key(stack_id), Stack)
+        return self._table.get(stack_key(stack_id), Stack)
 
     def address(self, stack_id: str) -> Address[Stack]:
-        return Address(_key(stack_id), Stack)
+        return Address(stack_key(stack_id), Stack)
 
     def find(self, name_or_id: str) -> Stack | None:
         """A removed stack is found only by its id."""
@@ -68,7 +68,7 @@ class StackStore:
 
     def by_name(self, after: str = "") -> Iterator[Stack]:
         names = self._table.query(_NAMES, _Name, after=after, page_size=100)
-        while keys := [_key(name.stack) for _, name in islice(names, 100)]:
+        while keys := [stack_key(name.stack) for _, name in islice(names, 100)]:
             found = self._table.get_many(keys, Stack)
             yield from (found[key] for key in keys if key in found and not found[key].removed_at)
 
@@ -83,7 +83,7 @@ class StackStore:
     def add(self, stack: Stack, definition: Definition, original: Original, folder: bytes | None) -> None:
         """Store a stack. Its name is claimed last, so that a name always leads to a whole stack."""
         self._put_revision(stack, definition, original, folder)
-        self._table.save(_key(stack.id), stack)
+        self._table.save(stack_key(stack.id), stack)
         key = Key(_NAMES, stack.name)
         while not self._table.save(key, _Name(stack.id)):
             claim = self._table.get(key, _Name)
@@ -91,7 +91,7 @@ class StackStore:
                 return
             holder = claim and self.get(claim.stack)
             if holder and not holder.removed_at:
-                self._table.delete(_key(stack.id))
+                self._table.delete(stack_key(stack.id))
                 self._bucket.delete_page(stack_prefix(stack.id))
                 raise name_taken(stack.name)
             if claim:
@@ -103,14 +103,14 @@ class StackStore:
         return number
 
     def mutate(self, stack: Stack, change: Callable[[Stack], bool]) -> Stack | None:
-        return self._table.mutate(_key(stack.id), Stack, change, known=stack)
+        return self._table.mutate(stack_key(stack.id), Stack, change, known=stack)
 
     def retire(self, stack: Stack) -> None:
         """Free a removed stack's name, and let its record expire."""
         key = Key(_NAMES, stack.name)
         if (claim := self._table.get(key, _Name)) and claim.stack == stack.id:
             self._table.delete(key, claim.version)
-        self._table.save(_key(stack.id), replace(stack.copy(), signing_key=""), expiring=True)
+        self._table.save(stack_key(stack.id), replace(stack.copy(), signing_key=""), expiring=True)
 
     def definition(self, stack: Stack) -> Definition:
         if stack.purge_began:
@@ -173,7 +173,7 @@ def folder_key(stack: Stack) -> str:
     return f"{stack_prefix(stack.id)}revisions/{stack.revision}/folder.zip"
 
 
-def _key(stack_id: str) -> Key:
+def stack_key(stack_id: str) -> Key:
     return Key(f"stack#{stack_id}", "stack")
 
 

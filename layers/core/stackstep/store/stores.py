@@ -11,8 +11,11 @@ from stackstep.store.blueprints import BlueprintStore
 from stackstep.store.bucket import Bucket
 from stackstep.store.networks import NetworkStore
 from stackstep.store.plugins import PluginStore
+from stackstep.store.redactors import Redactors
 from stackstep.store.runner_pool import RunnerPool
 from stackstep.store.scaling import ScalingStore
+from stackstep.store.secret_grants import SecretGrantStore
+from stackstep.store.secret_uses import SecretUses
 from stackstep.store.table import Table
 
 
@@ -34,11 +37,14 @@ class Stores:
         self.scaling = ScalingStore(table, self.bucket)
         self.plugins = PluginStore(table, self.bucket)
         self.blueprints = BlueprintStore(self.bucket)
-        self.events = events.EventLog(table)
         self.gates = gates.Gates(table, self.bucket)
         self.cloudformation_role = settings.get("STACKSTEP_CLOUDFORMATION_ROLE", "")
         self._parameter_root = f"/stackstep/{settings['STACKSTEP_DEPLOYMENT']}"
         self.secrets = ParameterFolder(f"{self._parameter_root}/secrets")
+        self.secret_grants = SecretGrantStore(table)
+        self.secret_uses = SecretUses(table, self.bucket)
+        self.redactors = Redactors(self.stacks, self.instances, self.secret_uses, self.secrets)
+        self.events = events.EventLog(table, self.redactors)
 
     def catalog(self, kind: str) -> ParameterFolder:
         return ParameterFolder(f"{self._parameter_root}/catalog/{kind}")

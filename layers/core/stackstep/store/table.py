@@ -19,8 +19,9 @@ from stackstep.aws.clients import client, code_of
 from stackstep.model.errors import StackstepError
 from stackstep.model.records import Notice, Record, Subject
 from stackstep.model.tags import Search
+from stackstep.store import migrations
 
-FORMAT = 1
+FORMAT = 2
 RETENTION_SECONDS = 30 * 24 * 3600
 TRANSACTION_SIZE = 100
 _WRITE_BATCH = 25
@@ -135,7 +136,7 @@ class Table:
     def transact(self, writes: Sequence[Write]) -> list[Key]:
         """Make all of up to TRANSACTION_SIZE writes, or none. Returns the keys whose version stood in the way."""
         actions = [self._action(write) for write in writes]
-        for _ in _attempts():
+        for _ in attempts():
             try:
                 client("dynamodb").transact_write_items(TransactItems=actions)
             except ClientError as error:
@@ -153,7 +154,7 @@ class Table:
 
         `known` is a copy that may still be the latest, which saves a read. It is not modified.
         """
-        for _ in _attempts():
+        for _ in attempts():
             record = known.copy() if known else self.get(key, kind)
             if record is None:
                 break
@@ -167,7 +168,7 @@ class Table:
 
     def upsert(self, key: Key, kind: type[R], change: Callable[[R], None], *, expiring: bool = False) -> R:
         """Like `mutate`, but a missing record starts from its defaults. One that `change` leaves alone is not saved."""
-        for _ in _attempts():
+        for _ in attempts():
             before = self.get(key, kind) or kind()
             change(record := before.copy())
             if record == before or self.save(key, record, expiring=expiring):
@@ -216,7 +217,7 @@ class Table:
         for start in range(0, len(keys), _READ_BATCH):
             wanted = {"Keys": [_key(key) for key in keys[start : start + _READ_BATCH]], "ConsistentRead": True}
             pending = {self._name: wanted}
-            for _ in _attempts():
+            for _ in attempts():
                 reply = client("dynamodb").batch_get_item(RequestItems=pending)
                 yield from ((_key_of(item), item) for item in reply["Responses"].get(self._name, ()))
                 if not (pending := reply.get("UnprocessedKeys")):
@@ -278,13 +279,13 @@ class Table:
     def _write_batches(self, requests: list[Item]) -> None:
         for start in range(0, len(requests), _WRITE_BATCH):
             pending = {self._name: requests[start : start + _WRITE_BATCH]}
-            for _ in _attempts():
+            for _ in attempts():
                 if not (pending := client("dynamodb").batch_write_item(RequestItems=pending).get("UnprocessedItems")):
                     break
 
     def _call(self, operation: str, **request: Any) -> Any:
         # The SDK does not retry a plain write that met a transaction.
-        for _ in _attempts():
+        for _ in attempts():
             try:
                 return getattr(client("dynamodb"), operation)(TableName=self._name, **request)
             except ClientError as error:
@@ -293,7 +294,7 @@ class Table:
         return None
 
 
-def _attempts() -> Iterator[int]:
+def attempts() -> Iterator[int]:
     """Turns of a retry loop, with jittered back-off between them. Raises Contended when they run out."""
     for attempt in range(_ATTEMPTS):
         if attempt > 1:
@@ -353,6 +354,10 @@ def _conditional_put(key: Key, record: Record, expiring: bool = False) -> Item:
 
 
 def _decode(item: Item, kind: type[R]) -> R:
-    if int(item["format"]["N"]) > FORMAT:
+    written_in = int(item["format"]["N"])
+    if written_in > FORMAT:
         raise NewerFormat("A newer release of Stackstep wrote this data. Deploy that release or a later one.")
-    return msgspec.json.decode(item["doc"]["S"], type=kind)
+    record = msgspec.json.decode(item["doc"]["S"], type=kind)
+    if written_in == 1:
+        migrations.from_format_1(record)
+    return record

@@ -135,7 +135,7 @@ def test_a_heal_waits_for_a_new_machine_that_ec2_does_not_show_yet(simulation):
     simulation.ec2.hides = lambda: simulation.now < shown_at
     [foreseen] = dry_run(simulation)["changes"]
     assert (foreseen["causes"], foreseen["certain"]) == (
-        ("if its check fails, which has no answer from AWS yet",),
+        ["if its check fails, which has no answer from AWS yet"],
         False,
     )
     assert simulation.run("heal").status is Status.SUCCEEDED

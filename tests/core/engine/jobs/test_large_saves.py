@@ -7,6 +7,7 @@ import json
 import pytest
 
 from tests.support.blueprints import blueprint, link, node, python
+from tests.support.fake_aws import FakeDynamoDb
 from tests.support.simulation import Simulation
 
 KEYS = [f"k{n:03d}" for n in range(250)]
@@ -116,3 +117,21 @@ def test_the_claims_of_a_job_that_has_ended_cost_one_conflict(race):
     first.end()
     assert [second.save(2, second.read()) for _ in range(2)] == ["k000", None]
     assert values(simulation) == dict.fromkeys(KEYS, 2)
+
+
+@pytest.mark.parametrize("ending", ["a forced cancel", "the runner's death"])
+@pytest.mark.parametrize("has_read", [True, False])
+@pytest.mark.parametrize("moment", range(6))
+def test_a_save_that_is_never_repeated_leaves_all_its_keys_or_none(race, moment, has_read, ending):
+    simulation, first, _ = race
+    before = values(simulation)
+    cut_off(simulation, moment, functools.partial(first.save, 1, first.read() if has_read else dict.fromkeys(KEYS)))
+    is_begun = values(simulation) != before
+    simulation.table.transact_write_items = functools.partial(FakeDynamoDb.transact_write_items, simulation.table)
+    if ending == "a forced cancel":
+        simulation.cancel(force=True)
+        simulation.settle()
+    else:
+        simulation.proceed(1000, until=lambda: simulation.events("warning"))
+    assert values(simulation) == (dict.fromkeys(KEYS, 1) if is_begun else before)
+    assert is_begun == (moment > 3 * has_read)

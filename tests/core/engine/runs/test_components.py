@@ -6,7 +6,7 @@ from stackstep.api import plan_view
 from stackstep.engine.runs import lock
 from stackstep.engine.stacks import updating
 from stackstep.model.errors import Conflict, InvalidInput
-from stackstep.model.masking import MASK
+from stackstep.model.redaction import MASK
 from stackstep.model.run import Request
 from tests.support.blueprints import blueprint, node, shell
 from tests.support.hostile import HostileSimulation

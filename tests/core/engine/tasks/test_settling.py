@@ -1,15 +1,17 @@
 """A waiter's last signal ends its task in the signals function. Anything less plain is left to the engine."""
 
+import base64
 import json
+from unittest import mock
 
 import pytest
 
 from stackstep.engine.tasks import scheduler
 from stackstep.engine.tasks.draft import Draft
 from stackstep.model.instance import Callback
-from stackstep.store.bucket import MissingObject
 from stackstep.store.gates import Gates
 from tests.support.fake_aws import error
+from tests.support.simulation import HttpError
 from tests.support.templates import HANDLE, hot, value, waiter
 
 
@@ -116,25 +118,38 @@ def test_only_a_task_that_follows_all_the_others_ends_the_phase_by_itself(simula
 
 
 @pytest.mark.parametrize(
-    ("body", "is_in_s3"),
-    [
-        ({"id": 1, "reason": "ready", "data": {"port": 80}}, False),
-        ({"data": "x" * 5000}, True),
-        ({"reason": "x" * 5000}, True),
-        ({"dat": "misspelt"}, True),
-    ],
+    "body", [{}, {"id": 1, "data": {"port": 80}}, {"data": "x" * 5000}, {"reason": "x" * 5000}, {"dat": "misspelt"}]
 )
-def test_a_body_goes_to_s3_only_if_its_item_cannot_hold_all_that_it_says(simulation, wait, body, is_in_s3):
+def test_every_body_is_in_s3_as_it_was_sent(simulation, wait, body):
     wait(2)
     signal(simulation, **body)
-    channels, at = (
-        simulation.cloud.store.channels,
-        (simulation.stack.id, simulation.records["waiter"].progress.waiting.channel),
-    )
-    [stored] = channels.signals(*at)
-    if is_in_s3:
-        assert json.loads(channels.body(*at, stored)) == body
-    else:
-        assert {name: getattr(stored, name) for name in body} == body
-        with pytest.raises(MissingObject):
-            channels.body(*at, stored)
+    [[listed]] = (each["signals"] for each in simulation.api("GET", "/stacks/shop/signals")[1]["handles"])
+    shown = simulation.api("GET", f"/stacks/shop/signals/handle/{listed['number']}")[1]["signal"]
+    assert base64.b64decode(shown["body"]) == json.dumps(body).encode()
+    assert json.dumps(body).encode() in simulation.bucket.objects.values()
+    assert [simulation.api("GET", f"/stacks/shop/signals/{each}")[0] for each in ("handle/2", "waiter/1")] == [404, 404]
+
+
+def test_a_signal_whose_body_s3_refuses_is_not_counted(simulation, wait, monkeypatch):
+    wait()
+    monkeypatch.setattr(simulation.bucket, "put_object", mock.Mock(side_effect=error("SlowDown", 503)))
+    with pytest.raises(HttpError, match="429"):
+        signal(simulation)
+    assert simulation.api("GET", "/stacks/shop/signals")[1]["handles"][0]["signals"] == []
+
+
+@pytest.mark.parametrize(("kind", "method"), [("SwiftSignal", "PUT"), ("WaitCondition", "POST")])
+@pytest.mark.parametrize("status", ["SUCCESS", "FAILURE"])
+def test_a_signal_that_is_too_late_is_not_in_the_data(simulation, kind, method, status):
+    resources = {"handle": {"type": f"OS::Heat::{kind}Handle"}, "waiter": waiter(kind=kind)}
+    simulation.create(hot(resources, {"data": {"get_attr": ["waiter", "data"]}}))
+    simulation.start("install")
+    simulation.proceed(100, until=lambda: "waiter" in (found := simulation.records) and found["waiter"].progress.token)
+    url = simulation.records["handle"].private_state["url"]
+    simulation.request(url, {"id": "a", "data": "in time", "status": status}, method)
+    simulation.settle()
+    for name in "ab":
+        simulation.request(url, {"id": name, "data": "late"}, method)
+    [handle] = simulation.api("GET", "/stacks/shop/signals")[1]["handles"]
+    assert (handle["waiters"][0]["late"], [each["late"] for each in handle["signals"]]) == (2, [True, True])
+    assert json.loads(simulation.outputs["data"]) == {"a": "in time"}

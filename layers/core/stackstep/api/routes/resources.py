@@ -1,11 +1,13 @@
 """Instances, in Heat's view as resources and in ours."""
 
+import base64
 from collections.abc import Iterator
 from http import HTTPStatus
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import unquote
 
 from aws_lambda_powertools.event_handler import Response
+from aws_lambda_powertools.event_handler.openapi.params import Path
 
 from stackstep.api import deployment_views, heat_views, nesting, paging, resource_signals, views
 from stackstep.api.routing import STACK, api_call, respond, router
@@ -14,9 +16,11 @@ from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.signals import hooks, polling
 from stackstep.engine.stacks import inspection, loading, marking
 from stackstep.model.definition import Definition, Node
-from stackstep.model.errors import TooLarge
+from stackstep.model.errors import NotFound, TooLarge
 from stackstep.model.instance import Instance
 from stackstep.resources.agents import AgentState
+from stackstep.resources.heat.handles import HandleState
+from stackstep.store.bucket import MissingObject
 from stackstep.workflows.ordering import sources_first
 
 
@@ -156,6 +160,21 @@ def show_instance(stack: str, name: str) -> dict[str, Any]:
 def list_signals(stack: str) -> dict[str, Any]:
     """List handles, their waiters and their signals."""
     return {"handles": views.signals(*_everything())}
+
+
+@router.get(STACK + "/signals/<name>/<number>")
+def show_signal(stack: str, name: str, number: Annotated[int, Path(ge=0, lt=10**10)]) -> dict[str, Any]:
+    """Show the body of one of a handle's signals, in base64, as it was sent."""
+    scope, handle = _one(name)
+    channels, stack_id = scope.store.channels, scope.stack.id
+    signal = channels.signal(stack_id, handle.physical_id, number) if HandleState(handle).method else None
+    if signal is None:
+        raise NotFound(f"{handle.id} has no signal with the number {number}.")
+    try:
+        body = channels.body(stack_id, handle.physical_id, signal)
+    except MissingObject:
+        raise NotFound(f"The signal {number} came under an earlier release, which did not keep its body.") from None
+    return {"signal": {"handle": handle.id, "number": number, "body": base64.b64encode(body).decode()}}
 
 
 @router.get(STACK + "/agents")

@@ -94,14 +94,20 @@ def act_on_stack(stack: str, body: StackAction) -> Response[Any]:
 @router.get(STACK + "/template")
 def show_template(stack: str) -> dict[str, Any]:
     """Show the template."""
-    original = api_call().store.stacks.original(api_call().stack)
+    store, found = api_call().store, api_call().stack
+    if api_call().is_reader:
+        source = inspection.source(store, found, hides_user_data=True)
+        return dict(document.load(source["name"], source["text"]).value)
+    original = store.stacks.original(found)
     return dict(document.load(original.name, original.text).value)
 
 
 @router.get(STACK + "/source")
 def show_source(stack: str) -> dict[str, Any]:
     """Show the template's file name and text, with hidden values masked."""
-    return {"source": inspection.source(api_call().store, api_call().stack)}
+    store, found = api_call().store, api_call().stack
+    source = inspection.source(store, found, hides_user_data=api_call().is_reader)
+    return {"source": source | {"text": store.redactors.of(found).names(source["text"])}}
 
 
 @router.get(STACK + "/environment")

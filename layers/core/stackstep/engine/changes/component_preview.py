@@ -33,6 +33,6 @@ def proposals(cloud: Cloud, stack: Stack, proposal: Proposal) -> dict[str, tuple
             found[name] = None
         except StackstepError as error:
             if not proposal.node_of(name).properties.get("secrets"):  # it may lack only those, which are set first
-                raise InvalidInput(scope.masked(f"In the stack {child.name} of {name}: {error}")) from None
+                raise InvalidInput(scope.redactor().error(f"In the stack {child.name} of {name}: {error}")) from None
             found[name] = None
     return found

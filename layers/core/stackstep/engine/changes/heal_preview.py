@@ -78,4 +78,4 @@ def _diagnose(scope: Scope, current: CurrentStack, name: str, task: Task, *, may
     if not isinstance(outcome, Failed):
         return None
     is_mended = HEAL in node.operations and (outcome.is_repairable or not node.operations[HEAL].is_builtin)
-    return Change(Action.UPDATE if is_mended else Action.REINSTALL, (scope.masked(outcome.reason),))
+    return Change(Action.UPDATE if is_mended else Action.REINSTALL, (scope.redactor().error(outcome.reason),))

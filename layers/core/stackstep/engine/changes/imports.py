@@ -11,7 +11,7 @@ from stackstep.engine.changes import diff, preview
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.stacks.ownership import holders_by_token, token_in
-from stackstep.model import drift, masking
+from stackstep.model import drift
 from stackstep.model.definition import IMPORTABLE_TYPES, SERVER_TYPES, Definition
 from stackstep.model.drift import Difference
 from stackstep.model.errors import Conflict, InvalidInput, StackstepError, unknown
@@ -58,7 +58,7 @@ def review(cloud: Cloud, stack: Stack, current: CurrentStack, request: Request) 
             found.append(_takeover(scope, records[name], set(request.imports.values())))
         except StackstepError as error:
             refusal = Conflict if isinstance(error, Conflict) else InvalidInput
-            raise refusal(scope.masked(f"{name} cannot import {object_id}: {error}")) from None
+            raise refusal(scope.redactor().error(f"{name} cannot import {object_id}: {error}")) from None
     return found
 
 
@@ -101,12 +101,12 @@ def _takeover(scope: Scope, record: Instance, imported: set[str]) -> Takeover:
         raise Conflict(f"It belongs to {owner}.")
     free = [each[kind.id_key] for kind, each in parts if not _owner(scope.cloud, each)]
     tags = {OWNER_TAG: scope.cloud.name, LAUNCH_TAG: record.meta.imported_as}
-    patterns = masking.patterns_for([*scope.definition.hidden, *scope.secrets.values(), *scope.generated])
+    redactor = scope.redactor()
     return Takeover(
         record.id,
         object_id,
         [
-            drift.masked(each, patterns)
+            drift.masked(each, redactor)
             for each in differences
             if each.property.partition(".")[0] not in context.unknown
         ],

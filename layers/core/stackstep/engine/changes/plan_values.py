@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import itertools
 import json
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,14 +12,12 @@ from stackstep.engine.changes.preview import PlanScope
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import UnknownValue
-from stackstep.model import expressions, masking
+from stackstep.model import expressions
 from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Instance
+from stackstep.model.redaction import Redactor
 from stackstep.model.schema import conform
 from stackstep.model.stack import Stack
-from stackstep.resources.registry import GENERATED
-from stackstep.store.stores import Stores
-from stackstep.workflows.current_stack import CurrentStack
 
 _SHOWN_CHARACTERS = 200
 _CONTEXT_CHARACTERS = 30
@@ -54,8 +51,7 @@ class PlanValues:
                     continue  # what differs is the live object
                 if "old" in values and not self._was_applied(old, record, name, values):
                     del values["old"]
-                patterns = masking.patterns_for([*old.secrets.values(), *self._new.secrets.values()]) + self._patterns
-                masked = {key: masking.mask_value(value, patterns) for key, value in values.items()}
+                masked = self.redactor().reply(values)  # before a secret can be cut in two
                 found.append({"property": name} | _shortened(masked))
         return found
 
@@ -84,24 +80,19 @@ class PlanValues:
             return old.context(record).baseline.matches((record.meta.applied or {}).get(name), name, rule, written)
         return False
 
+    def redactor(self) -> Redactor:
+        """It knows the secrets of the stack, of the new files, and of every value that was worked out so far."""
+        scopes = (self._new, *self._old.values())
+        read = (each for scope in scopes for each in (*scope.secrets.values(), *scope.generated))
+        self._redactor = self._redactor.plus(read)
+        return self._redactor
+
     @functools.cached_property
-    def _patterns(self) -> list[str]:
+    def _redactor(self) -> Redactor:
         current = self._current
         revisions = {current.revision, *(record.revision for record in current.instances.values())}
-        hidden = {value for revision in revisions for value in current.at(revision).hidden}
-        # str_split may have taken a password out of a hidden value.
-        parts = {part for value in hidden for part in re.split(r"[\s,:;|=@/]+", value) if len(part) >= 4}
-        return masking.patterns_for([*hidden, *parts, *generated_secrets(self._cloud.store, current)])
-
-
-def generated_secrets(store: Stores, current: CurrentStack) -> list[str]:
-    """The values of the stack's RandomStrings, which are usually passwords, and its private keys. A plan masks them."""
-    values = (
-        store.instances.attributes(record).get(attribute)
-        for name, record in current.instances.items()
-        if (attribute := GENERATED.get(current.node_of(name).builtin))
-    )
-    return [value for value in values if value]
+        hidden = [value for revision in revisions for value in current.at(revision).all_hidden]
+        return self._cloud.store.redactors.fresh(self._stack).plus(hidden, current.definition.names)
 
 
 def _shortened(values: dict[str, Any]) -> dict[str, Any]:

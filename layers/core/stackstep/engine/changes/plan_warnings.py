@@ -11,9 +11,10 @@ from stackstep.engine.stacks.registry import StoredRegistry
 from stackstep.formats.blueprint.folder import Folder
 from stackstep.formats.hot.environment import Environment
 from stackstep.formats.sources import Sources
-from stackstep.model import masking, text
+from stackstep.model import text
 from stackstep.model.errors import InvalidInput, some_of
 from stackstep.model.lifecycle import Action, State
+from stackstep.model.redaction import MASK
 from stackstep.model.stack import Stack
 from stackstep.resources.baseline import Baseline
 from stackstep.resources.ec2 import catalog
@@ -43,7 +44,7 @@ def forgotten_inputs(store: Stores, stack: Stack, proposal: Proposal) -> dict[st
     after, found = proposal.current.definition, {}
     for name in sorted(_given(earlier) - _given(proposal.sources)):
         old, new = before.parameters.get(name), after.parameters.get(name)
-        is_hidden = masking.MASK in (old, new)
+        is_hidden = MASK in (old, new)
         if new is not None and old is not None and (old != new or (is_hidden and before.hidden != after.hidden)):
             values = f"from {text.shorten(old, 60)} to its default, {text.shorten(new, 60)}"
             change = "to its default" if is_hidden else values

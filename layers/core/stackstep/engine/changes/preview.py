@@ -43,7 +43,7 @@ def changes(
             )
         except StackstepError as error:
             if not is_running:
-                raise InvalidInput(scope.masked(f"resources.{name}: {error}")) from None
+                raise InvalidInput(scope.redactor().error(f"resources.{name}: {error}")) from None
             change = Change(Action.KEEP)
         scope.changes[name] = _with_container(current, name, _with_definition(comparison, name, change))
         scope.changes[name] = _with_links(current, comparison, name)
@@ -119,5 +119,13 @@ class PlanScope(Scope):
         if actions - {Action.KEEP, Action.RESTORE}:
             raise UnknownValue
 
+    # A plan must change nothing, so it records no use of a provider or a secret.
+
     def _note_use(self, provider: Stack) -> None:
-        """Do not record that this stack uses the provider, since a plan must change nothing."""
+        pass
+
+    def _note_provider(self, provider: Stack) -> None:
+        pass
+
+    def _note_secret(self, name: str, value: str) -> None:
+        pass

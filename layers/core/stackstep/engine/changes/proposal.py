@@ -213,5 +213,7 @@ def store_revision(cloud: Cloud, stack: Stack, request: Request, sources: Source
     parameters = registry.parameters_of(request)
     rolls_back = request.rollback or (parameters.get("rollback_if_failed", False) and parameters["delta"] > 0)
     enlist(cloud.store, stack.id, proposal.revision.definition)
+    for value in sorted({*cloud.store.stacks.definition(stack).hidden} - {*proposal.revision.definition.hidden}):
+        cloud.store.secret_uses.note_retired(stack, value)
     number = cloud.store.stacks.add_revision(stack, *proposal.revision)
     return replace(request, revise=Revise(stack.revision, number), rollback=rolls_back)

@@ -1,1 +1,1 @@
-"""Evaluating expressions against a live stack, and masking secrets in the results."""
+"""Evaluating expressions against a live stack."""

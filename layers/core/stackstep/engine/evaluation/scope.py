@@ -2,22 +2,23 @@
 
 import functools
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.attributes import Attributes, Bound
-from stackstep.model import expressions, masking
-from stackstep.model.definition import Definition
+from stackstep.model import expressions
+from stackstep.model.definition import GENERATED, Definition
 from stackstep.model.errors import StackstepError, unknown
 from stackstep.model.functions import EvaluationError, pick
 from stackstep.model.functions.values import within_limits
 from stackstep.model.instance import Instance
+from stackstep.model.redaction import Redactor
 from stackstep.model.stack import Stack
 from stackstep.model.tags import Search
 from stackstep.resources import sharing
 from stackstep.resources.base import Context, ResourceType
-from stackstep.resources.registry import GENERATED, type_of
+from stackstep.resources.registry import type_of
 from stackstep.store.properties import Entry
 
 _MAX_CHAIN = 10
@@ -46,14 +47,14 @@ class Scope:
         self.secrets: dict[str, str] = {}
         """The secrets that were read so far, by name."""
         self.generated: set[str] = set()
-        """The passwords and private keys that were read so far, of those that the stack has generated."""
+        """The generated passwords and private keys that were read so far, and the hidden inputs of providers."""
         self._known = known if known is not None else {}
         self._read: dict[str, Instance] = {}
         self._outputs: dict[tuple[str, str], Any] = {}
         """Cached outputs of nested templates."""
         self._runtime = Attributes(self)
-        self._readers: tuple[str, ...] = ()
-        """The stacks whose get_capability led to this one, to stop a loop."""
+        self._readers: tuple[Scope, ...] = ()
+        """The scopes whose get_capability led to this one, with the one that asked first."""
 
     def instance(self, instance_id: str) -> Instance:
         if instance_id not in self._known and instance_id not in self._read:
@@ -75,13 +76,23 @@ class Scope:
         except RecursionError:
             raise EvaluationError("The value is read through too long a chain of other values.") from None
         except StackstepError as error:  # a function's message may quote its arguments
-            error.args = (self.masked(str(error)),)
+            error.args = (self.redactor().error(str(error)),)
             raise
 
-    def masked(self, text: str) -> str:
-        """The text with hidden inputs, and the secrets read so far, masked."""
-        secrets = [*self.definition.hidden, *self.secrets.values()]
-        return masking.mask(text, masking.patterns_for(secrets, in_error=True))
+    def redactor(self) -> Redactor:
+        """The stack's redactor, with this scope's secrets too. A plan's definition is not stored yet."""
+        own = [*self.definition.all_hidden, *self.secrets.values(), *self.generated]
+        return self.store.redactors.of(self.stack).plus(own, self.definition.names)
+
+    def note_read(self, name: str, value: str) -> None:
+        """Record that a stored secret has been read for this stack."""
+        self._note_secret(name, value)
+        self.secrets[name] = value
+
+    def capabilities(self, stack: Stack, names: Iterable[str]) -> dict[str, Any]:
+        """Some of what another stack publishes. Reading them so does not put that stack in use."""
+        provider = self._provider(stack)
+        return {name: provider.evaluate(provider.definition.shared[name].value) for name in names}
 
     def type_of(self, instance_id: str) -> ResourceType:
         return type_of(self.definition, self.definition.node_of(instance_id))
@@ -120,8 +131,8 @@ class Scope:
             case "get_capability", [stack, name, *path]:
                 return self._capability(sharing.find_provider(self.store, str(stack)), str(name), path)
             case "get_capabilities", [stack]:
-                provider = self._provider(sharing.find_provider(self.store, stack))
-                return {name: provider.evaluate(shared.value) for name, shared in provider.definition.shared.items()}
+                provider = sharing.find_provider(self.store, stack)
+                return self.capabilities(provider, self.store.stacks.definition(provider).shared)
             case "get_group_capability", [tag, name, *path]:
                 found = self.store.stacks.search(Search({"tags": [str(tag)]}))
                 members = (stack for stack in found if not stack.purge_began)
@@ -167,7 +178,7 @@ class Scope:
             value = self.store.secrets.get(name)
             if value is None:
                 raise EvaluationError(f"There is no secret '{name}'. Set it: stackstep secrets set {shlex.quote(name)}")
-            self.secrets[name] = value
+            self.note_read(name, value)
         return self.secrets[name]
 
     def _capability(self, stack: Stack, name: str, path: list[Any]) -> Any:
@@ -178,12 +189,27 @@ class Scope:
         value = provider.evaluate(provider.definition.shared[name].value)
         return pick(value, path, f"The capability {name} of {stack.name}")
 
+    def _note_secret(self, name: str, value: str) -> None:
+        if self._readers:
+            self._readers[0]._note_secret(name, value)
+        else:
+            self.store.secret_uses.note_secret(self.stack, name, value)
+
+    def _note_provider(self, provider: Stack) -> None:
+        if self._readers:
+            self._readers[0]._note_provider(provider)
+        else:
+            self.store.secret_uses.note_provider(self.stack, provider)
+
     def _note_use(self, provider: Stack) -> None:
         sharing.note_use(self.store, self.stack, provider)
 
     def _provider(self, stack: Stack) -> "Scope":
         provider = Scope(self.cloud, stack)
-        provider.secrets, provider._readers = self.secrets, (*self._readers, self.stack.name)
+        provider.secrets, provider.generated, provider._readers = self.secrets, self.generated, (*self._readers, self)
         if len(provider._readers) > _MAX_CHAIN:
-            raise EvaluationError(f"Capabilities refer to each other without end: {' -> '.join(provider._readers)}.")
+            chain = " -> ".join(reader.stack.name for reader in provider._readers)
+            raise EvaluationError(f"Capabilities refer to each other without end: {chain}.")
+        self.generated.update(provider.definition.hidden)
+        self._note_provider(stack)
         return provider

@@ -49,7 +49,7 @@ def _take_turn(phase: RunningPhase, record: Instance, ticket: Ticket) -> dict[st
     try:
         stepper.proceed()
     except Superseded:
-        phase.store.events.append(phase.stack.id, stepper.draft.take_events())
+        phase.store.events.append(phase.stack, stepper.draft.take_events())
         return None
     progress, seconds = stepper.progress, 0
     if progress.waiting:

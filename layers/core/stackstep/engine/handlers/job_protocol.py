@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stackstep.engine.cloud import Cloud
-from stackstep.engine.jobs import results, runners, saves
+from stackstep.engine.jobs import large_saves, results, runners, saves
 from stackstep.engine.jobs.lease import Dismissed, Lease
 from stackstep.engine.jobs.manager_api import ManagerApi
 from stackstep.engine.jobs.messages import Message, Report
@@ -52,9 +52,12 @@ class RequestHandler:
         if message.do == "manager" and message.request:
             return ManagerApi(phase, job, message.request).answer()
         if message.do != "log":
-            return Payload(phase, job).answer(message.do, message.instance, message.key)
+            payload = Payload(phase, job)
+            answer = payload.answer(message.do, message.instance, message.key)
+            phase.store.events.append(phase.stack, payload.secret_uses())
+            return answer
         lease.keep_alive()
-        phase.store.events.append(phase.stack.id, results.lines(phase, job, message))
+        phase.store.events.append(phase.stack, results.lines(phase, job, message))
         return {}
 
     def _settle(self, reports: Sequence[Report], unstarted: Sequence[Job], *, takes_more: bool) -> None:
@@ -83,19 +86,22 @@ class RequestHandler:
 
     def _documents(self, jobs: list[Job]) -> list[dict[str, Any]]:
         documents: list[dict[str, Any]] = []
-        failures, size, surplus = [], 0, []
+        failures, size, surplus, uses = [], 0, [], []
         lease, instances = self._lease, {job.instance for job in jobs}
         entries = lease.store.properties.side_by_side(lease.stack_id, instances) if len(instances) > 1 else {}
         for place, job in enumerate(jobs):
             try:
-                document = Payload(lease.phase_of(job), job).document(entries.pop(job.instance, None))
+                payload = Payload(lease.phase_of(job), job)
+                document = payload.document(entries.pop(job.instance, None))
             except StackstepError as error:
-                failures.append(Report(job=job.id, first=True, result=Result(Ending.ABORT, str(error))))
+                failures.append(Report(job=job.id, first=True, result=Result(Ending.ABORT, str(error), is_ours=True)))
                 continue
             if (size := size + len(msgspec.json.encode(document))) > _CLAIM_BYTES and documents:
                 surplus = jobs[place:]
                 break
             documents.append(document)
+            uses += payload.secret_uses()
+        lease.store.events.append(lease.phase_of(jobs[0]).stack, uses)
         self._settle(failures, surplus, takes_more=not documents)
         return documents
 
@@ -125,7 +131,8 @@ def serve_agent(cloud: Cloud, stack: Stack, lane: str, message: Message) -> dict
                 if message.do != "next" or message.result or (slot.lease and slot.due > time.time()):
                     raise Dismissed
                 phase = RunningPhase.current(cloud, stack)
-                slot = replace((runners.recover(phase, slot) if phase else slot).holding([]), lease="agent")
+                slot = runners.recover(phase, slot) if phase else large_saves.finish(cloud.store, stack.id, slot)
+                slot = replace(slot.holding([]), lease="agent")
             return RequestHandler(cloud, stack, slot, message).serve()
         except SlotLost:
             continue

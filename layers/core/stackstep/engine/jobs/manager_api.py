@@ -1,19 +1,19 @@
 """The part of the API of Cloudify's Manager that operations call. A job reaches it through its own signed URL."""
 
-import json
 import uuid
 from typing import Any
 from urllib.parse import unquote
 
 from msgspec import Struct
 
+from stackstep.engine.access.rights import NotGranted, Rights
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.jobs import manager_views as views
+from stackstep.engine.jobs.manager_secrets import ManagerSecrets
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.stacks import queue
-from stackstep.model import masking
 from stackstep.model.errors import Conflict, InvalidInput, NotFound, StackstepError
-from stackstep.model.jobs import CENTRAL, Job
+from stackstep.model.jobs import Job
 from stackstep.model.records import Event
 from stackstep.model.run import Request
 from stackstep.model.stack import Queued, Stack
@@ -22,7 +22,7 @@ from stackstep.workflows import registry
 VERSION = "7.0.2"
 """The release of Cloudify whose behaviour this follows. Plugins choose features by it."""
 _PAGE = 1000
-_ERRORS = {NotFound: (404, "not_found_error"), Conflict: (409, "conflict_error")}
+_ERRORS = {NotFound: (404, "not_found_error"), Conflict: (409, "conflict_error"), NotGranted: (403, "forbidden_error")}
 
 
 class ManagerRequest(Struct, frozen=True):
@@ -38,19 +38,24 @@ class ManagerApi:
     def __init__(self, phase: RunningPhase, job: Job, request: ManagerRequest) -> None:
         self._phase, self._store, self._job = phase, phase.store, job
         self._request, self._query, self._body = request, request.query, request.body
-        self._own = Scope(phase.cloud, phase.stack_for(job.instance))
+        self._rights = Rights(phase.cloud, phase.stack_for(job.instance), job)
+        self._own = self._rights.scope
 
     def answer(self) -> dict[str, Any]:
         """The Manager's status and body. Raises InvalidInput where no retry would help."""
+        events = []
         try:
             status, body = 200, self._route([unquote(part) for part in self._request.path.strip("/").split("/")])
-        except (NotFound, Conflict) as error:
+        except (NotFound, Conflict, NotGranted) as error:
             status, code = next(found for kind, found in _ERRORS.items() if isinstance(error, kind))
             body = {"message": str(error), "error_code": code}
+            if isinstance(error, NotGranted):  # a script may catch it, and say nothing
+                events.append(Event("warning", str(error), self._phase.run.id, self._job.instance))
         except StackstepError as error:
             raise InvalidInput(str(error)) from None
         status = 201 if (status, self._request.method) == (200, "POST") else status
-        return {"status": status, "body": body, "masks": masking.patterns_for(self._own.secrets.values())}
+        self._store.events.append(self._phase.stack, [*self._rights.uses(self._phase.run.id), *events])
+        return {"status": status, "body": body, "masks": self._rights.masks_for(body)}
 
     def _route(self, path: list[str]) -> Any:
         match self._request.method, path:
@@ -87,53 +92,60 @@ class ManagerApi:
                 found = [
                     each for each in views.instances(scope, ids) if self._passes(id=each["id"], state=each["state"])
                 ]
-                return self._listing(found)
+                return self._rights.shown_of(scope.stack, self._listing(found))
             case ["nodes"]:
                 scope = self._scope_of(self._first("deployment_id"))
                 nodes = (node for node in scope.definition.nodes.values() if self._passes(id=node.name, type=node.type))
-                return self._listing([views.node(scope, node, self._first("_instance_context")) for node in nodes])
+                found = [views.node(scope, node, self._first("_instance_context")) for node in nodes]
+                return self._rights.shown_of(scope.stack, self._listing(found))
             case ["deployments"]:
                 stacks = (each for each in self._store.stacks.by_name() if self._passes(id=each.name))
-                return self._listing([views.deployment(each) for each in stacks if not each.purge_began])
+                return self._listing(
+                    [
+                        views.deployment(each)
+                        for each in stacks
+                        if self._rights.may_see(each.name) and not each.purge_began
+                    ]
+                )
             case ["deployments", name]:
-                return views.deployment_in_full(self._scope_of(name))
-            case ["deployments", name, "outputs" | "capabilities" as section]:
                 scope = self._scope_of(name)
-                declared = scope.definition.outputs if section == "outputs" else scope.definition.shared
-                return {
-                    "deployment_id": name,
-                    section: {key: scope.evaluate(each.value) for key, each in declared.items()},
-                }
+                return self._rights.shown_of(scope.stack, views.deployment_in_full(scope))
+            case ["deployments", name, "outputs" | "capabilities" as section]:
+                return {"deployment_id": name, section: self._section(name, section)}
         raise self._lacking()
 
+    def _section(self, name: str, section: str) -> Any:
+        """A stack's outputs or capabilities. What another stack publishes is given as it is."""
+        other = self._store.stacks.find(name)
+        definition = self._store.stacks.definition(other) if other else None
+        is_published = section == "capabilities" or definition is None or definition.capabilities is None
+        if is_published and name not in (self._phase.stack.name, self._phase.stack.id):
+            allowed = self._rights.capabilities_among(other, name, list(definition.shared) if definition else [])
+            if other and not other.purge_began:
+                return self._own.capabilities(other, allowed)
+        scope = self._scope_of(name)
+        declared = scope.definition.outputs if section == "outputs" else scope.definition.shared
+        values = {"output_value": {key: scope.evaluate(each.value) for key, each in declared.items()}}
+        return self._rights.shown_of(scope.stack, values)["output_value"]
+
     def _secrets(self, name: str | None = None) -> Any:
-        method, secrets = self._request.method, self._store.secrets
-        if name is None and method == "GET":
-            return self._listing([{"key": each} for each in secrets.entries() if self._passes(key=each)])
-        if name is None or method == "POST":
-            raise self._lacking()
-        if method == "DELETE":  # it succeeds for one that is gone, since a runner may have to send this twice
-            secrets.delete(name)
-            self._log(f"deletes the secret '{name}'")
-            return {"key": name}
-        value, given = secrets.get(name), self._body.get("value")
-        if value is None and method != "PUT":
-            raise NotFound(f"Requested `Secret` with ID `{name}` was not found")
-        given = given if isinstance(given, str | None) else json.dumps(given)
-        if method != "GET" and given not in (None, value):
-            if value is not None and method == "PUT" and not self._body.get("update_if_exists"):
-                raise Conflict(f"The secret `{name}` already exists")
-            secrets.put(name, value := given or "", secret=True)
-            self._log(f"sets the secret '{name}'")
-        elif self._job.lane != CENTRAL:
-            self._log(f"reads the secret '{name}' on the host {self._job.lane}")
-        self._own.secrets[name] = value or ""
-        return {"key": name, "value": value, "visibility": "tenant", "is_hidden_value": False}
+        secrets = ManagerSecrets(self._phase, self._rights)
+        match self._request.method, name:
+            case "GET", None:
+                return self._listing([each for each in secrets.list() if self._passes(key=each["key"])])
+            case "GET", str(name):
+                return secrets.get(name)
+            case "DELETE", str(name):
+                return secrets.delete(name)
+            case "PUT" | "PATCH" as method, str(name):
+                return secrets.put(name, self._body, must_exist=method == "PATCH")
+        raise self._lacking()
 
     def _start_execution(self) -> dict[str, Any]:
         body, run = self._body, self._phase.run
         if body.get("scheduled_time") or str(body.get("dry_run")).lower() == "true":
             raise InvalidInput("Stackstep starts no scheduled execution and no dry run for an operation.")
+        self._rights.require_workflow(str(body.get("workflow_id")), str(body.get("deployment_id")))
         stack, parameters = self._stack_named(str(body.get("deployment_id"))), body.get("parameters") or {}
         if not isinstance(parameters, dict):
             raise InvalidInput("An execution's parameters are a map.")
@@ -146,7 +158,7 @@ class ManagerApi:
     def _executions(self, wanted: str | None = None) -> Any:
         stack = self._stack_named(self._first("deployment_id") or self._phase.stack.id)
         found = [views.execution(stack, run) for run in self._store.stacks.runs(stack)]
-        found += [views.queued(stack, entry) for entry in stack.queued]
+        found = self._rights.shown_of(stack, [*found, *(views.queued(stack, entry) for entry in stack.queued)])
         if wanted is None:
             return self._listing(
                 [
@@ -160,17 +172,16 @@ class ManagerApi:
         raise NotFound(f"Requested `Execution` with ID `{wanted}` was not found")
 
     def _stack_named(self, name: str) -> Stack:
+        self._rights.require_stack(name)
         stack = self._store.stacks.find(name)
         if stack is None or stack.purge_began:
             raise NotFound(f"Requested `Deployment` with ID `{name}` was not found")
         return stack
 
     def _scope_of(self, name: str | None) -> Scope:
-        if name is None or name == self._phase.stack.name:
+        if name in (None, self._phase.stack.name, self._phase.stack.id):
             return self._own
-        scope = Scope(self._phase.cloud, self._stack_named(name))
-        scope.secrets = self._own.secrets  # so that they are masked
-        return scope
+        return Scope(self._phase.cloud, self._stack_named(str(name)))
 
     def _first(self, name: str) -> str | None:
         return next(iter(self._query.get(name, ())), None)
@@ -191,7 +202,3 @@ class ManagerApi:
             "items": items[offset : offset + size],
             "metadata": {"pagination": {"offset": offset, "size": size, "total": len(items)}},
         }
-
-    def _log(self, deed: str) -> None:
-        event = Event("progress", f"Its operation {deed}", self._phase.run.id, self._job.instance)
-        self._store.events.append(self._phase.stack.id, [event])

@@ -6,13 +6,15 @@ from typing import Any
 
 import msgspec
 
-from stackstep.engine.evaluation.scope import Scope
+from stackstep.engine.access.rights import Rights
 from stackstep.engine.jobs import runners
 from stackstep.engine.phase import RunningPhase
-from stackstep.model import graph, masking
+from stackstep.model import graph
 from stackstep.model.errors import InvalidInput, StackstepError, TooLarge
 from stackstep.model.jobs import Job, call_of
 from stackstep.model.plugins import REPEATABLE, Runtime
+from stackstep.model.records import Event
+from stackstep.model.redaction import Redactor
 from stackstep.resources import agents
 from stackstep.store.plugins import bundle_key
 from stackstep.store.properties import Entry
@@ -29,7 +31,9 @@ class Payload:
     def __init__(self, phase: RunningPhase, job: Job) -> None:
         self._phase = phase
         self._job = job
-        self._scope = Scope(phase.cloud, phase.stack_for(job.instance))
+        self._rights = Rights(phase.cloud, phase.stack_for(job.instance), job)
+        self._scope = self._rights.scope
+        self._signatures: list[str] = []
         self.step = phase.plan.operation_at(job.instance, job.step)
         self.call = call_of(self._scope.definition, job.instance, self.step, job.call)
 
@@ -63,7 +67,7 @@ class Payload:
         document |= self._for_plugin() if operation.task else {}
         if len(msgspec.json.encode(document)) > _MAX_DOCUMENT_BYTES:
             raise TooLarge(f"The script's inputs and properties have more than {_MAX_DOCUMENT_BYTES:,} bytes.")
-        return document | self._masks()
+        return self._with_masks(document)
 
     def _for_plugin(self) -> dict[str, Any]:
         scope, operation = self._scope, self.call.operation
@@ -90,14 +94,14 @@ class Payload:
         if not isinstance(config, dict) or config.get("install_method") not in ("init_script", "provided", "plugin"):
             return None
         url = agents.url(scope.store, scope.stack, str(scope.instance(self.call.instance).incarnation), "agent")
-        scope.secrets[url] = url.rpartition("/")[2]  # plugins log what they send
+        self._signatures.append(url.rpartition("/")[2])  # plugins log what they send
         return agents.installer(url)
 
     def answer(self, question: str, instance: str, key: str | None) -> dict[str, Any]:
         self._check_reach(instance)
         stack_id, properties = self._phase.stack.id, self._phase.store.properties
         if question == "describe":
-            return self._describe(instance) | self._masks()
+            return self._with_masks(self._describe(instance))
         if question == "read":
             return {"entries": list(properties.get(stack_id, [instance], key or "").values())}
         if question == "list":
@@ -120,9 +124,12 @@ class Payload:
             entries = self._phase.store.properties.of(self._phase.stack.id, instance, None, FIRST_KEYS + 1)
         return view | properties | _page(entries, FIRST_KEYS)
 
-    def _masks(self) -> dict[str, Any]:
-        """Patterns for the secrets that the job was given. Others are masked when its output arrives here."""
-        return {"masks": masking.patterns_for(self._scope.secrets.values())}
+    def secret_uses(self) -> list[Event]:
+        """An event for each secret in what this has given."""
+        return self._rights.uses(self._phase.run.id)
+
+    def _with_masks(self, answer: dict[str, Any]) -> dict[str, Any]:
+        return answer | {"masks": [*self._rights.masks_for(answer), *Redactor(self._signatures).patterns()]}
 
     def _check_reach(self, instance: str) -> None:
         """A job sees its own instances, and those that their relationships lead to."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from stackstep.engine.evaluation import masking
 from stackstep.engine.jobs import saves
 from stackstep.engine.jobs.lease import Lease
 from stackstep.engine.jobs.messages import Report
@@ -44,7 +43,7 @@ def record(lease: Lease, reports: Sequence[Report]) -> list[Job]:
         if job.result:
             entries[job.entry] += [*lines(phase, job, by_id[job.id]), _ending(phase, job, job.result, by_id[job.id])]
     for entry, events in entries.items():
-        lease.store.events.fill(lease.stack_id, entry, events)
+        lease.store.events.fill(phase.stack, entry, events)
     return jobs
 
 
@@ -54,16 +53,17 @@ def lines(phase: RunningPhase, job: Job, report: Report) -> list[Event]:
         said = _call(phase, job).announcement("Task started", job.retry, phase.run.request)
         events.append(_event(phase, job, "task_started", said, report.began))
     for at, level, line in report.lines:
-        events.append(
-            replace(_event(phase, job, "log", masking.mask(phase.store, phase.stack, line), at), level=level[:10])
-        )
+        events.append(replace(_event(phase, job, "log", line, at), level=level[:10]))
     return events
 
 
 def _result_in(phase: RunningPhase, report: Report) -> Result:
     assert report.result
     wanted = report.result.retry_after
-    said = text.shorten(masking.mask(phase.store, phase.stack, report.result.message), _MESSAGE_LENGTH)
+    said = report.result.message
+    if said:
+        redactor = phase.store.redactors.of(phase.stack)
+        said = text.shorten(redactor.message(said) if report.result.is_ours else redactor.output(said), _MESSAGE_LENGTH)
     return replace(report.result, message=said, retry_after=wanted and min(max(wanted, 0), MAX_TIMEOUT))
 
 
@@ -73,9 +73,7 @@ def _rerun(lease: Lease, job: Job, report: Report, key: str) -> None:
         lease.phase_of(job),
         f"Another script changed the runtime property '{key}', so this one runs again.",
     )
-    lease.store.events.append(
-        lease.stack_id, [*lines(phase, job, report), _event(phase, job, "warning", message, None)]
-    )
+    lease.store.events.append(phase.stack, [*lines(phase, job, report), _event(phase, job, "warning", message, None)])
 
 
 def _ending(phase: RunningPhase, job: Job, result: Result, report: Report) -> Event:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stackstep.aws import functions, metrics, step_functions
 from stackstep.engine.cloud import Cloud
-from stackstep.engine.jobs import permits
+from stackstep.engine.jobs import large_saves, permits
 from stackstep.engine.phase import RunningPhase
 from stackstep.model.errors import some_of
 from stackstep.model.jobs import CENTRAL, DEFAULT_CONCURRENCY, Ending, Job, Result, Slot, call_of
@@ -84,6 +84,11 @@ def _serve_line(cloud: Cloud) -> None:
 
 
 def free(store: Stores, stack_id: str, slot: Slot) -> bool:
+    """False if the slot has changed since it was read."""
+    try:
+        slot = large_saves.finish(store, stack_id, slot)
+    except SlotLost:
+        return False
     return store.jobs.save_slot(stack_id, replace(slot.holding([]), lease="", runner=""))
 
 
@@ -115,6 +120,7 @@ def reclaim(phase: RunningPhase) -> None:
 def recover(phase: RunningPhase, slot: Slot) -> Slot:
     """Requeue the jobs of a runner that is gone, or fail one to which that has happened too often."""
     is_shared = len(slot.running) > 1
+    slot = large_saves.finish(phase.store, phase.stack.id, slot)
     for job in slot.jobs:
         if job.epoch == phase.epoch:
             slot = _recover(phase, slot, job, is_shared=is_shared)
@@ -131,7 +137,7 @@ def _recover(phase: RunningPhase, slot: Slot, job: Job, *, is_shared: bool) -> S
         message = "The script's runner went silent, so the script runs again."
         message += " It was one of several, and may not have begun." * is_shared
         operation = phase.plan.operation_at(job.instance, job.step).operation
-        cloud.store.events.append(stack_id, [Event("warning", message, phase.run.id, job.instance, operation)])
+        cloud.store.events.append(phase.stack, [Event("warning", message, phase.run.id, job.instance, operation)])
         slot = cloud.store.jobs.requeue(stack_id, slot, replace(job, losses=job.losses + 1))
         if phase.run.halt:
             _wake_instance(phase, job)

@@ -1,21 +1,16 @@
 """Writes the runtime properties that jobs have changed, in the same transaction as their slot and their results."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from msgspec.structs import replace
 
+from stackstep.engine.jobs.large_saves import WRITES_PER_SAVE, batches, claimant_of
 from stackstep.engine.jobs.lease import Lease
 from stackstep.engine.jobs.messages import Report
 from stackstep.model.errors import InvalidInput
 from stackstep.model.jobs import Job, PropertyChange, Result, call_of
 from stackstep.store.properties import MAX_KEY_BYTES, name_in
 from stackstep.store.table import TRANSACTION_SIZE
-
-_CHANGES_AT_ONCE = TRANSACTION_SIZE - 2
-_WRITES_PER_SAVE = 1000
-
-T = TypeVar("T")
 
 
 def save(lease: Lease, job: Job, report: Report, result: Result | None) -> str | None:
@@ -25,17 +20,18 @@ def save(lease: Lease, job: Job, report: Report, result: Result | None) -> str |
     # Writes that can meet a conflict go first, so that nothing is half written when one does.
     changes = sorted(report.changes, key=lambda change: change.version is None)
     guarded = [change for change in changes if change.version is not None]
-    claimant = job.id if len(guarded) > _CHANGES_AT_ONCE else ""
-    done_before = report.serial * _WRITES_PER_SAVE
+    claimant = claimant_of(job, changes)
+    done_before = report.serial * WRITES_PER_SAVE
     if claimant and job.applied <= done_before and (conflict := _claim_keys(lease, job, guarded)) is not None:
         _drop_claims(lease, job, guarded)
         return conflict
-    batches = _batches(changes) or [[]]
-    for count, batch in enumerate(batches, 1):
+    parts = batches(changes) or [[]]
+    whole = store.bucket.put_value(stack_id, changes) if len(parts) > 1 else ""
+    for count, batch in enumerate(parts, 1):
         if done_before + count <= job.applied:
             continue
-        saved = replace(job, applied=done_before + count)
-        if result and count == len(batches):
+        saved = replace(job, applied=done_before + count, unfinished_save=whole if count < len(parts) else "")
+        if result and count == len(parts):
             saved = replace(saved, result=result, entry=store.events.reserve(stack_id))
         while blocked := lease.commit([saved], store.properties.writes_for(stack_id, batch, claimant)):
             if not claimant:
@@ -71,7 +67,7 @@ def _check(lease: Lease, job: Job, report: Report) -> None:
 def _claim_keys(lease: Lease, job: Job, changes: list[PropertyChange]) -> str | None:
     """Reserve keys that take several transactions to write, so that any conflict shows before the first."""
     # In one order, so that of two jobs that want the same keys, one gets them all.
-    for batch in _batches(sorted(changes, key=lambda change: (change.instance, change.key))):
+    for batch in batches(sorted(changes, key=lambda change: (change.instance, change.key))):
         if blocked := lease.commit([job], lease.store.properties.claims_for(lease.stack_id, batch, job.id)):
             return name_in(blocked[0])
     return None
@@ -81,9 +77,5 @@ def _drop_claims(lease: Lease, job: Job, changes: list[PropertyChange]) -> None:
     """After a conflict, give up this job's claims, and those of jobs that were cut off in the middle of a save."""
     if releases := lease.store.properties.releases_for(lease.stack_id, changes):
         others = {each.id for slot in lease.store.jobs.slots(lease.stack_id) for each in slot.running} - {job.id}
-        for batch in _batches([write for claimant, write in releases if claimant not in others]):
+        for batch in batches([write for claimant, write in releases if claimant not in others]):
             lease.commit([job], batch)
-
-
-def _batches(items: list[T]) -> list[list[T]]:
-    return [items[n : n + _CHANGES_AT_ONCE] for n in range(0, len(items), _CHANGES_AT_ONCE)]

@@ -91,7 +91,7 @@ def acquire(
     opening = _event(run, "workflow_started", started, "IN_PROGRESS")
     notices = filter(None, [*(definition.warnings if is_first else ()), intent.notice])
     warnings = [Event("warning", notice, run.id, time=now) for notice in notices]
-    cloud.store.events.fill(stack.id, run.first_entry, [opening, *warnings])
+    cloud.store.events.fill(stack, run.first_entry, [opening, *warnings])
     if stack.run and stack.run.id != run_id:
         step_functions.wake(stack.run.token, {"status": Status.RUNNING})
     return stack, run
@@ -167,7 +167,7 @@ def announce_rollback(store: Stores, stack: Stack, run: Run) -> None:
     assert run.cause
     status = None if run.undoes_cancel else f"{registry.WORKFLOWS[run.request.workflow].action}_FAILED"
     failed = Event("progress", run.cause.reason, run.id, status=status)
-    store.events.append(stack.id, [failed, _event(run, "progress", f"Stack {ROLLBACK} started", "IN_PROGRESS")])
+    store.events.append(stack, [failed, _event(run, "progress", f"Stack {ROLLBACK} started", "IN_PROGRESS")])
 
 
 def release(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
@@ -216,7 +216,7 @@ def publish(store: Stores, stack: Stack, run: Run) -> None:
     last = _event(run, f"workflow_{run.status}", reason_of(run), _heat_outcome(run))
     if stack.run and stack.run.request.supersedes and stack.run.started_at < (run.ended_at or 0):
         last.status = None  # Heat's clients would take it for the end of the update that follows
-    store.events.fill(stack.id, run.last_entry, [last])
+    store.events.fill(stack, run.last_entry, [last])
     if stack.removed_at:
         store.events.expire(stack)
         store.stacks.retire(stack)

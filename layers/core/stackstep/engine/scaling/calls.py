@@ -8,10 +8,10 @@ import math
 import time
 
 from stackstep.engine.cloud import Cloud
-from stackstep.engine.evaluation import masking
 from stackstep.engine.signals.receive import log
 from stackstep.model import signals, text
 from stackstep.model.errors import InvalidInput
+from stackstep.model.redaction import Redactor
 from stackstep.model.scaling import ScalingQueue
 from stackstep.model.stack import Stack
 
@@ -20,7 +20,7 @@ _REASON_LENGTH = 300
 
 def receive(cloud: Cloud, stack: Stack, policy: str, body: bytes) -> None:
     """Take a call to a policy's URL. As in Heat, every call counts, whatever its body says."""
-    reason = text.shorten(masking.mask(cloud.store, stack, _reason_in(body)), _REASON_LENGTH)
+    reason = text.shorten(_reason_in(body, cloud.store.redactors.of(stack)), _REASON_LENGTH)
     queue = cloud.store.scaling.change(stack.id, lambda latest: latest.add(policy, time.time(), reason))
     log(cloud.store, stack, policy, "signal", "SIGNAL_COMPLETE", reason)
     look_for_calls(cloud, stack.id, queue)
@@ -48,9 +48,11 @@ def _look(cloud: Cloud, stack_id: str, name: str, due: int = 0) -> None:
     cloud.scaling_machine.start(f"{stack_id}-{name}", {"stack": stack_id, "due": due, "seconds": seconds})
 
 
-def _reason_in(body: bytes) -> str:
+def _reason_in(body: bytes, redactor: Redactor) -> str:
     try:
         fields = signals.parse_object(body[: signals.MAX_BODY_BYTES], "{}")
     except InvalidInput:
         fields = {}
-    return f"The policy was called: {fields['reason']}" if fields.get("reason") else "The policy was called"
+    if not fields.get("reason"):
+        return "The policy was called"
+    return f"The policy was called: {redactor.output(str(fields['reason']))}"

@@ -10,7 +10,6 @@ import time
 from dataclasses import dataclass
 
 from stackstep.engine.cloud import Cloud
-from stackstep.engine.evaluation import masking
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.runs import handover, lock
 from stackstep.engine.scaling import calls
@@ -77,7 +76,7 @@ def _take_calls(cloud: Cloud, stack: Stack, queue: ScalingQueue) -> bool:
         except StackstepError as error:
             if _has_changed(cloud, stack):
                 break
-            dropped[call.number] = _refusal(cloud, stack, call.policy, error)
+            dropped[call.number] = _refusal(call.policy, error)
     events: list[Event] = []
 
     def drop(latest: ScalingQueue) -> None:
@@ -85,7 +84,7 @@ def _take_calls(cloud: Cloud, stack: Stack, queue: ScalingQueue) -> bool:
         latest.calls = [call for call in latest.calls if call.number not in dropped]
 
     cloud.store.scaling.change(stack.id, drop)
-    cloud.store.events.append(stack.id, events)
+    cloud.store.events.append(stack, events)
     return True
 
 
@@ -109,7 +108,7 @@ def _repeat_alarms(cloud: Cloud, stack: Stack, queue: ScalingQueue, now: float) 
                 soonest = min(soonest, due)
             except StackstepError as error:
                 if not _has_changed(cloud, stack):
-                    _note_refusal(cloud, stack, name, _refusal(cloud, stack, policy, error))
+                    _note_refusal(cloud, stack, name, _refusal(policy, error))
                 return True
     if soonest < math.inf:
         calls.look_at(cloud, stack.id, soonest)
@@ -129,7 +128,7 @@ def _note_refusal(cloud: Cloud, stack: Stack, name: str, refusal: Event) -> None
             latest.alarms[name].refused_at = stack.epoch
 
     cloud.store.scaling.change(stack.id, note)
-    cloud.store.events.append(stack.id, [refusal])
+    cloud.store.events.append(stack, [refusal])
 
 
 def _adjustment(scope: Scope, policy: str) -> Adjustment:
@@ -177,7 +176,7 @@ def _start(cloud: Cloud, stack: Stack, adjustment: Adjustment, reason: str, numb
     )
     run = lock.start(cloud, stack, request)
     message = f"{reason}, so {group} goes from {adjustment.size} to {adjustment.wanted}"
-    cloud.store.events.append(stack.id, [Event("progress", message, run.id, adjustment.policy)])
+    cloud.store.events.append(stack, [Event("progress", message, run.id, adjustment.policy)])
 
 
 def _has_changed(cloud: Cloud, stack: Stack) -> bool:
@@ -186,5 +185,5 @@ def _has_changed(cloud: Cloud, stack: Stack) -> bool:
     return latest is None or (latest.run, latest.last) != (None, stack.last)
 
 
-def _refusal(cloud: Cloud, stack: Stack, policy: str, error: StackstepError) -> Event:
-    return Event("warning", masking.mask(cloud.store, stack, f"Not scaled: {error}"), instance=policy)
+def _refusal(policy: str, error: StackstepError) -> Event:
+    return Event("warning", f"Not scaled: {error}", instance=policy)

@@ -41,7 +41,7 @@ def clear(store: Stores, stack: Stack, owner: Instance, name: object) -> None:
         raise InvalidInput(f'The "{name}" hook is not defined on {owner.id}, or no workflow has reached it.')
     if not store.channels.signals(stack.id, channel_id):
         # Logged first, or the work that it lets go could come before it in the log.
-        store.events.append(stack.id, [_event("progress", f"Hook {name} is cleared", stack.run, owner)])
+        store.events.append(stack, [_event("progress", f"Hook {name} is cleared", stack.run, owner)])
         store.channels.add(stack.id, channel_id, Signal(), b"")
     receive.wake_listeners(store, stack, channel_id)
 

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from stackstep.engine.access.urls import Holder
 from stackstep.engine.signals import receive
 from stackstep.model.errors import InvalidInput
 from stackstep.model.signals import Signal
@@ -21,8 +22,9 @@ _NOTE_SECONDS = 60
 _TOOLKIT = ("stackstep_scripting", "jinja2", "markupsafe")
 
 
-def poll(store: Stores, stack: Stack, mailbox: Mailbox, known_etag: str) -> tuple[str, dict[str, Any] | None]:
+def poll(store: Stores, holder: Holder, known_etag: str) -> tuple[str, dict[str, Any] | None]:
     """Record an agent's poll. Returns the ETag of its document, and the document unless the agent has it."""
+    stack, mailbox, subject = holder.stack, holder.mailbox, holder.grant.subject
     host = mailbox.host
     posts = mailbox.in_order
     queued = store.jobs.next_in(stack.id, host.instance, stack.run.epoch, 1) if stack.run and not stack.run.halt else []
@@ -34,9 +36,11 @@ def poll(store: Stores, stack: Stack, mailbox: Mailbox, known_etag: str) -> tupl
         store.hosts.note_poll(host.id, Poll(time.time(), etag))
     if known_etag == etag:
         return etag, None
-    url = functools.partial(agents.url, store, stack, host.id)
+    url = functools.partial(agents.url, store, stack, subject)
     jobs = {"url": url("jobs", "POST"), "toolkit_url": url("toolkit"), "toolkit": _toolkit_digest()} if queued else None
-    return etag, heat_document(store, stack, mailbox) | {"stackstep": {"agent_url": url("agent"), "jobs": jobs}}
+    # The code is fetched by the URL from user data. With a newer one, an agent could enrol another.
+    ours = {"agent_url": agents.url(store, stack, host.id, "agent"), "jobs": jobs}
+    return etag, heat_document(store, stack, mailbox, subject) | {"stackstep": ours}
 
 
 def note_old_python(store: Stores, stack: Stack, mailbox: Mailbox, version: str) -> None:
@@ -46,17 +50,21 @@ def note_old_python(store: Stores, stack: Stack, mailbox: Mailbox, version: str)
     receive.log(store, stack, mailbox.host.instance, "warning", None, message)
 
 
-def heat_document(store: Stores, stack: Stack, mailbox: Mailbox) -> dict[str, Any]:
+def heat_document(store: Stores, stack: Stack, mailbox: Mailbox, subject: str = "") -> dict[str, Any]:
     return {
         "deployments": [store.hosts.document(post) for post in mailbox.in_order],
-        "os-collect-config": agents.collector_settings(store, stack, mailbox.host.id),
+        "os-collect-config": agents.collector_settings(store, stack, subject or mailbox.host.id),
     }
 
 
-def agent_source(store: Stores, stack: Stack, host_id: str) -> str:
+def agent_source(store: Stores, holder: Holder) -> str:
     """The agent with its URL written in, which keeps that off the command line."""
     source = (_folder_of("stackstep_scripting") / "agent.py").read_text("utf-8")
-    return source.replace('\nURL = ""\n', f"\nURL = {json.dumps(agents.url(store, stack, host_id, 'host'))}\n", 1)
+    url = agents.url(store, holder.stack, holder.grant.subject, "enrol", "POST")
+    # The agent names its folder so when it is given the metadata_url, and must not forget what it has run.
+    folder = hashlib.sha256(agents.url(store, holder.stack, holder.grant.owner, "host").encode()).hexdigest()[:12]
+    settings = f"\nENROLMENT_URL = {json.dumps(url)}\nFOLDER = {json.dumps(folder)}\n"
+    return source.replace('\nENROLMENT_URL = ""\nFOLDER = ""\n', settings, 1)
 
 
 @functools.cache

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stackstep.aws import step_functions
-from stackstep.engine.evaluation import masking
 from stackstep.model import signals, software
 from stackstep.model.errors import InvalidInput, TooLarge, near_miss
 from stackstep.model.instance import Callback, Instance, Waiting
@@ -45,12 +44,12 @@ def refuse(store: Stores, stack: Stack, channel: Channel, cause: str) -> None:
 
 def _announce(store: Stores, stack: Stack, channel: Channel, signal: signals.Signal, settle: Settle | None) -> None:
     # Log the reason as it was sent. A default one needs the other signals, which are too many to read here.
-    reason = "none given" if signal.reason is None else signal.reason
+    reason = "none given" if signal.reason is None else store.redactors.of(stack).output(signal.reason)
     message = f"Signal: status:{signal.status} reason:{reason}"
-    events = [_event(store, stack, channel.owner, "signal", "SIGNAL_COMPLETE", message)]
+    events = [_event(stack, channel.owner, "signal", "SIGNAL_COMPLETE", message)]
     for key in signal.ignored_keys:
         message = f"The signal's key '{key}' was ignored.{near_miss(key, ('status', 'id', 'reason', 'data'))}"
-        events.append(_event(store, stack, channel.owner, "warning", None, message))
+        events.append(_event(stack, channel.owner, "warning", None, message))
     is_success, waiters = signal.status == signals.SUCCESS, []
     try:
         waiters = _to_wake(store, stack, channel.id, signal.position if is_success else math.inf, channel.listeners)
@@ -58,7 +57,7 @@ def _announce(store: Stores, stack: Stack, channel: Channel, signal: signals.Sig
         if settle and can_settle and settle(waiters[0], signal, events):
             waiters = []
     finally:  # whatever kept the waiter from being settled here, the engine can take it on
-        store.events.append(stack.id, events)
+        store.events.append(stack, events)
         for waiter in waiters:
             step_functions.wake(waiter.progress.token)
 
@@ -85,7 +84,7 @@ def receive_reply(store: Stores, stack: Stack, channel: Channel, member: int, bo
     if not is_answered:
         summary = {name: value for name, value in reply.items() if name not in ("deploy_stdout", "deploy_stderr")}
         signal = signals.Signal(STARTED if is_start else signals.SUCCESS, member, data=summary)
-        signal = store.channels.add(stack.id, channel.id, signal, body, keeps_body=True)  # for the script's output
+        signal = store.channels.add(stack.id, channel.id, signal, body)
         store.channels.note_sender(stack.id, channel.id, signal)
         if is_start:
             log(store, stack, channel.owner, "progress", None, "The server has started the script")
@@ -155,9 +154,9 @@ def _listeners(store: Stores, stack: Stack, channel_id: str, known: Sequence[str
 
 
 def log(store: Stores, stack: Stack, instance: str, kind: str, status: str | None, message: str) -> None:
-    store.events.append(stack.id, [_event(store, stack, instance, kind, status, message)])
+    store.events.append(stack, [_event(stack, instance, kind, status, message)])
 
 
-def _event(store: Stores, stack: Stack, instance: str, kind: str, status: str | None, message: str) -> Event:
+def _event(stack: Stack, instance: str, kind: str, status: str | None, message: str) -> Event:
     run_id = stack.run.id if stack.run else None
-    return Event(kind, masking.mask(store, stack, message), run_id, instance, status=status)
+    return Event(kind, message, run_id, instance, status=status)

@@ -63,7 +63,7 @@ def spread(cloud: Cloud, stack_id: str, since: float) -> dict[str, Any]:
         except Refused as refusal:
             is_done &= not refusal.code.endswith("NotFound")  # it was deleted just now
             refusals.append(Event("warning", f"The stack's tags are not on everything. {refusal}"))
-    cloud.store.events.append(stack.id, refusals if is_done else [])
+    cloud.store.events.append(stack, refusals if is_done else [])
 
     def settle(latest: Stack) -> bool:
         if latest.tags != stack.tags:  # another execution may have set the new ones before this one set the old

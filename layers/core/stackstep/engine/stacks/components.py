@@ -8,7 +8,7 @@ from stackstep.engine.evaluation.scope import Scope
 from stackstep.formats.blueprint.components import DEFAULT_MAIN_FILE, sources_in
 from stackstep.formats.blueprint.folder import BLUEPRINT_NAME, how_to_add
 from stackstep.formats.sources import ReadFile, Sources
-from stackstep.model import labels, masking
+from stackstep.model import labels
 from stackstep.model.definition import ARCHIVE
 from stackstep.model.errors import InvalidInput
 
@@ -31,10 +31,10 @@ def sources_of(scope: Scope, read: ReadFile, properties: Mapping[str, Any]) -> S
     deployment = config.get("deployment") or {}
     inputs = deployment.get("inputs") or {}
     given = [(str(key), str(value)) for each in deployment.get("labels") or () for key, value in each.items()]
-    secrets = masking.patterns_for([*scope.secrets.values(), *scope.definition.hidden])
+    redactor = scope.redactor()
     return dataclasses.replace(
         blueprint_of(scope, read, properties.get(ARCHIVE), config["blueprint"]),
         inputs=inputs,
         labels=labels.gathered([(labels.PARENT, scope.stack.name), *given]),
-        hidden_inputs=[name for name, value in inputs.items() if masking.mask_value(value, secrets) != value],
+        hidden_inputs=[name for name, value in inputs.items() if redactor.finds(value)],
     )

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stackstep.engine.evaluation.masking import patterns_of
 from stackstep.engine.evaluation.scope import Scope
-from stackstep.model import masking
+from stackstep.formats import censoring
 from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Instance
+from stackstep.model.redaction import MASK
 from stackstep.model.stack import Stack
 from stackstep.store.stores import Stores
 
@@ -20,15 +20,16 @@ def details(scope: Scope, record: Instance, runtime_properties: Mapping[str, Any
             properties[name] = scope.evaluate(expression, (record.id,))
         except StackstepError as error:
             properties[name], errors[name] = None, str(error)
-    patterns = masking.patterns_for(scope.secrets.values()) + patterns_of(scope.store, scope.stack)
     shown = {"properties": properties, "property_errors": errors, "runtime_properties": dict(runtime_properties)}
-    return {part: masking.mask_value(values, patterns) for part, values in shown.items()}
+    return dict(scope.store.redactors.fresh(scope.stack).reply(shown))
 
 
-def source(store: Stores, stack: Stack) -> dict[str, str]:
-    """The main file as it was sent. The default of a hidden input is masked if it is the input's value."""
+def source(store: Stores, stack: Stack, *, hides_user_data: bool) -> dict[str, str]:
+    """The main file as it was sent, with the defaults of its hidden inputs masked."""
     original, definition = store.stacks.original(stack), store.stacks.definition(stack)
-    return {"name": original.name, "text": masking.mask(original.text, masking.patterns_for(definition.hidden))}
+    hidden = [name for name, shown in definition.parameters.items() if shown == MASK]
+    text = censoring.censored(original.text, hidden, hides_user_data=hides_user_data)
+    return {"name": original.name, "text": text}
 
 
 def users_of_secret(store: Stores, name: str) -> list[str]:

@@ -35,7 +35,7 @@ def mark(store: Stores, stack: Stack, name: str, *, is_unhealthy: bool, reason: 
     if is_unhealthy and not changed:
         raise Conflict(f"{name} is suspended or not installed, so it cannot be marked unhealthy.")
     events = [Event("resource", reason, None, each.id, status=status, physical_id=each.physical_id) for each in changed]
-    store.events.append(stack.id, events)
+    store.events.append(stack, events)
     # A workflow that began meanwhile may have read the record before the mark, and would write over it.
     if (latest := store.stacks.require(stack.id)).run:
         raise refusals.busy(latest, latest.run)

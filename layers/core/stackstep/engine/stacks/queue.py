@@ -54,7 +54,7 @@ def drop(cloud: Cloud, stack: Stack, entry: Queued, cause: str) -> None:
 
     if cloud.store.stacks.mutate(stack, remove):
         message = f"The workflow {entry.request.workflow}, which {entry.request.by} asked for, is not run. {cause}"
-        cloud.store.events.append(stack.id, [Event("warning", message, entry.after or None)])
+        cloud.store.events.append(stack, [Event("warning", message, entry.after or None)])
 
 
 def _is_twin(queued: Queued, new: Queued) -> bool:

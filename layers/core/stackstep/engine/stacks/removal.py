@@ -13,7 +13,18 @@ def purge(cloud: Cloud, stack: Stack) -> bool:
     sharing.end_use(store, stack)
     store.runner_pool.forget(stack.id)
     store.plugins.forget(stack.id)
-    stores = (store.channels, store.jobs, store.properties, store.instances, store.gates, store.scaling, store.stacks)
+    if not stack.removed_at:  # once it is, its name may be another's
+        store.secret_grants.forget(stack.name)
+    stores = (
+        store.channels,
+        store.jobs,
+        store.properties,
+        store.instances,
+        store.gates,
+        store.scaling,
+        store.secret_uses,
+        store.stacks,
+    )
     while any(each.purge_page(stack.id) for each in stores) or store.events.purge_page(stack):
         if time.time() > deadline:
             return False

@@ -72,7 +72,9 @@ class Tagged:
         if written:
             said = f"Tags are now: {', '.join(sorted(written.tags))}" if written.tags else "It now has no tags"
             instance = written.id if isinstance(written, Instance) else None
-            store.events.mention(self.stack_id, Event("tags", said, instance=instance))
+            stack = written if isinstance(written, Stack) else store.stacks.get(self.stack_id)
+            if stack:
+                store.events.mention(stack, Event("tags", said, instance=instance))
         elif not has_declined:
             raise NotFound(f"{self.subject.id} has just been removed.")
         return written is not None

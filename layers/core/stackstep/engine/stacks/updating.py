@@ -34,7 +34,7 @@ def protect(store: Stores, stack: Stack, *, is_on: bool, node: str | None = None
 
     store.stacks.mutate(stack, flag)
     said = f"{node or 'The stack'} is {'now' if is_on else 'no longer'} protected"
-    store.events.mention(stack.id, Event("protection", said))
+    store.events.mention(stack, Event("protection", said))
 
 
 def adopt(store: Stores, stack: Stack, revise: Revise) -> None:

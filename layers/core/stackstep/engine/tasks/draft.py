@@ -44,7 +44,9 @@ class Draft:
                 self.emit("state", state)
 
     def retag(self, added: list[str], removed: list[str]) -> None:
-        self._retagging |= dict.fromkeys(removed, False) | dict.fromkeys(added, True)
+        """Tags are in every notification, so a secret in one is masked."""
+        mask = self._phase.store.redactors.of(self._phase.stack).names
+        self._retagging |= dict.fromkeys([*removed, *map(mask, removed)], False) | dict.fromkeys(map(mask, added), True)
 
     def note_drift(self, found: Sequence[Difference]) -> None:
         """Record differences, and have them logged and announced."""

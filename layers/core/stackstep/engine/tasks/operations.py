@@ -8,14 +8,13 @@ from dataclasses import replace
 from msgspec import structs
 
 from stackstep.engine.changes import apply
-from stackstep.engine.evaluation import masking
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.jobs.batch import Batch
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.runs.children import ChildStacks
 from stackstep.engine.tasks.draft import Draft, Superseded
 from stackstep.model import drift
-from stackstep.model.definition import Operation
+from stackstep.model.definition import GENERATED, Operation
 from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Pause, Scripts
 from stackstep.model.jobs import TASK_NAME
@@ -78,16 +77,27 @@ class OperationCall:
         old, instance = self._old, self._instance
         if old and old.state is not State.DELETING:
             old.state = State.DELETING
+            self._retire_generated()
             self._draft.emit("progress", f"Deleting the replaced {old.physical_id}".strip())
         if self._step.operation == DRIFT:
             outcome = self._look_for_drift()
         else:
             outcome = self._type.perform(self._step.operation, self._context())
+        if not instance.progress.waiting:  # once, however often the operation is asked again
+            for name in self._scope.secrets:
+                self._draft.emit("progress", f"Its operation reads the secret '{name}'", self._step.operation)
         if old and isinstance(outcome, Done):
             instance.replaced.remove(old)
         elif not old:
             self._keep_attributes(outcome)
-        return replace(outcome, reason=self._masked(outcome.reason)) if isinstance(outcome, Failed) else outcome
+        if isinstance(outcome, Failed):  # its words may be AWS's, about a piece of a secret
+            return replace(outcome, reason=self._scope.redactor().error(outcome.reason))
+        return outcome
+
+    def _retire_generated(self) -> None:
+        generated = self._context().attributes.get(GENERATED.get(self._node.builtin, ""))
+        if generated:
+            self._phase.store.secret_uses.note_retired(self._phase.stack, generated)
 
     def _keep_attributes(self, outcome: Outcome) -> None:
         if isinstance(outcome, Done | Failed) and outcome.attributes is not None:
@@ -101,8 +111,8 @@ class OperationCall:
         if isinstance(outcome, Done) and outcome.differences:
             with contextlib.suppress(StackstepError):  # so that the scope knows the secrets in them
                 self._scope.evaluate(self._node.properties, (self._instance.id,))
-            patterns = masking.all_patterns(self._scope)
-            self._draft.note_drift([drift.masked(each, patterns) for each in outcome.differences])
+            redactor = self._scope.redactor()
+            self._draft.note_drift([drift.masked(each, redactor) for each in outcome.differences])
         return outcome
 
     def _run_scripts(self) -> Outcome | Scripts:
@@ -153,13 +163,8 @@ class OperationCall:
 
     def _emit(self, kind: str, message: str, level: str | None = None, target: str | None = None) -> None:
         if kind != "warning" or not any(said.endswith(message) for said in self._phase.definition.warnings):
-            event = self._draft.emit(kind, self._masked(message), self._step.operation)
+            event = self._draft.emit(kind, message, self._step.operation)
             event.level, event.target = level, None if target == self._instance.id else target
-
-    def _masked(self, message: str) -> str:
-        return masking.mask(
-            self._phase.store, self._phase.stack, message, [*self._scope.secrets.values(), *self._scope.generated]
-        )
 
     def _is_being_deleted(self, other: str) -> bool:
         task, record = self._phase.plan.tasks.get(other, Task()), self._scope.instance(other)

@@ -248,7 +248,7 @@ class Scheduler:
     def _flush(self) -> bool:
         """Log events, then queue jobs and start executions, so that the log is in order. True if it queued any."""
         phase = self._phase
-        phase.store.events.append(phase.stack.id, self._events)
+        phase.store.events.append(phase.stack, self._events)
         jobs = [job for instance in self._unqueued for job in Batch(phase, instance).jobs()]
         self._events, self._unqueued = [], []
         phase.store.jobs.queue(phase.stack.id, jobs)

@@ -29,7 +29,7 @@ def settle(cloud: Cloud, stack: Stack, waiter: Instance, signal: Signal, unlogge
     except Superseded:
         return False
     unlogged += stepper.draft.take_events()
-    phase.store.events.append(stack.id, unlogged)
+    phase.store.events.append(stack, unlogged)
     unlogged.clear()
     scheduler = Scheduler(phase, is_outside_engine=True)
     scheduler.release(stepper.instance)

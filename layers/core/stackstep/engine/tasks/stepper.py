@@ -4,7 +4,6 @@ import functools
 import time
 
 from stackstep.engine.changes import apply, diff, read_attributes
-from stackstep.engine.evaluation import masking
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.signals import hooks
 from stackstep.engine.tasks.draft import Draft
@@ -116,11 +115,11 @@ class Stepper:
         elif isinstance(waiting, Callback):
             step = self._phase.plan.operation_at(self.instance.id, self.progress.step)
             if detail := self._operation(step).interrupt():
-                reason = text.shorten(f"{reason}: {detail}", _REASON_LENGTH)
+                reason = self._shown(f"{reason}: {detail}")
         self._end(Status.CANCELLED, reason)
 
     def fail(self, reason: str, operation: str | None = None) -> None:
-        self.progress.failure = Failure(text.shorten(reason, _REASON_LENGTH), self.instance.id, operation)
+        self.progress.failure = Failure(self._shown(reason), self.instance.id, operation)
         self._end(Status.FAILED, self.progress.failure.reason)
 
     @property
@@ -163,7 +162,7 @@ class Stepper:
                 dry_run(phase.scope().context(instance))
         except StackstepError as error:
             self.progress.decision = Action.UPDATE if instance.exists else Action.CREATE
-            self.fail(masking.mask(phase.store, phase.stack, f"Error: resources.{instance.id}: {error}"))
+            self.fail(f"Error: resources.{instance.id}: {error}")
             return
         self.progress.decision = change.action if change else None
         is_resumed = instance.exists and instance.state is not State.STARTED
@@ -188,7 +187,7 @@ class Stepper:
     def _refuse(self, cause: str) -> None:
         """Fail the task, and leave the instance's status as it is, since nothing was done to it."""
         self.draft.emit("resource", cause).status = "UPDATE_FAILED"
-        reason = self._reason(Failed(cause, "ResourceActionRestricted"))
+        reason = self._shown(self._reason(Failed(cause, "ResourceActionRestricted")))
         self.progress.failure, self.progress.begun = Failure(reason, self.instance.id), False
         self._end(Status.FAILED, reason)
 
@@ -291,6 +290,10 @@ class Stepper:
         return style.format(
             label=failure.label, instance=name.replace("/", ".resources."), call=call, reason=failure.reason
         )
+
+    def _shown(self, reason: str) -> str:
+        """A reason as it is stored, in the instance's record and in the run's."""
+        return text.shorten(self._phase.store.redactors.of(self._phase.stack).message(reason), _REASON_LENGTH)
 
     def _operation(self, step: RunOperation) -> OperationCall:
         return OperationCall(self._phase, self.draft, step, self._action)

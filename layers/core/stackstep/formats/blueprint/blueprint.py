@@ -18,7 +18,7 @@ from stackstep.formats.sources import Sources, Target
 from stackstep.model import labels
 from stackstep.model.definition import CLOUDIFY_EVENTS, Definition, Hook, Output, PluginUse
 from stackstep.model.errors import InvalidInput
-from stackstep.model.masking import MASK
+from stackstep.model.redaction import MASK
 from stackstep.model.schema import Catalog
 
 _STANDARD_WORKFLOWS = ("default_workflows.cloudify.plugins.workflows.", "cloudify_rollback_workflow.")
@@ -67,6 +67,7 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
         capabilities=capabilities,
         parameters=shown,
         hidden=hidden,
+        hidden_defaults=root.findings.hidden_besides(hidden),
         refused_workflows=refused_workflows,
         plugins=plugins,
         blueprints=tuple(library.folder.stored),

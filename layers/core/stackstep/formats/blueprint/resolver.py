@@ -16,7 +16,7 @@ from stackstep.formats.findings import TemplateError
 from stackstep.formats.sources import Sources, Target, undeclared
 from stackstep.model import expressions
 from stackstep.model.errors import near_miss, unknown
-from stackstep.model.masking import MASK, texts_in
+from stackstep.model.redaction import MASK, texts_in
 from stackstep.model.schema import Catalog, TypeSchema
 
 _MAX_CHAIN = 40
@@ -50,9 +50,9 @@ class Resolver:
             value = self.input_value(name, rule)
             shown[name] = value if isinstance(value, str) else json.dumps(value)
             if self._is_hidden(name):
-                root.findings.hidden += texts_in(
-                    [self._given.get(name), rule["default"].value if value == expressions.UNKNOWN else None]
-                )
+                default = rule["default"].value
+                reads_another = isinstance(default, dict) and any(key.startswith("get_") for key in default)
+                root.findings.hidden += texts_in([self._given.get(name), None if reads_another else default])
                 shown[name] = MASK
                 hidden += texts_in(expressions.constant(value)) if expressions.is_constant(value) else []
         root.findings.hidden += hidden

@@ -14,10 +14,10 @@ from stackstep.formats.hot.parameters import read_rule
 from stackstep.formats.hot.resources import Container, Resource
 from stackstep.formats.hot.sections import Nested, Template
 from stackstep.formats.sources import Sources
-from stackstep.model import expressions, masking
+from stackstep.model import expressions
 from stackstep.model.definition import Definition
 from stackstep.model.functions import EvaluationError
-from stackstep.model.masking import MASK, texts_in
+from stackstep.model.redaction import MASK, Redactor, texts_in
 from stackstep.model.schema import Catalog
 
 NO_DESCRIPTION = "No description"
@@ -78,7 +78,7 @@ def _parameter(name: str, place: Place, defaults: Layers, value: Any, hidden: Co
     values = {"Default": merged(defaults, rule["type"]) if defaults else place["default"].value, "Value": value or None}
     for key, each in values.items():
         if each is not None:
-            view[key] = MASK if rule["hidden"] else masking.mask_value(each, masking.patterns_for(hidden))
+            view[key] = MASK if rule["hidden"] else Redactor(hidden).value(each)
     for kind, arguments, _ in rule["constraints"]:
         if kind in _BOUNDS:
             view |= {key: bound for key, bound in zip(_BOUNDS[kind], arguments, strict=True) if bound is not None}
@@ -108,7 +108,7 @@ def environment(sources: Sources, definition: Definition) -> dict[str, Any]:
     sections["parameters"] |= sources.inputs
     for values in (sections["parameters"], sections["parameter_defaults"]):
         for name, value in values.items():
-            if definition.parameters.get(name) == MASK or not set(definition.hidden).isdisjoint(texts_in(value)):
+            if definition.parameters.get(name) == MASK or not set(definition.all_hidden).isdisjoint(texts_in(value)):
                 values[name] = MASK
     return sections | {"encrypted_param_names": [], "event_sinks": []}
 

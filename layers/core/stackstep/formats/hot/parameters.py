@@ -15,7 +15,7 @@ from stackstep.model.errors import near_miss, unknown
 from stackstep.model.functions import EvaluationError, fingerprint
 from stackstep.model.functions.conversions import PARAMETER_TYPES, SchemaError, convert, to_number
 from stackstep.model.functions.parameters import EMPTY, parameter
-from stackstep.model.masking import MASK, texts_in
+from stackstep.model.redaction import MASK, texts_in
 
 LIST = "comma_delimited_list"
 _KEYS = ("type", "default", "label", "description", "hidden", "immutable", "tags", "constraints")
@@ -77,6 +77,8 @@ def _read_parameter(
     for each in filter(None, [place["default"], written, *(layer for layers in in_files for layer, _ in layers)]):
         if rule["type"] in ("string", LIST):
             each.warn_if_retyped(is_hidden=rule["hidden"])
+    if rule["hidden"]:  # before any mistake, since its message may quote one of these
+        place.findings.hidden += texts_in([place["default"].value, [each.value for of in in_files for each, _ in of]])
     if place["default"].value is not None:
         with place.findings.noting():
             _checked(place["default"].value, rule, place["default"])

@@ -50,6 +50,7 @@ def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Ta
         outputs=outputs,
         parameters=template.parameters.shown,
         hidden=tuple(dict.fromkeys(compilation.hidden)),
+        hidden_defaults=findings.hidden_besides(compilation.hidden),
         timeout=compilation.timeout,
         scales=compilation.scales,
         immutable=template.parameters.immutable,

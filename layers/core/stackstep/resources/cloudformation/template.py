@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from stackstep.aws.cloudformation import LOGICAL_ID
-from stackstep.model import expressions, masking
+from stackstep.model import expressions
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions import fingerprint
+from stackstep.model.redaction import Redactor
 from stackstep.resources.base import Context
 
 _PARAMETER_LENGTH = 1024
@@ -20,7 +21,7 @@ _SEPARATOR = "|,|"
 class Template:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._hidden = masking.patterns_for(context.definition.hidden, in_error=True)
+        self._hidden = Redactor(context.definition.hidden)
         self.parameters: dict[str, str] = {}
         given, written = context.node.properties, context.written
         names = (name for name in context.schema.properties or () if written.get(name) is not None)
@@ -52,7 +53,7 @@ class Template:
             items = zip(inner if is_aligned and inner else [None] * len(value), value, strict=True)
             return [self._without_secrets(each, item, is_computed) for each, item in items if item is not None]
         text = str(value)
-        is_secret = (is_computed and isinstance(value, str)) or masking.mask(text, self._hidden) != text
+        is_secret = (is_computed and isinstance(value, str)) or self._hidden.finds(text)
         return self._parameter(text) if is_secret and text and not isinstance(value, bool) else value
 
     def _is_public(self, call: Mapping[str, Any]) -> bool:

@@ -20,10 +20,18 @@ def _await_own_agent(context: Context) -> Outcome:
         agents.open_host(context)
         context.save()  # so that the command works by the time that it is announced
         if isinstance(outcome := agents.await_agent(context), Callback):
-            hint = f"stackstep agent-command -s {context.stack.name} {shlex.quote(context.instance.id)}"
-            context.emit("agent_wanted", f"Waiting for an agent. For the line that starts it: {hint}")
+            _announce_wait(context)
         return outcome
     return agents.await_agent(context)
+
+
+def _announce_wait(context: Context) -> None:
+    config = context.evaluate(context.node.properties.get("agent_config"))
+    if isinstance(config, dict) and config.get("install_method") == "init_script":
+        context.emit("progress", "Waiting for the agent that the machine's user data starts")
+        return
+    hint = f"stackstep agent-command -s {context.stack.name} {shlex.quote(context.instance.id)}"
+    context.emit("agent_wanted", f"Waiting for an agent. For the line that starts it: {hint}")
 
 
 DEPLOYED_SERVER = ResourceType(

@@ -26,4 +26,5 @@ def keep_only(context: Context, names: Collection[str]) -> None:
     for name in state.own_secrets:
         if name not in names:
             context.store.secrets.delete(name)
+            context.store.secret_grants.unhide(name)
     state.own_secrets = [name for name in state.own_secrets if name in names]

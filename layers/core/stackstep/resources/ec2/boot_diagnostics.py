@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from stackstep.aws.ec2 import MACHINE, Refused
-from stackstep.model import masking
+from stackstep.model.redaction import without_signatures
 from stackstep.model.run import Halt
 from stackstep.resources.base import Context
 
@@ -17,7 +17,7 @@ def keep(context: Context, machines: Mapping[str, str]) -> None:
     for name, machine_id in [pair for pair in machines.items() if pair[1].startswith("i-")][:_SERVERS]:
         try:
             machine = MACHINE.get(machine_id)
-            console = masking.without_signatures(machine.console()) if machine else ""
+            console = context.masked(without_signatures(machine.console())) if machine else ""
         except Refused as refusal:
             context.emit("evidence", f"{name} is {machine_id}. {refusal}", target=name)
             continue

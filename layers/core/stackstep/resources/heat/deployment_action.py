@@ -231,7 +231,7 @@ class DeploymentAction:
                 if is_final:
                     self.results[member.name] = software.results_in(reply, self._config)
                     self._log(member, reply)
-                if reason := software.failure_in(reply, self._config):
+                if reason := software.failure_in(reply, self._config, self._context.masked):
                     failures.append(self._failed(member, reason))
                 elif answer.data_omitted:  # it is not fetched again for each later reply
                     self._state.passed = [*self._state.passed, member.number]

@@ -1,6 +1,7 @@
 """Waiters: each waits for a number of signals on a handle."""
 
 import functools
+import itertools
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,8 @@ from stackstep.resources.heat import handles
 from stackstep.store.channels import Channel
 
 MAX_TIMEOUT = 43200
+_MOST_UNSEEN = 1000
+"""More signals than this are never being stored at once. Earlier gaps are signals that were discarded."""
 _HANDLE_NAMES = [handle.schema.name for handle in handles.TYPES]
 
 
@@ -33,6 +36,18 @@ class WaiterState(PrivateState):
     """The update under way has turned wait_again on, and `awaited` has been moved up to that update."""
     failed_on: Sequence[int] = ()
     """The positions of the signals that failed its last wait."""
+    last_seen: int | None = None
+    unseen: Sequence[int] = ()
+    """When its last wait ended, it had seen the signals up to that position, except these, which were on their way."""
+
+    def is_late(self, signal: Signal) -> bool:
+        return self.last_seen is not None and (signal.position > self.last_seen or signal.position in self.unseen)
+
+    def close(self, arrivals: Sequence[Signal]) -> None:
+        seen = {signal.position for signal in arrivals}
+        self.last_seen = max(seen, default=0)
+        gaps = (position for position in range(self.last_seen, 0, -1) if position not in seen)
+        self.unseen = tuple(itertools.islice(gaps, _MOST_UNSEEN))
 
 
 class _Demand(NamedTuple):
@@ -71,16 +86,22 @@ def _wait(dialect: Dialect, context: Context) -> Outcome:
             _begin(context, channel)
     arrivals = context.store.channels.signals(stack_id, channel_id)
     demands = _demands(context)
+    if demands:
+        state.last_seen, state.unseen = None, ()
     for since, count in demands:
         considered = [signal for signal in arrivals if signal.time >= since]
         counted = tally(considered, dialect)
         state.count, state.since = count, since
         if failures := [signal for signal in counted if signal.status != SUCCESS]:
             state.failed_on = [signal.position for signal in considered if signal.status != SUCCESS]
+            state.close(arrivals)
             boot_diagnostics.keep(context, _failed_machines(context, counted))
-            return Failed(";".join(signal.failure_reason or "" for signal in failures), f"{dialect}Failure")
+            return Failed(
+                context.masked(";".join(signal.failure_reason or "" for signal in failures)), f"{dialect}Failure"
+            )
         if len(counted) < count:
             if is_late and channel:
+                state.close(arrivals)
                 return _time_out(context, channel, counted)
             return Callback(deadline, channel_id, len(arrivals), enough=len(arrivals) + count - len(counted))
     return _succeed(dialect, context, arrivals, demands)
@@ -110,6 +131,7 @@ def _succeed(dialect: Dialect, context: Context, arrivals: Sequence[Signal], dem
     state = WaiterState(context.instance)
     if demands:
         state.since, state.count = demands[-1]
+        state.close(arrivals)
     state.awaited, state.was_switched_on = context.instance.progress.epoch, False
     keeps_data = demands and dialect is Dialect.SWIFT
     return Done({"data": _data(context, dialect, tally(arrivals, dialect))} if keeps_data else None)
@@ -176,7 +198,7 @@ def _discard_spent_failures(context: Context) -> None:
 def _time_out(context: Context, channel: Channel, counted: Sequence[Signal]) -> Failed:
     reason = f"{len(counted)} of {WaiterState(context.instance).count} received"
     if counted:
-        reason += " - " + ";".join(signal.reason or "" for signal in counted)
+        reason += " - " + context.masked(";".join(signal.reason or "" for signal in counted))
     if channel.refusals:
         reason += f" ({channel.refusals} refused as malformed, the last because: {channel.last_refusal})"
     context.warn(_who_was_silent(context, channel, counted))
@@ -234,7 +256,9 @@ def _live_data(dialect: Dialect, context: Context) -> dict[str, Any]:
         return {}
     if not channel:
         return {"data": None if dialect is Dialect.SWIFT else "{}"}
-    return {"data": _data(context, dialect, tally(context.store.channels.signals(context.stack.id, channel), dialect))}
+    arrivals = context.store.channels.signals(context.stack.id, channel)
+    in_time = [signal for signal in arrivals if not WaiterState(context.instance).is_late(signal)]
+    return {"data": _data(context, dialect, tally(in_time, dialect))}
 
 
 def _delete(dialect: Dialect, context: Context) -> Done:

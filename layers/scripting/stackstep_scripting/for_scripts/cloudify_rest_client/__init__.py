@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import quote
 
-from stackstep_scripting.errors import MissingMember
+from stackstep_scripting.errors import MissingMember, NotGranted
 from stackstep_scripting.manager import Manager
 
-from .exceptions import CloudifyClientError
+from .exceptions import CloudifyClientError, ForbiddenError
 
 
 class Item(dict[str, Any]):
@@ -40,7 +40,10 @@ class _Part:
         given = {key: value if isinstance(value, (list, tuple)) else [value] for key, value in (query or {}).items()}
         texts = {key: list(map(str, values)) for key, values in given.items() if values != [None]}
         path = "/".join(filter(None, [self._path, *(quote(str(name), safe="") for name in names)]))
-        status, answer = self._manager.request(method, f"/{path}", texts, body or {})
+        try:
+            status, answer = self._manager.request(method, f"/{path}", texts, body or {})
+        except NotGranted as refusal:
+            raise ForbiddenError(str(refusal)) from None
         if status >= 400:
             raise CloudifyClientError(answer["message"], status, answer["error_code"])
         return Item(answer)
@@ -57,11 +60,29 @@ class _Secrets(_Collection):
     def get(self, key: str) -> Item:
         return self._call("GET", key)
 
-    def create(self, key: str, value: Any, update_if_exists: bool = False, *args: Any, **options: Any) -> Item:
-        return self._call("PUT", key, body={"value": value, "update_if_exists": update_if_exists})
+    def create(
+        self,
+        key: str,
+        value: Any,
+        update_if_exists: bool = False,
+        is_hidden_value: bool = False,
+        *args: Any,
+        **options: Any,
+    ) -> Item:
+        body = {"value": value, "update_if_exists": update_if_exists, "is_hidden_value": is_hidden_value}
+        return self._call("PUT", key, body=body)
 
-    def update(self, key: str, value: Any = None, *args: Any, **options: Any) -> Item:
-        return self._call("PATCH", key, body={"value": value})
+    def update(
+        self,
+        key: str,
+        value: Any = None,
+        visibility: Any = None,
+        is_hidden_value: bool | None = None,
+        *args: Any,
+        **options: Any,
+    ) -> Item:
+        hiding = {} if is_hidden_value is None else {"is_hidden_value": is_hidden_value}
+        return self._call("PATCH", key, body={"value": value, **hiding})
 
     def delete(self, key: str) -> None:
         self._call("DELETE", key)

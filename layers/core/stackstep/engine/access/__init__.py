@@ -1,0 +1,1 @@
+"""Who holds a signed URL, and what that holder may do."""
