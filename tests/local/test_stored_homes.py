@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from stackstep_local.home import FORMAT
-from tests.local.homes import record, record_types
-from tests.support.runtime import http
+from tests.local.homes import record, record_features, record_types
+from tests.support.runtime import http, until
 
 HOMES = Path(record.__file__).parent
 
@@ -65,3 +65,25 @@ def test_unchanged_files_of_every_type_plan_nothing_after_an_upgrade(own_runtime
         assert runtime.in_ec2(name) == before[1]
         for instance in runtime.instances(name).values():
             assert instance["runtime_properties"] == before[0][instance["id"]]["runtime_properties"]
+
+
+@pytest.mark.parametrize("home", sorted(each.name for each in HOMES.glob("format-*-features")))
+def test_a_home_that_uses_every_feature_opens_whole_plans_nothing_and_can_be_taken_down(own_runtime, home):
+    runtime, seen = own_runtime, json.loads((HOMES / home / "seen.json").read_text())
+    port = start_on(runtime, HOMES / home)
+    assert known_part(record_features.picture(runtime, port), seen) == seen
+    for name, words in record_features.STACKS.items():
+        assert runtime.json("plan", *words, "-s", name, cwd=record_features.FILES) == []
+    record_features.up(runtime, "others")
+    assert sorted(runtime.in_ec2("others")) == seen["others"]["in_ec2"]
+
+    reader = runtime.client_of("ReaderPolicyArn")
+    for name, output in (("others", "private_key"), ("user", "password")):
+        shown = reader.get("stacks", name, "outputs", output)["output"]["output_value"]
+        assert runtime.outputs(name)[output].strip() and shown.strip() == "******"
+    assert "protected" in runtime.cli("down", "-s", "tiers", expect=3).stderr
+    runtime.cli("protect", "-s", "tiers", "system_disk", "--off")
+    removals = [runtime.start_workflow(name, "uninstall", remove=True) for name in ("tiers", "others", "user")]
+    until(lambda: runtime.api.get("stacks", "tiers", "hooks")["hooks"])
+    runtime.cli("approve", "-s", "tiers")
+    assert [runtime.finish(each)["status"] for each in removals] == ["succeeded"] * 3
