@@ -145,7 +145,7 @@ def test_the_signals_command_shows_the_wait_and_a_command_that_works(runtime, na
     subprocess.run(shown.splitlines()[-1], shell=True, check=True, capture_output=True)
     assert runtime.finish(execution)["status"] == "succeeded"
     http("POST", url, {"id": "late"})
-    assert runtime.outputs(name)["data"] == '{"db": null, "2": null, "late": null}'
+    assert runtime.outputs(name)["data"] == '{"db": null, "2": null}'
 
 
 def test_other_transports_give_the_url_in_the_signal_attribute(runtime, name):

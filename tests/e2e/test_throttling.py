@@ -57,5 +57,6 @@ def test_unsigned_requests_are_turned_away_before_they_take_a_lambda(own_runtime
     url, began = f"{own_runtime.status['url']}/signals/nothing", time.monotonic()
     answers = [http("POST", url) for _ in range(200)]
     allowed = 10 + 10 * (time.monotonic() - began)
+    invocations = sum(n for key, n in own_runtime.usage().items() if key.startswith("invocations"))
     assert {(each.status, each.headers.get("Retry-After")) for each in answers} == {(403, None), (429, "1")}
-    assert own_runtime.usage()["invocations signals"] == sum(each.status == 403 for each in answers) <= allowed
+    assert invocations == sum(each.status == 403 for each in answers) <= allowed

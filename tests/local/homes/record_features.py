@@ -20,7 +20,9 @@ STACKS = {
     "others": ["others.yaml"],
 }
 PLUGIN = {
-    "plugins": {"kept": {"executor": "central_deployment_agent", "package_name": "kept-plugin", "package_version": "1"}},
+    "plugins": {
+        "kept": {"executor": "central_deployment_agent", "package_name": "kept-plugin", "package_version": "1"}
+    },
     "node_types": {"kept.Thing": {"derived_from": "cloudify.nodes.Root"}},
 }
 
