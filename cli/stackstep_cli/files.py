@@ -84,6 +84,7 @@ class Project:
         hooks: Sequence[str] = (),
         registry: Registry | None = None,
         labels: Sequence[str] = (),
+        is_checked_later: bool = False,
     ) -> None:
         """`kept` has the environment and the files that the stack already holds, for --existing."""
         self._kept_files = kept["files"] if kept else {}
@@ -112,7 +113,7 @@ class Project:
             *self._sources.environments,
         )
         self.definition: Definition = compile_stack(
-            dataclasses.replace(self._sources, environments=everything), CATALOG
+            dataclasses.replace(self._sources, environments=everything, is_checked_later=is_checked_later), CATALOG
         )
         hook_flags.check_names(hooks, self.definition)
         if self.definition.format == "blueprint":

@@ -1,4 +1,4 @@
-"""Guesses what a template's name for an image, a flavor, a network or a zone should mean on EC2."""
+"""Guesses what a template's name for an image, a flavor, a network or the like should mean on EC2."""
 
 import re
 
@@ -25,7 +25,11 @@ def meaning(kind: str, name: str) -> tuple[str, str]:
         size = next((_SIZES[word] for word in words if word in _SIZES), None)
         return (f"t3.{size}", "") if size else ("t3.small", "a guess: compare processors and memory")
     if kind == "network":
-        return "default", "the default VPC, where servers get public addresses; or give a subnet id"
+        return "default", "the default VPC, or give a subnet id; add --public if it was open without floating addresses"
+    if kind == "volume-type":
+        return "gp3", "a general-purpose SSD stands in: compare speed"
+    if kind == "security-group":
+        return "default", "the default group stands in: give the right group's id, or make one of this name in a stack"
     return "default", "any zone; or give one, such as eu-west-1a"
 
 

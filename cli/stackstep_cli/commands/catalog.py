@@ -1,14 +1,17 @@
-"""The catalog of names for images, flavors and networks."""
+"""The catalog of names for images, flavors, networks and the like."""
 
 import shlex
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from stackstep_cli import output, suggestions
 from stackstep_cli.options import AllowUrls, Common, Environments, File, Inputs
 
-Kind = Annotated[str, Argument(metavar="KIND", help="image, flavor, network or zone.", show_default=False)]
+Kind = Annotated[
+    str,
+    Argument(metavar="KIND", help="image, flavor, network, zone, volume-type or security-group.", show_default=False),
+]
 Name = Annotated[str, Argument(metavar="NAME", help="As templates write it; '*' for the fallback.", show_default=False)]
 
 
@@ -18,7 +21,12 @@ def list_entries(common: Common) -> None:
     if common.as_json:
         output.show_json(entries)
     else:
-        output.show_table(("KIND", "NAME", "VALUE"), ((e["kind"], e["name"], e["value"]) for e in entries))
+        rows = ((each["kind"], each["name"], _shown(each["value"], each.get("public", False))) for each in entries)
+        output.show_table(("KIND", "NAME", "VALUE"), rows)
+
+
+def _shown(value: str, is_public: bool) -> str:
+    return f"{value} (public)" if is_public else value
 
 
 def set_entry(
@@ -26,13 +34,17 @@ def set_entry(
     name: Name,
     value: Annotated[str, Argument(metavar="VALUE", help="What EC2 calls it.", show_default=False)],
     common: Common,
+    public: Annotated[
+        bool, Option("--public", help="New servers on this network are open to the internet, as their rules say.")
+    ] = False,
 ) -> None:
     """Add or change an entry."""
     client = common.connect()
-    client.request("PUT", "catalog", kind, name, body={"value": value})
-    output.say(f"The {kind} '{name}' is now {value} on {client.label}.")
+    entry = {"value": value} | ({"public": True} if public else {})
+    client.request("PUT", "catalog", kind, name, body=entry)
+    output.say(f"The {kind} '{name}' is now {_shown(value, public)} on {client.label}.")
     if common.as_json:
-        output.show_json({"kind": kind, "name": name, "value": value})
+        output.show_json({"kind": kind, "name": name, **entry})
 
 
 def remove_entry(kind: Kind, name: Name, common: Common) -> None:
@@ -50,6 +62,7 @@ def suggest(
     """Print the commands that add the names which a file needs, each with a likely value."""
     from stackstep.model import expressions
     from stackstep.resources.ec2 import catalog
+    from stackstep.resources.ec2.networking import group_names
     from stackstep.resources.registry import catalog_names, catalog_values
     from stackstep_cli.files import Project
     from stackstep_cli.registry import TargetRegistry
@@ -59,6 +72,9 @@ def suggest(
     ).definition
     present = common.connect().get("catalog")["catalog"] if common.has_target else []
     uses = {(use.kind, use.name) for use in catalog_names(definition.nodes) if catalog.needs_entry(use.kind, use.name)}
+    for name in {use.name for use in group_names.of_others(definition.nodes)}:
+        if not (common.has_target and common.connect().get("security_groups", name)["exists"]):
+            uses.add((catalog.GROUP, name))
     found = []
     for kind, name in sorted(uses - {(entry["kind"], entry["name"]) for entry in present}):
         value, note = suggestions.meaning(kind, name)

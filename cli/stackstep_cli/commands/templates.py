@@ -62,6 +62,7 @@ def plan(
         registry=TargetRegistry(common, stack),
         labels=labels or (),
         allow_urls=allow_urls,
+        is_checked_later=bool(stack),
     )
     for warning in project.definition.warnings:
         output.say(f"Warning: {warning}")
@@ -126,6 +127,7 @@ def up(
         labels=labels or (),
         allow_urls=allow_urls,
         hooks=hooks or (),
+        is_checked_later=True,
     )
     for warning in project.input_warnings:
         output.say(f"Warning: {warning}")
@@ -167,11 +169,12 @@ def _preview(client: Client, method: str, stack: str, project: "Project", body: 
 def _check_new_stack(
     client: Client, stack: str, project: "Project", parameters: Sequence[str] | None, importing: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Refuse what `up` would. Returns what each node is billed for, which may depend on other stacks."""
+    """Refuse what `up` would. Returns the notes on each node, which may depend on the catalog and other stacks."""
     _refuse_update_parameters(stack, parameters)
     body = {**project.request_body(client), "stack_name": stack, **importing}
     ownership.show_imports(foreseen := client.request("POST", "stacks", "preview", body=body))
-    return dict(foreseen.get("billed", {}))
+    billed, notes = foreseen.get("billed", {}), foreseen.get("notes", {})
+    return {name: [*billed.get(name, ()), *notes.get(name, ())] for name in {*billed, *notes}}
 
 
 def _importing(given: Sequence[str] | None, project: "Project") -> dict[str, Any]:

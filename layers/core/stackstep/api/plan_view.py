@@ -82,6 +82,7 @@ def _change(proposal: Proposal, name: str, change: Change) -> dict[str, Any]:
     inside = current.contents(name) & current.definition.instances.keys() if change.restarts else ()
     restarted = sorted(inner for inner in inside if is_on_server(current.definition, inner))
     billed = [] if change.action in (Action.KEEP, Action.DELETE) else list(proposal.node_of(name).billed)
+    on_new = list(proposal.node_of(name).notes) if change.action in (Action.CREATE, Action.REPLACE) else []
     notes = {
         "this release corrects a value that the stack was made with": is_planned and proposal.is_corrected(name),
         "imported": is_planned and any(each.instance == name for each in proposal.takeovers),
@@ -103,7 +104,7 @@ def _change(proposal: Proposal, name: str, change: Change) -> dict[str, Any]:
         "causes": change.causes,
         "values": [],
         "certain": change.is_certain,
-        "notes": [note for note, holds in notes.items() if holds] + billed,
+        "notes": [note for note, holds in notes.items() if holds] + billed + on_new,
         "destructive": False,
         "contingent": False,
     }

@@ -348,9 +348,14 @@ class Ec2:
         """A group's id. EC2 needs ids in a subnet, and a name is unique only in its VPC."""
         vpc = self.subnet(subnet).vpc
         for key in ("group-name", "tag:Name"):  # ours have a suffix to their name
-            if found := GROUP.search({key: re.sub(r"[*?\\]", r"\\\g<0>", name), "vpc-id": vpc}):
+            if found := GROUP.search({key: exactly(name), "vpc-id": vpc}):
                 return str(found[0]["GroupId"])
         raise Refused("InvalidGroup.NotFound", f"{vpc} has no security group named '{name}'.")
+
+
+def exactly(text: str) -> str:
+    """A filter's value in which no character is a wildcard."""
+    return re.sub(r"[*?\\]", r"\\\g<0>", text)
 
 
 def origin_tags(stack: str, node: str) -> dict[str, str]:

@@ -35,8 +35,8 @@ def findings(cloud: Cloud) -> Iterator[Finding]:
 
 
 def _catalog(store: Stores) -> Iterator[Finding]:
-    entries = {kind: store.catalog(kind).entries() for kind in catalog.KINDS}
-    listed = ((kind, name, value) for kind, found in entries.items() for name, value in found.items())
+    entries = {kind: catalog.entries(store, kind) for kind in catalog.KINDS}
+    listed = ((kind, name, entry.value) for kind, found in entries.items() for name, entry in found.items())
     wrong = [(kind, name) for kind, name, value in listed if not catalog.is_valid(kind, value)]
     for kind, name in wrong:
         yield Finding("catalog", "problem", f"The {kind} '{name}' is not {catalog.KINDS[kind].wanted}.")

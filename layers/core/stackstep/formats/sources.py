@@ -66,6 +66,8 @@ class Sources:
     """Labels for a blueprint's stack, beside those that the blueprint gives."""
     hidden_inputs: Collection[str] = ()
     """Inputs to treat as hidden, though the blueprint does not say so."""
+    is_checked_later: bool = False
+    """A later compilation knows the stack, and refuses what cannot be done as written. This one only warns."""
 
     def input_place(self, name: str, findings: Findings) -> Place | None:
         place = self.input_places.get(name)

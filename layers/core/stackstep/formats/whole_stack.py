@@ -1,15 +1,17 @@
 """Lets built-in types look at a whole stack, alike for both formats."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from stackstep.formats.document import Place
-from stackstep.model import expressions, graph
+from stackstep.formats.precedent import Precedent, Review
+from stackstep.model import expressions, graph, limits
 from stackstep.model.definition import SCALING_POLICY, Node, Scale
 from stackstep.model.errors import unknown
-from stackstep.model.schema import BILLED, WARNING, Catalog, Nodes, TypeSchema
+from stackstep.model.schema import BILLED, NOTE, UNMET, WARNING, Catalog, Nodes, Remark, TypeSchema
 
 
 def resolve_names(catalog: Catalog, nodes: Nodes, refer: Callable[[str], Any]) -> dict[str, Node]:
@@ -29,19 +31,33 @@ def unwritten_needs(catalog: Catalog, nodes: Nodes, targets: Mapping[str, list[s
                 yield name, needed
 
 
-def review(catalog: Catalog, nodes: Nodes, place_of: Callable[[str], Place]) -> dict[str, Node]:
-    """Note mistakes and warnings, and return the nodes with what each is billed for."""
+def review(catalog: Catalog, nodes: Nodes, place_of: Callable[[str], Place], precedent: Precedent) -> dict[str, Node]:
+    """Note mistakes and warnings, and return the nodes with what a plan says of each."""
     reviewed = dict(nodes)
-    for each in dict.fromkeys(each for schema in _schemas(catalog, nodes) for each in schema.stack_reviews):
-        for name, path, message, code in each(nodes):
-            place = place_of(name)["properties"].at(path)
+    of_types = dict.fromkeys(each for schema in _schemas(catalog, nodes) for each in schema.stack_reviews)
+    reviews: list[Review] = [functools.partial(_beyond_limits, catalog), *of_types]
+    for each in reviews:
+        for remark in each(nodes):
+            name, path, message, code = remark
+            place, node = place_of(name)["properties"].at(path), reviewed[name]
             if code == BILLED:
-                reviewed[name] = replace(reviewed[name], billed=tuple(dict.fromkeys((*reviewed[name].billed, message))))
+                reviewed[name] = replace(node, billed=tuple(dict.fromkeys((*node.billed, message))))
+            elif code == NOTE:
+                reviewed[name] = replace(node, notes=(*node.notes, message))
             elif code == WARNING:
                 place.warn(message)
+            elif code == UNMET and precedent.excuses(each, remark, nodes):
+                place.warn(f"Only a stack that has this already may keep it. {message}")
             else:
-                place.findings.note(place.error(message, code))
+                place.findings.note(place.error(message, "unsupported" if code == UNMET else code))
     return reviewed
+
+
+def _beyond_limits(catalog: Catalog, nodes: Nodes) -> Iterator[Remark]:
+    for node in nodes.values():
+        if node.builtin and not node.external_id and node.computed is None:
+            for breach in limits.breaches(catalog[node.builtin], node.properties):
+                yield Remark(node.name, breach.path, breach.cause, UNMET)
 
 
 def check_policies(nodes: Nodes, scales: Mapping[str, Scale], place_of: Callable[[str], Place]) -> None:

@@ -159,6 +159,8 @@ class Node(Struct, frozen=True, omit_defaults=True):
     description: str = ""
     billed: tuple[str, ...] = ()
     """What it brings with it that is billed by the hour, and that the file does not name."""
+    notes: tuple[str, ...] = ()
+    """What else a plan says of it."""
 
     hooks: tuple[Hook, ...] = ()
     """Its own, and those of the nested templates and groups around it that it must wait at."""

@@ -13,6 +13,16 @@ from stackstep.model.functions.conversions import SchemaError, convert
 Kind = Literal["string", "integer", "number", "boolean", "list", "map", "any"]
 
 
+class Limit(NamedTuple):
+    """Which values of a property can be done as written. An empty one always can."""
+
+    cause: str
+    """Why the others cannot, and the way round."""
+    unless: str
+    """The values that can, in words."""
+    allows: Callable[[Any], bool]
+
+
 @dataclass(frozen=True)
 class Property:
     kind: Kind
@@ -29,7 +39,8 @@ class Property:
     items: "Property | None" = None
     fields: "Mapping[str, Property] | None" = None
     ignored: str = ""
-    """Why the property has no effect here. Setting it gives a warning."""
+    """Why the property has no effect here. Without a `limit`, setting it gives a warning."""
+    limit: Limit | None = None
     refused: str = ""
     """Why setting it is an error: ignoring it would make something other than was asked for."""
     refers_to: tuple[str, ...] = ()
@@ -39,13 +50,16 @@ class Property:
 
     @property
     def summary(self) -> str:
+        if self.limit:
+            unless = f", unless {self.limit.unless}" if self.limit.unless else ""
+            return f"{self.description} Refused{unless}. {self.limit.cause}".strip()
         if self.ignored or self.refused:
             return f"Ignored: {self.ignored}" if self.ignored else f"Refused. {self.refused}"
         return self.description
 
 
 def ignored(reason: str, names: str) -> dict[str, Property]:
-    """Properties that are accepted with a warning, and have no effect. `names` are separated by spaces."""
+    """Properties without which a stack behaves the same. They give a warning. `names` are separated by spaces."""
     return dict.fromkeys(names.split(), Property("any", ignored=reason))
 
 
@@ -67,12 +81,16 @@ class Remark(NamedTuple):
     path: Path
     message: str
     code: str = "unsupported"
-    """The code of a refusal, or WARNING, or BILLED."""
+    """The code of a refusal, or WARNING, BILLED, NOTE or UNMET."""
 
 
 WARNING = "warning"
 BILLED = "billed"
 """The message names something that is billed by the hour and that the file does not. `plan` shows it."""
+NOTE = "note"
+"""`plan` shows the message beside the node."""
+UNMET = "unmet"
+"""The property cannot be done as it is written. That is refused, unless the stack has it already."""
 
 
 def _no_warnings(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
@@ -113,6 +131,8 @@ class TypeSchema:
     """Set if it is made through CloudFormation."""
     mistakes: Callable[[Mapping[str, Any]], Iterable[SchemaError]] = lambda properties: ()
     """More checks of the properties. Unlike `review`, it is given expressions too."""
+    limits: Callable[[Mapping[str, Any]], Iterable[SchemaError]] = lambda properties: ()
+    """What cannot be done as written, beyond each property's own `limit`. It is given values or expressions."""
     refusal: str = ""
     """Why the type cannot be used at all."""
 
@@ -184,7 +204,7 @@ def ignored_properties(declared: Mapping[str, Property], given: Any) -> list[tup
     found: list[tuple[tuple[str | int, ...], str]] = []
     for name, value in given.items() if isinstance(given, dict) and not is_call(given) else ():
         rule = declared[name]
-        if rule.ignored and value is not None:
+        if rule.ignored and not rule.limit and value is not None:
             found.append(((name,), rule.ignored))
         elif rule.items and rule.items.fields and isinstance(value, list):
             for index, item in enumerate(value):

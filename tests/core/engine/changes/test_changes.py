@@ -375,11 +375,10 @@ def test_an_old_machine_stays_if_its_successor_plainly_cannot_be_launched(simula
     simulation.install(
         hot({"server": server(networks=[{"floating_ip": ref("a")}]), "a": resource("OS::Neutron::FloatingIP")})
     )
-    broken = server(image=OTHER_IMAGE, networks=[{"floating_ip": ref("a")}], security_groups=["none"])
-    assert (
-        "no security group"
-        in simulation.update(hot({"server": broken, "a": resource("OS::Neutron::FloatingIP")})).failure.reason
-    )
+    groups = {"get_attr": ["groups", "value"]}  # so that the plan cannot refuse it
+    broken = server(image=OTHER_IMAGE, networks=[{"floating_ip": ref("a")}], security_groups=groups)
+    others = {"a": resource("OS::Neutron::FloatingIP"), "groups": resource("OS::Heat::Value", value=["none"])}
+    assert "no security group" in simulation.update(hot({"server": broken} | others)).failure.reason
     assert len(simulation.ec2.alive) == 1
 
 

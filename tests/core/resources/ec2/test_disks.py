@@ -64,7 +64,7 @@ def test_disks_that_are_made_for_a_server_stay_unless_they_are_to_go_with_it(clo
         {"image": IMAGE, "volume_size": 30, "boot_index": 0},
         {"volume_size": 40, "delete_on_termination": "true"},
         {"volume_size": 41},
-        {"swap_size": 1500},
+        {"volume_size": 2, "delete_on_termination": True},
     ]
     cloud.install(hot({"web": booting(*mappings)}))
     assert sizes(cloud) == [2, 30, 40, 41]

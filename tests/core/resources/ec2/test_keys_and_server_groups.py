@@ -69,7 +69,7 @@ def test_a_key_pair_of_the_users_is_refused_by_name_and_used_by_external_id(clou
         ("anti-affinity", "t3.small", "spread"),
         ("soft-anti-affinity", "t3.small", "partition"),
         ("affinity", "m7i.large", "cluster"),
-        ("affinity", "t3.small", None),
+        ("soft-affinity", "t3.small", None),
     ],
 )
 def test_a_server_group_is_a_placement_group(cloud, policy, flavor, strategy):

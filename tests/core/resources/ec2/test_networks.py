@@ -55,12 +55,10 @@ def test_a_fixed_address_is_kept_for_its_owner(cloud):
     assert [interface(cloud, name)["PrivateIpAddress"] for name in ("early", "late")] == ["10.1.0.5", "10.1.0.4"]
 
 
-def test_a_routers_port_may_have_the_gateways_address_and_ipv6_has_no_effect(cloud):
+def test_a_routers_port_may_have_the_gateways_address(cloud):
     resources = routed() | {
         "end": resource("OS::Neutron::Port", network=ref("lan"), fixed_ips=[{"ip_address": "10.1.0.1"}]),
         "lan_link": resource("OS::Neutron::RouterInterface", router=ref("router"), port=ref("end")),
-        "six": resource("OS::Neutron::Subnet", network=ref("lan"), ip_version=6, subnetpool="pool"),
-        "six_link": resource("OS::Neutron::RouterInterface", router=ref("router"), subnet=ref("six")),
         "web": server_on(),
     }
     cloud.install(hot(resources))

@@ -65,18 +65,13 @@ def test_refusals(resources, cause):
     [
         (routed(cidr="10.0.0.0/8"), "it gets 10.0.0.0/16"),
         (routed(gateway_ip="10.1.0.254"), "the gateway is 10.1.0.1"),
-        (routed() | {"six": subnet("2001:db8::/64", ip_version=6)}, "gives no addresses"),
         (
             network(router=None)
             | {"port": resource("OS::Neutron::Port", network=ref("lan")), "ip": floating(ref("port"))},
             "leads nowhere",
         ),
         (balanced(monitor={"delay": 3}), "so 5 is used"),
-        ({"port": resource("OS::Neutron::Port", fixed_ips=[{"subnet": "a"}] * 2)}, "chooses only one address"),
-        # These were accepted with any value while they were ignored.
-        ({"web": server(block_device_mapping="vdb")}, "it gives no volume"),
-        ({"web": server(scheduler_hints={"reservation": "x"})}, "no hint but group"),
-        ({"port": resource("OS::Neutron::Port", allowed_address_pairs="x", port_security_enabled="maybe")}, "VRRP"),
+        ({"web": server(config_drive=True)}, "no config drive"),
     ],
 )
 def test_warnings(resources, warning):

@@ -60,8 +60,13 @@ def preview_stack(body: NewStack) -> dict[str, Any]:
     refusals.check_new(stack, definition, body.request())
     creation.check_named(cloud.store, definition)
     billed = {name: node.billed for name, node in definition.nodes.items() if node.billed}
+    notes = {name: node.notes for name, node in definition.nodes.items() if node.notes}
     takeovers = plan_view.takeovers(imports.review_new(cloud, stack, definition, body.request()))
-    return {"stack": heat_previews.new_stack(api_call(), stack, definition), "billed": billed} | takeovers
+    return {
+        "stack": heat_previews.new_stack(api_call(), stack, definition),
+        "billed": billed,
+        "notes": notes,
+    } | takeovers
 
 
 @router.put(STACK + "/protection")

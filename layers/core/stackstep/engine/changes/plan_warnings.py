@@ -82,7 +82,8 @@ def _new_meanings(store: Stores, proposal: Proposal) -> Iterator[str]:
     users: dict[tuple[str, str, str], list[str]] = {}
     for instance in _staying(proposal):
         for kind, meanings in catalog.CatalogState(proposal.current.instances[instance]).meanings.items():
-            for name, meaning in () if kind in proposal.changes[instance].causes else meanings.items():
+            is_changing = kind.replace("-", "_") in proposal.changes[instance].causes
+            for name, meaning in () if is_changing else meanings.items():
                 users.setdefault((kind, name, meaning), []).append(instance)
     for (kind, name, old), instances in users.items():
         with contextlib.suppress(InvalidInput):  # if the files still use the name, they are refused for it

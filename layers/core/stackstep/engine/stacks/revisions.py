@@ -110,7 +110,9 @@ def patched(
         pack=given.pack if is_new_template else stored.pack,
     )
     declared = (
-        compile_stack(dataclasses.replace(sources, inputs={}), catalog).parameters if is_new_template else stored.inputs
+        compile_stack(dataclasses.replace(sources, inputs={}, is_checked_later=True), catalog).parameters
+        if is_new_template
+        else stored.inputs
     )
     overruled = {*cleared, *renewed.parameters}
     kept = {name: value for name, value in stored.inputs.items() if name in declared and name not in overruled}

@@ -14,6 +14,7 @@ from stackstep.formats.blueprint.scaling import read_tree
 from stackstep.formats.document import Place
 from stackstep.formats.findings import Findings, TemplateError
 from stackstep.formats.hot.environment import Environment
+from stackstep.formats.precedent import Precedent
 from stackstep.formats.sources import Sources, Target
 from stackstep.model import labels
 from stackstep.model.definition import CLOUDIFY_EVENTS, Definition, Hook, Output, PluginUse
@@ -33,7 +34,7 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
     resolver = Resolver(library, sources, catalog, target)
     shown, hidden = resolver.shown_inputs(root)
     nodes = Nodes(resolver, target.timeout if target else None)
-    compiled, refused_workflows = nodes.compile(), _refused_workflows(library)
+    compiled, refused_workflows = nodes.compile(Precedent(sources, target)), _refused_workflows(library)
     outputs, capabilities = _outputs(resolver, "outputs"), _outputs(resolver, "capabilities")
     if not nodes.are_all_read:
         root.findings.stop_if_any()
@@ -45,7 +46,7 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
         next(iter(tags.values())).warn("Ignored: resource_tags are for plugins. Give a server metadata.")
     resource_tags = {name: compile_value(place) for name, place in tags.items() if library.plugins.chosen}
     plugins, stack_labels = _plugins(resolver), _labels(resolver, root)
-    check = _child_checker(sources, catalog) if target else None
+    check = _child_checker(sources, catalog, target) if target else None
     compiled = components.with_archives(compiled, nodes.places, library.folder, check)
     previous = target.previous if target else None
     scales = count_copies(tree, previous.scales if previous else {}, root["node_templates"])
@@ -77,8 +78,9 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
     )
 
 
-def _child_checker(sources: Sources, catalog: Catalog) -> components.Check:
+def _child_checker(sources: Sources, catalog: Catalog, target: Target) -> components.Check:
     def check(child: Sources) -> None:
+        child = dataclasses.replace(child, is_checked_later=target.previous is not None)
         findings = Findings()
         try:
             root = document.load(child.name, child.content, findings)

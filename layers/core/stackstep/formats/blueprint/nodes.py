@@ -14,6 +14,7 @@ from stackstep.formats.blueprint.standard_types import COMPUTE, DEPENDS_ON_OPERA
 from stackstep.formats.blueprint.values import Layer, Values
 from stackstep.formats.document import Place
 from stackstep.formats.findings import TemplateError
+from stackstep.formats.precedent import Precedent
 from stackstep.model import expressions, graph
 from stackstep.model.definition import MAX_NAME_LENGTH, Node, Operation, Relationship
 from stackstep.model.functions.conversions import SchemaError, convert
@@ -72,12 +73,14 @@ class Nodes:
             is_host = COMPUTE in resolver.types_of(name)
             self.hosts[name] = name if is_host else self.hosts.get(self.containers[name] or "")
 
-    def compile(self) -> dict[str, Node]:
+    def compile(self, precedent: Precedent) -> dict[str, Node]:
         nodes: dict[str, Node] = {}
         for name, place in self.places.items():
             with place.findings.noting():
                 nodes[name] = self._node(name)
-        reviewed = whole_stack.review(self._resolver.catalog, self._outlines() | nodes, self.places.__getitem__)
+        reviewed = whole_stack.review(
+            self._resolver.catalog, self._outlines() | nodes, self.places.__getitem__, precedent
+        )
         nodes = {name: reviewed[name] for name in nodes}
         if any(place.findings.faults for place in self.places.values()):
             return nodes

@@ -11,6 +11,7 @@ from stackstep.formats.hot.compilation import Compilation
 from stackstep.formats.hot.environment import Environment
 from stackstep.formats.hot.resources import Surroundings
 from stackstep.formats.hot.sections import Template
+from stackstep.formats.precedent import Precedent
 from stackstep.formats.sources import Sources, Target
 from stackstep.model import expressions, graph
 from stackstep.model.definition import Definition, Node, Placement, Relationship
@@ -29,7 +30,7 @@ def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Ta
         resource.emit(Surroundings())
     outputs, nodes = template.outputs(), _related(compilation)
     nodes = whole_stack.resolve_names(catalog, nodes, lambda name: expressions.call("get_resource", name))
-    nodes = whole_stack.review(catalog, nodes, lambda name: compilation.origins[name][1])
+    nodes = whole_stack.review(catalog, nodes, lambda name: compilation.origins[name][1], Precedent(sources, target))
     if not findings.faults:  # a group with a mistake has no size
         whole_stack.check_policies(nodes, compilation.scales, lambda name: compilation.origins[name][1])
     compilation.environment.warn_of_idle_guards(

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import structs
 
-from stackstep.model import drift
+from stackstep.model import drift, limits
 from stackstep.model.definition import ARCHIVE, COMPONENT, STORED_BLUEPRINT
 from stackstep.model.errors import Conflict, NameTaken
 from stackstep.model.expressions import call
@@ -21,6 +21,7 @@ from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.model.stack import Stack
 from stackstep.resources.base import Children, Context, Done, Failed, Outcome, ResourceType
 from stackstep.resources.cloudify import own_secrets
+from stackstep.resources.cloudify.shared_resource import SAME_MANAGER
 
 
 class ComponentState(PrivateState):
@@ -196,13 +197,17 @@ _DEPLOYMENT = {
 }
 _COMMON = {
     ARCHIVE: Property("map", "Set by Stackstep, so that a change of the blueprint is an update.", updatable=True),
-    **ignored("it stays in this deployment of Stackstep.", "client"),
+    **limits.unsupported("client", SAME_MANAGER),
     **ignored("add plugins with stackstep plugins add.", "plugins"),
 }
+_PLAIN_START = limits.only_keys(
+    dict.fromkeys(("allow_custom_parameters", "force", "queue", "timeout", "interval")),
+    "Its stack is installed at once, and with no parameters.",
+)
 _CONFIG = {
     "blueprint": Property("map", required=True, fields=_BLUEPRINT),
     "deployment": Property("map", fields=_DEPLOYMENT),
-    "executions_start_args": Property("any", "It has no effect."),
+    "executions_start_args": Property("any", limit=_PLAIN_START),
 }
 
 TYPES = (
@@ -245,7 +250,7 @@ TYPES = (
             "Adds a blueprint to the deployment's, until the node is deleted.",
             properties={
                 "resource_config": Property("map", "The blueprint.", required=True, fields=_BLUEPRINT),
-                **ignored("set secrets with stackstep secrets set.", "secrets"),
+                **limits.unsupported("secrets", limits.never("Set them with stackstep secrets set.")),
                 **_COMMON,
             },
             attributes={"blueprint": "{id: NAME}"},

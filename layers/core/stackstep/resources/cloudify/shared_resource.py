@@ -1,8 +1,9 @@
 """cloudify.nodes.SharedResource, which declares that a stack uses another."""
 
+from stackstep.model import limits
 from stackstep.model.expressions import call
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE
-from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.schema import Limit, Property, TypeSchema
 from stackstep.resources.base import Context, Done, ResourceType
 from stackstep.resources.sharing import end_use, find_installed_provider, note_use
 
@@ -28,6 +29,11 @@ def _delete(context: Context) -> Done:
     return context.forget()
 
 
+SAME_MANAGER = Limit(
+    "The other stack is always in this deployment of Stackstep.",
+    "its host is this machine",
+    lambda client: limits.is_written_map(client) and client.get("host") in (None, "", "localhost", "127.0.0.1"),
+)
 _DEPLOYMENT = Property("map", required=True, fields={"id": Property("string", "The stack's name.", required=True)})
 
 SHARED_RESOURCE = ResourceType(
@@ -38,7 +44,7 @@ SHARED_RESOURCE = ResourceType(
             "resource_config": Property(
                 "map", "{deployment: {id: NAME}}", required=True, fields={"deployment": _DEPLOYMENT}
             ),
-            "client": Property("any", ignored="the other stack must be in this deployment of Stackstep."),
+            **limits.unsupported("client", SAME_MANAGER),
         },
         attributes={"deployment": "{id: NAME}", "capabilities": "The other stack's, as they were at the last update."},
         claims=lambda properties, reference: [

@@ -60,14 +60,21 @@ def at_launch(context: Context, image: str) -> list[dict[str, Any]]:
     size = context.properties["root_disk_size"] or context.ec2.defaults.root_disk_size
     if boot and boot.size and not boot.is_swapped_in:
         size = max(boot.size, ec2.image(image).size)
-    if size and not (boot and boot.is_swapped_in):
-        found.append({"DeviceName": ec2.image(image).root_device, "Ebs": {"VolumeSize": size}})
+    if not (boot and boot.is_swapped_in):
+        root = {"VolumeSize": size, "VolumeType": boot and boot.kind and _type_of(context, boot)}
+        if any(root.values()):
+            given = {key: each for key, each in root.items() if each}
+            found.append({"DeviceName": ec2.image(image).root_device, "Ebs": given})
     for disk in (each for each in disks.of(context.properties) if each.device and not each.volume):
         source = ec2.image(catalog.look_up(context, "image", str(disk.image))) if disk.image else ec2.Image("")
         given = {"SnapshotId": disk.snapshot or source.snapshot, "VolumeSize": max(disk.size, source.size)}
-        volume = {"VolumeType": disk.kind, "Encrypted": True, "DeleteOnTermination": True}
+        volume = {"VolumeType": _type_of(context, disk), "Encrypted": True, "DeleteOnTermination": True}
         found.append({"DeviceName": disk.device, "Ebs": volume | {key: each for key, each in given.items() if each}})
     return found
+
+
+def _type_of(context: Context, disk: disks.Disk) -> str:
+    return (disk.kind and disks.type_named(context, str(disk.kind))) or disks.DEFAULT_TYPE
 
 
 def assemble(server: Ec2Resource, machine: Machine, user_data: Callable[[], bytes]) -> bool:
@@ -127,7 +134,7 @@ def _boot_volume(server: Ec2Resource, machine: Machine, disk: Disk) -> str:
         "AvailabilityZone": machine.zone,
         "SnapshotId": disk.snapshot,
         "Size": disk.size,
-        "VolumeType": disk.kind,
+        "VolumeType": _type_of(server.context, disk),
     }
     return str(disk.volume or server.part(VOLUME, request | {"Encrypted": True}, "boot")["VolumeId"])
 

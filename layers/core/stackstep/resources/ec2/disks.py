@@ -1,20 +1,35 @@
-"""Reads a server's block device mappings. Any value is accepted, since that was so while they were ignored."""
+"""Reads a server's block device mappings. Any value can be read, since stacks exist that were made with any."""
 
 import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from stackstep.model import expressions
+from stackstep.model import expressions, limits
 from stackstep.model.definition import SERVER_TYPES
-from stackstep.model.functions.conversions import convert_or_none
-from stackstep.model.schema import WARNING, Nodes, Path, Remark
+from stackstep.model.errors import InvalidInput, unknown
+from stackstep.model.functions.conversions import SchemaError, convert_or_none
+from stackstep.model.schema import Nodes, Path, Remark
+from stackstep.resources.base import Context
+from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.networking.layout import MAPPING_KEYS
 
-VOLUME_TYPES = ("gp3", "gp2", "st1", "sc1", "standard")
+DEFAULT_TYPE = "gp3"
 STAND_IN_IMAGE = "boot-from-volume"
 """The catalog's name for the image that a machine is launched from, if its boot volume does not say."""
 _SCRATCH = ("swap_size", "ephemeral_size")
+_HONOURED = (
+    *("device_name", "volume_id", "snapshot_id", "image", "image_id", "volume_size", "volume_type"),
+    *("boot_index", "delete_on_termination"),
+)
+_KINDS = {"volume_size": "number", "boot_index": "integer", "delete_on_termination": "boolean"}
+_LIMITS = {
+    "device_type": limits.only("disk", cause="EBS attaches a volume only as a disk."),
+    **dict.fromkeys(
+        (*_SCRATCH, "ephemeral_format"),
+        limits.only(0, cause="EBS formats no disk. Give volume_size, and format the disk in user_data."),
+    ),
+}
 
 
 class Disk(NamedTuple):
@@ -27,7 +42,8 @@ class Disk(NamedTuple):
     snapshot: Any
     image: Any
     size: int
-    kind: str
+    kind: Any
+    """Its volume_type as it is written, if it has one."""
     goes_with_server: bool
 
     @property
@@ -51,7 +67,7 @@ def of(properties: Mapping[str, Any]) -> list[Disk]:
             "" if path == boot else f"/dev/sd{letter}",
             *(entry.get("volume_id"), entry.get("snapshot_id"), entry.get("image") or entry.get("image_id")),
             math.ceil(size or ephemeral or swap / 1024),
-            entry["volume_type"] if entry.get("volume_type") in VOLUME_TYPES else VOLUME_TYPES[0],
+            entry.get("volume_type"),
             bool(swap or ephemeral) if goes is None else goes,
         )
         found.append(disk)
@@ -62,14 +78,39 @@ def boot_disk(properties: Mapping[str, Any]) -> Disk | None:
     return next((disk for disk in of(properties) if not disk.device), None)
 
 
+def type_named(context: Context, name: str) -> str | None:
+    """The EBS type for a name. None if the catalog lacks a name that the stack has been let keep."""
+    try:
+        return catalog.look_up(context, catalog.VOLUME_TYPE, name)
+    except InvalidInput:
+        written = context.node.properties
+        if name not in (written.get("volume_type"), *(disk.kind for disk in of(written))):
+            raise
+    context.warn(f"The volume type '{name}' is not in the catalog, so it has no effect.")
+    return None
+
+
+def breaches(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
+    """What the mappings ask for and would not get. It is given values or expressions."""
+    for path, entry in _entries(properties):
+        if expressions.is_call(entry):
+            continue
+        if not _is_usable(entry):
+            yield SchemaError(path, "It gives no volume, snapshot, image or size.")
+            continue
+        for key, value in entry.items():
+            is_known = value not in (None, "") and expressions.is_constant(value)
+            if key in _LIMITS and not limits.is_within(_LIMITS[key], value):
+                yield SchemaError((*path, key), _LIMITS[key].cause)
+            elif key in _KINDS and is_known and convert_or_none(_KINDS[key], value) is None:
+                yield SchemaError((*path, key), f"This is no {_KINDS[key]}.")
+            elif key not in (*_HONOURED, *_LIMITS, "disk_bus"):  # the instance type decides the bus
+                yield SchemaError((*path, key), unknown("key", key, _HONOURED))
+
+
 def review(nodes: Nodes) -> Iterator[Remark]:
     for node in (each for each in nodes.values() if each.builtin in SERVER_TYPES and not each.external_id):
         given = [(path, entry) for path, entry in _entries(node.properties) if not expressions.is_call(entry)]
-        for path, entry in given:
-            if not _is_usable(entry):
-                yield Remark(node.name, path, "Ignored: it gives no volume, snapshot, image or size.", WARNING)
-            elif any(map(entry.get, _SCRATCH)):
-                yield Remark(node.name, path, "It becomes an empty EBS volume, which the server must format.", WARNING)
         has_mappings = any(node.properties.get(key) is not None for key in MAPPING_KEYS)
         is_known = len(given) == len(list(_entries(node.properties)))
         if has_mappings and is_known and not (node.properties.get("image") or boot_disk(node.properties)):

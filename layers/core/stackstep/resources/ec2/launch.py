@@ -94,6 +94,13 @@ def review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str
     return []
 
 
+def limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
+    networks = properties.get("networks")
+    for index, each in enumerate(networks if isinstance(networks, list) else ()):
+        yield from placement.address_mistakes(each, ("networks", index))
+    yield from disks.breaches(properties)
+
+
 def catalog_names(properties: Mapping[str, Any]) -> Iterator[tuple[Path, str, Any]]:
     yield from (((kind,), kind, properties.get(kind)) for kind in ("image", "flavor"))
     networks = properties.get("networks")
@@ -102,5 +109,6 @@ def catalog_names(properties: Mapping[str, Any]) -> Iterator[tuple[Path, str, An
     yield ("availability_zone",), "zone", properties.get("availability_zone")
     for disk in disks.of(properties):
         yield disk.path, "image", disk.image
+        yield (*disk.path, "volume_type"), catalog.VOLUME_TYPE, None if disk.volume else disk.kind
         if disk.is_swapped_in and not properties.get("image") and not expressions.is_call(disk.volume):
             yield disk.path, "image", disks.STAND_IN_IMAGE

@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.aws import ec2
-from stackstep.model import expressions
+from stackstep.model import expressions, limits
 from stackstep.model.definition import SERVER_TYPES, Node
 from stackstep.model.errors import InvalidInput
+from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import State
-from stackstep.model.schema import Nodes
+from stackstep.model.schema import Nodes, Path
 from stackstep.resources.base import Context
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.networking import layout
@@ -62,6 +63,25 @@ def fixed_addresses(network: Mapping[str, Any]) -> list[str]:
         *(each.get("ip_address") for each in network.get("fixed_ips") or ()),
     ]
     return [address.strip() for address in given if address and ":" not in address]
+
+
+def address_mistakes(network: Any, path: Path = ()) -> Iterator[SchemaError]:
+    """Those of the same addresses that EC2 cannot give. It is given values or expressions."""
+    if not limits.is_written_map(network):
+        return
+    given: list[tuple[Path, Any]] = [((*path, key), network.get(key)) for key in ("fixed_ip", "vip_address")]
+    fixed = network.get("fixed_ips")
+    for index, each in enumerate(fixed if isinstance(fixed, list) else ()):
+        if limits.is_written_map(each):
+            given.append(((*path, "fixed_ips", index, "ip_address"), each.get("ip_address")))
+    for place, address in given:
+        if address in (None, "") or not expressions.is_constant(address):
+            continue
+        try:
+            if ipaddress.ip_address(str(address).strip()).version == 6:
+                yield SchemaError(place, "EC2 would not give it this IPv6 address. Leave it out.", code="unsupported")
+        except ValueError:
+            yield SchemaError(place, "This is not an address, such as 10.0.0.5.")
 
 
 def subnet_of(context: Context, network: Mapping[str, Any]) -> str | None:

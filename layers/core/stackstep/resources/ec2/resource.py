@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from stackstep.aws.ec2 import OWNER_TAG, Described, Kind, Refused, origin_tags
-from stackstep.model import drift
+from stackstep.model import drift, limits
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE
 from stackstep.model.private_state import PrivateState
@@ -107,6 +107,20 @@ def _once_visible(method: Callable[[R], Outcome]) -> Callable[[R], Outcome]:
             if is_missing and resource.may_yet_appear():
                 return resource.context.later()
             raise
+
+    return attempt
+
+
+def _within_limits(perform: Perform) -> Perform:
+    """Makes an operation refuse what cannot be done as written, if a function hid that from the compiler."""
+
+    def attempt(context: Context) -> Outcome:
+        for breach in limits.breaches(context.schema, context.written):
+            is_new = not context.instance.holds_resource or breach.path[0] in context.changed
+            compiled = (each.path for each in limits.breaches(context.schema, context.node.properties))
+            if is_new and not any(breach.path[: len(path)] == path for path in compiled):
+                raise breach
+        return perform(context)
 
     return attempt
 
@@ -255,8 +269,9 @@ class Ec2Resource(abc.ABC):
         lasting = {CHECK: cls._bound("check", _once_visible)} | {
             key: cls._bound(each.__name__) for key, each in (more or {}).items()
         }
-        for operation, name in ((CREATE, "create"), (APPLY, "apply"), (DELETE, "delete")):
-            lasting[operation] = cls._bound(name, patiently)
+        lasting[CREATE] = _within_limits(cls._bound("create", patiently))
+        lasting[APPLY] = _within_limits(cls._bound("apply", patiently))
+        lasting[DELETE] = cls._bound("delete", patiently)
         hooks = {"kinds": cls.other_kinds, "adopt": cls._bound("adopt") if hasattr(cls, "adopt") else None} | hooks
         hooks["drift"] = lambda context: Done(differences=list(cls.variant(context).drift()))
         hooks["repair"] = cls._bound("repair", patiently)

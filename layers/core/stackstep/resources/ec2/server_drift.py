@@ -15,9 +15,7 @@ from stackstep.resources.ec2.networking import firewall
 def flavor_of(context: Context) -> str:
     """The instance type that it was given, though the catalog may have changed since."""
     name = context.properties["flavor"]
-    return catalog.CatalogState(context.instance).meanings.get("flavor", {}).get(name) or catalog.resolve(
-        context.store, "flavor", name
-    )
+    return catalog.meant(context, "flavor", name) or catalog.resolve(context.store, "flavor", name)
 
 
 def own_interfaces(context: Context, machine: Machine) -> list[Described]:

@@ -1,16 +1,22 @@
 """OS::Nova::ServerGroup, as a placement group. Its physical id is the group's name."""
 
+import contextlib
+import functools
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.aws.ec2 import Described, Kind, unless_gone
-from stackstep.model import expressions
+from stackstep.model import limits
 from stackstep.model.definition import SERVER_TYPES
-from stackstep.model.schema import WARNING, Nodes, Property, Remark, TypeSchema, ignored
+from stackstep.model.errors import InvalidInput
+from stackstep.model.schema import UNMET, Nodes, Property, Remark, TypeSchema, ignored
 from stackstep.resources.base import Context, Outcome
+from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.patience import NotYet
+from stackstep.store.stores import Stores
 
 
 class _PlacementGroups(Kind):
@@ -31,12 +37,39 @@ _RACKS = 7
 """The most machines of a spread group, and the most partitions, in one zone."""
 
 
+HINTS = limits.only_keys({"group": None, "reservation": None}, "EC2 places a server only by its server group.")
+"""A reservation only says which of OpenStack's hosts were set aside."""
+
+
+def preflight(store: Stores, nodes: Nodes) -> Iterator[Remark]:
+    """Refuse a server that could not join its group."""
+    stack, find = layout.Layout(nodes), functools.cache(PLACEMENT_GROUP.get)
+
+    @functools.cache
+    def can_cluster(flavor: str) -> bool:
+        with contextlib.suppress(InvalidInput):  # the catalog's own check reports it
+            return _can_cluster(catalog.resolve(store, "flavor", flavor))
+        return True
+
+    for server in stack.all(*SERVER_TYPES):
+        hints, flavor = server.properties.get("scheduler_hints"), server.properties.get("flavor")
+        name = hints.get("group") if isinstance(hints, dict) else None
+        if name and isinstance(name, str) and find(name) is None:
+            cause = f"There is no placement group of this name. Add an {layout.SERVER_GROUP}, and refer to that."
+            yield Remark(server.name, ("scheduler_hints", "group"), cause, UNMET)
+        group = stack.first(server, "scheduler_hints", layout.SERVER_GROUP)
+        is_bound = group is not None and group.properties.get("policies") == ["affinity"]
+        if is_bound and isinstance(flavor, str) and not can_cluster(flavor):
+            cause = "EC2 does not cluster burstable or flex types. Take another flavor, or use soft-affinity."
+            yield Remark(server.name, ("flavor",), cause, UNMET)
+
+
+def _can_cluster(instance_type: str) -> bool:
+    return not (re.match(r"t\d", instance_type) or "-flex." in instance_type)
+
+
 def review(nodes: Nodes) -> Iterator[Remark]:
     stack = layout.Layout(nodes)
-    for server in stack.all(*SERVER_TYPES):
-        hints = server.properties.get("scheduler_hints")
-        if hints and not expressions.is_call(hints) and (not isinstance(hints, dict) or hints.keys() - {"group"}):
-            yield Remark(server.name, ("scheduler_hints",), "Ignored: EC2 takes no hint but group.", WARNING)
     for group in stack.all(layout.SERVER_GROUP):
         members = stack.referring_to(group, "scheduler_hints", *SERVER_TYPES)
         zones = {str(member.properties.get("availability_zone")) for member in members}
@@ -59,7 +92,7 @@ class ServerGroup(Ec2Object):
                 default=["anti-affinity"],
                 items=Property("string", allowed=tuple(_STRATEGIES)),
             ),
-            **ignored("EC2 decides how many share a host.", "rules"),
+            **ignored("anti-affinity puts no two on one host.", "rules"),
         },
         attributes={},
     )
@@ -95,9 +128,7 @@ def placement_of(context: Context, instance_type: str) -> Mapping[str, str]:
         if layout.of(context.definition.nodes).named(context.node, "scheduler_hints", layout.SERVER_GROUP):
             raise NotYet(f"EC2 does not show the placement group {name}.")
         context.warn(f"There is no placement group '{name}', so the scheduler hint is ignored.")
-    elif found["Strategy"] == "cluster" and (
-        (instance_type[1:2].isdigit() and instance_type[0] == "t") or "-flex." in instance_type
-    ):
+    elif found["Strategy"] == "cluster" and not _can_cluster(instance_type):
         context.warn(f"EC2 does not cluster machines of the type {instance_type}, so the server's group is ignored.")
     else:
         return {"GroupName": found["GroupName"]}

@@ -2,11 +2,21 @@
 
 import dataclasses
 
+from stackstep.model import limits
 from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.resources import agents
 from stackstep.resources.ec2 import disks, launch, placement, server_group
-from stackstep.resources.ec2.networking import layout
+from stackstep.resources.ec2.networking import layout, port
 
+_PLAIN_PORT = limits.only_keys(
+    {
+        "name": None,
+        "admin_state_up": limits.only(True, cause=""),
+        "port_security_enabled": limits.only(True, cause=""),
+        "binding:vnic_type": port.NORMAL_INTERFACE,
+    },
+    "Make an OS::Neutron::Port with these properties, and give that as the port.",
+)
 _NETWORK = {
     "network": Property("string", "A stack's network or subnet, a subnet id, or a name in the catalog."),
     "subnet": Property("string", "The same. It wins over network."),
@@ -14,8 +24,8 @@ _NETWORK = {
     "fixed_ip": Property("string", "The private address."),
     "port": Property("string", "get_resource of a port, in place of all the above."),
     "floating_ip": Property("string", "get_resource of a floating address."),
-    **ignored("EC2 has no Neutron port settings.", "port_extra_properties"),
-    **ignored("without a subnet, EC2 uses the default VPC.", "allocate_network"),
+    **limits.unsupported("port_extra_properties", _PLAIN_PORT),
+    **limits.unsupported("allocate_network", limits.only("auto", cause="An EC2 instance always has an interface.")),
     **ignored("EC2 has no device tags.", "tag"),
 }
 SERVER = TypeSchema(
@@ -44,14 +54,17 @@ SERVER = TypeSchema(
         "networks": Property("list", "An interface for each.", default=[], items=Property("map", fields=_NETWORK)),
         "security_groups": Property("list", "Ids or names.", default=[], items=Property("string"), updatable=True),
         "availability_zone": Property("string", "An EC2 zone, or a name in the catalog."),
-        **ignored("EC2 sets no password. Use key_name.", "admin_pass"),
-        **ignored("the image decides the user.", "admin_user"),
+        **limits.unsupported(
+            "admin_pass", limits.never("EC2 sets no password. Use key_name, or set one in user_data.")
+        ),
+        **ignored("the image decides the user, as in today's Heat.", "admin_user"),
         "block_device_mapping": Property(
             "any",
             "A list of disks, each with device_name, volume_id or snapshot_id, volume_size and delete_on_termination.",
         ),
         "block_device_mapping_v2": Property(
-            "any", "The same, and each may have image, boot_index, volume_type, swap_size or ephemeral_size."
+            "any",
+            "The same, and each may have image, boot_index and volume_type. Swap and ephemeral disks are refused.",
         ),
         **ignored("the image decides the partitions.", "diskConfig"),
         **ignored("EC2 has no config drive. User data comes from the metadata service.", "config_drive"),
@@ -63,7 +76,10 @@ SERVER = TypeSchema(
             allowed=("RESIZE", "REPLACE"),
             updatable=True,
         ),
-        **ignored("a new image always replaces the machine.", "image_update_policy"),
+        **limits.unsupported(
+            "image_update_policy",
+            limits.only("REBUILD", "REPLACE", cause="A new image replaces the machine. Keep its data on a volume."),
+        ),
         "user_data_update_policy": Property(
             "string",
             "REBUILD replaces too.",
@@ -71,9 +87,9 @@ SERVER = TypeSchema(
             allowed=("REPLACE", "IGNORE", "REBUILD"),
             updatable=True,
         ),
-        **ignored("EC2 injects no files. Write them from user_data.", "personality"),
+        **limits.unsupported("personality", limits.never("EC2 injects no files. Write them from user_data.")),
         **ignored("EC2 assigns reservations itself.", "reservation_id"),
-        "scheduler_hints": Property("any", "Its key group names a server group. Other hints are ignored."),
+        "scheduler_hints": Property("any", "Its key group names a server group.", limit=server_group.HINTS),
         "software_config_transport": agents.TRANSPORT,
         "tags": Property(
             "list",
@@ -96,6 +112,7 @@ SERVER = TypeSchema(
         **agents.COLLECTOR_ATTRIBUTE,
     },
     review=launch.review,
+    limits=launch.limits,
     claims=launch.claims,
     needs=placement.needs,
     stack_reviews=(disks.review, server_group.review),

@@ -8,11 +8,11 @@ from typing import Any
 
 from stackstep.aws import ec2
 from stackstep.aws.ec2 import SNAPSHOT, VOLUME, Described, Refused, call, tags_of
-from stackstep.model import drift
+from stackstep.model import drift, expressions, limits
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.errors import InvalidInput
 from stackstep.model.private_state import PrivateState
-from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema, ignored
+from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema
 from stackstep.resources.base import Context, Failed, Outcome
 from stackstep.resources.ec2 import catalog, disks, placement
 from stackstep.resources.ec2.attached_disks import IMAGE_TAG
@@ -22,7 +22,6 @@ from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.resource import Ec2State
 from stackstep.store.stores import Stores
 
-_TYPES = disks.VOLUME_TYPES
 _NO_SOURCE = Property("any", refused="EBS makes a volume only from a snapshot or an image. Use snapshot_id.")
 _QUERIED = {
     "status": "available or in-use.",
@@ -51,10 +50,18 @@ class Volume(Importable):
         layout.VOLUME,
         "An encrypted EBS volume, in the zone of its server. It takes the deletion policy Snapshot.",
         properties={
-            "size": Property("integer", "In GiB. It can only grow.", minimum=1, updatable=True),
+            "size": Property(
+                "integer",
+                "In GiB, and at least its image's. A change to less than it has is refused.",
+                minimum=1,
+                updatable=True,
+            ),
             "availability_zone": Property("string", "An EC2 zone, or a name in the catalog."),
             "volume_type": Property(
-                "string", f"One of {', '.join(_TYPES)}. Any other becomes gp3.", default=_TYPES[0], updatable=True
+                "string",
+                "gp3, gp2, st1, sc1, standard, or a name in the catalog.",
+                default=disks.DEFAULT_TYPE,
+                updatable=True,
             ),
             "snapshot_id": Property("string", "An EBS snapshot to start from."),
             "name": Property("string", "Its Name tag.", updatable=True),
@@ -63,7 +70,9 @@ class Volume(Importable):
             "image": Property("string", "An image to start from, so that a server can boot from it."),
             "imageRef": Property("string", "The old name of image."),
             **dict.fromkeys(("source_volid", "backup_id"), _NO_SOURCE),
-            **ignored("EBS has no such setting.", "read_only scheduler_hints multiattach"),
+            **limits.unsupported("read_only", limits.only(False, cause="EBS attaches a volume only for writing.")),
+            **limits.unsupported("multiattach", limits.only(False, cause="It can be attached to one server only.")),
+            **limits.unsupported("scheduler_hints", limits.never("EBS places a volume by its zone alone.")),
         },
         attributes={
             "availability_zone": "Its zone.",
@@ -97,9 +106,8 @@ class Volume(Importable):
             size, snapshot, tags[IMAGE_TAG] = max(size or 0, image.size), image.snapshot, image.id
         if not (size or snapshot):
             raise InvalidInput("A volume needs a size, a snapshot_id or an image.")
-        if kind and kind not in _TYPES:
-            self.context.warn(f"The volume type '{kind}' is none of {', '.join(_TYPES)}, so {_TYPES[0]} is used.")
-        zone, kind = placement.zone_of_volume(self.context), kind if kind in _TYPES else _TYPES[0]
+        zone = placement.zone_of_volume(self.context)
+        kind = (kind and disks.type_named(self.context, kind)) or disks.DEFAULT_TYPE
         request = {
             "AvailabilityZone": zone,
             "Size": size,
@@ -126,13 +134,18 @@ class Volume(Importable):
     def update(self, found: Described) -> Outcome:
         properties, changed = self.properties, self.context.changed
         size = max(properties["size"] or 0, found["Size"])
-        kind = properties["volume_type"] if properties["volume_type"] in _TYPES else found["VolumeType"]
+        kind = self._wanted(found)[1]
+        if "volume_type" in changed and properties["volume_type"]:
+            kind = disks.type_named(self.context, properties["volume_type"]) or found["VolumeType"]
         if "size" in changed and (properties["size"] or size) < size:
+            if not expressions.is_constant(self.context.node.properties.get("size")) and not _is_undoing(self.context):
+                raise InvalidInput(_no_shrinking(size))  # the plan could not know
             self.context.warn(f"EBS cannot shrink a volume, so it keeps its {size} GiB.")
         if not changed & {"size", "volume_type"}:
             return self.done(found)
+        outcome = self._modify(found, size, kind)
         VolumeState(self.instance).size = size
-        return self._modify(found, size, kind)
+        return outcome
 
     def compare(self, found: Described) -> Iterator[Difference]:
         size, kind = self._wanted(found)
@@ -151,11 +164,14 @@ class Volume(Importable):
 
     def register(self, found: Described) -> None:
         VolumeState(self.instance).size = self.properties["size"] or found["Size"]
+        if self.properties["volume_type"]:
+            disks.type_named(self.context, self.properties["volume_type"])
 
     def _wanted(self, found: Described) -> tuple[int, str]:
         made = VolumeState(self.instance).size or self.context.attributes.get("size")
-        kind = self.properties["volume_type"]
-        return made or self.properties["size"] or found["Size"], kind if kind in _TYPES else found["VolumeType"]
+        name = self.properties["volume_type"] or ""
+        kind = catalog.meant(self.context, catalog.VOLUME_TYPE, name) or found["VolumeType"]
+        return made or self.properties["size"] or found["Size"], kind
 
     def _modify(self, found: Described, size: int, kind: str) -> Outcome:
         if (size, kind) != (found["Size"], found["VolumeType"]):
@@ -184,6 +200,24 @@ class Volume(Importable):
         if status == "error":
             raise InvalidInput(f"The snapshot {state.snapshot} failed, so the volume is kept.")
         return status == "completed"
+
+
+def _no_shrinking(size: int) -> str:
+    return f"EBS cannot shrink a volume, and this one has {size} GiB. Keep that size, or add a new volume."
+
+
+def _is_undoing(context: Context) -> bool:
+    run = context.stack.run
+    return run is not None and (run.cause is not None or run.undoes_cancel)
+
+
+def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
+    """Refuse a smaller size in a plan, whose revision is not stored. A rollback must be able to go back to one."""
+    if "size" in changes and not any(changes.values()) and context.stack.revision < 0:
+        present = VolumeState(context.instance).size or context.attributes.get("size") or 0
+        if (context.properties["size"] or present) < present:
+            raise InvalidInput(_no_shrinking(present))
+    return changes
 
 
 def _readable_image(name: str) -> ec2.Image:
@@ -216,6 +250,7 @@ def _preflight(store: Stores, stack_name: str, nodes: Nodes) -> Iterator[Remark]
 
 def _catalog_names(properties: Mapping[str, Any]) -> Iterator[tuple[Path, str, Any]]:
     yield ("availability_zone",), "zone", properties.get("availability_zone")
+    yield ("volume_type",), catalog.VOLUME_TYPE, properties.get("volume_type")
     yield from (((key,), "image", properties.get(key)) for key in ("image", "imageRef"))
 
 
@@ -245,6 +280,7 @@ def _query(context: Context) -> dict[str, Any]:
 TYPES = (
     Volume.resource_type(
         preflight=_preflight,
+        revise=_revise,
         spent_at_create=("image", "imageRef"),
         catalog_names=_catalog_names,
         queried=tuple(_QUERIED),

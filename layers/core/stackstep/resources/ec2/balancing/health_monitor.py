@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.aws import elb
-from stackstep.model import drift
+from stackstep.model import drift, limits
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
@@ -67,7 +67,7 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     ]
     if properties.get("type", "TCP") not in ("TCP", "HTTP", "HTTPS"):
         warnings.append(f"AWS has no {properties['type']} check, so it tries a TCP connection.")
-    return warnings + ["AWS checks with GET."] * (properties.get("http_method", "GET") != "GET")
+    return warnings
 
 
 class HealthMonitor(Ec2Resource):
@@ -100,7 +100,9 @@ class HealthMonitor(Ec2Resource):
             "expected_codes": Property(
                 "string", "One code, several with commas, or a range.", default="200", updatable=True
             ),
-            "http_method": Property("string", "AWS always uses GET.", default="GET", updatable=True),
+            "http_method": Property(
+                "string", default="GET", updatable=True, limit=limits.only("GET", "HEAD", cause="AWS checks with GET.")
+            ),
             "admin_state_up": Property("boolean", "False is the same as no monitor.", default=True, updatable=True),
             **ignored("it belongs to the account.", "tenant_id"),
         },

@@ -5,15 +5,15 @@ from typing import Any
 
 from stackstep.aws import elb
 from stackstep.aws.ec2 import Described
-from stackstep.model import drift
+from stackstep.model import drift, limits
 from stackstep.model.drift import Difference
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
-from stackstep.model.schema import Property, TypeSchema, ignored
+from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.ec2.balancing import octavia
 from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
-from stackstep.resources.ec2.networking import layout, neutron
+from stackstep.resources.ec2.networking import layout
 
 _PROTOCOLS = {"TCP": "TCP", "HTTP": "TCP", "HTTPS": "TCP", "TERMINATED_HTTPS": "TLS", "UDP": "UDP"}
 _TLS_POLICY = "ELBSecurityPolicy-TLS13-1-2-2021-06"
@@ -30,7 +30,7 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     if properties.get("protocol") == "TERMINATED_HTTPS" and not certificate.startswith("arn:"):
         cause = "Import the certificate into AWS Certificate Manager, and give its ARN."
         raise SchemaError(("default_tls_container_ref",), cause, code="unsupported")
-    return neutron.review_admin_state(properties)
+    return []
 
 
 class Listener(Ec2Object):
@@ -53,8 +53,10 @@ class Listener(Ec2Object):
                 "list", "Refused, unless it admits everyone.", default=[], items=Property("string"), updatable=True
             ),
             **octavia.COMMON,
-            **ignored("AWS sets no limit.", "connection_limit"),
-            **ignored("it has one certificate.", "sni_container_refs"),
+            **limits.unsupported("connection_limit", limits.only(-1, cause="AWS sets no limit on connections.")),
+            **limits.unsupported(
+                "sni_container_refs", limits.never("It has one certificate. Give that all the names.")
+            ),
         },
         attributes={"loadbalancers": "A list of one {id}.", "default_pool_id": "Its pool in this stack, or null."},
         review=_review,

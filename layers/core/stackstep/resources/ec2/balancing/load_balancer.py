@@ -5,6 +5,7 @@ from typing import Any
 
 from stackstep.aws import elb
 from stackstep.aws.ec2 import ADDRESS, INTERFACE, Described
+from stackstep.model import limits
 from stackstep.model.definition import Node
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.functions import fingerprint
@@ -15,7 +16,7 @@ from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.ec2 import placement
 from stackstep.resources.ec2.balancing import octavia, review
 from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
-from stackstep.resources.ec2.networking import layout, names, neutron, other_stacks, preflight, prerequisites
+from stackstep.resources.ec2.networking import layout, names, other_stacks, preflight, prerequisites
 from stackstep.resources.ec2.networking.review import review as review_networks
 from stackstep.resources.ec2.patience import NotYet
 
@@ -36,7 +37,8 @@ class LoadBalancer(Ec2Object):
             "vip_subnet": Property("string", "A stack's subnet, a subnet id, or a name in the catalog.", required=True),
             "vip_address": Property("string", "Its private address. Only an internal one can choose it."),
             **octavia.COMMON,
-            **ignored("AWS sizes it, in the zone of its subnet.", "availability_zone flavor provider"),
+            **ignored("AWS runs and sizes it.", "flavor provider"),
+            **limits.unsupported("availability_zone", limits.only("nova", cause="It is in the zone of its subnet.")),
         },
         attributes={
             "vip_address": "Its private address.",
@@ -45,7 +47,7 @@ class LoadBalancer(Ec2Object):
             "pools": "A list of {id}, for the pools of this stack that name it or one of its listeners.",
             "flavor_id": "Null.",
         },
-        review=neutron.review_admin_state,
+        limits=placement.address_mistakes,
         # The old one goes first, since it may hold the addresses that the new one is to have.
         claims=lambda properties, reference: [reference or "its addresses"],
         needs=prerequisites.needs,

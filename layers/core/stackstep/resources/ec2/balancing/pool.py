@@ -13,7 +13,7 @@ from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.ec2.balancing import octavia
 from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
-from stackstep.resources.ec2.networking import layout, neutron
+from stackstep.resources.ec2.networking import layout
 
 DRAIN_SECONDS = 60
 _PERSISTENCE = {
@@ -30,8 +30,7 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
         cause = "AWS speaks only version 2 of the proxy protocol. Use PROXYV2, if the members can."
         raise SchemaError(("protocol",), cause, code="unsupported")
     is_by_cookie = (properties.get("session_persistence") or {}).get("type", "").endswith("COOKIE")
-    warnings = ["Cookies are not read, so a client keeps its member by its address."] * is_by_cookie
-    return neutron.review_admin_state(properties) + warnings
+    return ["Cookies are not read, so a client keeps its member by its address."] * is_by_cookie
 
 
 class Pool(Ec2Object):

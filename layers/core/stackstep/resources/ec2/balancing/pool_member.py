@@ -1,23 +1,24 @@
 """OS::Octavia::PoolMember, as a target in a target group. Its physical id is POOL|ADDRESS|PORT."""
 
 import ipaddress
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.aws import elb
 from stackstep.aws.ec2 import SUBNET, Described
-from stackstep.model import drift, ranges
+from stackstep.model import drift, expressions, limits, ranges
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
-from stackstep.model.schema import Property, TypeSchema, ignored
+from stackstep.model.schema import Limit, Property, TypeSchema, ignored
 from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.resources.ec2.balancing import octavia
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.patience import NotYet
 
+_CHECKED_WHERE_IT_SERVES = "A member is checked at the address and port where it serves."
 _SHARED_SPACE = ipaddress.IPv4Network("100.64.0.0/10")
 
 
@@ -34,7 +35,18 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
         raise SchemaError(
             ("address",), "AWS balances only over private addresses. Give the member's.", code="unsupported"
         )
-    return ["AWS gives all members the same weight."] * (properties.get("weight", 1) > 1)
+    return []
+
+
+def _limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
+    for key, own in (("monitor_address", "address"), ("monitor_port", "protocol_port")):
+        given = properties.get(key)
+        if (
+            given
+            and str(given) != str(properties.get(own))
+            and not expressions.is_unknown([given, properties.get(own)])
+        ):
+            yield SchemaError((key,), _CHECKED_WHERE_IT_SERVES, code="unsupported")
 
 
 class PoolMember(Ec2Resource):
@@ -51,14 +63,24 @@ class PoolMember(Ec2Resource):
             ),
             "subnet": Property("string", "Its subnet. The address alone decides the way to it.", updatable=True),
             "weight": Property(
-                "integer", "0 drains it. All others count the same.", default=1, minimum=0, maximum=256, updatable=True
+                "integer",
+                "0 drains it. All others in a pool must be the same.",
+                default=1,
+                minimum=0,
+                maximum=256,
+                updatable=True,
             ),
             "admin_state_up": Property("boolean", "False drains it.", default=True, updatable=True),
-            **ignored("it is checked where it serves.", "monitor_address monitor_port"),
+            **limits.unsupported(
+                "monitor_address monitor_port",
+                # `_limits` checks these, since that takes the other properties.
+                Limit(_CHECKED_WHERE_IT_SERVES, "it is the member's own", lambda value: True),
+            ),
             **ignored("a target has no tags.", "tags"),
         },
         attributes={"address": "Its address.", "pool_id": "Its pool.", "protocol_port": "Its port."},
         review=_review,
+        limits=_limits,
         claims=lambda properties, reference: [[properties.get(key) for key in ("pool", "address", "protocol_port")]],
     )
     permissions = Permissions(

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from stackstep.model import limits
 from stackstep.model.definition import SERVER_TYPES, Node
-from stackstep.model.schema import Nodes, Remark
+from stackstep.model.functions.conversions import convert_or_none
+from stackstep.model.schema import UNMET, Nodes, Remark
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.networking.layout import Layout
 
@@ -28,6 +30,29 @@ def review(nodes: Nodes) -> Iterator[Remark]:
                 yield Remark(listener.name, ("protocol",), cause)
     for member in stack.all(*layout.MEMBERS):
         yield from _can_be_reached(stack, member)
+    for pool in stack.all(*layout.POOLS):
+        yield from _weighs_the_same(stack, pool)
+        yield from _can_stick(stack, pool)
+
+
+def _weighs_the_same(stack: Layout, pool: Node) -> Iterator[Remark]:
+    members = stack.referring_to(pool, "pool", *layout.MEMBERS)
+    given = {each.name: each.properties.get("weight") for each in members}
+    weights = {name: 1 if each is None else convert_or_none("integer", each) for name, each in given.items()}
+    if len(set(filter(None, weights.values()))) > 1:
+        for name in (name for name, weight in weights.items() if weight and weight > 1):
+            yield Remark(name, ("weight",), "AWS gives all members of a pool the same weight.", UNMET)
+
+
+def _can_stick(stack: Layout, pool: Node) -> Iterator[Remark]:
+    listeners = stack.named(pool, "listener", *layout.LISTENERS)
+    listeners += stack.referring_to(pool, "default_pool", *layout.LISTENERS)
+    if any(each.properties.get("protocol") == "TERMINATED_HTTPS" for each in listeners):
+        cause = "Behind a TERMINATED_HTTPS listener, AWS cannot keep a client with one member. Use HTTPS."
+        if limits.is_written_map(pool.properties.get("session_persistence")):
+            yield Remark(pool.name, ("session_persistence",), cause, UNMET)
+        if pool.properties.get("lb_algorithm") == "SOURCE_IP":
+            yield Remark(pool.name, ("lb_algorithm",), cause, UNMET)
 
 
 def _can_be_reached(stack: Layout, member: Node) -> Iterator[Remark]:

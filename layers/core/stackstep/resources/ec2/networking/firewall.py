@@ -7,6 +7,7 @@ from stackstep.model import drift, topology
 from stackstep.model.drift import Difference
 from stackstep.model.topology import DEFAULT_GROUP, NO_FILTER, NO_GROUP, Subnet, Topology
 from stackstep.resources.base import Context
+from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import copies, layout, other_stacks
 
@@ -34,6 +35,7 @@ def group_ids(
         groups = _on_own_network(context, known, names, own.vpc, port_security)
         other_stacks.note_use(context, own, *map(known.groups.get, groups))
         return copies.provide(context, known, list(dict.fromkeys(groups)), own.vpc, is_public=is_public)
+    names = [catalog.group_for(context, name) for name in names]
     return [_on_other_network(context, name, subnet) for name in names or context.ec2.defaults.security_groups]
 
 
@@ -45,7 +47,7 @@ def differences(
     if own := known.subnets.get(subnet):
         wanted = _on_own_network(context, known, names, own.vpc, port_security)
     else:
-        given = names or context.ec2.defaults.security_groups
+        given = [catalog.group_for(context, name) for name in names] or context.ec2.defaults.security_groups
         wanted = [_meaning_elsewhere(context, known, name, subnet) for name in given or [DEFAULT_GROUP]]
     present = _groups_of(interface) or [context.ec2.group_named(DEFAULT_GROUP, subnet)]
     return drift.compare("security_groups", sorted({*wanted}), sorted({*map(known.original_of, present)}))
@@ -60,6 +62,7 @@ def source_check_differences(
 
 def identify(context: Context, known: Topology, name: str) -> str:
     """The id of the group that a name means on a stack's network. As on OpenStack, any group will do."""
+    name = catalog.group_for(context, name)
     if name.startswith("sg-"):
         return known.original_of(name)
     if group := topology.find(known.groups, name, context.stack.name):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, Described, call, unless_gone
-from stackstep.model import drift
+from stackstep.model import drift, limits
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
 from stackstep.model.lifecycle import HEAL
@@ -12,7 +12,7 @@ from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.ec2.importing import Importable
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
-from stackstep.resources.ec2.networking import firewall, layout, outbound
+from stackstep.resources.ec2.networking import firewall, layout, neutron, outbound
 from stackstep.resources.ec2.patience import NotYet
 
 FIXED_ADDRESS = {"fixed_ip_address": Property("string", "Which of the port's addresses it leads to.", updatable=True)}
@@ -44,7 +44,9 @@ class FloatingIp(Importable):
             "floating_ip_address": Property(
                 "any", refused="EC2 chooses the address. Use one that you have by external_id."
             ),
-            **ignored("EC2 has no such setting.", "floating_subnet dns_domain dns_name value_specs"),
+            **ignored("the address comes from Amazon's pool.", "floating_subnet"),
+            **limits.unsupported("dns_domain dns_name", neutron.NO_DNS),
+            **neutron.VALUE_SPECS,
         },
         attributes={
             "floating_ip_address": "The public address.",

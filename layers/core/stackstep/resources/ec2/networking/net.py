@@ -5,7 +5,7 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from stackstep.aws.ec2 import SUBNET, VPC, Described, Kind, call_unless, ranges_of, tags_of, unless_gone
-from stackstep.model import drift, ranges
+from stackstep.model import drift, limits, ranges
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput, some_of
 from stackstep.model.lifecycle import HEAL
@@ -30,10 +30,11 @@ class Net(Importable):
             "port_security_enabled": Property("boolean", "The default for ports that are made on it.", updatable=True),
             **neutron.ADMIN_STATE,
             **ignored("any stack of this deployment can use the network.", "shared tenant_id"),
-            **ignored(
-                "a VPC has no such setting.",
-                "availability_zone_hints dhcp_agent_ids dns_domain qos_policy tags value_specs",
-            ),
+            **ignored("a VPC has no agents to place.", "availability_zone_hints dhcp_agent_ids"),
+            **ignored("they only label it.", "tags"),
+            **limits.unsupported("dns_domain", neutron.NO_DNS),
+            **limits.unsupported("qos_policy", neutron.NO_QOS),
+            **neutron.VALUE_SPECS,
         },
         attributes={
             "name": "Its name.",
@@ -44,7 +45,6 @@ class Net(Importable):
             "port_security_enabled": "The default for its ports.",
             **dict.fromkeys(("tenant_id", "qos_policy_id", "l2_adjacency", "segments"), "Null."),
         },
-        review=neutron.review_admin_state,
         **neutron.WHOLE_STACK,
     )
     kind = VPC

@@ -2,10 +2,9 @@
 
 import abc
 import time
-from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
-from stackstep.model.functions.conversions import SchemaError
+from stackstep.model import limits
 from stackstep.model.schema import Property
 from stackstep.model.topology import Entry
 from stackstep.resources.base import Done, Outcome, ResourceInError
@@ -21,14 +20,19 @@ WHOLE_STACK: dict[str, Any] = {
 }
 """The fields of a schema that have the stack's networks looked at as a whole."""
 NAME = {"name": Property("string", "Other resources and other stacks may refer to it by this.", updatable=True)}
-ADMIN_STATE = {"admin_state_up": Property("boolean", "False is refused.", default=True, updatable=True)}
-
-
-def review_admin_state(properties: Mapping[str, Any], stack_timeout: int | None = None) -> list[str]:
-    if properties.get("admin_state_up") is False:
-        cause = "AWS cannot switch this off, so it would carry traffic. Leave the resource out until it is wanted."
-        raise SchemaError(("admin_state_up",), cause, code="unsupported")
-    return []
+_ALWAYS_UP = limits.only(
+    True, cause="AWS cannot switch this off, so it would carry traffic. Leave the resource out until it is wanted."
+)
+ADMIN_STATE = {"admin_state_up": Property("boolean", default=True, updatable=True, limit=_ALWAYS_UP)}
+NO_DNS = limits.never("No DNS records are made. Add an AWS::Route53::RecordSet.")
+NO_QOS = limits.never("EC2 neither limits nor marks traffic by a policy. Leave it out.")
+VALUE_SPECS = limits.unsupported(
+    "value_specs",
+    limits.only_keys(
+        {"description": None, "availability_zone_hints": None, "admin_state_up": _ALWAYS_UP},
+        "EC2 takes none of Neutron's extra settings.",
+    ),
+)
 
 
 def origin(resource: Ec2Resource) -> dict[str, Any]:

@@ -4,17 +4,24 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.aws.ec2 import INTERFACE, SUBNET, Described
-from stackstep.model import topology
+from stackstep.model import limits, topology
 from stackstep.model.drift import Difference
-from stackstep.model.functions.conversions import convert_or_none
-from stackstep.model.schema import WARNING, Nodes, Path, Property, Remark, TypeSchema, ignored
+from stackstep.model.functions.conversions import SchemaError, convert_or_none
+from stackstep.model.schema import Limit, Path, Property, TypeSchema, ignored
 from stackstep.resources.base import Context, Outcome
 from stackstep.resources.ec2 import placement
 from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
-from stackstep.resources.ec2.networking import firewall, layout, outbound, preflight, subnet
+from stackstep.resources.ec2.networking import firewall, layout, neutron, outbound, preflight, subnet
 
 _SUBNET = Property("string", "A stack's network or subnet, a subnet id, or a name in the catalog.")
 _FIXED_IP = {"subnet": _SUBNET, "subnet_id": _SUBNET, "ip_address": Property("string")}
+_ANY_SOURCE = Limit(
+    "EC2 lets an interface send from its own addresses or from all, and delivers only to its own."
+    " An address that moves between servers, as with VRRP, needs a load balancer.",
+    "it allows 0.0.0.0/0",
+    lambda pairs: isinstance(pairs, list) and {"ip_address": "0.0.0.0/0"} in pairs,
+)
+NORMAL_INTERFACE = limits.only("normal", cause="The instance type decides the kind of interface.")
 _QUERIED = {
     "subnets": "A list of its one subnet, with the attributes of an OS::Neutron::Subnet and its id.",
     "network": "A map of its network's id and name.",
@@ -39,22 +46,13 @@ def _port_security(properties: Mapping[str, Any]) -> bool | None:
     return setting
 
 
-def _review(nodes: Nodes) -> Iterator[Remark]:
-    for port in (each for each in nodes.values() if each.builtin == layout.PORT):
-        if port.properties.get("allowed_address_pairs"):
-            warning = (
-                "It can send from these addresses, but EC2 delivers only to the port's own."
-                " An address that moves between servers, as with VRRP, needs a load balancer."
-            )
-            yield Remark(port.name, ("allowed_address_pairs",), warning, WARNING)
-        fixed = port.properties.get("fixed_ips")
-        unnamed = (
-            [each for each in fixed if isinstance(each, dict) and not each.get("ip_address")]
-            if isinstance(fixed, list)
-            else []
-        )
-        if any(map(unnamed[1:].__contains__, unnamed[:1])):
-            yield Remark(port.name, ("fixed_ips",), "EC2 chooses only one address. To get more, name each.", WARNING)
+def _limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
+    yield from placement.address_mistakes(properties)
+    fixed = properties.get("fixed_ips")
+    entries = [each for each in fixed if limits.is_written_map(each)] if isinstance(fixed, list) else []
+    if len(entries) > 1 and not all(each.get("ip_address") for each in entries):
+        cause = "EC2 gives an interface one address of its choice, or those that are named. Name each."
+        yield SchemaError(("fixed_ips",), cause, code="unsupported")
 
 
 class Port(Ec2Object):
@@ -72,17 +70,26 @@ class Port(Ec2Object):
             ),
             "security_groups": Property("list", "Ids or names.", default=[], items=Property("string"), updatable=True),
             "name": Property("string", "Its Name tag.", updatable=True),
-            "allowed_address_pairs": Property("any", "Any entry turns EC2's source check off.", updatable=True),
+            "allowed_address_pairs": Property(
+                "any", "It turns EC2's source check off.", updatable=True, limit=_ANY_SOURCE
+            ),
             "port_security_enabled": Property(
                 "any",
                 "False turns the source check off. On a stack's network it also lifts the default group.",
                 updatable=True,
             ),
-            **ignored(
-                "EC2 has no such setting.",
-                "admin_state_up binding:vnic_type device_id device_owner dns_name mac_address no_fixed_ips"
-                " propagate_uplink_status qos_policy replacement_policy tags value_specs",
+            **ignored("EC2 has no such setting.", "admin_state_up"),
+            **ignored("they only label it.", "device_id device_owner tags"),
+            **ignored("it is only for SR-IOV.", "propagate_uplink_status"),
+            **limits.unsupported("binding:vnic_type", NORMAL_INTERFACE),
+            **limits.unsupported("dns_name", neutron.NO_DNS),
+            **limits.unsupported("mac_address", limits.never("EC2 chooses the MAC address. Read it as an attribute.")),
+            **limits.unsupported("no_fixed_ips", limits.only(False, cause="An EC2 interface always has an address.")),
+            **limits.unsupported("qos_policy", neutron.NO_QOS),
+            **limits.unsupported(
+                "replacement_policy", limits.only("AUTO", cause="A port is replaced only when a change needs that.")
             ),
+            **neutron.VALUE_SPECS,
         },
         attributes={
             "name": "Its name.",
@@ -92,7 +99,7 @@ class Port(Ec2Object):
             "security_groups": "Their ids.",
             **_QUERIED,
         },
-        stack_reviews=(_review,),
+        limits=_limits,
         claims=_fixed_addresses,
         needs=placement.needs,
     )

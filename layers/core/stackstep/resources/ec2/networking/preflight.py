@@ -10,9 +10,9 @@ from stackstep.aws.ec2 import GROUP, INTERFACE, MACHINE, OWNER_TAG, SUBNET, VPC,
 from stackstep.model import ranges, topology
 from stackstep.model.definition import SERVER_TYPES, Node
 from stackstep.model.errors import InvalidInput
-from stackstep.model.schema import BILLED, Nodes, Remark
-from stackstep.resources.ec2 import catalog
-from stackstep.resources.ec2.networking import layout
+from stackstep.model.schema import BILLED, UNMET, Nodes, Remark
+from stackstep.resources.ec2 import catalog, server_group
+from stackstep.resources.ec2.networking import group_names, layout
 from stackstep.resources.ec2.networking.layout import Layout
 from stackstep.resources.ec2.networking.review import PUBLIC_ADDRESS, has_floating_address, known_range, unassignable
 from stackstep.store.stores import Stores
@@ -52,11 +52,12 @@ def overlapping(other: topology.Link) -> str:
 
 def check(store: Stores, stack_name: str, nodes: Nodes) -> Iterator[Remark]:
     checker = _Checker(store, stack_name, Layout(nodes))
+    yield from group_names.missing(store, stack_name, nodes)
+    yield from server_group.preflight(store, nodes)
     for types, look in (
         ((layout.NET,), checker.zones_of_network),
         (SERVER_TYPES, checker.server),
         ((layout.PORT, *SERVER_TYPES, *layout.BALANCERS), checker.addresses),
-        ((layout.PORT, *SERVER_TYPES), checker.groups),
         ((layout.SUBNET,), checker.subnet),
         ((layout.ROUTER_INTERFACE, layout.ROUTER_GATEWAY), checker.link),
         ((layout.RULE,), checker.rule),
@@ -72,7 +73,6 @@ class _Checker:
     def __init__(self, store: Stores, stack_name: str, stack: Layout) -> None:
         self.stack, self._store, self._name = stack, store, stack_name
         self._zone = functools.cache(self._resolve_zone)
-        self._is_group = functools.cache(self._find_group)
         self._made = functools.cache(functools.partial(catalog.made_network, store, stack_name))
 
     @functools.cached_property
@@ -115,19 +115,6 @@ class _Checker:
                     ):
                         yield Remark(node.name, path, cause)
 
-    def groups(self, node: Node) -> Iterator[Remark]:
-        """On a stack's network, a group's name must mean something."""
-        given = node.properties.get("security_groups")
-        names = [each for each in given if isinstance(each, str)] if isinstance(given, list) else []
-        is_on_own = names and any(each.net or self._subnets_named_by(each) for each in self.stack.interfaces(node))
-        own = [group.properties.get("name") for group in self.stack.all(layout.GROUP)]
-        if is_on_own and all(isinstance(name, str | None) for name in own):  # or one may come to have that name
-            for name in (
-                each for each in names if each not in (topology.DEFAULT_GROUP, *own) and not self._is_group(each)
-            ):
-                cause = f"There is no security group '{name}'. Add an {layout.GROUP} of that name, to any stack."
-                yield Remark(node.name, ("security_groups",), cause, "unknown_name")
-
     def subnet(self, node: Node) -> Iterator[Remark]:
         if (name := self._outside(node, "network network_id", layout.NET)) is None:
             return
@@ -136,6 +123,9 @@ class _Checker:
         held = [IPv4Network(each) for each in ranges_of(found)] if (found := VPC.get(vpc)) else []
         if not held:
             raise InvalidInput(f"There is no VPC {vpc}.")
+        if node.properties.get("dns_nameservers") and vpc not in self._known.networks:
+            cause = "No stack has made its VPC, so Stackstep does not change the DNS servers. Set them on the VPC."
+            yield Remark(node.name, ("dns_nameservers",), cause, UNMET)
         if (cidr := known_range(node)) is None:
             return
         if not (ranges.can_hold(held, cidr) if vpc in self._known.networks else any(map(cidr.subnet_of, held))):
@@ -195,12 +185,6 @@ class _Checker:
             if owner not in (None, self._name):
                 return f"The stack {owner} has {address} already. Take another address."
         return None
-
-    def _find_group(self, name: str) -> bool:
-        keys = ["group-id"] if name.startswith("sg-") else ["group-name", "tag:Name"]
-        return bool(
-            topology.find(self._known.groups, name, self._name) or any(GROUP.search({key: name}) for key in keys)
-        )
 
     def _outside(self, node: Node, keys: str, type_name: str) -> str | None:
         """The name or id in a property, if it is of something that this stack does not make."""

@@ -10,7 +10,7 @@ from ipaddress import IPv4Network
 from stackstep.model import expressions, ranges
 from stackstep.model.definition import SERVER_TYPES, Node
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.schema import BILLED, WARNING, Nodes, Remark
+from stackstep.model.schema import BILLED, UNMET, WARNING, Nodes, Remark
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.networking.layout import Interface, Layout
 from stackstep.resources.ec2.networking.prerequisites import RANGE_KEYS
@@ -34,7 +34,9 @@ def review(nodes: Nodes) -> Iterator[Remark]:
         yield from _can_be_peered(stack, links)
     for interface in stack.all_interfaces:
         yield from _has_a_subnet(interface)
-        yield from () if stack.is_routers(interface.owner) else _addresses_fit(interface)
+        if not stack.is_routers(interface.owner):
+            yield from _addresses_fit(interface)
+            yield from _is_no_gateway(interface)
     yield from _pools_are_large_enough(stack)
     yield from _floating_addresses_are_routed(stack)
     yield from _billed(stack)
@@ -81,8 +83,8 @@ def _subnets_fit(stack: Layout, net: Node) -> Iterator[Remark]:
     given = [(subnet, listed) for subnet, listed in servers if listed and expressions.is_constant(listed)]
     for subnet, listed in given[1:]:
         if listed != given[0][1]:
-            cause = f"A VPC has one list of DNS servers, so this subnet and {given[0][0].name} get the same one."
-            yield Remark(subnet.name, ("dns_nameservers",), cause, WARNING)
+            cause = f"A VPC has one list of DNS servers, so give this subnet that of {given[0][0].name}."
+            yield Remark(subnet.name, ("dns_nameservers",), cause, UNMET)
 
 
 def _can_be_peered(stack: Layout, links: list[tuple[Node, Node]]) -> Iterator[Remark]:
@@ -123,6 +125,13 @@ def _addresses_fit(interface: Interface) -> Iterator[Remark]:
         named = expressions.nodes_in(fixed)
         if len(used) > 1 or sum(subnet.name in named for subnet, _ in known) > 1:
             yield Remark(owner, ("fixed_ips",), "An EC2 interface is in one subnet. Make a port for each.")
+
+
+def _is_no_gateway(interface: Interface) -> Iterator[Remark]:
+    for subnet in interface.subnets:
+        if any(address == subnet.properties.get("gateway_ip") for _, address in interface.addresses):
+            cause = "On EC2 the gateway is always the router, so traffic would not pass the server with this address."
+            yield Remark(subnet.name, ("gateway_ip",), cause, UNMET)
 
 
 def _pools_are_large_enough(stack: Layout) -> Iterator[Remark]:

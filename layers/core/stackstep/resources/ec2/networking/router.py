@@ -1,15 +1,14 @@
 """OS::Neutron::Router, RouterGateway and RouterInterface. `routing.py` turns them into routes."""
 
-from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from stackstep.aws.ec2 import INTERFACE, VPC, ranges_of
-from stackstep.model import ranges, topology
+from stackstep.model import limits, ranges, topology
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput, some_of
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
-from stackstep.model.schema import Property, TypeSchema, ignored
+from stackstep.model.schema import Limit, Property, TypeSchema, ignored
 from stackstep.resources.base import Outcome
 from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import copies, layout, neutron, other_stacks, outbound, preflight, routing
@@ -18,6 +17,11 @@ from stackstep.resources.ec2.patience import NotYet
 
 E = TypeVar("E", bound=topology.Entry)
 _ROUTER = "get_resource of a router, or the name or id of one that another stack has made."
+_NO_FIXED_ADDRESS = Limit(
+    "Each machine goes out by an address of its own. For a fixed one, give it a floating address.",
+    "it names no ip_address",
+    limits.each_entry(lambda entry: not entry.get("ip_address")),
+)
 _EXTERNAL = Property(
     "string", "Accepted, since Heat requires it. The way out is the VPC's internet gateway.", updatable=True
 )
@@ -75,14 +79,15 @@ class Router(_Routing[topology.Router]):
                 fields={
                     "network": _EXTERNAL,
                     "enable_snat": Property("boolean", "If false, only a floating address can go out."),
-                    "external_fixed_ips": Property("any", "Ignored: each machine goes out by an address of its own."),
+                    "external_fixed_ips": Property("any", limit=_NO_FIXED_ADDRESS),
                 },
             ),
             **neutron.ADMIN_STATE,
             **ignored(
                 "AWS runs the routing.",
-                "availability_zone_hints distributed ha l3_agent_id l3_agent_ids tags tenant_id value_specs",
+                "availability_zone_hints distributed ha l3_agent_id l3_agent_ids tags tenant_id",
             ),
+            **neutron.VALUE_SPECS,
         },
         attributes={
             "name": "Its name.",
@@ -91,7 +96,6 @@ class Router(_Routing[topology.Router]):
             "tenant_id": "Null.",
             "external_gateway_info": "Null without a gateway. Its external_fixed_ips is empty.",
         },
-        review=lambda properties, timeout: neutron.review_admin_state(properties) + _review_gateway(properties),
         **neutron.WHOLE_STACK,
     )
     entry_type = topology.Router
@@ -191,11 +195,6 @@ class Interface(_Routing[topology.Link]):
         if (link := self.context.store.networks.get(topology.Link, self.token)) and not link.is_peered:
             self.context.store.networks.change(link, lambda latest: setattr(latest, "is_peered", True))
         copies.align(self.context, self._vpcs(), vital=None if link else ())
-
-
-def _review_gateway(properties: Mapping[str, Any]) -> list[str]:
-    is_fixed = (properties.get("external_gateway_info") or {}).get("external_fixed_ips")
-    return ["external_fixed_ips is ignored: each machine goes out by an address of its own."] * bool(is_fixed)
 
 
 TYPES = tuple(

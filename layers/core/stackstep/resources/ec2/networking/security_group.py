@@ -1,20 +1,21 @@
 """OS::Neutron::SecurityGroup: an EC2 security group or, in a stack with networks of its own, copies of one."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from stackstep.aws.ec2 import GROUP, Described
-from stackstep.model import topology
+from stackstep.model import expressions, limits, topology
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
 from stackstep.model.firewall_rules import ALL_OUT, Rule
+from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
-from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.schema import WARNING, Nodes, Path, Property, Remark, TypeSchema
 from stackstep.resources.base import Context, Outcome
 from stackstep.resources.ec2 import placement
 from stackstep.resources.ec2.importing import Importable
 from stackstep.resources.ec2.lifecycle import Ec2Object, Ec2Resource, Permissions
-from stackstep.resources.ec2.networking import copies, firewall, layout, neutron, rules
+from stackstep.resources.ec2.networking import copies, firewall, layout, neutron, preflight, rules
 from stackstep.resources.ec2.networking.reconcile import verdict
 
 _RULE = rules.FIELDS | {
@@ -24,13 +25,40 @@ _RULE = rules.FIELDS | {
 _ALL_OUT_V6 = ALL_OUT._replace(peer="::/0")
 
 
+def _remote(given: Mapping[str, Any], own_id: str) -> Any:
+    return given.get("remote_group_id") or (own_id if given.get("remote_mode") == "remote_group_id" else None)
+
+
 def _rules(properties: Mapping[str, Any], own_id: str) -> set[Rule]:
-    found = set()
-    for index, given in enumerate(properties.get("rules", ())):
-        remote = given["remote_group_id"] or (own_id if given["remote_mode"] == "remote_group_id" else None)
-        found.add(rules.parse(given, remote, ("rules", index)))
+    found, written = set(), properties.get("rules", ())
+    for index, given in enumerate(written):
+        rule = rules.parse(given, _remote(given, own_id), ("rules", index))
+        if not rules.is_void(given, _remote(given, own_id)):
+            found.add(rule)
     # As in Heat, everything may go out until a rule says what may.
-    return found if any(rule.is_egress for rule in found) else found | {ALL_OUT}
+    return found if any(given["direction"] == "egress" for given in written) else found | {ALL_OUT}
+
+
+def _written_rules(properties: Mapping[str, Any]) -> Iterator[tuple[Path, Mapping[str, Any]]]:
+    written = properties.get("rules")
+    for index, given in enumerate(written if isinstance(written, list) else ()):
+        if limits.is_written_map(given):
+            yield ("rules", index), given
+
+
+def _limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
+    for path, given in _written_rules(properties):
+        yield from rules.widenings(given, path)
+        is_by_prefix = given.get("remote_ip_prefix") and given.get("remote_mode") in (None, "remote_ip_prefix")
+        if is_by_prefix and given.get("remote_group_id") and not expressions.is_unknown(given):
+            yield SchemaError(path, "Give remote_group_id or remote_ip_prefix, not both.", code="unsupported")
+
+
+def _void_rules(nodes: Nodes) -> Iterator[Remark]:
+    for node in (each for each in nodes.values() if each.builtin == layout.GROUP):
+        for path, given in _written_rules(node.properties):
+            if rules.is_void(given, _remote(given, node.name)):
+                yield Remark(node.name, path, rules.VOID, WARNING)
 
 
 def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
@@ -51,6 +79,8 @@ class SecurityGroup(Importable):
         },
         attributes={},
         review=_review,
+        limits=_limits,
+        stack_reviews=(_void_rules,),
     )
     kind = GROUP
     id_prefix = "sg"
@@ -178,4 +208,6 @@ def _give_rules(found: Described, wanted: set[Rule], *, is_vital: bool = True) -
             fix.apply()
 
 
-TYPES = (SecurityGroup.resource_type({HEAL: SecurityGroup.heal}),)
+TYPES = (
+    SecurityGroup.resource_type({HEAL: SecurityGroup.heal}, preflight=preflight.check, spent_at_create=("rules",)),
+)

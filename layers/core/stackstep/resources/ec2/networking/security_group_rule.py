@@ -1,7 +1,7 @@
 """OS::Neutron::SecurityGroupRule: one more rule for a group that a stack has made."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.aws.ec2 import GROUP, OWNER_TAG, tags_of
@@ -36,6 +36,11 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     return []
 
 
+def _limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
+    protocol = properties.get("protocol")
+    return rules.widenings({**properties, "protocol": "tcp" if protocol is None else protocol})
+
+
 class SecurityGroupRule(neutron.Recorded[topology.Rules]):
     schema = TypeSchema(
         layout.RULE,
@@ -50,6 +55,7 @@ class SecurityGroupRule(neutron.Recorded[topology.Rules]):
         },
         attributes={},
         review=_review,
+        limits=_limits,
         **neutron.WHOLE_STACK,
     )
     permissions = copies.PERMISSIONS
@@ -67,7 +73,10 @@ class SecurityGroupRule(neutron.Recorded[topology.Rules]):
         other_stacks.note_use(context, known.groups.get(group))
         RuleState(self.instance).group = group
         context.save()
-        networks.put(topology.Rules(group=group, rules=[rule], **neutron.origin(self)))
+        is_void = rules.is_void(self.properties, remote)
+        if is_void:
+            context.warn(rules.VOID)
+        networks.put(topology.Rules(group=group, rules=[] if is_void else [rule], **neutron.origin(self)))
 
     def align(self) -> None:
         if group := RuleState(self.instance).group:
@@ -100,6 +109,7 @@ TYPES = (
     SecurityGroupRule.resource_type(
         {HEAL: SecurityGroupRule.heal},
         preflight=preflight.check,
+        spent_at_create=("remote_group",),
         is_disposable=True,
         forget=lambda context: SecurityGroupRule(context).let_go(),
     ),

@@ -1,11 +1,11 @@
 """OS::Neutron::Subnet, as an EC2 subnet with a route table of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from ipaddress import IPv4Network
 from typing import Any
 
 from stackstep.aws.ec2 import SUBNET, VPC, Described, Kind, call, ranges_of, tags_of, unless_gone
-from stackstep.model import drift, ranges, topology
+from stackstep.model import drift, limits, ranges, topology
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions import fingerprint
@@ -46,7 +46,7 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     if not all(key in properties for key in RANGE_KEYS if key != "allocation_pools"):
         return []
     if (found := ranges.of_subnet(properties, "")) is None:
-        return ["EC2 takes IPv6 ranges only from its own pool, so this subnet gives no addresses."]
+        return []
     if not (cidr := properties["cidr"]):
         return ["There are no subnet pools here, so it gets a range of its own in 10.200.0.0 to 10.249.255.255."]
     given, gateway = IPv4Network(cidr.strip(), strict=False), properties.get("gateway_ip")
@@ -63,10 +63,18 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     return [warning for warning, applies in warnings.items() if applies]
 
 
+def _limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
+    cidr = properties.get("cidr")
+    is_ipv6 = ":" in cidr if cidr and isinstance(cidr, str) else str(properties.get("ip_version")) == "6"
+    if is_ipv6:
+        cause = "EC2 takes IPv6 ranges only from its own pool, so this subnet would give no addresses. Leave it out."
+        yield SchemaError(("cidr" if cidr else "ip_version",), cause, code="unsupported")
+
+
 class Subnet(Ec2Object):
     schema = TypeSchema(
         layout.SUBNET,
-        "An EC2 subnet, from /16 to /28. EC2 keeps its first four addresses and its last. One for IPv6 has no effect.",
+        "An EC2 subnet, from /16 to /28. EC2 keeps its first four addresses and its last. One for IPv6 is refused.",
         properties={
             "network": Property(
                 "string", "A network that a stack has made, or a VPC's id.", required=True, unless=("network_id",)
@@ -75,7 +83,7 @@ class Subnet(Ec2Object):
             "cidr": Property(
                 "string", "Its range. Of a wider one it gets a /16.", required=True, unless=("subnetpool",)
             ),
-            "ip_version": Property("integer", "4 or 6.", default=4, minimum=4, maximum=6),
+            "ip_version": Property("integer", "6 is refused.", default=4, minimum=4, maximum=6),
             "subnetpool": Property("string", "Any value. Without cidr, Stackstep chooses a range in 10.x."),
             "prefixlen": Property("integer", "The size of such a range, by default 24.", minimum=0),
             **neutron.NAME,
@@ -90,11 +98,16 @@ class Subnet(Ec2Object):
                 "list", "Up to four. They hold for the whole VPC.", default=[], items=Property("string"), updatable=True
             ),
             "gateway_ip": Property(
-                "string", "On EC2 it is always the first address. Another gives a warning.", updatable=True
+                "string", "On EC2 it is always the first address. A server cannot be the gateway.", updatable=True
             ),
             "enable_dhcp": Property("boolean", "False gives a warning.", default=True, updatable=True),
-            **ignored("routers decide the routes.", "host_routes"),
-            **ignored("EC2 has no such setting.", "ipv6_address_mode ipv6_ra_mode segment tags tenant_id value_specs"),
+            **limits.unsupported(
+                "host_routes", limits.never("EC2's DHCP hands out no routes. Put both subnets behind one router.")
+            ),
+            **limits.unsupported("segment", limits.never("A VPC has no segments. Make a network for each.")),
+            **neutron.VALUE_SPECS,
+            **ignored("it has no IPv6.", "ipv6_address_mode ipv6_ra_mode"),
+            **ignored("they only label it.", "tags tenant_id"),
         },
         attributes={
             "name": "Its name.",
@@ -109,6 +122,7 @@ class Subnet(Ec2Object):
             "tenant_id": "Null.",
         },
         review=_review,
+        limits=_limits,
         **neutron.WHOLE_STACK,
     )
     kind = SUBNET
