@@ -13,10 +13,12 @@ from stackstep.engine.stacks.tagging import Tagged
 from stackstep.model.errors import Conflict
 from stackstep.model.lifecycle import Action
 from stackstep.model.run import Request
+from stackstep.resources.ec2.server import Server
 from stackstep.resources.registry import EC2_KINDS
 from tests.support import meddling
 from tests.support.blueprints import blueprint, node
 from tests.support.networks import balanced, routed, server_on
+from tests.support.plugins import add_plugin, task, using
 from tests.support.templates import equipped_server, hot, ref, resource, server, value
 
 SCRIPT = "#!/bin/sh\ntrue"
@@ -217,3 +219,37 @@ def test_a_full_rollback_spares_what_was_imported(cloud):
     cloud.cloud.store.instances.mutate(cloud.stack_id, cloud.records["web"], as_imported)
     with pytest.raises(Conflict, match="would delete web, which was there before the stack"):
         cloud.run("rollback", {"full_rollback": True})
+
+
+def test_what_ec2_is_late_to_show_is_waited_for(cloud):
+    cloud.install(meddling.everything())
+    cloud._born, cloud.lag = dict.fromkeys(cloud._born, cloud.now), 1
+    assert list(cloud.drift()) == []
+
+
+def test_a_new_machine_that_ec2_hides_is_waited_for_but_not_without_end(simulation):
+    simulation.install(hot({"web": server()}))
+    began = simulation.now
+    simulation.ec2.hides = lambda: True
+    assert simulation.drift() == {}
+    with mock.patch.object(simulation.ec2, "_shows", return_value=False):
+        assert simulation.drift().keys() == {("web", "exists")}
+    assert 0 < simulation.stack.last.ended_at - began - Server.visible_within < 30
+
+
+@pytest.mark.parametrize(
+    ("error", "is_drift"),
+    [
+        ("RuntimeError: The EC2 Instances i-1 configuration has drifts: {}.", True),
+        ("The EC2 Instances resource i-1 is expected to exist, but it does not exist.", True),
+        ("EndpointConnectionError: Could not connect", False),
+    ],
+)
+def test_a_plugin_reports_drift_by_raising_it(simulation, error, is_drift):
+    add_plugin(simulation.cloud.store)
+    simulation.install(using("plugin:probe-plugin", nodes={"vm": node(check_drift=task(""))}))
+    simulation.script = lambda job: {"ending": "failed", "message": error}
+    if is_drift:
+        assert [each["actual"] for each in simulation.drift().values()] == [error]
+    else:
+        assert error in simulation.run("drift").failure.reason

@@ -54,6 +54,7 @@ class Snapshot:
         self._stack_name = stack_name
         self._replies: dict[str, Any] = {}
         self._objects: dict[str, dict[str, Any]] = {}
+        self.missed: set[str] = set()
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -79,6 +80,12 @@ class Snapshot:
 _snapshot = contextvars.ContextVar[Snapshot | None]("snapshot", default=None)
 
 
+def was_missed(object_id: str) -> bool:
+    """Whether the snapshot that is in use has looked for the object in vain."""
+    snapshot = _snapshot.get()
+    return snapshot is not None and object_id in snapshot.missed
+
+
 def call(operation: str, *, service: str = "ec2", **request: Any) -> Any:
     snapshot = _snapshot.get()
     return snapshot.reply(operation, service, request) if snapshot else _call(operation, service, request)
@@ -93,6 +100,12 @@ def _call(operation: str, service: str, request: Mapping[str, Any]) -> Any:
         if code in _THROTTLED or faulty:
             raise  # the state machine tries the step again
         raise Refused(code, error.response["Error"].get("Message", ""), service) from None
+
+
+def zones() -> list[str]:
+    """The region's zones, in order. Local Zones are left out, and impaired ones are not, so that places stay."""
+    found = search("describe_availability_zones", "AvailabilityZones", {"zone-type": "availability-zone"})
+    return sorted(zone["ZoneName"] for zone in found)
 
 
 def call_unless(operation: str, *done_already: str, **request: Any) -> Any:
@@ -148,7 +161,10 @@ class Kind:
     def get(self, object_id: str) -> Described | None:
         """None if it is gone, or so new that EC2 does not show it yet."""
         snapshot = _snapshot.get()
-        return (snapshot and snapshot.find(self, object_id)) or self._get(object_id)
+        found = (snapshot and snapshot.find(self, object_id)) or self._get(object_id)
+        if snapshot and found is None:
+            snapshot.missed.add(object_id)
+        return found
 
     def _get(self, object_id: str) -> Described | None:
         found = self.search({xform_name(self.id_key, "-"): object_id})
@@ -341,8 +357,7 @@ class Ec2:
         try:
             return self.subnet(None).zone
         except Refused:
-            zones = search("describe_availability_zones", "AvailabilityZones", {"zone-type": "availability-zone"})
-            return str(min(zone["ZoneName"] for zone in zones))
+            return zones()[0]
 
     def group_named(self, name: str, subnet: str | None) -> str:
         """A group's id. EC2 needs ids in a subnet, and a name is unique only in its VPC."""

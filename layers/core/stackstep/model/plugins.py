@@ -1,6 +1,7 @@
 """A Cloudify plugin that was added to the deployment, and which of its operations can be repeated."""
 
 import platform
+import re
 import sys
 from collections.abc import Iterable
 
@@ -10,6 +11,12 @@ from packaging.version import Version
 from stackstep.model.lifecycle import CHECK, CHECK_DRIFT, INTERFACES, LIFECYCLE, RELATIONSHIP_LIFECYCLE
 
 MAX_BUNDLE_BYTES = 120 * 1024 * 1024
+MAX_UNPACKED_BYTES = 500 * 1024 * 1024
+"""A runner keeps three plugins on its disk of 2 GB."""
+MAX_UNPACKED_FILES = 50_000
+_FINDING = re.compile(
+    r"\bhas drift(s|ed)\b|\bdrift detected\b|\bdoes not exist\b|\bno longer exists\b|\bterminated\b", re.I
+)
 REPEATABLE = frozenset(
     (
         *(LIFECYCLE + name for name in ("prestop", "stop", "delete", "postdelete", "pull")),
@@ -47,6 +54,11 @@ class Plugin(Struct, frozen=True):
     version: str
     digest: str = ""
     """The SHA-256 of its bundle. It is empty if there is only its YAML, for validate."""
+
+
+def reports_drift(error: str) -> bool:
+    """Whether an error of a plugin's check_drift is what it found. Plugins raise that, where a script returns it."""
+    return bool(_FINDING.search(error))
 
 
 def best_first(plugins: Iterable[Plugin], kept: str | None) -> list[Plugin]:

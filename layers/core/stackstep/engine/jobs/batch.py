@@ -11,6 +11,7 @@ from stackstep.model.drift import SCRIPTED, Difference
 from stackstep.model.instance import Instance, Pause, Scripts
 from stackstep.model.jobs import CENTRAL, Call, Ending, Job, Result, call_of
 from stackstep.model.lifecycle import CHECK
+from stackstep.model.plugins import reports_drift
 from stackstep.model.signing import FAR_FUTURE
 from stackstep.resources import agents
 from stackstep.resources.base import Done, Failed, Outcome
@@ -79,7 +80,7 @@ class Batch:
             result = started[index].result if index in started else None
             if result is None:
                 pauses[index] = 0
-            elif result.ending is Ending.DONE and result.is_drift:
+            elif self._is_drift(call, result):
                 self.drift.append(_difference(call, result))
             elif result.ending is not Ending.DONE:
                 is_retried = result.ending is Ending.RETRY or (
@@ -105,6 +106,12 @@ class Batch:
             )
         progress.retry += 1
         return Pause(time.time() + max(pauses.values())), ignored
+
+    def _is_drift(self, call: Call, result: Result) -> bool:
+        if result.ending in (Ending.FAILED, Ending.ABORT) and call.operation.task:
+            is_asked = self._phase.run.request.workflow == "drift" and self._step.operation.endswith(".check_drift")
+            return is_asked and reports_drift(result.message)
+        return result.ending is Ending.DONE and result.is_drift
 
     def _give_up_on_hosts(self, started: dict[int, Job]) -> dict[int, Job]:
         """Make results for jobs whose host is gone: a failure, or in an uninstall a skip with a warning."""

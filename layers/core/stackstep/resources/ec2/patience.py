@@ -1,7 +1,10 @@
 """How long to go on trying after EC2 refuses a call. EC2 is eventually consistent, so some refusals pass."""
 
+from collections.abc import Iterator
+
 from stackstep.aws.ec2 import Refused
 from stackstep.model.errors import StackstepError
+from stackstep.model.instance import Instance
 from stackstep.resources.base import Context
 from stackstep.resources.references import read_by
 
@@ -22,6 +25,13 @@ class NotYet(StackstepError):
     """Something that an operation needs is on its way. The operation is tried again, and in the end fails with this."""
 
 
+def used_by(context: Context) -> Iterator[Instance]:
+    """The instances that its properties refer to."""
+    definition = context.definition
+    for node in read_by(context.node.properties, definition.nodes):
+        yield from (context.look_up(each.id) for each in definition.instances_by_node[node.name])
+
+
 def patience(context: Context, refusal: Refused | NotYet) -> float:
     """How long to go on, in seconds."""
     if isinstance(refusal, NotYet) or refusal.code in _PASSING:
@@ -30,8 +40,6 @@ def patience(context: Context, refusal: Refused | NotYet) -> float:
         return VISIBLE_WITHIN_SECONDS
     if not refusal.code.endswith("NotFound"):
         return 0
-    definition, recently = context.definition, context.started_at - VISIBLE_WITHIN_SECONDS * 5
-    nodes = read_by(context.node.properties, definition.nodes)
-    used = (context.look_up(each.id) for node in nodes for each in definition.instances_by_node[node.name])
-    is_new = context.instance.holds_resource or any(record.meta.born[1] > recently for record in used)
+    recently = context.started_at - VISIBLE_WITHIN_SECONDS * 5
+    is_new = context.instance.holds_resource or any(record.meta.born[1] > recently for record in used_by(context))
     return VISIBLE_WITHIN_SECONDS if is_new else _BRIEF_SECONDS * refusal.code.startswith(_OFTEN_NEW)

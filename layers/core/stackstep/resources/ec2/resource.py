@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
-from stackstep.aws.ec2 import OWNER_TAG, Described, Kind, Refused, origin_tags
+from stackstep.aws.ec2 import OWNER_TAG, Described, Kind, Refused, origin_tags, was_missed
 from stackstep.model import drift, limits
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE
@@ -19,7 +19,7 @@ from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import TypeSchema
 from stackstep.resources.base import Context, Done, Outcome, Perform, ResourceInError, ResourceType
 from stackstep.resources.ec2 import tags as ec2_tags
-from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS, NotYet, patience
+from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS, NotYet, patience, used_by
 
 R = TypeVar("R", bound="Ec2Resource")
 
@@ -123,6 +123,31 @@ def _within_limits(perform: Perform) -> Perform:
         return perform(context)
 
     return attempt
+
+
+def _drift(resource: "Ec2Resource") -> Outcome:
+    """Like a check, it waits for a new object. A hidden one that the resource refers to may be the cause too."""
+    found = list(resource.drift())
+    is_gone = any(each.property == drift.EXISTS for each in found)
+    if (is_gone and resource.may_yet_appear()) or (found and _refers_to_what_is_hidden(resource.context)):
+        return resource.context.later()
+    if any(each.property == "peering" for each in found) and _has_new_dependant(resource.context):
+        return resource.context.later()
+    return Done(differences=found)
+
+
+def _has_new_dependant(context: Context) -> bool:
+    """A router's peering connections have no records. Each is made with one of the router's interfaces."""
+    dependants = (name for name, needs in context.definition.prerequisites.items() if context.instance.id in needs)
+    return any(time.time() < context.look_up(name).meta.born[1] + VISIBLE_WITHIN_SECONDS for name in dependants)
+
+
+def _refers_to_what_is_hidden(context: Context) -> bool:
+    for record in used_by(context):
+        is_new = time.time() < Ec2State(record).asked_at + VISIBLE_WITHIN_SECONDS
+        if is_new and was_missed(record.physical_id):
+            return True
+    return False
 
 
 class Ec2Resource(abc.ABC):
@@ -273,7 +298,7 @@ class Ec2Resource(abc.ABC):
         lasting[APPLY] = _within_limits(cls._bound("apply", patiently))
         lasting[DELETE] = cls._bound("delete", patiently)
         hooks = {"kinds": cls.other_kinds, "adopt": cls._bound("adopt") if hasattr(cls, "adopt") else None} | hooks
-        hooks["drift"] = lambda context: Done(differences=list(cls.variant(context).drift()))
+        hooks["drift"] = lambda context: _once_visible(_drift)(cls.variant(context))
         hooks["repair"] = cls._bound("repair", patiently)
         return Ec2Type(cls.schema, lasting=lasting, permissions=cls.permissions, **hooks)
 
