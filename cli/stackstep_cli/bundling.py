@@ -17,8 +17,10 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from stackstep.model.plugins import MAX_BUNDLE_BYTES, Runtime
-from stackstep_cli import fetching, files
+from stackstep.formats import document, packages
+from stackstep.formats.blueprint.plugins import identify
+from stackstep.model.plugins import MAX_BUNDLE_BYTES, MAX_UNPACKED_BYTES, MAX_UNPACKED_FILES, Runtime
+from stackstep_cli import fetching, files, plugin_syntax
 from stackstep_cli.errors import CommandError
 
 _ALWAYS = (
@@ -53,6 +55,8 @@ def build(source: str, yaml: Path | None, runtime: Runtime, overrides: Sequence[
         content = given or _yaml_in(unpacked)
         if content is None and unpacked.exists() and not any(unpacked.rglob("*.whl")):
             raise CommandError(f"{source} has no plugin.yaml. Give the plugin's YAML with --yaml FILE.")
+        if content is not None:  # so that a mistake in it does not wait for the build
+            _package_in(content, yaml)
         Path(scratch, "overrides.txt").write_text("\n".join(_with_users(overrides)))
         wheels = [
             str(each.parent / "wheels") for each in unpacked.rglob("package.json") if (each.parent / "wheels").is_dir()
@@ -60,7 +64,22 @@ def build(source: str, yaml: Path | None, runtime: Runtime, overrides: Sequence[
         _install([*requirements, *_ALWAYS, "--overrides", str(Path(scratch, "overrides.txt"))], wheels, target, runtime)
         if (content := content or _yaml_in(target)) is None:
             raise CommandError(f"{source} has no plugin.yaml. Give the plugin's YAML with --yaml FILE.")
+        plugin_syntax.check(target, _package_in(content, yaml), runtime)
         return Built(_pack(target), content)
+
+
+def _package_in(content: bytes, path: Path | None) -> str:
+    return identify(document.load(str(path or "plugin.yaml"), content)).name
+
+
+def _allowance() -> packages.Allowance:
+    return packages.Allowance(MAX_UNPACKED_BYTES, MAX_UNPACKED_FILES)
+
+
+def _read_archive(path: Path, name: str) -> bytes:
+    if path.stat().st_size > MAX_UNPACKED_BYTES:
+        raise CommandError(f"{name} is larger than {MAX_UNPACKED_BYTES >> 20} MB.", code="too_large")
+    return path.read_bytes()
 
 
 def _with_users(overrides: Sequence[str]) -> list[str]:
@@ -79,9 +98,10 @@ def _requirements(source: str, folder: Path) -> list[str]:
     if os.path.isdir(path):
         shutil.copytree(path, folder, ignore=shutil.ignore_patterns(".git", ".venv", ".tox", "build", "*.egg-info"))
     elif os.path.isfile(path) and path.suffix == ".whl":
+        packages.check(_read_archive(path, source), source, _allowance())
         return [str(path.resolve())]
     elif os.path.isfile(path):
-        _extract(path.read_bytes(), folder, source)
+        _extract(_read_archive(path, source), folder, source)
     elif source.startswith("https://") and source.endswith(_ARCHIVES):
         _extract(fetching.fetch(source, MAX_BUNDLE_BYTES), folder, source)
     elif source.startswith(("-", ".", "/", "~")) or (source.endswith((*_ARCHIVES, ".whl")) and "://" not in source):
@@ -89,24 +109,36 @@ def _requirements(source: str, folder: Path) -> list[str]:
     else:
         return [source]
     if wagon := _nearest(folder, "*.wgn", depth=1):  # as Cloudify's upload has it, beside the YAML
-        _extract(wagon.read_bytes(), folder / "wagon", wagon.name)
+        _extract(_read_archive(wagon, wagon.name), folder / "wagon", wagon.name)
     if (wheels := _nearest(folder, "wheels", depth=2)) and (wheels.parent / "package.json").is_file():
-        about = json.loads((wheels.parent / "package.json").read_bytes())
-        return [f"{about['package_name']}=={about['package_version']}"]
+        return [_requirement_of_wagon(wheels, source)]
     if project := _nearest(folder, "setup.py", depth=1) or _nearest(folder, "pyproject.toml", depth=1):
         return [str(project.parent)]
     raise CommandError(f"{source} is not a wagon, and has no setup.py or pyproject.toml.")
 
 
-def _extract(content: bytes, folder: Path, name: str) -> None:
+def _requirement_of_wagon(wheels: Path, source: str) -> str:
+    allowance = _allowance()
+    for wheel in sorted(wheels.glob("*.whl")):
+        name = f"{wheel.name} in {source}"
+        packages.check(_read_archive(wheel, name), name, allowance)
     try:
-        if zipfile.is_zipfile(io.BytesIO(content)):
+        about = json.loads((wheels.parent / "package.json").read_bytes())
+        return str(Requirement(f"{about['package_name']}=={about['package_version']}"))
+    except (ValueError, LookupError, TypeError):
+        raise CommandError(f"The package.json in {source} does not give a package_name and package_version.") from None
+
+
+def _extract(content: bytes, folder: Path, name: str) -> None:
+    packages.check(content, name, _allowance())
+    try:
+        if packages.is_zip(content):
             zipfile.ZipFile(io.BytesIO(content)).extractall(folder)
         else:
             with tarfile.open(fileobj=io.BytesIO(content)) as tar:
                 tar.extractall(folder, filter="data")
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError):
-        raise CommandError(f"{name} is not a whole zip or tar archive.") from None
+    except (*packages.DAMAGE, KeyError) as error:
+        raise CommandError(f"Cannot unpack {name}: {error}.") from None
 
 
 def _nearest(folder: Path, pattern: str, depth: int) -> Path | None:
@@ -140,11 +172,12 @@ def _install(arguments: list[str], wheels: list[str], target: Path, runtime: Run
 
 def _pack(target: Path) -> bytes:
     """The same files give the same bytes, wherever they were built."""
-    packed = io.BytesIO()
+    packed, allowance = io.BytesIO(), _allowance()
     with zipfile.ZipFile(packed, "w") as bundle:
         for path in sorted(target.rglob("*")):
             is_about_the_build = path.name in ("direct_url.json", "RECORD", "uv_cache.json", "uv_build.json", ".lock")
             if path.is_file() and not is_about_the_build and "__pycache__" not in path.parts:
+                allowance.spend("With all that it needs, the plugin", path.stat().st_size)
                 content, entry = path.read_bytes(), zipfile.ZipInfo(path.relative_to(target).as_posix())
                 if path.parent == target / "bin" and content.startswith(b"#!" + os.fsencode(sys.executable)):
                     content = b"#!/usr/bin/env python3\n" + content.partition(b"\n")[2]

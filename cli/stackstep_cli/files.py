@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from stackstep.formats import archive, document
 from stackstep.formats.compiler import compile_stack
@@ -28,7 +29,7 @@ def _read_bounded(path: Path) -> bytes:
     with path.open("rb") as file:
         content = file.read(archive.MAX_BYTES + 1)
     if len(content) > archive.MAX_BYTES:
-        raise CommandError(f"{path} is larger than {archive.MAX_BYTES >> 20} MB.")
+        raise CommandError(f"{path} is larger than {archive.MAX_BYTES >> 20} MB.", code="too_large")
     return content
 
 
@@ -181,6 +182,8 @@ class Project:
                 self._used[name] = fetching.fetch(name)
             return self._used[name]
         path = self._folder / name.removeprefix("file://")
+        if name.startswith("file://") and not os.path.exists(path):  # Heat's clients escape a path, and people may not
+            path = self._folder / unquote(name.removeprefix("file://"))
         try:
             self._used[name] = _read_bounded(path)
         except (OSError, ValueError):

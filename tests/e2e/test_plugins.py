@@ -113,7 +113,7 @@ def test_the_aws_plugin_installs_scales_outlives_the_runtime_and_leaves_nothing(
         "cloudify.nodes.aws.ec2.Vpc": kind("ec2.resources.vpc", "create", "poststart", "delete"),
         "cloudify.nodes.aws.ec2.Subnet": kind("ec2.resources.subnet", "create", "poststart", "delete"),
         "cloudify.nodes.aws.ec2.Instances": kind(
-            "ec2.resources.instances", "create", "poststart", "stop", "delete", parent="Compute"
+            "ec2.resources.instances", "create", "poststart", "check_drift", "stop", "delete", parent="Compute"
         ),
         "cloudify.nodes.aws.s3.Bucket": kind("s3.resources.bucket", "create", "delete"),
     }
@@ -159,8 +159,19 @@ def test_the_aws_plugin_installs_scales_outlives_the_runtime_and_leaves_nothing(
     runtime.kill()
     runtime.start("idle")
     assert held() == before
+    ec2, lost = session.client("ec2", endpoint_url=keys["AWS_ENDPOINT_URL"]), before[1][0]
+    ec2.terminate_instances(InstanceIds=[lost])
+    found = [each for each in runtime.json("drift", "-s", "aws", expect=1) if lost in each["actual"]]
+    assert [each["instance"][:3] for each in found] == ["vm_"]
     runtime.cli("down", "-s", "aws", *QUICK)
     assert held() == ([], [], []) and runtime.new_faults() == []
+
+
+def test_a_plugin_with_a_syntax_error_is_not_added(runtime, tmp_path):
+    source = write_plugin(tmp_path / "source", "broken-plugin")
+    (source / "probe_tasks.py").write_text("import os\nprint 'old'\n")
+    assert "syntax error at probe_tasks.py:2" in runtime.cli("plugins", "add", source, expect=2).stderr
+    assert "broken-plugin" not in runtime.cli("plugins", "list").stdout
 
 
 def test_a_script_uses_the_managers_api(runtime, name, tmp_path):

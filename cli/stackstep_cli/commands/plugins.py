@@ -48,7 +48,6 @@ def add_plugin(
     runtime = Runtime(**client.get("plugins")["runtime"])
     output.say(f"Building {source} for {runtime}.")
     built = bundling.build(source, yaml, runtime, overrides or ())
-    identify(document.load(str(yaml or "plugin.yaml"), built.yaml))
     body = {
         "yaml": text.decode(built.yaml),
         "digest": hashlib.sha256(built.bundle).hexdigest(),

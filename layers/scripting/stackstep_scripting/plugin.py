@@ -53,7 +53,10 @@ def _call(job: dict[str, Any], manager: Manager) -> Any:
     ctx = import_module("cloudify.context").CloudifyContext(_context_of(job))
     inputs = {**job["inputs"], "ctx": ctx}
     with import_module("cloudify.state").current_ctx.push(ctx, inputs):
-        task = import_module("cloudify.utils").get_func(job["task"])
+        try:
+            task = import_module("cloudify.utils").get_func(job["task"])
+        except SyntaxError as error:  # no retry would mend it
+            raise errors.NonRecoverableError(f"The plugin has a syntax error: {error}.") from None
         try:
             returned = task(**inputs)
         finally:

@@ -2,14 +2,13 @@
 
 import hashlib
 import io
-import lzma
 import re
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 
+from stackstep.formats import packages
 from stackstep.formats.sources import inside, is_url
 from stackstep.model.errors import InvalidInput, TooLarge
 
@@ -87,7 +86,7 @@ class Archive:
         entry = self._entries.get(entry_name(path))
         try:
             return self._zip.read(entry) if entry else None
-        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, RuntimeError, EOFError, ValueError) as error:
+        except packages.DAMAGE as error:
             raise InvalidInput(f"Cannot read '{path}' from the archive: {error}.") from None
 
     def files(self) -> Iterator[tuple[str, bytes, bool]]:
@@ -100,9 +99,10 @@ class Archive:
         return pack([*self.files(), *added]) if added else self.packed
 
 
-def from_package(package: bytes) -> Archive:
+def from_package(package: bytes, name: str = "The archive") -> Archive:
     """Read a blueprint as Cloudify's users pack it: a zip or tar archive, usually of one top folder."""
-    files = list(Archive(package).files() if package.startswith(b"PK") else _files_in_tar(package))
+    packages.check(package, name, packages.Allowance(MAX_BYTES, MAX_FILES))
+    files = list(Archive(package).files() if packages.is_zip(package) else _files_in_tar(package))
     files = [each for each in files if not each[0].startswith("__MACOSX/")]
     tops = {path.partition("/")[:2] for path, _, _ in files}
     top = "".join(min(tops)) if len(tops) == 1 and min(tops)[1] else ""
@@ -110,12 +110,10 @@ def from_package(package: bytes) -> Archive:
 
 
 def _files_in_tar(package: bytes) -> Iterator[tuple[str, bytes, bool]]:
-    size = 0
     try:
         with tarfile.open(fileobj=io.BytesIO(package)) as tar:
-            for count, member in enumerate(tar, 1):
-                check_size(count, size := size + member.size)
+            for member in tar:
                 if member.isfile() and (file := tar.extractfile(member)):
                     yield inside(member.name) or member.name, file.read(), bool(member.mode & stat.S_IXUSR)
-    except (tarfile.TarError, OSError, EOFError, zlib.error, lzma.LZMAError):
-        raise InvalidInput("It is neither a zip archive nor a whole tar archive.") from None
+    except packages.DAMAGE as error:
+        raise InvalidInput(f"Cannot read the archive: {error}.") from None

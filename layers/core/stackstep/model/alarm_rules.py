@@ -12,6 +12,12 @@ from stackstep.model.functions.conversions import SchemaError
 MAX_MACHINES = 10
 """The most metrics that one CloudWatch alarm can combine."""
 MACHINE_ID = "id"
+ACTIONS = {"ALARM": "alarm_actions", "OK": "ok_actions", "INSUFFICIENT_DATA": "insufficient_data_actions"}
+ALARM_TYPES = {
+    f"OS::{service}::{kind}": kind
+    for kind in ("Alarm", "GnocchiAggregationByResourcesAlarm", "GnocchiResourcesAlarm")
+    for service in ("Aodh", "Ceilometer")
+}
 OPERATORS = {
     "gt": "GreaterThanThreshold",
     "ge": "GreaterThanOrEqualToThreshold",
@@ -125,6 +131,13 @@ class Rule:
         if self.meter == "cpu_util":
             return 1
         return (self.granularity if self.meter in _COUNTERS else 1) / self.period
+
+
+def too_many(machines: int | str) -> str:
+    return (
+        f"One CloudWatch alarm can watch {MAX_MACHINES} machines, and this one may have {machines}."
+        " Lower the max_size or max_instances of their group, or narrow the query."
+    )
 
 
 def filters_of(properties: Mapping[str, Any]) -> dict[str, str]:

@@ -162,14 +162,13 @@ def test_a_password_never_overwrites_or_deletes_a_secret_that_is_not_its_own(sim
     assert simulation.cloud.store.secrets.get("pw") == "theirs"
 
 
-def test_a_blueprint_that_installs_itself_is_stopped_and_a_missing_one_is_refused(simulation):
+def test_a_blueprint_that_installs_itself_or_is_missing_is_refused(simulation):
     simulation.cloud.store.blueprints.remove("child")
     with pytest.raises(InvalidInput, match="stackstep blueprints add"):
         simulation.create(parent())
     add_blueprint(simulation.cloud.store, "child", blueprint({"c": component("x")}, inputs={"text": {}}))
-    simulation.create(blueprint({"c": component("x")}))
-    assert "nested more than 8 deep" in simulation.run("install").failure.reason
-    simulation.run("uninstall", remove=True)
+    with pytest.raises(InvalidInput, match=r"node_templates\.c\..*: Components are nested more than 8 deep"):
+        simulation.create(blueprint({"c": component("x")}))
     assert leftovers(simulation) == []
 
 

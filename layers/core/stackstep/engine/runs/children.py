@@ -13,6 +13,7 @@ from stackstep.engine.changes.proposal import propose
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.runs import cancel, handover, lock
 from stackstep.engine.stacks import components, creation, registry, revisions
+from stackstep.formats.blueprint.components import MAX_DEPTH, TOO_DEEP
 from stackstep.formats.sources import Sources, Target
 from stackstep.model.definition import ARCHIVE
 from stackstep.model.errors import Busy, Conflict, InvalidInput, some_of
@@ -22,7 +23,6 @@ from stackstep.model.stack import Parent, Stack
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceInError
 from stackstep.store.stores import Stores
 
-MAX_DEPTH = 8
 _HEALING = ("allow_data_loss", "repair_drift")
 
 
@@ -36,7 +36,7 @@ class ChildStacks:
         stack = context.stack
         parent = Parent(stack.id, stack.name, context.instance.id, stack.parent.depth + 1 if stack.parent else 1)
         if parent.depth > MAX_DEPTH:
-            raise InvalidInput(f"Components are nested more than {MAX_DEPTH} deep. Does a blueprint install itself?")
+            raise InvalidInput(TOO_DEEP)
         target = Target(context.instance.physical_id, name, stack.timeout)
         creation.create(self._cloud, self._sources(context), target, Request("install"), parent=parent)
 

@@ -4,7 +4,7 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from stackstep.formats import document, whole_stack
+from stackstep.formats import alarms, document, whole_stack
 from stackstep.formats.blueprint import components, hierarchy
 from stackstep.formats.blueprint.instances import count_copies, place_instances
 from stackstep.formats.blueprint.library import Library
@@ -25,7 +25,10 @@ from stackstep.model.schema import Catalog
 _STANDARD_WORKFLOWS = ("default_workflows.cloudify.plugins.workflows.", "cloudify_rollback_workflow.")
 
 
-def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: Target | None) -> Definition:
+def compile_blueprint(
+    root: Place, sources: Sources, catalog: Catalog, target: Target | None, children: components.Children | None = None
+) -> Definition:
+    """`children` is given for the blueprint of a component, which is compiled only to be checked."""
     environment = Environment.of(sources, root.findings)
     if not environment.has_only_hooks:
         raise root.error("A blueprint takes only hooks from a Heat environment. Give its inputs with -i.")
@@ -46,8 +49,8 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
         next(iter(tags.values())).warn("Ignored: resource_tags are for plugins. Give a server metadata.")
     resource_tags = {name: compile_value(place) for name, place in tags.items() if library.plugins.chosen}
     plugins, stack_labels = _plugins(resolver), _labels(resolver, root)
-    check = _child_checker(sources, catalog, target) if target else None
-    compiled = components.with_archives(compiled, nodes.places, library.folder, check)
+    children = children or _children_of(sources, catalog, target)
+    compiled = components.with_archives(compiled, nodes.places, library.folder, children)
     previous = target.previous if target else None
     scales = count_copies(tree, previous.scales if previous else {}, root["node_templates"])
     whole_stack.check_policies(compiled, scales, nodes.places.__getitem__)
@@ -57,7 +60,7 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
         if hooks := environment.hooks_of((name,)):
             compiled[name] = replace(node, hooks=tuple(Hook(name, each) for each in hooks))
     inputs = ((name, resolver.input_value(name, root)) for name in shown)
-    return Definition(
+    definition = Definition(
         format="blueprint",
         events=CLOUDIFY_EVENTS,
         description=str(root["description"].value or ""),
@@ -76,19 +79,22 @@ def compile_blueprint(root: Place, sources: Sources, catalog: Catalog, target: T
         resource_tags=resource_tags,
         typed_inputs={name: value for name, value in inputs if shown[name] != MASK and not isinstance(value, str)},
     )
+    alarms.check_coverage(definition, sources, target, nodes.places.__getitem__)
+    return definition
 
 
-def _child_checker(sources: Sources, catalog: Catalog, target: Target) -> components.Check:
-    def check(child: Sources) -> None:
-        child = dataclasses.replace(child, is_checked_later=target.previous is not None)
+def _children_of(sources: Sources, catalog: Catalog, target: Target | None) -> components.Children:
+    def check(child: Sources, its_children: components.Children) -> None:
+        child = dataclasses.replace(child, is_checked_later=target is None or target.previous is not None)
         findings = Findings()
         try:
             root = document.load(child.name, child.content, findings)
-            compile_blueprint(root, dataclasses.replace(child, registry=sources.registry), catalog, None)
+            compile_blueprint(root, dataclasses.replace(child, registry=sources.registry), catalog, None, its_children)
+            findings.stop_if_any()
         except TemplateError as error:
             raise findings.refusal(error) from None
 
-    return check
+    return components.Children(check, is_strict=target is not None)
 
 
 def _plugins(resolver: Resolver) -> dict[str, PluginUse]:
