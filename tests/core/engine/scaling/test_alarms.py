@@ -1,12 +1,14 @@
 import itertools
+from unittest import mock
 
 import pytest
 
+from stackstep.formats.precedent import Precedent
 from stackstep.model.alarm_rules import Rule
 from stackstep.model.errors import InvalidInput
 from tests.support.blueprints import blueprint, node
 from tests.support.scaling import alarm, alarm_event, call, group, members, policy, scales, scaling_stack
-from tests.support.templates import compiled, hot, ref, resource, server
+from tests.support.templates import compiled, hot, ref, resource, server, value
 
 
 def change(simulation, name, state, at=None):
@@ -97,7 +99,8 @@ def test_which_machines_an_alarm_watches(simulation):
     simulation.install(scaling_stack(db=server(metadata={"metering.tier": "data"}), **alarms))
     assert [watched(simulation, name) for name in alarms] == [
         *[["db"]] * 2,
-        *[["web/0"]] * 2,
+        [None],
+        ["web/0"],
         ["web/0", "db"],
         ["db"],
     ]
@@ -105,13 +108,73 @@ def test_which_machines_an_alarm_watches(simulation):
     assert said == ["No server has the metering.stack", "Of its alarm_actions, only those"]
 
 
-def test_a_large_group_is_sampled_and_an_empty_one_has_an_alarm_too(simulation):
-    simulation.install(scaling_stack(group(min_size=0, max_size=12), high=alarm("up"), all=policy(12)))
+def test_an_empty_group_has_an_alarm_too_and_all_ten_members_are_watched(simulation):
+    simulation.install(scaling_stack(group(min_size=0, max_size=10), high=alarm("up"), all=policy(10)))
     assert watched(simulation) == [None]
     call(simulation, "all")
     simulation.settle()
     assert watched(simulation) == [f"web/{number}" for number in range(10)]
-    assert "at most 10 machines" in simulation.events("warning")[-1].message
+
+
+def of_all(**properties):
+    return resource("OS::Aodh::Alarm", meter_name="cpu_util", threshold=1, **properties)
+
+
+@pytest.mark.parametrize(
+    ("template", "count"),
+    [
+        (scaling_stack(group(min_size=12, max_size=20), high=alarm("down")), 20),
+        (scaling_stack(group(max_size=11), high=alarm("up")), 11),
+        (scaling_stack(group(min_size=0, max_size=11), high=alarm("up")), 11),
+        (scaling_stack(group(max_size=10), high=alarm("up"), more=group(min_size=2)), 12),
+        (scaling_stack(group(max_size=11), high=of_all(alarm_actions=[{"get_attr": ["up", "alarm_url"]}])), 11),
+        (hot({"all": resource("OS::Heat::ResourceGroup", count=11, resource_def=server()), "high": of_all()}), 11),
+    ],
+)
+def test_an_alarm_that_may_have_more_than_ten_machines_is_refused(template, count):
+    with pytest.raises(InvalidInput, match=f"resources.high: .* can watch 10 machines, and this one may have {count}"):
+        compiled(template)
+
+
+def test_machines_that_an_alarm_leaves_alone_do_not_count():
+    others = resource("OS::Heat::ResourceGroup", count=30, resource_def=server())
+    of_group = of_all(period=300, alarm_actions=[{"get_attr": ["up", "alarm_url"]}])
+    template = scaling_stack(group(min_size=3, max_size=10), high=alarm("up"), low=of_group, others=others)
+    assert compiled(template).warnings == ()
+
+
+def test_a_blueprints_group_that_a_policy_scales_needs_a_limit():
+    nodes = {
+        "web": node(kind="OS::Nova::Server", properties=server()["properties"]),
+        "up": node(kind="OS::Heat::ScalingPolicy", properties=policy(1, target="web")["properties"]),
+        "high": node(kind="OS::Aodh::Alarm", properties=of_all()["properties"]),
+    }
+    with pytest.raises(InvalidInput, match="may have any number"):
+        compiled(blueprint(nodes))
+
+
+def test_too_many_machines_fail_an_alarm_whose_query_comes_from_a_resource(simulation):
+    high = alarm("up", query={"=": {"server_group": {"get_attr": ["tag", "value"]}}})
+    web = group(server(metadata={"metering.server_group": "web"}), min_size=11, max_size=11)
+    simulation.create(scaling_stack(web, high=high, tag=value("web")))
+    assert "may have 11" in simulation.run("install").failure.reason
+
+
+def test_a_stack_that_has_a_refused_alarm_already_can_be_scaled_updated_and_removed(simulation):
+    template = scaling_stack(group(min_size=10, max_size=12), high=alarm("up", alarm_queues=["q"]))
+    with (
+        mock.patch.object(Precedent, "excuses", return_value=True),
+        mock.patch("stackstep.formats.alarms.check_coverage"),
+    ):
+        simulation.install(template)
+    assert simulation.plan(template) == {}
+    call(simulation, "up")
+    simulation.settle()
+    assert (len(members(simulation)), len(watched(simulation))) == (11, 10)
+    template["resources"]["high"]["properties"]["threshold"] = 80
+    assert simulation.update(template).status == "succeeded"
+    simulation.run("uninstall", remove=True)
+    assert simulation.leftovers() == []
 
 
 def test_a_deleted_alarm_fails_the_check_and_is_healed(simulation):
@@ -174,6 +237,7 @@ def test_a_rule_in_cloudwatchs_terms(meter, method, granularity, expected):
         ({"query": '{"or": []}'}, "only test for equal values"),
         ({"query": "server_group=web"}, "not JSON"),
         ({"time_constraints": [{"name": "night"}]}, "at all times"),
+        ({"ok_queues": ["q"]}, "ok_queues: There is no Zaqar"),
     ],
 )
 def test_what_cloudwatch_lacks_is_refused_by_name(settings, cause):

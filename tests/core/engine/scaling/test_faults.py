@@ -38,7 +38,7 @@ def approver(simulation, cleared):
 @pytest.mark.parametrize("seed", schedules(10, quick=8))
 def test_no_call_is_lost_or_taken_twice_and_an_alarm_goes_on(seed):
     def stack(**more):
-        return scaling_stack(group(max_size=30), cooldown=seed % 2 * 600, low=alarm("down"), **more)
+        return scaling_stack(group(max_size=10), cooldown=seed % 2 * 600, low=alarm("down"), **more)
 
     with HostileSimulation(seed) as simulation:
         simulation.install(stack())

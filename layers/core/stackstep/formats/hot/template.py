@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 
 from msgspec.structs import replace
 
-from stackstep.formats import builtin, whole_stack
+from stackstep.formats import alarms, builtin, whole_stack
 from stackstep.formats.document import Place
 from stackstep.formats.hot.cloudformation import as_hot
 from stackstep.formats.hot.compilation import Compilation
@@ -43,7 +43,7 @@ def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Ta
     findings.stop_if_any()
     for name, needed in whole_stack.unwritten_needs(catalog, nodes, targets):
         nodes[name] = replace(nodes[name], relationships=(*nodes[name].relationships, Relationship(needed)))
-    return Definition(
+    definition = Definition(
         format="hot",
         description=str(root["description"].value or ""),
         nodes=nodes,
@@ -56,6 +56,8 @@ def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Ta
         scales=compilation.scales,
         immutable=template.parameters.immutable,
     )
+    alarms.check_coverage(definition, sources, target, lambda name: compilation.origins[name][1])
+    return definition
 
 
 def _placement(name: str, targets: list[str], groups: Container[str]) -> Placement:

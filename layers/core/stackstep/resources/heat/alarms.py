@@ -6,8 +6,8 @@ from typing import Any
 
 from stackstep.aws import cloudwatch
 from stackstep.aws.ec2 import MACHINE
-from stackstep.model import alarm_rules, graph, text
-from stackstep.model.alarm_rules import MACHINE_ID, MAX_MACHINES, Rule
+from stackstep.model import alarm_coverage, alarm_rules, graph, limits, text
+from stackstep.model.alarm_rules import ACTIONS, ALARM_TYPES, MACHINE_ID, MAX_MACHINES, Rule
 from stackstep.model.definition import SCALING_POLICY, SERVER_TYPES, Placement
 from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import convert
@@ -18,7 +18,6 @@ from stackstep.model.schema import Kind, Nodes, Property, TypeSchema, ignored
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 from stackstep.resources.heat import scaling_policy
 
-_ACTIONS = {"ALARM": "alarm_actions", "OK": "ok_actions", "INSUFFICIENT_DATA": "insufficient_data_actions"}
 _MACHINES = "its machines"
 """The cause of an update that follows the servers."""
 
@@ -27,6 +26,8 @@ class AlarmState(PrivateState):
     policies: Mapping[str, Sequence[str]] = {}
     """By the alarm's state, the policies that it calls."""
     repeats: bool = False
+    covers_all: bool = False
+    """False for one from a release that went by a sample. That may go on doing so."""
     watched: str = ""
     """A fingerprint of its servers."""
 
@@ -41,7 +42,7 @@ def _name(context: Context) -> str:
     return f"stackstep/{context.ec2.deployment}/{readable}/{context.stack.id}/{context.incarnation}"
 
 
-def _put(context: Context) -> Done:
+def _put(context: Context) -> Outcome:
     properties, state = context.properties, AlarmState(context.instance)
     rule = Rule.of(properties)
     assert rule
@@ -50,12 +51,16 @@ def _put(context: Context) -> Done:
     if not context.instance.physical_id or context.changed - {_MACHINES}:
         for warning in _warnings(context):
             context.warn(warning)
+    state.covers_all |= not context.instance.physical_id
     if len(machines) > MAX_MACHINES:
+        # The compiler lets through only what a stack has already, and what a function hid from it.
+        if state.covers_all and alarm_coverage.most_machines(context.definition, context.node) <= MAX_MACHINES:
+            return Failed(alarm_rules.too_many(len(machines)))
         context.warn(
             f"CloudWatch combines at most {MAX_MACHINES} machines, so it goes by that many of {len(machines)}."
         )
     settings = rule.in_cloudwatch(properties, machines, _cores(machines) if rule.meter == "cpu" else 1)
-    state.policies = {name: _policies(context, [key]) for name, key in _ACTIONS.items() if properties["enabled"]}
+    state.policies = {name: _policies(context, [key]) for name, key in ACTIONS.items() if properties["enabled"]}
     state.repeats, context.instance.physical_id = properties["repeat_actions"], _name(context)
     context.save()  # its first event may come at once
     description = text.shorten(properties["description"] or context.instance.id, 1000)
@@ -111,12 +116,13 @@ def _earlier(context: Context, types: Sequence[str]) -> list[Placement]:
 
 
 def _servers(context: Context) -> list[Instance]:
-    """Those that its query matches or, failing that, those of the groups that it scales. The oldest come first."""
-    if MACHINE_ID in alarm_rules.filters_of(context.properties):
+    """Those that its query matches or, without one, those of the groups that it scales. The oldest come first."""
+    filters = alarm_rules.filters_of(context.properties)
+    if MACHINE_ID in filters:
         return []
     chosen = _matching(context)
-    if not chosen:
-        policies = _policies(context, _ACTIONS.values())
+    if not filters:
+        policies = _policies(context, ACTIONS.values())
         groups = {scaling_policy.PolicyState(context.look_up(name)).group for name in policies}
         servers = _earlier(context, SERVER_TYPES)
         chosen = [each for each in servers if not groups or groups & {each.node, *each.copies}]
@@ -135,9 +141,9 @@ def _matching(context: Context) -> list[Placement]:
 
 def _warnings(context: Context) -> Iterator[str]:
     filters = alarm_rules.filters_of(context.properties)
-    if filters and MACHINE_ID not in filters and not _matching(context) and _servers(context):
-        yield f"No server has the {', '.join(filters)} that it asks for, so it watches them whatever their metadata."
-    for key in _ACTIONS.values():
+    if filters and MACHINE_ID not in filters and not _matching(context) and _earlier(context, SERVER_TYPES):
+        yield f"No server has the {', '.join(filters)} that it asks for, so it watches none."
+    for key in ACTIONS.values():
         if len(_policies(context, [key])) < len(set(context.properties[key] or ())):
             yield (
                 f"Of its {key}, only those of this stack's scaling policies are called."
@@ -157,7 +163,7 @@ def _needs(nodes: Nodes) -> Iterator[tuple[str, str]]:
     """CloudWatch knows a machine by its id, so an alarm waits for every server that its query could match."""
     servers = [name for name, node in nodes.items() if node.builtin in SERVER_TYPES]
     for name, node in nodes.items():
-        if node.builtin in _NAMES and not node.properties.get("resource_id"):
+        if node.builtin in ALARM_TYPES and not node.properties.get("resource_id"):
             yield from ((name, server) for server in servers)
 
 
@@ -171,14 +177,17 @@ _COMMON = {
     "evaluation_periods": _setting("integer", "For how many periods that must hold.", default=1, minimum=1),
     **{
         key: _setting("list", f"The URLs of the policies to call in the state {state}.", items=Property("string"))
-        for state, key in _ACTIONS.items()
+        for state, key in ACTIONS.items()
     },
     "repeat_actions": _setting("boolean", "Whether it calls them again after each cooldown.", default=True),
     "enabled": _setting("boolean", "Whether it calls them at all.", default=True),
     "description": _setting("string", "Shown in CloudWatch."),
     "time_constraints": Property("list", refused="A CloudWatch alarm watches at all times."),
     **ignored("CloudWatch's alarms have none.", "severity"),
-    **ignored("there is no Zaqar here.", "alarm_queues ok_queues insufficient_data_queues"),
+    **limits.unsupported(
+        "alarm_queues ok_queues insufficient_data_queues",
+        limits.never("There is no Zaqar here. Send the alarm's events from EventBridge to a queue."),
+    ),
 }
 _METER = _setting("string", "Such as cpu_util.", required=True)
 _PERIOD = _setting("integer", "Seconds, rounded up to five minutes.", default=60, minimum=1, maximum=86400)
@@ -200,7 +209,6 @@ _KINDS = {
     | {"query": _setting("any", "Chooses servers by their metadata `metering.server_group`.", required=True)},
     "GnocchiResourcesAlarm": _GNOCCHI | {"resource_id": _setting("string", "get_resource of a server.", required=True)},
 }
-_NAMES = {f"OS::{service}::{kind}": kind for kind in _KINDS for service in ("Aodh", "Ceilometer")}
 TYPES = tuple(
     ResourceType(
         TypeSchema(
@@ -215,5 +223,5 @@ TYPES = tuple(
         revise=_revise,
         is_disposable=True,
     )
-    for name, kind in _NAMES.items()
+    for name, kind in ALARM_TYPES.items()
 )
