@@ -447,6 +447,7 @@ Resources:
                 Effect: Allow
                 Action:
                   - ec2:DescribeAddresses
+                  - ec2:DescribeAvailabilityZones
                   - ec2:DescribeDhcpOptions
                   - ec2:DescribeImages
                   - ec2:DescribeInstances

@@ -52,7 +52,9 @@ def _using() -> Iterator[str]:
 def _api() -> Iterator[str]:
     searches = [action for kind in EC2_KINDS for action in kind.search_actions]
     checks = [action for each in _DECLARED for action in (*each.preflight, *each.query)]
-    return _allow("FindOurObjectsAndCheckPlans", [*searches, *checks], None)
+    return _allow(
+        "FindOurObjectsAndCheckPlans", [*searches, *checks, "DescribeAvailabilityZones"], None
+    )  # for Fn::GetAZs
 
 
 def _signals() -> Iterator[str]:

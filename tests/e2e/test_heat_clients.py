@@ -61,6 +61,21 @@ def osc(runtime, folder, monkeypatch):
     return run
 
 
+def test_our_cli_goes_on_from_the_files_that_the_openstack_command_sent(runtime, osc, name, folder, monkeypatch):
+    (moved := folder / "with space").mkdir()
+    for part in ("main.yaml", "parts", "envs", "note.txt"):
+        (folder / part).rename(moved / part)
+    monkeypatch.chdir(moved)
+    runtime.cli("up", "main.yaml", "-e", "envs/test.yaml", "-i", "size=1", "-s", name)
+    osc(f"stack update {name} -t main.yaml -e envs/test.yaml --parameter size=1 --wait")
+    assert runtime.json("plan", "main.yaml", "-s", name, "--existing") == []
+    (moved / "note.txt").write_text("y")
+    assert runtime.json("up", "main.yaml", "-s", name, "--existing", "--yes")["outputs"]["texts"] == ["m-0-y"]
+    for part in ("parts/member.yaml", "note.txt"):  # as on a colleague's machine
+        (moved / part).unlink()
+    assert runtime.json("plan", "main.yaml", "-s", name, "--existing") == []
+
+
 def test_a_stacks_life(runtime, osc, name):
     osc(f"stack create {name} -t main.yaml -e envs/test.yaml --parameter size=2 --tags {name},b --wait --poll 1")
     shown = osc(f"stack show {name} -f json")

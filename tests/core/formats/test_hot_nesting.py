@@ -104,3 +104,18 @@ def test_one_resources_template_must_fit_that_of_its_type(parameters, outputs, c
             files={"facade.yaml": json.dumps(facade).encode(), "own.yaml": json.dumps(provider).encode()},
             environments=(("e.yaml", json.dumps({"resource_registry": registry})),),
         )
+
+
+def test_an_attribute_that_an_autoscaling_group_lacks_fails_only_its_output():
+    """Heat 27 gives the same errors, and fails a resource that reads one."""
+    resources = {"g": resource("OS::Heat::AutoScalingGroup", min_size=1, max_size=2, resource=value(1)), "v": value(1)}
+    outputs = {name: {"get_attr": ["g", name]} for name in ("value", "outputs")}
+    definition = compiled(hot(resources, outputs))
+    assert [each.value["args"] for each in definition.outputs.values()] == [
+        [f"The Referenced Attribute (g {name}) is incorrect."] for name in outputs
+    ]
+    assert "[g, outputs_list, value]" in definition.warnings[0]
+    with pytest.raises(InvalidInput, match="reads the resource 'g'"):
+        compiled(hot(resources | {"reader": value(outputs["value"])}))
+    with pytest.raises(InvalidInput, match=r"reads the resource 'v'\. Unknown attribute of OS::Heat::Value 'size'"):
+        compiled(hot(resources, {"o": {"get_attr": ["v", "size"]}}))

@@ -1,7 +1,7 @@
 """What a compiler is given. It reads files only through this, never from a path or a URL of its own."""
 
 import posixpath
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -90,6 +90,8 @@ class Target:
     region: str = ""
     unsound: Collection[str] = ()
     """Its instances that are marked unhealthy or not installed. A group that shrinks drops their members first."""
+    zones: Callable[[], Sequence[str]] = tuple
+    """Gives the names of the region's zones. Few files ask for them."""
 
 
 def is_url(name: str) -> bool:

@@ -51,3 +51,10 @@ def test_a_policy_that_is_not_known_yet_neither_brings_members_back_nor_lets_oth
     assert simulation.plan(pool(server(), 2, unknown)) == {}
     with pytest.raises(InvalidInput, match="must be known before the stack runs"):
         simulation.plan(pool(server(), 1, unknown))
+
+
+def test_removed_members_are_listed_in_heats_order(simulation):
+    simulation.install(pool(value(1), 11))
+    for count, name in ((10, "2"), (9, "10"), (8, "0")):
+        simulation.update(pool(value(1), count, [name]))
+    assert simulation.outputs["removed_rsrc_list"] == ["0", "10", "2"]

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Mapping
 
-from stackstep.aws import clients
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.stacks import revisions
@@ -47,7 +46,8 @@ def target_of(
 
     references = {record.physical_id: name for name, record in records.items() if record.physical_id}
     unsound, timeout = [name for name, record in records.items() if not record.is_sound], timeout or stack.timeout
-    return Target(stack.id, stack.name, timeout, previous, references, reference_of, clients.region(), unsound)
+    target = Target(stack.id, stack.name, timeout, previous, references, reference_of, unsound=unsound)
+    return revisions.in_this_region(target)
 
 
 def _recompiled(cloud: Cloud, stack: Stack, revision: int, records: Mapping[str, Instance]) -> Definition:

@@ -1,10 +1,11 @@
 """Compiling a stack's files into a revision, and getting the files of a stored one back."""
 
 import dataclasses
+import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
-from stackstep.aws import clients
+from stackstep.aws import clients, ec2
 from stackstep.engine.stacks.registry import StoredRegistry
 from stackstep.formats.archive import STORED, Archive, stored_entry
 from stackstep.formats.compiler import compile_stack
@@ -25,8 +26,12 @@ class Revision(NamedTuple):
     folder: bytes | None
 
 
+def in_this_region(target: Target) -> Target:
+    return dataclasses.replace(target, region=clients.region(), zones=functools.cache(ec2.zones))
+
+
 def compile_revision(store: Stores, sources: Sources, target: Target) -> Revision:
-    used, target = dict(sources.files), dataclasses.replace(target, region=clients.region())
+    used, target = dict(sources.files), in_this_region(target)
 
     def read(name: str) -> bytes | None:
         if (content := sources.read(name)) is not None:

@@ -78,7 +78,8 @@ class Resolver:
         if schema and schema.aws and not any(each.value for each in interfaces):
             own = {*(schema.attributes or ()), "resource_id", "node_instance_id", "node_instance_index"}
             if name not in {*own, *self._rules_of(node), *template["properties"].entries()}:
-                raise place.error(unknown(f"attribute of {schema.name}", name, own), "unknown_name")
+                cause = unknown(f"attribute of {schema.name}", name, own)
+                raise place.error(f"It reads the node '{node}'. {cause}", "unknown_name")
 
     def _types_of(self, node: str) -> dict[str, Place]:
         place = self.library.sections["node_templates"][node]["type"]

@@ -50,6 +50,8 @@ def beside(file: str, name: str) -> str:
     if is_url(file):
         with contextlib.suppress(ValueError):
             return urllib.parse.urljoin(file, name)
+    if file.startswith("file:///") and "://" not in name:
+        return urllib.parse.urljoin(file, urllib.parse.quote(name, errors="replace"))
     return name if "://" in name else posixpath.normpath(posixpath.join(posixpath.dirname(file), name))
 
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from stackstep.formats import builtin
 from stackstep.formats.document import Place
+from stackstep.formats.findings import TemplateError
 from stackstep.formats.hot.batches import batching_of
+from stackstep.formats.hot.intrinsics import MissingName
 from stackstep.formats.hot.removal import Removal, read_removal
 from stackstep.formats.hot.resources import Container, Membership, Resource, Surroundings
 from stackstep.model import expressions
@@ -127,12 +130,24 @@ class AutoScalingGroup(Group):
     def attribute(self, path: list[Any], place: Place) -> Any:
         if path and path[0] in ("outputs", "outputs_list"):
             if not path[1:]:
-                raise place.error(f"Name the attribute of the members, as in [group, {path[0]}, NAME].")
+                cause = f"Name the attribute of the members, as in [{self.name}, {path[0]}, NAME]."
+                raise self._missing(cause, path[0], place)
             values = {name: member.attribute(path[1:], place) for name, member in self._members.items()}
             return values if path[0] == "outputs" else list(values.values())
         if path == ["current_size"]:  # as a constant it can be another group's count
             return UNKNOWN if self._has_unknown_size else len(self._members)
         return Container.attribute(self, path, place)
+
+    def _no_attribute(self, name: Any, declared: Iterable[str], place: Place) -> TemplateError:
+        cause = super()._no_attribute(name, declared, place).cause
+        return self._missing(f"{cause} For its members', use [{self.name}, outputs_list, {name}].", name, place)
+
+    def _missing(self, cause: str, attribute: Any, place: Place) -> TemplateError:
+        """Heat looks for a group's attribute only when its value is wanted."""
+        error = place.error(cause, kind=MissingName)
+        assert isinstance(error, MissingName)
+        error.output_error = f"The Referenced Attribute ({self.name.rpartition('/')[2]} {attribute}) is incorrect."
+        return error
 
     def _inner_named(self, name: str, place: Place) -> Resource | None:
         """As in Heat, `resource.0` is the oldest member, whatever its name."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,7 @@ _CONNECTIVES = {"and": "all_of", "or": "any_of", "Fn::And": "all_of", "Fn::Or": 
 _OF_ONE_VALUE = ("map_merge", "list_concat", "list_concat_unique")
 _READERS = ("get_resource", "get_attr", "Fn::GetAtt")
 _URL_PARTS = ("scheme", "username", "password", "host", "port", "path", "query", "fragment")
+_AWS_REGION = re.compile(r"[a-z]{2}(-[a-z]+)+-\d+")
 _FACADE = {"Metadata": "metadata", "DeletionPolicy": "deletion_policy", "UpdatePolicy": "update_policy"}
 
 
@@ -201,7 +203,7 @@ class Intrinsics:
             "Fn::ResourceFacade": self._facade,
             "Fn::Replace": self._replace,
             "Fn::Base64": self.compile,  # Heat encodes user data by itself
-            "Fn::GetAZs": lambda _: ["nova"],
+            "Fn::GetAZs": self._zones,
         }
         return compilers[name](place)
 
@@ -263,6 +265,15 @@ class Intrinsics:
             raise place.error("Fn::FindInMap takes [mapping, key, key].")
         mappings = expressions.literal(self._template.root["mappings"].value or {})
         return call("pick", mappings, [self.compile(key) for key in place.items()], "The section Mappings")
+
+    def _zones(self, place: Place) -> Any:
+        region, target = self.compile(place), self._template.compilation.target
+        if target is None:
+            return UNKNOWN
+        # Heat takes any name, such as RegionOne, for its own region.
+        if isinstance(region, str) and _AWS_REGION.fullmatch(region) and region != target.region:
+            raise place.error(f"A stack has only the zones of its own region, which is {target.region}.", "unsupported")
+        return list(target.zones())
 
     def _get_file(self, place: Place) -> Any:
         if not isinstance(place.value, str):

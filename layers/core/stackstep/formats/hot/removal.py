@@ -15,6 +15,7 @@ from stackstep.model.functions.conversions import SchemaError, convert
 @dataclass
 class Removal:
     names: list[str] = field(default_factory=list)
+    """Sorted as text, as in Heat."""
     by_id: dict[str, str] = field(default_factory=dict)
     """The member that each id named. It is remembered, since the id may stay in the template after the member."""
     present: int = 0
@@ -31,18 +32,16 @@ def read_removal(group: str, properties: Mapping[str, Any], place: Place, target
     if not expressions.is_constant(policies):
         if not expressions.is_unknown(policies):
             place.warn("Ignored: it needs a value from another resource.")
-        return Removal(earlier, before.removed if before else {}, len(members), is_open=True)
+        return Removal(sorted(earlier), before.removed if before else {}, len(members), is_open=True)
     entries = _entries(expressions.constant(policies), place)
     if not (target and before and "refs_map" in computed):  # Heat takes a new group's entries as they are
-        return Removal(entries)
+        return Removal(sorted(entries))
     by_id = _by_id(before, members, set(entries) - {*members, *earlier}, target)
     known = {name: name for name in (*members, *earlier)} | by_id
     if unmatched := [entry for entry in entries if entry not in known]:
         place.warn(f"No member has the name or id {some_of(unmatched, 5)}, so none is removed for it.")
     kept = [] if properties.get("removal_policies_mode") == "update" else earlier
-    return Removal(
-        list(dict.fromkeys([*kept, *(known[each] for each in entries if each in known)])), by_id, len(members)
-    )
+    return Removal(sorted({*kept, *(known[each] for each in entries if each in known)}), by_id, len(members))
 
 
 def _entries(policies: Any, place: Place) -> list[str]:

@@ -97,9 +97,13 @@ class Resource:
             return call("get_attr", self.name)
         declared = self._attribute_names()
         if declared is not None and not expressions.is_call(path[0]) and str(path[0]) not in (*declared, "show"):
-            raise place.error(unknown(f"attribute of {self.kind}", path[0], declared), "unknown_name")
+            raise self._no_attribute(path[0], declared, place)
         value = call("get_attr", self.name, path[0])
         return call("select", value, path[1:], None) if path[1:] else value
+
+    def _no_attribute(self, name: Any, declared: Iterable[str], place: Place) -> TemplateError:
+        cause = unknown(f"attribute of {self.kind}", name, declared)
+        return place.error(f"It reads the resource '{self.name}'. {cause}", "unknown_name")
 
     def emit(self, around: Surroundings) -> None:
         """Add its node, and those inside it."""

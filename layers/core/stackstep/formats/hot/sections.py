@@ -183,7 +183,7 @@ class Nested(Container):
     def attribute(self, path: list[Any], place: Place) -> Any:
         name = path[0] if path and isinstance(path[0], str) else "show"
         if name not in (*self._attribute_names(), "show") and not name.startswith("resource."):
-            raise place.error(unknown(f"attribute of {self.kind}", name, self._attribute_names()), kind=MissingName)
+            raise place.error(self._no_attribute(name, self._attribute_names(), place).cause, kind=MissingName)
         return super().attribute(path, place)
 
     def inner(self) -> list[Resource]:

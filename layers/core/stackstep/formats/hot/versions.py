@@ -44,7 +44,7 @@ SUMMARIES = {
     **dict.fromkeys(("or", "Fn::Or"), "Whether any condition holds."),
     "Fn::Base64": "The string as it is.",
     "Fn::FindInMap": "A value from the section Mappings.",
-    "Fn::GetAZs": "The availability zones.",
+    "Fn::GetAZs": "The availability zones of the region.",
     "Fn::MemberListToMap": "A map from a list of members.",
     "Fn::Select": "One item of a list or a map.",
     "Ref": "A parameter's value or a resource's id.",
