@@ -739,6 +739,14 @@ Resources:
                   StringEquals:
                     aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
                   ForAllValues:StringNotLike: {aws:TagKeys: "stackstep:*"}
+              - Sid: MarkHowOpenOurInterfacesAre
+                Effect: Allow
+                Action: ec2:CreateTags
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:network-interface/*
+                Condition:
+                  StringEquals:
+                    aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+                  ForAllValues:StringEquals: {aws:TagKeys: "stackstep:ingress"}
               - Sid: LetLoadBalancingMakeItsOwnRole # it does so for an account's first load balancer
                 Effect: Allow
                 Action: iam:CreateServiceLinkedRole

@@ -8,7 +8,7 @@ parameters:
   address:
     type: string
     default: 127.0.0.1
-    description: Where it listens. On EC2, use 0.0.0.0 and a security group that lets you in.
+    description: Where it listens. To be reached on EC2, use 0.0.0.0, and add a security group and a floating address.
   port: {type: number, default: 8080}
   greeting: {type: string, default: Hello from Stackstep}
 
@@ -45,5 +45,6 @@ outputs:
   url:
     description: As the server itself reaches it.
     value: {get_attr: [deployment, url]}
-  public_address:
+  address:
+    description: Its private address, unless it has a floating one or is on a public network.
     value: {get_attr: [server, accessIPv4]}

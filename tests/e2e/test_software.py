@@ -73,7 +73,7 @@ def test_the_example_answers_stops_on_suspend_answers_on_resume_and_vanishes(own
         cli("run", "resume", "-s", "web")
         assert http("GET", url).status == 200
     [machine] = own_runtime.machines("web")
-    assert own_runtime.outputs("web")["public_address"] == machine["PublicIpAddress"]
+    assert own_runtime.outputs("web")["address"] == machine["PrivateIpAddress"]
     order = [
         (e["instance"], e["status"]) for e in own_runtime.events("web") if e["instance"] in ("server", "deployment")
     ]

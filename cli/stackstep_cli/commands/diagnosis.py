@@ -12,7 +12,7 @@ from stackstep_cli.options import Common, StackName
 
 
 def doctor(common: Common) -> None:
-    """Check a deployment: that it answers, its catalog, Lambda's concurrency, and EC2 for what no stack owns."""
+    """Check a deployment: that it answers, its catalog, Lambda's concurrency, stray EC2 objects and open servers."""
     client, began = common.connect(), time.monotonic()
     client.get("stacks", limit=1)
     answered = f"{client.url} answered in {time.monotonic() - began:.1f} s."

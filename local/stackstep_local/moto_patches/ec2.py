@@ -62,14 +62,13 @@ class Ec2:
                     return tags_of(group)
             for vpc in self._backend.vpcs.values():
                 object_id = vpc.id if object_id in vpc._cidr_block_association_set else object_id
-            return dict(self._backend.tags.get(object_id) or self._tags_at_launch(object_id))
+            return dict(self._backend.tags.get(object_id, {}))
 
-    def _tags_at_launch(self, interface_id: str) -> Any:
+    def _tag_own_interfaces(self, machine: Any, parameters: dict[str, str]) -> None:
         """moto ignores the tags that a launch asks for on the interfaces that it makes. Ours are the machine's."""
-        machine = getattr(self._backend.enis.get(interface_id), "instance", None)
-        launch, _ = self._launches.get(machine.client_token, ({}, None)) if machine else ({}, None)
-        is_tagged = "network-interface" in launch.values() and interface_id not in launch.values()
-        return self._backend.tags.get(machine.id, {}) if machine and is_tagged else {}
+        if "network-interface" in parameters.values():
+            ids = [each.id for each in machine.own_interfaces]
+            self._backend.create_tags(ids, dict(self._backend.tags.get(machine.id, {})))
 
     def __call__(self, request: Request) -> Response:
         parameters = dict(parse_qsl(request.body.decode()))
@@ -159,6 +158,7 @@ class Ec2:
             for instance in map(self._backend.get_instance, _instance_ids(response)):
                 if instance.nics:  # or moto would ignore the zone of an interface that exists already
                     instance.placement.zone = instance.nics[0].subnet.availability_zone
+                self._tag_own_interfaces(instance, parameters)
         if response.status == 200 and parameters["Action"] == "ModifyNetworkInterfaceAttribute":
             interface = self._backend.enis[parameters["NetworkInterfaceId"]]
             if interface.instance:  # or moto would go on listing the groups that it was launched with

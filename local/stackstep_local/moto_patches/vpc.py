@@ -12,10 +12,12 @@ from typing import Any
 from moto.ec2 import utils
 from moto.ec2.exceptions import EC2ClientError
 from moto.ec2.models.dhcp_options import DHCPOptionsSetBackend
+from moto.ec2.models.elastic_ip_addresses import ElasticAddress, ElasticAddressBackend
 from moto.ec2.models.elastic_network_interfaces import NetworkInterface, NetworkInterfaceBackend
 from moto.ec2.models.instances import Instance
 from moto.ec2.models.security_groups import SecurityGroupBackend
 from moto.ec2.models.subnets import Subnet, SubnetBackend
+from moto.ec2.responses.elastic_ip_addresses import ElasticIPAddresses
 from moto.ec2.responses.elastic_network_interfaces import ElasticNetworkInterfaces
 
 from stackstep.aws.ec2 import OWNER_TAG
@@ -52,6 +54,10 @@ def install() -> None:
         (ElasticNetworkInterfaces, "modify_network_interface_attribute", _modify_interface),
         (SecurityGroupBackend, "revoke_security_group_ingress", _revoke),
         (SecurityGroupBackend, "revoke_security_group_egress", _revoke),
+        (ElasticIPAddresses, "associate_address", _associate_address),
+        (ElasticAddressBackend, "disassociate_address", _disassociate_address),
+        (ElasticAddress, "private_ip_address", lambda original, address: _later_address(address) or original(address)),
+        (NetworkInterface, "instance_private_ip_address_list", _addresses_of_machine),
         (Instance, "prep_nics", _launch),
         (Instance, "terminate", _terminate),
         (
@@ -63,15 +69,59 @@ def install() -> None:
         wrap(owner, name)(function)
 
 
-def elastic_address(interface: Any) -> Any:
-    return next((each for each in interface.ec2_backend.addresses if each.eni is interface), None)
+def elastic_addresses(interface: Any) -> list[Any]:
+    return [each for each in interface.ec2_backend.addresses if each.eni is interface]
 
 
 def release(interface: Any) -> None:
-    """Delete an interface, and free its Elastic IP address."""
-    if address := elastic_address(interface):
+    """Delete an interface, and free its Elastic IP addresses."""
+    for address in elastic_addresses(interface):
         interface.ec2_backend.disassociate_address(address=address.public_ip)
     interface.ec2_backend.enis.pop(interface.id, None)
+
+
+def _entry_of(address: Any) -> Any:
+    """The entry of the private address that an Elastic IP address leads to, unless that is the primary one."""
+    entries = address.eni.private_ip_addresses if address.eni else ()
+    return next((each for each in entries if each.get("Association", {}).get("PublicIp") == address.public_ip), None)
+
+
+def _later_address(address: Any) -> str | None:
+    entry = _entry_of(address)
+    return entry["PrivateIpAddress"] if entry else None
+
+
+def _associate_address(original: Any, request: Any) -> Any:
+    """moto leads every address to the primary one."""
+    backend, inner = request.ec2_backend, request._get_param("PrivateIpAddress")
+    interface = backend.enis.get(request._get_param("NetworkInterfaceId"))
+    if interface is None or inner in (None, interface.private_ip_address):
+        return original(request)
+    entry = next((each for each in interface.private_ip_addresses if each["PrivateIpAddress"] == inner), None)
+    if entry is None:
+        raise EC2ClientError("InvalidParameterValue", f"{interface.id} does not have the address {inner}.")
+    of_primary, result = interface.public_ip, original(request)
+    [address] = backend.address_by_ip([interface.public_ip])
+    interface.public_ip = of_primary
+    entry["Association"] = {
+        "PublicIp": address.public_ip,
+        "AllocationId": address.allocation_id,
+        "AssociationId": address.association_id,
+        "IpOwnerId": backend.account_id,
+    }
+    return result
+
+
+def _disassociate_address(original: Any, backend: Any, address: Any = None, association_id: Any = None) -> None:
+    [found] = backend.address_by_ip([address]) if address else backend.address_by_association([association_id])
+    if entry := _entry_of(found):
+        del entry["Association"]
+        found.eni = None  # so that the primary address keeps its public one
+    original(backend, address, association_id)
+
+
+def _addresses_of_machine(original: Any, interface: Any) -> Any:
+    return [own | shown for own, shown in zip(interface.private_ip_addresses, original(interface), strict=True)]
 
 
 def _taken(subnet: Any) -> set[str]:
@@ -132,7 +182,7 @@ def _assign_public_address(original: Any, interface: Any) -> None:
 def _drop_public_address(original: Any, interface: Any) -> None:
     if not hasattr(interface, "wants_public_address"):
         original(interface)
-    elif not elastic_address(interface):
+    elif all(map(_later_address, elastic_addresses(interface))):
         interface.public_ip = None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.model import ranges
-from stackstep_local.moto_patches.vpc import elastic_address, is_own
+from stackstep_local.moto_patches.vpc import elastic_addresses, is_own
 
 Refusal = tuple[str, str]
 
@@ -54,13 +54,16 @@ def _holders(backend: Any, action: str, given: Mapping[str, str]) -> Iterator[st
     elif action == "DeleteNetworkInterface":
         yield from (each.instance.id for each in interfaces if each.id == given["NetworkInterfaceId"] and each.instance)
     elif action == "ReleaseAddress":
-        held = ((each, elastic_address(each)) for each in interfaces)
-        yield from (each.id for each, address in held if address and address.allocation_id == given.get("AllocationId"))
+        held = ((each, address) for each in interfaces for address in elastic_addresses(each))
+        yield from (each.id for each, address in held if address.allocation_id == given.get("AllocationId"))
     elif action == "DetachInternetGateway":
         yield from (each.id for each in interfaces if each.public_ip and each.subnet.vpc_id == given["VpcId"])
     elif action == "DeleteSecurityGroup" and (group := backend.get_security_group_from_id(given.get("GroupId"))):
-        yield from (each.id for each in interfaces if group in each.group_set)
-        for other in backend.groups[group.vpc_id].values() if is_own(backend.vpcs[group.vpc_id]) else ():
+        is_checked = is_own(group) or is_own(backend.vpcs[group.vpc_id])
+        yield from (
+            each.id for each in (backend.enis.values() if is_checked else interfaces) if group in each.group_set
+        )
+        for other in backend.groups[group.vpc_id].values() if is_checked else ():
             rules = (*other.ingress_rules, *other.egress_rules) if other is not group else ()
             yield from (other.id for rule in rules if rule.source_group.get("GroupId") == group.id)
     elif action == "DeleteVpc" and vpc:
@@ -70,7 +73,9 @@ def _holders(backend: Any, action: str, given: Mapping[str, str]) -> Iterator[st
 
 
 def _mixed(backend: Any, given: Mapping[str, str], subnets: list[Any]) -> Iterator[Refusal]:
-    groups = (backend.get_security_group_from_id(each) for each in given.values() if each.startswith("sg-"))
+    groups = [backend.get_security_group_from_id(each) for each in given.values() if each.startswith("sg-")]
+    if given["Action"] == "ModifyNetworkInterfaceAttribute" and None in groups:
+        yield "InvalidGroup.NotFound", "The security group does not exist."
     vpcs = {each.vpc_id for each in (*subnets, *groups) if each}
     if len(vpcs) > 1 and any(is_own(backend.vpcs[each]) for each in vpcs):
         yield "InvalidParameter", "You have specified two resources that belong to different networks."

@@ -317,6 +317,7 @@ class Subnet(NamedTuple):
     id: str
     vpc: str
     zone: str
+    gives_public_addresses: bool = False
 
 
 class Defaults(NamedTuple):
@@ -350,7 +351,9 @@ class Ec2:
         if not found:
             raise Refused("VPCIdNotSpecified", "The account has no default subnet. Name a subnet in networks.")
         first = min(found, key=lambda subnet: subnet["AvailabilityZone"])
-        return Subnet(first["SubnetId"], first["VpcId"], first["AvailabilityZone"])
+        # Without a subnet, EC2 may launch in any of the default ones.
+        gives = any(each.get("MapPublicIpOnLaunch") or each.get("AssignIpv6AddressOnCreation") for each in found)
+        return Subnet(first["SubnetId"], first["VpcId"], first["AvailabilityZone"], gives)
 
     def default_zone(self) -> str:
         """The zone of the default subnet, or without one the region's first."""

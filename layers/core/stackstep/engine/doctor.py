@@ -1,14 +1,15 @@
-"""The checks behind `stackstep doctor`: the catalog, Lambda's concurrency, and EC2 objects that no stack owns."""
+"""The checks behind `stackstep doctor`: the catalog, Lambda's concurrency, stray EC2 objects, and open servers."""
 
 from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple
 
 from stackstep.aws import functions
-from stackstep.aws.ec2 import NETWORK_TAG, OWNER_TAG, STACK_TAG, tags_of
+from stackstep.aws.ec2 import NETWORK_TAG, NODE_TAG, OWNER_TAG, STACK_TAG, tags_of
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.jobs import permits
 from stackstep.engine.stacks.ownership import holders_by_token, token_in
 from stackstep.resources.ec2 import catalog
+from stackstep.resources.ec2.networking import reachability
 from stackstep.resources.registry import EC2_KINDS
 from stackstep.store.stores import Stores
 
@@ -32,6 +33,15 @@ def findings(cloud: Cloud) -> Iterator[Finding]:
     else:
         yield Finding("concurrency", "ok", share)
     yield from list(_strays(cloud)) or [Finding("ec2", "ok", "A stack owns everything that has this deployment's tag.")]
+    yield from list(_open_servers(cloud)) or [Finding("servers", "ok", "None is open to the internet unasked.")]
+
+
+def _open_servers(cloud: Cloud) -> Iterator[Finding]:
+    for machine, address in reachability.open_machines(cloud.name):
+        tags = tags_of(machine)
+        server = f"{tags.get(NODE_TAG)} of {tags.get(STACK_TAG)} ({machine.id})"
+        advice = "To close it, narrow its security groups' rules, or replace it."
+        yield Finding("servers", "warning", f"{server} is open at {address}, which is no floating address. {advice}")
 
 
 def _catalog(store: Stores) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 import ipaddress
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stackstep.model import ranges
 
@@ -24,14 +24,25 @@ class Rule(NamedTuple):
         """False if it names a group of which EC2 has only copies."""
         return not self.names_a_group or self.peer.startswith("sg-")
 
-    def within(self, inside: Iterable[str]) -> set["Rule"]:
-        """The part of a rule for a range that concerns private addresses, or those of the subnets `inside`."""
+    @property
+    def names_a_prefix_list(self) -> bool:
+        return self.peer.startswith("pl-")
+
+    @property
+    def admits_strangers(self) -> bool:
+        """Whether it may admit addresses on the internet."""
+        if self.is_egress or self.names_a_group:
+            return not self.is_egress and self.names_a_prefix_list
         peer = ipaddress.ip_network(self.peer)
-        if isinstance(peer, ipaddress.IPv6Network):
-            return set()
-        if ranges.private_block(peer):
+        return isinstance(peer, ipaddress.IPv6Network) or not ranges.private_block(peer)
+
+    def within(self, inside: Iterable[str]) -> set["Rule"]:
+        """The part of a rule for a range that concerns private addresses, or those of the ranges `inside`."""
+        if not self.admits_strangers:
             return {self}
-        blocks = {ranges.private_block(each) or each for each in map(ipaddress.IPv4Network, inside)}
+        peer: Any = ipaddress.ip_network(self.peer)
+        alike: list[Any] = [each for each in map(ipaddress.ip_network, inside) if each.version == peer.version]
+        blocks = {(each.version == 4 and ranges.private_block(each)) or each for each in alike}
         shared = (block if block.subnet_of(peer) else peer for block in blocks if block.overlaps(peer))
         return {self._replace(peer=str(each)) for each in shared}
 

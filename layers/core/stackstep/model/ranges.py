@@ -12,6 +12,7 @@ LARGEST, SMALLEST = 16, 28
 """The prefix lengths that a VPC's range and a subnet can have."""
 MAX_PER_VPC = 5
 _PRIVATE = tuple(map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")))
+PRIVATE = tuple(map(str, _PRIVATE))
 _UNUSABLE = tuple(map(IPv4Network, ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3")))
 _NOT_BESIDE = {
     IPv4Network("10.0.0.0/16"): IPv4Network("10.0.0.0/15"),

@@ -93,6 +93,8 @@ class Copy(Entry, kw_only=True, omit_defaults=True):
     original_rules: list[Rule] = []
     """Of an original that is itself in EC2. They count only while no entry has its rules."""
     is_going: bool = False
+    vpc_ranges: list[str] = []
+    """Set if it serves subnets that no stack has made. There it is beside originals, and all private ranges count."""
 
     @staticmethod
     def key(group: str, vpc: str, is_public: bool) -> str:
@@ -154,17 +156,26 @@ class Topology:
     def original_of(self, group_id: str) -> str:
         return next((copy.group for copy in self.copies.values() if copy.group_id == group_id), group_id)
 
+    def mirrors(self, rules: Iterable[Rule], vpc: str) -> set[Rule]:
+        """What an original in a VPC needs beside these rules, so that a group which they name includes its copies."""
+        beside = [copy for copy in self.copies.values() if copy.vpc == vpc and copy.vpc_ranges and not copy.is_going]
+        return {rule._replace(peer=copy.group_id) for rule in rules for copy in beside if copy.group == rule.peer}
+
     def rules_of(self, copy: Copy, only: Collection[Rule] | None = None) -> set[Rule]:
         """The rules that a copy is to have in EC2: all, or those that stand for some of its group's."""
         links = [(near, far) for near, far in self._joined if near.vpc == copy.vpc]
         peered = {copy.vpc, *(far.vpc for near, far in links if near.is_peered and far.is_peered)}
         inside = [subnet.cidr for subnet in self.subnets_in(copy.vpc)] + [far.cidr for _, far in links]
+        inside += [*ranges.PRIVATE, *copy.vpc_ranges] if copy.vpc_ranges else []
+        is_beside_originals = bool(copy.vpc_ranges) or (copy.is_public and not self.subnets_in(copy.vpc))
         found: set[Rule] = set()
         original = () if copy.group in self.rules else copy.original_rules
         everything = (*_STANDING_RULES.get(copy.group, ()), *original, *self.added_rules(copy.group))
         for rule in everything if only is None else only:
-            if rule.names_a_group:
-                found |= {rule} if rule.fits_ec2 and copy.is_public and not self.subnets_in(copy.vpc) else set()
+            if rule.names_a_prefix_list:
+                found |= {rule} if copy.vpc_ranges and (rule.is_egress or copy.is_public) else set()
+            elif rule.names_a_group:
+                found |= {rule} if rule.fits_ec2 and is_beside_originals else set()
                 others = (each for each in self.copies_of(rule.peer) if each.vpc in peered and not each.is_going)
                 found |= {rule._replace(peer=other.group_id) for other in others}
             else:

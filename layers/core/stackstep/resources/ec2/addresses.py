@@ -6,13 +6,15 @@ from stackstep.aws.ec2 import Described, Machine
 from stackstep.model.topology import Topology
 from stackstep.resources.base import Context
 from stackstep.resources.ec2 import placement
-from stackstep.resources.ec2.networking import outbound
+from stackstep.resources.ec2.networking import exposure, outbound
 
 
 def of(context: Context, machine: Machine) -> dict[str, Any]:
     """An address that is only for going out is left out, since nothing reaches the machine by it."""
     known = outbound.topology_of(context, machine.interfaces) or Topology(())
     unlisted = outbound.addresses_of(known, machine) if known.subnets else set()
+    kept_private = exposure.ExposureState(context.instance).private_interfaces
+    unlisted |= outbound.assigned_to(each for each in machine.interfaces if each["NetworkInterfaceId"] in kept_private)
     networks, by_network = context.properties["networks"], dict[str, list[dict[str, Any]]]()
     each_interface = [
         [entry for entry in _entries(machine, index, each) if entry["addr"] not in unlisted]

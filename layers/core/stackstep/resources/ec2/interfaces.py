@@ -7,7 +7,7 @@ from stackstep.aws.ec2 import INTERFACE, Machine, call
 from stackstep.resources.base import Context
 from stackstep.resources.ec2 import placement
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
-from stackstep.resources.ec2.networking import firewall
+from stackstep.resources.ec2.networking import exposure, firewall
 
 PERMISSIONS = Permissions(
     create=["CreateNetworkInterface"],
@@ -39,14 +39,14 @@ def at_launch(context: Context, in_subnets: Sequence[str | None]) -> dict[str, A
         pairs = pairs[: next((index for index, vpc in enumerate(vpcs) if vpc != vpcs[0]), None)]
     if len(pairs) < 2 and not any(each["port"] for each, _ in pairs):
         network, subnet = pairs[0] if pairs else ({}, None)
-        new = _new(context, network, subnet or context.ec2.defaults.subnet)
+        new = _new(context, 0, network, subnet or context.ec2.defaults.subnet)
         return {"SecurityGroupIds": new.pop("Groups"), **new}
     listed = []
     for index, (each, subnet) in enumerate(pairs):
         given = (
             {"NetworkInterfaceId": each["port"]}
             if each["port"]
-            else _new(context, each, subnet) | {"DeleteOnTermination": True}
+            else _new(context, index, each, subnet) | {"DeleteOnTermination": True}
         )
         listed.append({"DeviceIndex": index} | {key: value for key, value in given.items() if value})
     return {"NetworkInterfaces": listed}
@@ -62,15 +62,25 @@ def attach_the_rest(server: Ec2Resource, machine: Machine) -> bool:
         if network["port"]:
             interface = INTERFACE.require(network["port"])
         else:
-            interface = server.part(INTERFACE, _new(context, network, subnets(context)[index]), str(index))
+            interface = server.part(INTERFACE, _new(context, index, network, subnets(context)[index]), str(index))
         if interface.get("Attachment", {}).get("InstanceId") != machine.id:
             ends = {"InstanceId": machine.id, "NetworkInterfaceId": interface["NetworkInterfaceId"]}
             call("attach_network_interface", DeviceIndex=index, **ends)
     return not missing
 
 
-def _new(context: Context, network: Mapping[str, Any], subnet: str | None) -> dict[str, Any]:
-    groups = firewall.group_ids(context, context.properties["security_groups"], subnet)
+def take_ports(context: Context) -> None:
+    for index, network in enumerate(context.properties["networks"]):
+        if network["port"]:
+            exposure.take_port(context, network["port"], placement.network_of_port(context, index))
+
+
+def _new(context: Context, index: int, network: Mapping[str, Any], subnet: str | None) -> dict[str, Any]:
+    reach = exposure.of_new(context, subnet, placement.network_name(network))
+    if reach:
+        state = exposure.ExposureState(context.instance)
+        state.to_tag = {**state.to_tag, str(index): reach}
+    groups = firewall.group_ids(context, context.properties["security_groups"], subnet, reach)
     return {
         "SubnetId": subnet,
         "PrivateIpAddress": next(iter(placement.fixed_addresses(network)), None),

@@ -24,7 +24,7 @@ from stackstep.resources.ec2 import (
 )
 from stackstep.resources.ec2.importing import Importable
 from stackstep.resources.ec2.lifecycle import Permissions
-from stackstep.resources.ec2.networking import firewall, floating_ip, layout, outbound, preflight
+from stackstep.resources.ec2.networking import exposure, firewall, floating_ip, layout, outbound, preflight
 from stackstep.resources.ec2.resource import patiently
 
 
@@ -76,18 +76,24 @@ class Server(Importable):
 
     def request(self) -> dict[str, Any]:
         arguments = launch.request(self.context, self.tags())
+        interfaces.take_ports(self.context)
         self._set_nova_tags()
         if launch.has_agent(self.context):  # it may poll before the create has ended
             agents.open_host(self.context)
         return arguments
 
     def finish_create(self, found: Machine) -> Outcome:
-        if found.is_gone or found.state == "pending":
-            return self.lost(found) if found.is_gone else self.context.later()
+        if found.is_gone:
+            return self.lost(found)
+        exposure.tag_new(self.context, found)
+        if found.state == "pending":
+            return self.context.later()
         if launch.has_agent(self.context):
             agents.open_host(self.context, found.id)
         has_interfaces = interfaces.attach_the_rest(self, found)
         if not (attached_disks.assemble(self, found, lambda: launch.user_data(self.context)) and has_interfaces):
+            return self.context.later()
+        if not exposure.settle(self.context):
             return self.context.later()
         if borrowed := self._floating_addresses(found):
             ServerState(self.instance).floating = dict(borrowed)
@@ -224,6 +230,7 @@ class Server(Importable):
         return Failed(reason, "ResourceInError")
 
     def forget(self) -> Done:
+        exposure.clean_up(self.context)
         return agents.close_host(self.context)
 
     @property

@@ -102,7 +102,7 @@ SERVER = TypeSchema(
     attributes={
         "name": "The server's name.",
         "instance_name": "The EC2 instance id.",
-        "accessIPv4": "The public address, or without one the private address.",
+        "accessIPv4": "Its floating address, its public one on a public network, or else its private one.",
         "accessIPv6": "The first IPv6 address, or an empty string.",
         "first_address": "The private address of the first interface.",
         "addresses": "By network, the details of each address.",

@@ -3,6 +3,8 @@
 A Neutron group serves all networks, and an EC2 group one VPC. There are two copies in a VPC, each made when it is first
 needed. The private one admits only private addresses, so a machine's address for going out lets nothing in. The public
 one has the rules as they were written, and is for interfaces with a floating address.
+
+Outside stacks' networks a copy lives beside originals. Each rule of ours that names its original is mirrored for it.
 """
 
 import functools
@@ -11,8 +13,9 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from stackstep.aws.ec2 import GROUP, INTERFACE, NETWORK_TAG, Described, call_unless
+from stackstep.aws.ec2 import GROUP, INTERFACE, NETWORK_TAG, OWNER_TAG, VPC, Described, call_unless, ranges_of, tags_of
 from stackstep.model.errors import some_of
+from stackstep.model.firewall_rules import Rule
 from stackstep.model.topology import Copy, Topology
 from stackstep.resources.base import Context
 from stackstep.resources.ec2.lifecycle import Permissions
@@ -21,7 +24,7 @@ from stackstep.resources.ec2.networking.reconcile import Fix, reconcile
 from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS, NotYet
 
 PERMISSIONS = Permissions(
-    describe=["DescribeSecurityGroups", "DescribeNetworkInterfaces"],
+    describe=["DescribeSecurityGroups", "DescribeNetworkInterfaces", "DescribeVpcs"],
     create=["CreateSecurityGroup"],
     change=[
         *("AuthorizeSecurityGroupIngress", "AuthorizeSecurityGroupEgress"),
@@ -31,16 +34,21 @@ PERMISSIONS = Permissions(
 )
 
 
-def provide(context: Context, known: Topology, groups: Sequence[str], vpc: str, *, is_public: bool) -> list[str]:
-    """The ids of the groups' copies in a VPC, each with its rules in place."""
+def provide(
+    context: Context, known: Topology, groups: Sequence[str], vpc: str, *, is_public: bool, is_outside: bool = False
+) -> list[str]:
+    """The ids of the groups' copies in a VPC, each with its rules. `is_outside` is for a subnet that no stack made."""
     keys = [Copy.key(group, vpc, is_public) for group in groups]
     for group, key in zip(groups, keys, strict=True):
         original, copy = GROUP.require(group) if group.startswith("sg-") else {}, known.copies.get(key)
-        copied = sorted(rules.of(original), key=str)
-        if copy is None or copy.is_going or copy.original_rules != copied:
+        copied, held = sorted(written_rules(known, original), key=str), copy.vpc_ranges if copy else []
+        if copy is None or copy.is_going or copy.original_rules != copied or (is_outside and not held):
             title = known.groups[group].name if group in known.groups else original.get("GroupName", group)
             group_id = _find_or_make(context, group, title, vpc, is_public)
-            fields: Described = {"group": group, "vpc": vpc, "group_id": group_id}
+            if is_outside and not held:
+                held = _all_ranges(vpc)
+                _warn_of_others(context, group, group_id, vpc)
+            fields: Described = {"group": group, "vpc": vpc, "group_id": group_id, "vpc_ranges": held}
             context.store.networks.put(
                 Copy(id=key, made_at=time.time(), is_public=is_public, original_rules=copied, **fields)
             )
@@ -49,6 +57,12 @@ def provide(context: Context, known: Topology, groups: Sequence[str], vpc: str, 
     if not latest.keys() >= {*keys}:
         raise NotYet(f"A security group in {vpc} has been deleted, and is being made again.")
     return [latest[key].group_id for key in keys]
+
+
+def written_rules(known: Topology, original: Described) -> set[Rule]:
+    """An original's rules in EC2, without the mirrors."""
+    ids = {copy.group_id for copy in known.copies.values()}
+    return {rule for rule in rules.of(original) if rule.peer not in ids}
 
 
 def align(context: Context, vpcs: Collection[str], *, vital: Collection[str] | None) -> None:
@@ -61,9 +75,19 @@ def survey(context: Context, vpcs: Collection[str], vital: Collection[str] | Non
     if not vpcs:
         return
     networks = context.store.networks
-    scope = networks.read().with_peers(vpcs)
+    earlier = networks.read()
+    scope = earlier.with_peers(vpcs)
+    outside = {copy.vpc for copy in earlier.copies.values() if copy.vpc in scope and copy.vpc_ranges}
     found = {each["GroupId"]: each for each in GROUP.search({f"tag:{NETWORK_TAG}": scope})}
+    originals = (
+        [each for each in GROUP.search({"vpc-id": outside}) if _is_our_original(context, each)] if outside else []
+    )
     known = networks.read()
+    yield from _hidden_originals(known, outside, {each["GroupId"] for each in originals})
+    for original in originals:
+        written = written_rules(known, original)
+        wanted = written | known.mirrors(written, original["VpcId"])
+        yield from rules.fixes(original, wanted, is_vital=vital is None or bool(vital))
     for copy in (each for each in known.copies.values() if each.vpc in scope):
         if copy.group_id in found:
             yield from rules.fixes(
@@ -73,6 +97,16 @@ def survey(context: Context, vpcs: Collection[str], vital: Collection[str] | Non
             is_lost = time.time() > copy.made_at + VISIBLE_WITHIN_SECONDS
             forget = functools.partial(networks.delete, Copy, copy.id) if is_lost else None
             yield Fix(f"EC2 does not show the security group {copy.group_id}.", forget)
+
+
+def _hidden_originals(known: Topology, vpcs: Collection[str], shown: Collection[str]) -> Iterator[Fix]:
+    """A new group that needs mirrors is waited for."""
+    copied = {copy.group for copy in known.copies.values() if copy.vpc in vpcs and not copy.is_going}
+    for entry in known.rules.values():
+        is_hidden = entry.group.startswith("sg-") and entry.group not in shown
+        is_new = time.time() < entry.made_at + VISIBLE_WITHIN_SECONDS
+        if is_hidden and is_new and any(rule.peer in copied for rule in entry.rules):
+            yield Fix(f"EC2 does not show the security group {entry.group}.")
 
 
 def live(context: Context, wanted: Callable[[Copy], bool]) -> Iterator[tuple[Copy, Described]]:
@@ -100,6 +134,17 @@ def remove_from_vpc(context: Context, vpc: str, *, only_unused: bool = False) ->
         _remove(context, recorded, GROUP.tagged(NETWORK_TAG, vpc))
 
 
+def remove_unused(context: Context, groups: Collection[str]) -> None:
+    """Delete those copies of some groups outside stacks' networks that no interface has."""
+    networks = context.store.networks
+    for copy in [each for each in networks.read().copies.values() if each.group in groups and each.vpc_ranges]:
+        if not INTERFACE.search({"group-id": copy.group_id}):
+            _remove(context, [copy], [])
+        elif copy.is_going:  # an interface took it after an earlier try had begun
+            networks.change(copy, lambda latest: setattr(latest, "is_going", False))
+            align(context, [copy.vpc], vital=())
+
+
 def plain(text: str) -> str:
     """A name or a description in the few characters that EC2 takes."""
     return re.sub(r"[^A-Za-z0-9 ._:/()#,@+=&;!$*-]", " ", text)
@@ -117,6 +162,26 @@ def _remove(context: Context, recorded: Sequence[Copy], found: Sequence[Describe
         GROUP.remove(group_id)
     for copy in recorded:
         context.store.networks.delete(Copy, copy.id)
+
+
+def _is_our_original(context: Context, group: Described) -> bool:
+    tags = tags_of(group)
+    return tags.get(OWNER_TAG) == context.ec2.deployment and NETWORK_TAG not in tags
+
+
+def _all_ranges(vpc: str) -> list[str]:
+    found = VPC.require(vpc)
+    return [*ranges_of(found), *(each["Ipv6CidrBlock"] for each in found.get("Ipv6CidrBlockAssociationSet", ()))]
+
+
+def _warn_of_others(context: Context, group: str, copy_id: str, vpc: str) -> None:
+    """Other people's groups are not changed, so their rules get no mirrors."""
+    others = (each for each in GROUP.search({"vpc-id": vpc}) if tags_of(each).get(OWNER_TAG) != context.ec2.deployment)
+    if naming := [each["GroupId"] for each in others if any(rule.peer == group for rule in rules.of(each))]:
+        context.warn(
+            f"{group} admits the internet, so private servers get its copy {copy_id}. The rules for {group} in"
+            f" {some_of(naming, 5)} do not cover them. Give the servers a second group, and name that one there."
+        )
 
 
 def _find_or_make(context: Context, group: str, title: str, vpc: str, is_public: bool) -> str:

@@ -5,38 +5,35 @@ from collections.abc import Sequence
 from stackstep.aws.ec2 import Described, Refused, call
 from stackstep.model import drift, topology
 from stackstep.model.drift import Difference
+from stackstep.model.private_state import PrivateState
 from stackstep.model.topology import DEFAULT_GROUP, NO_FILTER, NO_GROUP, Subnet, Topology
 from stackstep.resources.base import Context
 from stackstep.resources.ec2 import catalog
-from stackstep.resources.ec2.lifecycle import Permissions
-from stackstep.resources.ec2.networking import copies, layout, other_stacks
+from stackstep.resources.ec2.networking import exposure, layout, other_stacks
 
-PERMISSIONS = copies.PERMISSIONS.plus(
-    Permissions(
-        describe=["DescribeSubnets"],
-        change=["ModifyNetworkInterfaceAttribute"],
-        use={"ModifyNetworkInterfaceAttribute": ["security-group"]},
-    )
-)
+PERMISSIONS = exposure.PERMISSIONS
+
+
+class FirewallState(PrivateState):
+    has_neutrons_defaults: bool = False
+    """A port's empty list of groups and its port security count on every subnet, and not only on stacks' networks."""
 
 
 def group_ids(
-    context: Context,
-    names: Sequence[str],
-    subnet: str | None,
-    port_security: bool | None = None,
-    *,
-    is_public: bool = False,
+    context: Context, names: Sequence[str], subnet: str | None, reach: str, port_security: bool | None = None
 ) -> list[str]:
-    """The groups of an interface in a subnet. An empty list leaves it to the VPC's default group."""
+    """The groups of an interface in a subnet. `reach` is its exposure. An empty list means the VPC's default group."""
     networks, subnet = context.store.networks, subnet or context.ec2.defaults.subnet
     if own := subnet and networks.get(Subnet, subnet):
         known = networks.read()
         groups = _on_own_network(context, known, names, own.vpc, port_security)
         other_stacks.note_use(context, own, *map(known.groups.get, groups))
-        return copies.provide(context, known, list(dict.fromkeys(groups)), own.vpc, is_public=is_public)
-    names = [catalog.group_for(context, name) for name in names]
-    return [_on_other_network(context, name, subnet) for name in names or context.ec2.defaults.security_groups]
+    else:
+        given = _named_elsewhere(context, names, port_security)
+        if not given and reach == exposure.PRIVATE:
+            given = [DEFAULT_GROUP]
+        groups = [_on_other_network(context, name, subnet) for name in given]
+    return exposure.groups_for(context, groups, subnet, reach)
 
 
 def differences(
@@ -47,10 +44,11 @@ def differences(
     if own := known.subnets.get(subnet):
         wanted = _on_own_network(context, known, names, own.vpc, port_security)
     else:
-        given = [catalog.group_for(context, name) for name in names] or context.ec2.defaults.security_groups
+        given = _named_elsewhere(context, names, port_security)
         wanted = [_meaning_elsewhere(context, known, name, subnet) for name in given or [DEFAULT_GROUP]]
-    present = _groups_of(interface) or [context.ec2.group_named(DEFAULT_GROUP, subnet)]
-    return drift.compare("security_groups", sorted({*wanted}), sorted({*map(known.original_of, present)}))
+    present = exposure.groups_of(interface) or [context.ec2.group_named(DEFAULT_GROUP, subnet)]
+    found = drift.compare("security_groups", sorted({*wanted}), sorted({*map(known.original_of, present)}))
+    return found or list(exposure.differences(context, known, interface))
 
 
 def source_check_differences(
@@ -76,17 +74,9 @@ def has_port_security(known: Topology, vpc: str, own_setting: bool | None) -> bo
 
 
 def set_groups(context: Context, interface: Described, names: Sequence[str], port_security: bool | None = None) -> None:
-    subnet, present = interface["SubnetId"], _groups_of(interface)
-    recorded = context.store.networks.read().copies.values()
-    is_public = any(copy.is_public for copy in recorded if copy.group_id in present)
-    ids = group_ids(context, names, subnet, port_security, is_public=is_public)
-    _assign(interface, ids or [context.ec2.group_named("default", subnet)])
-
-
-def set_public(context: Context, known: Topology, interface: Described, is_public: bool) -> None:
-    """Swap the groups of an interface on a stack's network for their public or private copies."""
-    groups = list(dict.fromkeys(map(known.original_of, _groups_of(interface))))
-    _assign(interface, copies.provide(context, known, groups, interface["VpcId"], is_public=is_public))
+    subnet, reach = interface["SubnetId"], exposure.of(context.store.networks.read(), interface)
+    ids = group_ids(context, names, subnet, reach, port_security)
+    exposure.assign(interface, ids or [context.ec2.group_named(DEFAULT_GROUP, subnet)])
 
 
 def set_source_check(interface: Described, is_on: bool) -> None:
@@ -98,15 +88,38 @@ def set_source_check(interface: Described, is_on: bool) -> None:
 def _on_own_network(
     context: Context, known: Topology, names: Sequence[str], vpc: str, port_security: bool | None
 ) -> list[str]:
+    standing = _standing_group(context, names, has_port_security(known, vpc, port_security))
+    return [standing] if standing else [identify(context, known, name) for name in names] or [DEFAULT_GROUP]
+
+
+def _named_elsewhere(context: Context, names: Sequence[str], port_security: bool | None) -> Sequence[str]:
+    standing = _standing_group(context, names, port_security is not False)
+    if standing and (_is_down(context) or FirewallState(context.instance).has_neutrons_defaults):
+        return [standing]
+    return [catalog.group_for(context, name) for name in names] or context.ec2.defaults.security_groups
+
+
+def _standing_group(context: Context, names: Sequence[str], is_secure: bool) -> str | None:
+    """The group that takes the place of those which are named, or of the default one."""
+    if _is_down(context):
+        return NO_GROUP
+    if names:
+        return None
+    if not is_secure:
+        return NO_FILTER
     # As in Neutron, a port's empty list means no group, and a server's means the default one.
     wants_none = context.node.builtin == layout.PORT and context.written.get("security_groups") == []
-    unnamed = NO_GROUP if wants_none else DEFAULT_GROUP
-    unnamed = unnamed if has_port_security(known, vpc, port_security) else NO_FILTER
-    return [identify(context, known, name) for name in names] or [unnamed]
+    return NO_GROUP if wants_none else None
+
+
+def _is_down(context: Context) -> bool:
+    return context.node.builtin == layout.PORT and context.properties["admin_state_up"] is False
 
 
 def _meaning_elsewhere(context: Context, known: Topology, name: str, subnet: str) -> str:
     """The group that `_on_other_network` takes a name for, or the name if there is no such group any more."""
+    if name in (NO_GROUP, NO_FILTER):
+        return name
     try:
         return known.original_of(name if name.startswith("sg-") else context.ec2.group_named(name, subnet))
     except Refused as refusal:
@@ -116,20 +129,14 @@ def _meaning_elsewhere(context: Context, known: Topology, name: str, subnet: str
 
 
 def _on_other_network(context: Context, name: str, subnet: str | None) -> str:
-    """Here rules count as they are written, since the network's owner decides what can reach it."""
+    """The id of an EC2 group in the subnet's VPC, or else of a group that serves all networks."""
+    if name.startswith("sg-") or name in (NO_GROUP, NO_FILTER):
+        return name
     try:
-        return name if name.startswith("sg-") else context.ec2.group_named(name, subnet)
+        return context.ec2.group_named(name, subnet)
     except Refused:
         known = context.store.networks.read()
         if (group := topology.find(known.groups, name, context.stack.name)) is None:
             raise
         other_stacks.note_use(context, group)
-        return copies.provide(context, known, [group.id], context.ec2.subnet(subnet).vpc, is_public=True)[0]
-
-
-def _groups_of(interface: Described) -> list[str]:
-    return [group["GroupId"] for group in interface.get("Groups", ())]
-
-
-def _assign(interface: Described, ids: Sequence[str]) -> None:
-    call("modify_network_interface_attribute", NetworkInterfaceId=interface["NetworkInterfaceId"], Groups=ids)
+        return group.id

@@ -12,7 +12,7 @@ from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.ec2.importing import Importable
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
-from stackstep.resources.ec2.networking import firewall, layout, neutron, outbound
+from stackstep.resources.ec2.networking import exposure, layout, neutron, outbound
 from stackstep.resources.ec2.patience import NotYet
 
 FIXED_ADDRESS = {"fixed_ip_address": Property("string", "Which of the port's addresses it leads to.", updatable=True)}
@@ -140,7 +140,7 @@ class NovaFloatingIp(FloatingIp):
 
 
 def associate(context: Context, address_id: str, port: str, private_address: str | None) -> Described:
-    """On a stack's network the port is opened last, so that it is never open on another public address."""
+    """The port is opened last, so that it is never open on another public address."""
     address, interface = ADDRESS.require(address_id), INTERFACE.require(port)
     known = None if interface.get("RequesterManaged") else outbound.topology_of(context, [interface])
     if address.get("NetworkInterfaceId") != port or private_address not in (None, address.get("PrivateIpAddress")):
@@ -153,24 +153,27 @@ def associate(context: Context, address_id: str, port: str, private_address: str
         inner = {"PrivateIpAddress": private_address} if private_address else {}
         call("associate_address", AllocationId=address_id, NetworkInterfaceId=port, AllowReassociation=False, **inner)
         address = (ADDRESS.get(address_id) or address) | {"NetworkInterfaceId": port}
-    if known:
-        firewall.set_public(context, known, interface, True)
+    if not interface.get("RequesterManaged"):
+        exposure.set_floating(context, interface, True)
     return address
 
 
 def disassociate(context: Context, address: Described) -> None:
-    """On a stack's network the port is closed first, since EC2 may give it another public address at once."""
+    """The port is closed first, since EC2 may give it another public address at once."""
     port = address.get("NetworkInterfaceId", "")
     interface = (port and INTERFACE.get(port)) or {}
     if not address.get("AssociationId") or interface.get("RequesterManaged"):  # a load balancer lets go by itself
         return
     known = outbound.topology_of(context, [interface]) if interface else None
-    if known and len(ADDRESS.search({"network-interface-id": port})) < 2:
-        firewall.set_public(context, known, interface, False)
+    is_last = bool(interface) and len(ADDRESS.search({"network-interface-id": port})) < 2
+    if is_last:
+        exposure.set_floating(context, interface, False)
     unless_gone("disassociate_address", AssociationId=address["AssociationId"])
+    if is_last:
+        exposure.restore_way_out(context, interface)
     machine_id = interface.get("Attachment", {}).get("InstanceId")
     if known and machine_id and (machine := MACHINE.get(machine_id)) and machine.state == "running":
-        for each in machine.interfaces:
+        for each in (each for found in machine.interfaces for each in (found, *found.get("PrivateIpAddresses", ()))):
             if each.get("Association", {}).get("PublicIp") == address["PublicIp"]:  # EC2 may still show it
                 del each["Association"]
         outbound.settle(context, known, machine)

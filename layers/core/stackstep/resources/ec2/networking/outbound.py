@@ -5,7 +5,7 @@ lets nothing in, since the interface has the private copies of its groups. EC2 a
 interface, so any other gets an Elastic IP address, which is found by its tag.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from stackstep.aws.ec2 import (
     ADDRESS,
@@ -41,20 +41,21 @@ def settle(context: Context, known: Topology, machine: Machine) -> None:
     way_out = next((each for each in machine.interfaces if known.has_snat(each["SubnetId"])), None)
     first, spares = machine.interfaces[0], _spares(machine)
     if first is not way_out and first["SubnetId"] in known.subnets and _is_assigned(first):
-        _assign(first, False)
+        assign(first, False)
     chosen = None
     if way_out and machine.interfaces[1:]:
         holder = way_out["NetworkInterfaceId"]
         chosen = next((each for each in spares if each.get("NetworkInterfaceId") == holder), None)
-        if not (chosen or _public_address(way_out)):
+        if not (chosen or _has_public_address(way_out)):
             chosen = next((each for each in spares if not each.get("AssociationId")), None) or _allocate(
                 context, machine, way_out
             )
             call("associate_address", AllocationId=chosen["AllocationId"], NetworkInterfaceId=holder)
             if (latest := MACHINE.get(machine.id)) and latest.is_gone:  # so its delete may have looked already
                 spares, chosen = [*spares, ADDRESS.get(chosen["AllocationId"]) or chosen], None
-    elif way_out and not _public_address(way_out):
-        _assign(way_out, True)
+    elif way_out and not _has_public_address(way_out):
+        assign(way_out, True)
+        keep_to_floating(context, way_out)  # one may have come meanwhile
     _release([each for each in spares if each is not chosen])
 
 
@@ -71,8 +72,39 @@ def settle_all(context: Context, vpcs: Collection[str]) -> None:
 
 def addresses_of(known: Topology, machine: Machine) -> set[str]:
     """Its public addresses that are only for going out."""
-    assigned = (each for each in machine.interfaces if each["SubnetId"] in known.subnets and _is_assigned(each))
-    return {*map(_public_address, assigned), *(each["PublicIp"] for each in _spares(machine))}
+    own = (each for each in machine.interfaces if each["SubnetId"] in known.subnets)
+    return {*assigned_to(own), *(each["PublicIp"] for each in _spares(machine))}
+
+
+def assigned_to(interfaces: Iterable[Described]) -> set[str]:
+    return {_public_address(each) for each in interfaces if _is_assigned(each)}
+
+
+def is_spare(address: Described) -> bool:
+    """Whether an Elastic IP address is only for going out."""
+    return NETWORK_TAG in tags_of(address)
+
+
+def has_more_addresses(interface: Described) -> bool:
+    return len(interface.get("PrivateIpAddresses", ())) > 1
+
+
+def keep_to_floating(context: Context, interface: Described) -> None:
+    """Groups hold for a whole interface. So one with a floating address on a later address may have no other way in."""
+    if not has_more_addresses(interface):
+        return
+    held = [
+        each for each in ADDRESS.search({"network-interface-id": interface[INTERFACE.id_key]}) if not is_spare(each)
+    ]
+    inner = {each.get("PrivateIpAddress") for each in held}
+    if inner - {interface["PrivateIpAddress"]}:
+        make_way(interface)
+        assign(interface, False)
+    if inner and interface["PrivateIpAddress"] not in inner:
+        context.warn(
+            f"{interface[INTERFACE.id_key]} can no longer go out from {interface['PrivateIpAddress']}, since that would"
+            " open a second public address. Send from the address that has the floating one, or give this one its own."
+        )
 
 
 def make_way(interface: Described) -> None:
@@ -109,13 +141,17 @@ def _release(addresses: Collection[Described]) -> None:
         ADDRESS.remove(address["AllocationId"])
 
 
-def _assign(interface: Described, is_wanted: bool) -> None:
+def assign(interface: Described, is_wanted: bool) -> None:
     change = {"NetworkInterfaceId": interface["NetworkInterfaceId"], "AssociatePublicIpAddress": is_wanted}
     call("modify_network_interface_attribute", **change)
 
 
 def _public_address(interface: Described) -> str:
     return str(interface.get("Association", {}).get("PublicIp", ""))
+
+
+def _has_public_address(interface: Described) -> bool:
+    return any(map(_public_address, (interface, *interface.get("PrivateIpAddresses", ()))))
 
 
 def _is_assigned(interface: Described) -> bool:

@@ -1,17 +1,19 @@
 """OS::Neutron::Port, as a network interface."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.aws.ec2 import INTERFACE, SUBNET, Described
-from stackstep.model import limits, topology
+from stackstep.model import expressions, limits, topology
 from stackstep.model.drift import Difference
+from stackstep.model.errors import StackstepError
 from stackstep.model.functions.conversions import SchemaError, convert_or_none
 from stackstep.model.schema import Limit, Path, Property, TypeSchema, ignored
-from stackstep.resources.base import Context, Outcome
+from stackstep.resources.base import Context, Done, Outcome
 from stackstep.resources.ec2 import placement
 from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
-from stackstep.resources.ec2.networking import firewall, layout, neutron, outbound, preflight, subnet
+from stackstep.resources.ec2.networking import exposure, firewall, layout, neutron, outbound, preflight, subnet
 
 _SUBNET = Property("string", "A stack's network or subnet, a subnet id, or a name in the catalog.")
 _FIXED_IP = {"subnet": _SUBNET, "subnet_id": _SUBNET, "ip_address": Property("string")}
@@ -31,7 +33,7 @@ _QUERIED = {
     "dns_assignment": "A list of one {hostname, ip_address, fqdn}, with EC2's own name for it.",
     "allowed_address_pairs": "As given.",
     "port_security_enabled": "As given, or else true.",
-    "admin_state_up": "True.",
+    "admin_state_up": "As given, or else true.",
     **dict.fromkeys(("tenant_id", "qos_policy_id", "propagate_uplink_status"), "Null."),
 }
 
@@ -75,10 +77,10 @@ class Port(Ec2Object):
             ),
             "port_security_enabled": Property(
                 "any",
-                "False turns the source check off. On a stack's network it also lifts the default group.",
+                "False turns the source check off, and lifts the default group.",
                 updatable=True,
             ),
-            **ignored("EC2 has no such setting.", "admin_state_up"),
+            "admin_state_up": Property("boolean", "False lets nothing in or out.", updatable=True),
             **ignored("they only label it.", "device_id device_owner tags"),
             **ignored("it is only for SR-IOV.", "propagate_uplink_status"),
             **limits.unsupported("binding:vnic_type", NORMAL_INTERFACE),
@@ -122,10 +124,18 @@ class Port(Ec2Object):
             if layout.of(context.definition.nodes).is_routers(context.node)
             else placement.fixed_addresses(properties)
         )
+        reach = exposure.of_new(context, subnet_id, placement.network_name(properties))
+        firewall.FirewallState(self.instance).has_neutrons_defaults = True
+        groups = firewall.group_ids(
+            context, properties["security_groups"], subnet_id, reach, _port_security(properties)
+        )
+        primary = _primary_address(context, addresses)
+        tags = self.tags() | ({exposure.TAG: reach} if reach else {})
         return {
             "SubnetId": subnet_id,
-            "Groups": firewall.group_ids(context, properties["security_groups"], subnet_id, _port_security(properties)),
-            "PrivateIpAddresses": [{"PrivateIpAddress": ip, "Primary": ip == addresses[0]} for ip in addresses],
+            "Groups": groups,
+            "PrivateIpAddresses": [{"PrivateIpAddress": ip, "Primary": ip == primary} for ip in addresses],
+            "TagSpecifications": self.ec2.tagging(self.token, tags, INTERFACE.name),
         }
 
     def finish_create(self, found: Described) -> Outcome:
@@ -136,6 +146,8 @@ class Port(Ec2Object):
 
     def read(self, found: Described) -> dict[str, Any]:
         addresses = [each["PrivateIpAddress"] for each in found.get("PrivateIpAddresses") or [found]]
+        written = {address: index for index, address in enumerate(placement.fixed_addresses(self.properties))}
+        addresses.sort(key=lambda address: written.get(address, len(written)))
         known = outbound.topology_of(self.context, [found]) or topology.Topology(())
         return {
             "name": self.name,
@@ -146,7 +158,7 @@ class Port(Ec2Object):
         }
 
     def update(self, found: Described) -> Outcome:
-        if self.context.changed & {"security_groups", "port_security_enabled"}:
+        if self.context.changed & {"security_groups", "port_security_enabled", "admin_state_up"}:
             firewall.set_groups(
                 self.context, found, self.properties["security_groups"], _port_security(self.properties)
             )
@@ -167,10 +179,35 @@ class Port(Ec2Object):
         self._set_source_check(found)
         return self.done(self.find() or found)
 
+    def forget(self) -> Done:
+        exposure.clean_up(self.context)
+        return super().forget()
+
     def _set_source_check(self, found: Described) -> None:
         known = outbound.topology_of(self.context, [found]) or topology.Topology(())
         is_secure = firewall.has_port_security(known, found["VpcId"], _port_security(self.properties))
         firewall.set_source_check(found, is_secure and not self.properties["allowed_address_pairs"])
+
+
+def _primary_address(context: Context, addresses: list[str]) -> str | None:
+    """The first that a floating address leads to, or else the first. A machine goes out from this one."""
+    stack = layout.of(context.definition.nodes)
+
+    def own_attribute(function: str, args: list[Any]) -> Any:
+        """The port is not made yet, but its fixed_ips will follow the property."""
+        if args[:2] != [context.node.name, "fixed_ips"]:
+            raise LookupError(function)
+        value: Any = [{"ip_address": each} for each in addresses]
+        for step in args[2:]:
+            value = value[step]
+        return value
+
+    floated = set()
+    for floating in stack.referring_to(context.node, "port_id", layout.FLOATING_IP, layout.ASSOCIATION):
+        with contextlib.suppress(LookupError, TypeError, StackstepError):  # it is not known yet
+            given = expressions.evaluate(floating.properties.get("fixed_ip_address"), own_attribute)
+            floated.add(str(given or addresses[0]).strip())
+    return next((each for each in addresses if each in floated), next(iter(addresses), None))
 
 
 def _catalog_names(properties: Mapping[str, Any]) -> Iterator[tuple[Path, str, Any]]:
@@ -202,7 +239,7 @@ def _query(context: Context) -> dict[str, Any]:
         "dns_assignment": [{"hostname": name.partition(".")[0], "ip_address": found["PrivateIpAddress"], "fqdn": name}],
         "allowed_address_pairs": context.properties["allowed_address_pairs"] or [],
         "port_security_enabled": firewall.has_port_security(known, found["VpcId"], _port_security(context.properties)),
-        "admin_state_up": True,
+        "admin_state_up": context.properties["admin_state_up"] is not False,
     }
 
 

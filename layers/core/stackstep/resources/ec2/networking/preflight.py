@@ -12,7 +12,7 @@ from stackstep.model.definition import SERVER_TYPES, Node
 from stackstep.model.errors import InvalidInput
 from stackstep.model.schema import BILLED, UNMET, Nodes, Remark
 from stackstep.resources.ec2 import catalog, server_group
-from stackstep.resources.ec2.networking import group_names, layout
+from stackstep.resources.ec2.networking import group_names, layout, reachability
 from stackstep.resources.ec2.networking.layout import Layout
 from stackstep.resources.ec2.networking.review import PUBLIC_ADDRESS, has_floating_address, known_range, unassignable
 from stackstep.store.stores import Stores
@@ -53,6 +53,7 @@ def overlapping(other: topology.Link) -> str:
 def check(store: Stores, stack_name: str, nodes: Nodes) -> Iterator[Remark]:
     checker = _Checker(store, stack_name, Layout(nodes))
     yield from group_names.missing(store, stack_name, nodes)
+    yield from reachability.notes(store, stack_name, nodes)
     yield from server_group.preflight(store, nodes)
     for types, look in (
         ((layout.NET,), checker.zones_of_network),

@@ -144,7 +144,7 @@ def describe(rule: Rule) -> str:
 
 def _change(verb: str, group_id: str, rule: Rule) -> None:
     kind, key = _GROUP if rule.names_a_group else _IPV6 if ":" in rule.peer else _IPV4
-    kind, key = _PREFIX_LIST if rule.peer.startswith("pl-") else (kind, key)
+    kind, key = _PREFIX_LIST if rule.names_a_prefix_list else (kind, key)
     ports = {} if rule.low is None else {"FromPort": rule.low, "ToPort": rule.high}
     call_unless(
         f"{verb}_security_group_{'egress' if rule.is_egress else 'ingress'}",

@@ -15,7 +15,7 @@ from stackstep.resources.base import Context, Outcome
 from stackstep.resources.ec2 import placement
 from stackstep.resources.ec2.importing import Importable
 from stackstep.resources.ec2.lifecycle import Ec2Object, Ec2Resource, Permissions
-from stackstep.resources.ec2.networking import copies, firewall, layout, neutron, preflight, rules
+from stackstep.resources.ec2.networking import copies, exposure, firewall, layout, neutron, preflight, rules
 from stackstep.resources.ec2.networking.reconcile import verdict
 
 _RULE = rules.FIELDS | {
@@ -84,7 +84,7 @@ class SecurityGroup(Importable):
     )
     kind = GROUP
     id_prefix = "sg"
-    permissions = copies.PERMISSIONS.plus(Permissions(placement.DESCRIBES))
+    permissions = exposure.PERMISSIONS.plus(Permissions(placement.DESCRIBES))
 
     @classmethod
     def variant(cls, context: Context) -> Ec2Resource:
@@ -110,26 +110,41 @@ class SecurityGroup(Importable):
         is_added_to = layout.of(self.context.definition.nodes).referring_to(
             self.context.node, "security_group", layout.RULE
         )
-        if is_added_to or known.copies_of(group) or known.added_rules(group) or not all(rule.fits_ec2 for rule in own):
-            self.context.store.networks.put(topology.Rules(id=group, group=group, rules=sorted(own, key=str)))
+        is_recorded = is_added_to or known.added_rules(group) or any(rule.names_a_group for rule in own)
+        if not (is_recorded or known.copies_of(group)):
+            _give_rules(self.context, found, own)
+        if is_recorded or self.context.store.networks.read().copies_of(group):  # the new rules may have led to a copy
+            entry = topology.Rules(
+                id=group, group=group, rules=sorted(own, key=str), made_at=self.instance.meta.born[1]
+            )
+            self.context.store.networks.put(entry)
             align(self.context, group)
-        else:
-            _give_rules(found, own)
         return self.done(found)
 
     def compare(self, found: Described) -> list[Difference]:
         group, own = found["GroupId"], self._own_rules(found)
-        entries = self.context.store.networks.read().rules.values()
-        added = {rule for entry in entries if entry.group == group != entry.id for rule in entry.rules}
-        of_itself = rules.differences(found, [rule for rule in own if rule.fits_ec2], own | added)
+        known = self.context.store.networks.read()
+        added = {rule for entry in known.rules.values() if entry.group == group != entry.id for rule in entry.rules}
+        needed = {rule for rule in own if rule.fits_ec2} | known.mirrors(own, found["VpcId"])
+        of_itself = rules.differences(found, needed, own | added | known.mirrors(own | added, found["VpcId"]))
         return of_itself + [each for each in _drift_of_copies(self.context, group, own) if each not in of_itself]
 
     def unregister(self) -> None:
-        if not self.instance.physical_id.startswith("sg-") or self.context.store.networks.read().copies_of(
-            self.instance.physical_id
-        ):
+        group = self.instance.physical_id
+        own = self.context.store.networks.read().copies_of(group)
+        if not group.startswith("sg-") or not all(copy.vpc_ranges for copy in own):
             raise InvalidInput("On a stack's own networks a group is several in EC2, so it cannot be forgotten.")
-        self.context.store.networks.delete(topology.Rules, self.instance.physical_id)
+        self.drop_rules()
+
+    def drop_rules(self) -> None:
+        """The group is no stack's from now on. Its copies keep the rules that they have."""
+        group, networks = self.instance.physical_id, self.context.store.networks
+        known = networks.read()
+        if group in known.rules:
+            kept = sorted(known.added_rules(group), key=str)
+            for copy in known.copies_of(group):
+                networks.change(copy, lambda latest: setattr(latest, "original_rules", kept))
+        networks.delete(topology.Rules, group)
 
     def _own_rules(self, found: Described) -> set[Rule]:
         own = _with_ids(self.context, self.context.store.networks.read(), _rules(self.properties, found["GroupId"]))
@@ -137,6 +152,11 @@ class SecurityGroup(Importable):
         return own | (rules.of(found) & {_ALL_OUT_V6} if lets_all_out else set())
 
     apply = Ec2Object.create  # so that a group that has vanished is forgotten, and the next update makes another
+
+    def prepare_delete(self, found: Described) -> bool:
+        """A copy's rule may name its original, and EC2 keeps a group that a rule names."""
+        copies.remove_of_group(self.context, found["GroupId"], is_thorough=False)
+        return True
 
     def clean_up(self) -> None:
         if group := self.instance.physical_id:
@@ -173,10 +193,12 @@ class CopiedGroup(neutron.Recorded[topology.Group]):
 
 def align(context: Context, group: str, *, is_vital: bool = True) -> None:
     """Give a group and its copies the rules that the topology has for it."""
-    found = GROUP.get(group) if group.startswith("sg-") else None
+    find = GROUP.require if is_vital else GROUP.get  # a new group that EC2 hides would be left without its rules
+    found = find(group) if group.startswith("sg-") else None
     known = context.store.networks.read()
     if found and group in known.rules:
-        _give_rules(found, {rule for rule in known.added_rules(group) if rule.fits_ec2}, is_vital=is_vital)
+        _give_rules(context, found, {rule for rule in known.added_rules(group) if rule.fits_ec2}, is_vital=is_vital)
+        known = context.store.networks.read()
     copies.align(context, {copy.vpc for copy in known.copies_of(group)}, vital=[group] * is_vital)
 
 
@@ -202,12 +224,30 @@ def _with_ids(context: Context, known: topology.Topology, given: set[Rule]) -> s
     }
 
 
-def _give_rules(found: Described, wanted: set[Rule], *, is_vital: bool = True) -> None:
-    for fix in rules.fixes(found, wanted, is_vital=is_vital):
+def _give_rules(context: Context, found: Described, wanted: set[Rule], *, is_vital: bool = True) -> None:
+    """Private interfaces give up the group before it admits strangers. Mirrors are left to `copies.align`."""
+    group, vpc, networks = found["GroupId"], found["VpcId"], context.store.networks
+    opening = {rule for rule in wanted if rule.admits_strangers}
+    if opening - rules.of(found):
+        exposure.shield(context, group)
+    mirrors = rules.of(found) - copies.written_rules(networks.read(), found)
+    for fix in rules.fixes(found, wanted | mirrors, is_vital=is_vital):
         if fix.apply:
             fix.apply()
+    if opening:  # an interface may have taken the group meanwhile
+        exposure.shield(context, group)
+    if mirrors or networks.read().mirrors(wanted, vpc):
+        copies.align(context, [vpc], vital=[group] if is_vital else [])
+
+
+def _release(context: Context) -> Outcome:
+    if context.instance.physical_id.startswith("sg-") and not context.node.external_id:
+        SecurityGroup(context).drop_rules()
+    return context.forget()
 
 
 TYPES = (
-    SecurityGroup.resource_type({HEAL: SecurityGroup.heal}, preflight=preflight.check, spent_at_create=("rules",)),
+    SecurityGroup.resource_type(
+        {HEAL: SecurityGroup.heal}, release=_release, preflight=preflight.check, spent_at_create=("rules",)
+    ),
 )

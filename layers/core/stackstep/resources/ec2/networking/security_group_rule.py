@@ -69,7 +69,9 @@ class SecurityGroupRule(neutron.Recorded[topology.Rules]):
             if tags_of(found := GROUP.require(group)).get(OWNER_TAG) != self.ec2.deployment:
                 raise InvalidInput(preflight.no_group(group))
             # The group's own rules go on record, so that a delete takes away only what no one else asks for.
-            networks.put(topology.Rules(id=group, group=group, rules=sorted(rules.of(found), key=str)))
+            networks.put(
+                topology.Rules(id=group, group=group, rules=sorted(copies.written_rules(known, found), key=str))
+            )
         other_stacks.note_use(context, known.groups.get(group))
         RuleState(self.instance).group = group
         context.save()
