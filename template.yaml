@@ -207,6 +207,7 @@ Resources:
         Rules:
           - {Id: AbandonedUploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}}
           - {Id: UnusedFolders, Status: Enabled, Prefix: incoming/, ExpirationInDays: 1}
+          - {Id: UnappliedPlans, Status: Enabled, Prefix: saved-plans/, ExpirationInDays: 30}
 
   BucketPolicy:
     Type: AWS::S3::BucketPolicy
@@ -392,6 +393,7 @@ Resources:
                 Resource:
                   - !Sub ${Bucket.Arn}/stacks/*
                   - !Sub ${Bucket.Arn}/incoming/*
+                  - !Sub ${Bucket.Arn}/saved-plans/*
                   - !Sub ${Bucket.Arn}/configs/*
                   - !Sub ${Bucket.Arn}/plugins/*
                   - !Sub ${Bucket.Arn}/blueprints/*

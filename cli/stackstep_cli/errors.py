@@ -11,6 +11,8 @@ class Exit(IntEnum):
     WORKFLOW_FAILED = 1
     BAD_INPUT = 2
     REFUSED = 3
+    CHANGES = 4
+    """Only from `plan --detailed-exitcode`."""
     DETACHED = 130
 
 

@@ -76,6 +76,7 @@ app = _group(
     "Brings up and takes down multi-machine applications on AWS, with no manager to run.",
     {
         "up": templates.up,
+        "apply": templates.apply,
         "plan": templates.plan,
         "run": workflows.run,
         "down": workflows.down,

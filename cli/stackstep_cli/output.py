@@ -75,11 +75,3 @@ def confirm(question: str, *, assumed: bool) -> None:
     print(f"{plain(question)} Go on? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise CommandError("Nothing was changed.", code="declined")
-
-
-def confirm_on_terminal(question: str, *, assumed: bool) -> None:
-    """Ask on a terminal, and only warn off one. Use it where a question would break users' scripts."""
-    if assumed or not sys.stdin.isatty():
-        say(f"Warning: {question}")
-    else:
-        confirm(question, assumed=False)

@@ -1,59 +1,162 @@
-"""Shows what a change would do."""
+"""Shows a plan, and asks for consent to it. It leads with what is lost, and says each note once."""
 
 import collections
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from stackstep.model.errors import some_of
+from stackstep.model.losses import in_words
 from stackstep_cli import output, ownership
 from stackstep_cli.errors import CommandError, Exit
-from stackstep_cli.options import Common
 
+if TYPE_CHECKING:
+    from stackstep.model.definition import Definition
+
+Plan = Mapping[str, Any]
 Changes = Sequence[Mapping[str, Any]]
-_LISTED = 30
+LISTED = 30
+OFFER = "If that is a rename, keep what exists with:"
+_NAMED = 5
+_KEPT = {"Retain": "stays as it is", "Snapshot": "is kept as a snapshot"}
 
 
-def show(plan: Mapping[str, Any], common: Common) -> None:
+def show(plan: Plan, *, as_json: bool) -> None:
+    """Print a plan as a command's result."""
     changes = plan["changes"]
-    if plan.get("refusal"):
-        output.say(f"This would be refused. {plan['refusal']}")
     _warn(plan)
-    if common.as_json:
+    if as_json:
         output.show_json(changes)
         return
+    if lead := leading_lines(plan):
+        output.show("\n".join(lead) + "\n")
     if changes:
-        rows = ((_verb(change), change["instance"], change["type"], _causes(change)) for change in changes)
+        rows = ((verb(change), change["instance"], change["type"], ", ".join(change["causes"])) for change in changes)
         output.show_table(("CHANGE", "INSTANCE", "TYPE", "BECAUSE OF"), rows)
-        if lines := [f"{change['instance']}.{line}" for change in changes for line in _values(change)]:
-            output.show("\n" + "\n".join(lines))
-    output.say(_summary(changes))
+        for lines in (value_lines(changes), [f"Note on {line}" for line in note_lines(changes)]):
+            if lines:
+                output.show("\n" + "\n".join(lines))
+    output.say(summary(plan))
 
 
-def announce(plan: Mapping[str, Any], *, assumed: bool) -> None:
-    """Say what is about to happen, and ask first if something would be replaced."""
-    changes = plan["changes"]
-    if plan["refusal"]:
-        raise CommandError(plan["refusal"], Exit.REFUSED)
-    for change in sorted(changes, key=lambda change: (not change["destructive"], change["contingent"]))[:_LISTED]:
-        output.say(f"  {_verb(change)} {change['instance']}" + (f": {_causes(change)}" if _causes(change) else ""))
+def announce(plan: Plan) -> None:
+    """Say what is about to happen, or raise what would refuse it."""
+    raise_refusal(plan)
+    changes = plan.get("changes", ())
+    lead = leading_lines(plan, LISTED)
+    for line in [*lead, "Changes:"] if lead and changes else lead:
+        output.say(line)
+    listed = sorted(changes, key=lambda change: (not change.get("loses"), change["contingent"]))[:LISTED]
+    for change in listed:
+        output.say(
+            f"  {verb(change)} {change['instance']}" + (f": {', '.join(change['causes'])}" if change["causes"] else "")
+        )
         for line in _values(change):
             output.say(f"    {line}")
-    output.say(_summary(changes))
+    for line in note_lines(changes):
+        output.say(f"Note on {line}")
+    if "changes" in plan:
+        output.say(summary(plan))
     _warn(plan)
-    if lost := [change for change in changes if change["destructive"]]:
-        verb = "replaces" if any(change["certain"] for change in lost) else "may replace"
-        verb += " or deletes" * any(change["change"] == "delete" for change in lost)
-        output.confirm(f"This {verb} {some_of([change['instance'] for change in lost], 5)}.", assumed=assumed)
-    if plan.get("forgotten_inputs") and plan["deletes"]:
-        question = (
-            f"This deletes {some_of(plan['deletes'], 5)}, and leaves out the input"
-            f" {', '.join(plan['forgotten_inputs'])}. To keep the values that the stack has, add --existing."
-        )
-        output.confirm_on_terminal(question, assumed=assumed)
 
 
-def _warn(plan: Mapping[str, Any]) -> None:
+def agree(plan: Plan, *, assumed: bool) -> dict[str, str]:
+    """Show a plan and, if it needs consent, ask. Gives what binds the request to this plan."""
+    asked = () if assumed else plan["questions"]
+    announce({**plan, "warnings": [each for each in plan.get("warnings", ()) if each not in asked]})
+    if plan["questions"]:
+        output.confirm(" ".join(plan["questions"]), assumed=assumed)
+    return {"digest": plan["digest"]}
+
+
+def creations(definition: "Definition", preview: Plan, imported: Collection[str]) -> Changes:
+    """The changes of a new stack. The service's preview has the notes that depend on the catalog and other stacks."""
+    from stackstep.model import graph
+
+    changes = []
+    for name in graph.in_order(definition.prerequisites):
+        node = definition.node_of(name)
+        notes = ["imported"] if name in imported else []
+        notes += [*preview.get("billed", {}).get(node.name, node.billed), *preview.get("notes", {}).get(node.name, ())]
+        change: dict[str, Any] = {"instance": name, "type": node.type, "change": "create", "causes": [], "values": []}
+        change |= {"certain": True, "notes": notes, "loses": [], "old_goes_first": False}
+        changes.append(change | {"destructive": False, "contingent": False})
+    return changes
+
+
+def raise_refusal(plan: Plan) -> None:
+    if plan.get("refusal"):
+        raise CommandError(plan["refusal"], Exit.REFUSED)
+
+
+def has_changes(plan: Plan) -> bool:
+    return bool(plan.get("other_changes")) or any(change["change"] != "keep" for change in plan["changes"])
+
+
+def leading_lines(plan: Plan, most: int | None = None) -> list[str]:
+    lines = []
+    for title, items in sections(plan).items():
+        more = [f"  and {len(items) - most} more"] if most and len(items) > most else []
+        lines += [f"{title}:", *(f"  {subject} {rest}" for subject, rest in items[:most]), *more]
+    return lines + ([f"{OFFER} {flags}"] if (flags := move_flags(plan)) else [])
+
+
+def move_flags(plan: Plan) -> str:
+    return " ".join(f"--move {shlex.quote(f'{old}={new}')}" for old, new in plan.get("offered_moves", {}).items())
+
+
+def sections(plan: Plan) -> dict[str, list[tuple[str, str]]]:
+    """What a reader must not miss: by title, each instance and what happens to it."""
+    losses, first = plan.get("losses", ()), (each for each in plan.get("changes", ()) if each.get("old_goes_first"))
+    found = {
+        "Lost for good": [_loss(each, "loses") for each in losses if each["certain"]],
+        "May be lost": [_loss(each, "may lose") for each in losses if not each["certain"]],
+        "The old one goes first": [
+            (each["instance"], _gap(each)) for each in first if not each["contingent"] and each["loses"]
+        ],
+        "Kept": [(each["instance"], f"{_identity(each)} {_KEPT[each['policy']]}") for each in plan.get("kept", ())],
+    }
+    return {title: items for title, items in found.items() if items}
+
+
+def _loss(loss: Mapping[str, Any], loses: str) -> tuple[str, str]:
+    return loss["instance"], f"{_identity(loss)} {loses} its {in_words(loss['loses'])}"
+
+
+def _identity(going: Mapping[str, Any]) -> str:
+    return f"({', '.join(filter(None, (going['type'], going['physical_id'])))})"
+
+
+def _gap(change: Mapping[str, Any]) -> str:
+    when = "before anything is made" if change["change"] == "delete" else "before its successor is made"
+    return f"{'is' if change['certain'] else 'may be'} deleted {when}, so a rollback cannot bring it back"
+
+
+def value_lines(changes: Changes) -> list[str]:
+    return [f"{change['instance']}.{line}" for change in changes for line in _values(change)]
+
+
+def note_lines(changes: Changes) -> list[str]:
+    subjects: dict[str, list[str]] = {}
+    for change in changes:
+        for note in change["notes"]:
+            subjects.setdefault(note, []).append(change["instance"])
+    return [f"{some_of(names, _NAMED)}: {note}" for note, names in subjects.items()]
+
+
+def verb(change: Mapping[str, Any]) -> str:
+    return str(change["change"] if change["certain"] else f"may {change['change']}")
+
+
+def summary(plan: Plan) -> str:
+    counts = collections.Counter(change["change"] for change in plan["changes"] if not change["contingent"])
+    said = ", ".join(f"{count} to {action}" for action, count in counts.items()) or "no instance changes"
+    others = plan.get("other_changes")
+    return f"Plan: {said}." + (f" It also changes the stack's {', '.join(others)}." if others else "")
+
+
+def _warn(plan: Plan) -> None:
     ownership.show_imports(plan)
     for warning in plan.get("warnings", ()):
         output.say(f"Warning: {warning}")
@@ -64,20 +167,7 @@ def _values(change: Mapping[str, Any]) -> list[str]:
         return json.dumps(value[key], ensure_ascii=False) if key in value else otherwise
 
     return [
-        f"{value['property']}: {spelt(value, 'old', '(an earlier value)')} -> {spelt(value, 'new', '(not known yet)')}"
+        f"{value.get('path', value['property'])}: {spelt(value, 'old', '(an earlier value)')}"
+        f" -> {spelt(value, 'new', '(not known yet)')}"
         for value in change.get("values", ())
     ]
-
-
-def _verb(change: Mapping[str, Any]) -> str:
-    return str(change["change"] if change["certain"] else f"may {change['change']}")
-
-
-def _causes(change: Mapping[str, Any]) -> str:
-    notes = ["only if an update script fails"] * change["contingent"] + change["notes"]
-    return " ".join([", ".join(change["causes"]), *(f"({note})" for note in notes)]).strip()
-
-
-def _summary(changes: Changes) -> str:
-    counts = collections.Counter(change["change"] for change in changes if not change["contingent"])
-    return "Plan: " + (", ".join(f"{count} to {verb}" for verb, count in counts.items()) or "no instance changes") + "."

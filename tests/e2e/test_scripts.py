@@ -150,7 +150,7 @@ def test_secrets_and_hidden_inputs_are_masked_everywhere(runtime, name):
     shown = str([runtime.events(name), runtime.api.get("stacks", name), history, logs])
     assert "and ******" in shown
     assert not [text for text in ("first-half", "second-half", "hunter2") if text in shown]
-    runtime.cli("secrets", "remove", secret)
+    runtime.cli("secrets", "remove", secret, "--yes")
     runtime.cli("secrets", "remove", secret, expect=2)
 
 

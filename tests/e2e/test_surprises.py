@@ -38,7 +38,7 @@ def on_a_terminal(runtime, *words, answer):
     return done.returncode, done.stderr
 
 
-def test_a_forgotten_input_that_deletes_servers_asks_on_a_terminal_and_warns_off_one(runtime, name, write):
+def test_a_forgotten_input_that_deletes_servers_asks_on_a_terminal_and_needs_yes_off_one(runtime, name, write):
     def running():
         return sum(machine["State"]["Name"] == "running" for machine in runtime.machines(name))
 
@@ -46,10 +46,12 @@ def test_a_forgotten_input_that_deletes_servers_asks_on_a_terminal_and_warns_off
     up = ("up", write(hot({"workers": group}, parameters={"size": {"type": "number", "default": 1}})), "-s", name)
     runtime.cli(*up, "-i", "size=3")
     status, said = on_a_terminal(runtime, *up, answer="n")
-    assert "leaves out the input size" in said and "--existing" in said
+    assert "The input size was left out" in said and "--existing" in said
     assert (status, running()) == (2, 3)
     assert "no instance changes" in runtime.cli(*up, "--existing").stderr
-    assert "Warning: The input size was left out, so it goes back from 3 to its default, 1." in runtime.cli(*up).stderr
+    said = runtime.cli(*up, expect=2).stderr
+    assert (said.count("The input size was left out, so it goes back from 3 to its default, 1."), running()) == (1, 3)
+    runtime.cli(*up, "--yes")
     assert running() == 1
 
 
@@ -71,8 +73,7 @@ def test_heal_has_a_dry_run_spares_what_is_healthy_and_needs_yes_for_a_lost_volu
 
     ec2.detach_volume(VolumeId=before["data"], InstanceId=healed["database"])
     ec2.delete_volume(VolumeId=before["data"])
-    said = runtime.cli(*heal, expect=1).stderr
-    assert "its data is gone. Heal with --yes" in said and "stackstep run heal --yes" in said
+    assert "lose the data of data. To go on, add --yes." in runtime.cli(*heal, expect=2).stderr
     runtime.cli(*heal, "--yes")
     runtime.cli("run", "check", "-s", name)
 
@@ -84,7 +85,8 @@ def test_removing_a_secret_names_the_stacks_that_use_it(runtime, name, write):
     )
     status, said = on_a_terminal(runtime, "secrets", "remove", name, answer="n")
     assert (status, said.count(name) > 1, name in runtime.cli("secrets", "list").stdout) == (2, True, True)
-    assert runtime.cli("secrets", "remove", name).stderr.count(name) > 1
+    assert runtime.cli("secrets", "remove", name, expect=2).stderr.count(name) > 1
+    runtime.cli("secrets", "remove", name, "--yes")
     assert name not in runtime.cli("secrets", "list").stdout
 
 
@@ -109,7 +111,7 @@ def test_show_instances_and_plan_give_values_and_mask_hidden_ones(runtime, name,
     assert "S3cr3tZq" not in runtime.cli("show", "v", "-s", name).stdout
     assert "Did you mean 'box'?" in runtime.cli("show", "boxx", "-s", name, expect=2).stderr
     plan = runtime.cli("plan", path, "-s", name, "-i", "word=new", "-i", "password=0th3rZq").stdout
-    assert 'v.value: ["old", "******"] -> ["new", "******"]' in plan
+    assert 'v.value[0]: "old" -> "new"\nv.value[1]: "******" -> "******"' in plan
 
 
 def test_retry_and_plan_say_which_script_runs(runtime, name, write, tmp_path):

@@ -47,11 +47,12 @@ def test_plan_update_protect_and_down(runtime, name, save):
     assert runtime.json("tags", "list", "-s", name) == ["mine"]
 
     renamed = save(hot({"other": resource("OS::Cinder::Volume", size=1)}))
-    assert "or deletes disk" in runtime.cli("up", renamed, "-s", name, expect=2).stderr
+    said = runtime.cli("up", renamed, "-s", name, expect=2).stderr
+    assert "This loses the data of disk." in said and "--move disk=other" in said
     replacing = template(80, 2, image="ami-0123456789abcdef1")
-    assert "This replaces server. To go on, add --yes." in runtime.cli("up", replacing, "-s", name, expect=2).stderr
+    assert "This loses the machine of server. To go on" in runtime.cli("up", replacing, "-s", name, expect=2).stderr
     runtime.cli("protect", "-s", name)
-    for refused in (("up", replacing, "--yes"), ("down",)):
+    for refused in (("up", replacing, "--yes"), ("plan", replacing), ("down",)):
         assert "is protected" in runtime.cli(*refused, "-s", name, expect=3).stderr
     runtime.cli("protect", "--off", "-s", name)
     runtime.cli("up", replacing, "-s", name, "--yes")
@@ -97,7 +98,7 @@ def test_a_removed_node_is_deleted_by_the_script_that_it_came_with(runtime, name
     (script := tmp_path / "bye.sh").write_text("#!/bin/sh\necho goodbye\n")
     runtime.cli("up", save(blueprint({"old": node(delete="bye.sh")})), "-s", name)
     script.unlink()
-    assert "goodbye" in runtime.cli("up", save(blueprint({"new": node()})), "-s", name).stderr
+    assert "goodbye" in runtime.cli("up", save(blueprint({"new": node()})), "-s", name, "--yes").stderr
     assert list(runtime.nodes(name)) == ["new"]
 
 
@@ -106,7 +107,7 @@ def test_existing_keeps_inputs(runtime, name, save):
     path = save(hot({"v": value(1)}, {key: {"get_param": key} for key in "ab"}, parameters=parameters))
     runtime.cli("up", path, "-s", name, "-i", "a=1")
     assert runtime.json("up", path, "-s", name, "-i", "b=2", "--existing")["outputs"] == {"a": "1", "b": "2"}
-    assert runtime.json("up", path, "-s", name)["outputs"] == {"a": "-", "b": "-"}
+    assert runtime.json("up", path, "-s", name, "--yes")["outputs"] == {"a": "-", "b": "-"}
 
 
 class Page(html.parser.HTMLParser):
@@ -153,5 +154,5 @@ def test_a_node_without_an_update_is_reinstalled_for_an_attribute_that_it_reads(
         return save(blueprint(nodes, {"read": {"get_attribute": ["reader", "word"]}}))
 
     runtime.cli("up", template("old"), "-s", name)
-    assert "This may replace reader_" in runtime.cli("up", template("new"), "-s", name, expect=2).stderr
+    assert "This may lose the data of reader_" in runtime.cli("up", template("new"), "-s", name, expect=2).stderr
     assert runtime.json("up", template("new"), "-s", name, "--yes")["outputs"] == {"read": "new"}

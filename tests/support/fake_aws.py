@@ -85,7 +85,8 @@ class FakeDynamoDb:
         key = write.get("Key") or write["Item"]
         partition = self.partitions.setdefault(key["pk"]["S"], {})
         old = partition.pop(key["sk"]["S"], None)
-        if old and "Item" in write and key["pk"]["S"].startswith("instances#"):
+        is_same = old and "Item" in write and old.get("label") == write["Item"].get("label")  # a move may swap two
+        if is_same and key["pk"]["S"].startswith("instances#"):
             assert _reached(write["Item"]) >= _reached(old), f"a stale write took {key['sk']['S']} back"
         if "news" in write.get("Item", ()) and write["Item"] != old:
             self.stream.append({"eventName": "MODIFY", "dynamodb": {"Keys": key, "NewImage": write["Item"]}})

@@ -1,5 +1,6 @@
 """EC2 in memory. Unlike moto, it refuses what is in use, and a machine shows its new state only at the second look."""
 
+import collections
 import itertools
 import time
 from types import SimpleNamespace
@@ -13,6 +14,11 @@ _SUBNET = {"SubnetId": "subnet-0123456789abcdef0", "VpcId": "vpc-1", "Availabili
 
 def tags_in(request):
     return {tag["Key"]: tag["Value"] for tag in request["TagSpecifications"][0]["Tags"]}
+
+
+def marks(found):
+    """The tags that an object is searched by."""
+    return found.tags.get("stackstep:launch"), found.tags.get("stackstep:stack")
 
 
 class Objects(dict):
@@ -72,7 +78,7 @@ class FakeEc2:
 
     def describe_instances(self, **request):
         [wanted] = request.get("InstanceIds") or request["Filters"][0]["Values"]
-        names = [name for name, each in self.machines.items() if wanted in (name, each.tags["stackstep:launch"])]
+        names = [name for name, each in self.machines.items() if wanted in (name, *marks(each))]
         return {"Reservations": [{"Instances": [self._describe(name)]} for name in filter(self._shows, names)]}
 
     def start_instances(self, **request):
@@ -157,12 +163,23 @@ class FakeEc2:
         self._remove(name)
 
     def create_tags(self, **request):
+        for name in request["Resources"]:
+            if found := self.machines.get(name) or self.objects.get(name):
+                found.tags = found.tags | {tag["Key"]: tag["Value"] for tag in request["Tags"]}
+
+    def authorize_security_group_ingress(self, **request):
         pass
+
+    def __getattr__(self, name):
+        """There is nothing of any other kind."""
+        if not name.startswith("describe_"):
+            raise AttributeError(name)
+        return lambda **request: collections.defaultdict(list)
 
     describe_volumes = describe_addresses = describe_network_interfaces
     disassociate_address = detach_volume
     delete_security_group = delete_network_interface = release_address = delete_volume
-    authorize_security_group_ingress = authorize_security_group_egress = create_tags
+    authorize_security_group_egress = authorize_security_group_ingress
 
     def _shows(self, name):
         is_hidden = time.time() < self._born.get(name, 0) + NEW_FOR_SECONDS and bool(self.hides())
@@ -199,7 +216,7 @@ class FakeEc2:
 
     def _find(self, request):
         [wanted] = request["Filters"][0]["Values"]
-        found = (each for each in self.objects.values() if wanted in (each.id, each.tags["stackstep:launch"]))
+        found = (each for each in self.objects.values() if wanted in (each.id, *marks(each)))
         return [self._view(each) for each in found if self._shows(each.id)]
 
     def _view(self, each):

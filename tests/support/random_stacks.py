@@ -190,3 +190,19 @@ def remove(world):
     simulation = world.simulation
     assert simulation.run("uninstall", remove=True).status is Status.SUCCEEDED, simulation.stack.reason
     assert (simulation.leftovers(), world.installed) == ([], {})
+
+
+def with_names(template, names):
+    """The same files, with other names for some resources or nodes."""
+
+    def renamed(value, key=None):
+        if isinstance(value, dict):
+            has_nodes = key in ("resources", "node_templates")
+            return {names.get(name, name) if has_nodes else name: renamed(each, name) for name, each in value.items()}
+        if key in ("get_resource", "target") and isinstance(value, str):
+            return names.get(value, value)
+        if isinstance(value, list) and str(key).startswith("get_attr"):
+            return [names.get(value[0], value[0]), *value[1:]]
+        return [renamed(each) for each in value] if isinstance(value, list) else value
+
+    return renamed(template)

@@ -17,13 +17,12 @@ from urllib.parse import parse_qs
 
 import boto3
 
-from stackstep.api import app, signed
+from stackstep.api import app, plan_view, signed
 from stackstep.aws import clients, parallel
-from stackstep.engine.changes.proposal import propose
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.handlers.dispatch import dispatch
-from stackstep.engine.runs import cancel, lock
+from stackstep.engine.runs import agreement, cancel, lock
 from stackstep.engine.stacks import creation
 from stackstep.formats import archive
 from stackstep.formats.sources import Sources, Target
@@ -31,6 +30,7 @@ from stackstep.model import drift
 from stackstep.model.lifecycle import Action
 from stackstep.model.plan import Phase
 from stackstep.model.run import Request
+from stackstep.store.bucket import INCOMING
 from stackstep.store.hosts import Poll
 from stackstep_scripting.claim import START_SECONDS
 from tests.support.fake_aws import FakeCloudWatch, FakeDynamoDb, FakeParameterStore, FakeS3, error
@@ -39,6 +39,10 @@ from tests.support.rig import SETTINGS
 from tests.support.runtime import ROOT
 
 DONE = {"ending": "done"}
+NO_BALANCERS = SimpleNamespace(
+    describe_load_balancers=lambda **request: {"LoadBalancers": []},
+    describe_target_groups=lambda **request: {"TargetGroups": []},
+)
 
 
 @functools.cache
@@ -97,7 +101,7 @@ class Simulation:
         self.random = random.Random(seed)
         self.now = 1_800_000_000.0
         self.table, self.bucket, self.parameters, self.ec2 = FakeDynamoDb(), FakeS3(), FakeParameterStore(), FakeEc2()
-        self.elb, self.cloudformation, self.cloudwatch = None, None, FakeCloudWatch()
+        self.elb, self.cloudformation, self.cloudwatch = NO_BALANCERS, None, FakeCloudWatch()
         self.cloud = self.another_process()
         self.script = lambda job: DONE
         """Gives a job's result, or None for a runner that dies."""
@@ -165,7 +169,17 @@ class Simulation:
         assert self.run("install").status == "succeeded", self.stack.reason
 
     def propose(self, template, **parameters):
-        return propose(self.cloud, self.stack, Request("update", parameters), sources(template))
+        return agreement.propose(self.cloud, self.stack, Request("update", parameters), sources(template))
+
+    def preview(self, template, **parameters):
+        return self.dry_run("update", parameters, template)
+
+    def dry_run(self, workflow, parameters=None, template=None, **request):
+        """The plan of a workflow, as the API gives it."""
+        asked = Request(workflow, parameters or {}, **request)
+        return plan_view.plan(
+            self.cloud, agreement.review(self.cloud, self.stack, asked, template and sources(template))
+        )
 
     def plan(self, template, **parameters):
         changes = self.propose(template, **parameters).changes
@@ -302,7 +316,8 @@ class Simulation:
             for key, item in found.items()
             if not ("expires" in item and (may_expire or name.startswith(("events#", "stack#"))))
         ]
-        return [*items, *self.bucket.objects, *self.ec2.alive, *self.ec2.objects, *self.cloudwatch.alarms]
+        objects = (key for key in self.bucket.objects if not key.startswith(INCOMING))  # those expire
+        return [*items, *objects, *self.ec2.alive, *self.ec2.objects, *self.cloudwatch.alarms]
 
     def _serve_deployments(self):
         for partition in [name for name in self.table.partitions if self.agent and name.startswith("host#")]:

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from stackstep.model.errors import some_of
 from stackstep_cli import output, plans, watching
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
@@ -31,7 +30,7 @@ def drift(
     found, failure = _check(client, stack, options)
     if repair and any(each["remedy"] != "none" for each in found):
         _show(found, output.say)
-        _repair(client, stack, found, options)
+        _repair(client, stack, options)
         found, failure = _check(client, stack, options)
     if common.as_json:
         output.show_json([{name: each[name] for name in _FIELDS} for each in found])
@@ -58,14 +57,10 @@ def _check(client: Client, stack: str, options: RunOptions) -> tuple[list[dict[s
     return found, "" if ended["status"] == "succeeded" else ended["reason"]
 
 
-def _repair(client: Client, stack: str, found: list[dict[str, Any]], options: RunOptions) -> None:
-    lost = list(dict.fromkeys(each["instance"] for each in found if each["remedy"] == "replace"))
-    body = {"workflow": "heal", "parameters": {"repair_drift": True, "allow_data_loss": bool(lost)}} | options.body()
+def _repair(client: Client, stack: str, options: RunOptions) -> None:
+    body = {"workflow": "heal", "parameters": {"repair_drift": True, "allow_data_loss": True}} | options.body()
     plan = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
-    plans.announce(plan, assumed=True)
-    if lost:
-        lost += [each["instance"] for each in plan["changes"] if each["destructive"] and each["instance"] not in lost]
-        output.confirm(f"This replaces {some_of(lost, 5)}, without any data that it held.", assumed=options.yes)
+    body |= plans.agree(plan, assumed=options.yes)
     postmortem = Postmortem(client, stack)
     started = client.request("POST", "stacks", stack, "executions", body=body)["execution"]
     if (ended := watching.watch(client, stack, started, postmortem.note))["status"] != "succeeded":

@@ -48,7 +48,7 @@ def remove_secret(name: Name, common: Common, yes: Yes = False) -> None:
     client = common.connect()
     if users := (client.find("secrets", name, "users") or {}).get("stacks"):
         question = f"The secret '{name}' is used by {', '.join(users)}. Operations that read it will fail without it."
-        output.confirm_on_terminal(question, assumed=yes)
+        output.confirm(question, assumed=yes)
     client.request("DELETE", "secrets", name)
     output.say(f"Removed the secret '{name}' from {client.label}.")
     if common.as_json:

@@ -1,5 +1,6 @@
 """Commands that start or stop a workflow."""
 
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -26,25 +27,22 @@ def run(
     force: Force = False,
 ) -> None:
     """Run a workflow on a stack."""
-    from stackstep.model.functions.conversions import TRUE_WORDS
-    from stackstep.workflows.selection import FILTERS
+    from stackstep.model.plan import Phase
+    from stackstep.workflows.registry import WORKFLOWS
     from stackstep_cli.files import read_values
 
-    values = read_values(parameters or (), as_yaml=True)
-    if workflow == "heal" and options.yes:
+    values, known = read_values(parameters or (), as_yaml=True), WORKFLOWS.get(workflow)
+    if known and known.heals:  # the plan lists any such loss, and the run is bound to the plan
         values = {"allow_data_loss": True} | values
     body = {"workflow": workflow, "parameters": values, "rollback": rollback, "force": force} | options.body()
     client = common.connect()
-    if dry_run or (workflow in ("update", "reinstall", "scale") and not options.yes):
+    may_lose_unasked = known and (rollback or known.continues or known.phase in (Phase.IN_PLACE, Phase.ROLLBACK))
+    if dry_run or may_lose_unasked:
         foreseen = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
         if dry_run:
-            plans.show(foreseen, common) if "changes" in foreseen else _show_dry_run(foreseen, common)
+            _show_dry_run(foreseen, common)
             return
-        is_asked_for = workflow == "reinstall" or values.get("reinstall_list") or values.get("force_reinstall")
-        plans.announce(foreseen, assumed=bool(is_asked_for))
-    is_full_rollback = rollback or str(values.get("full_rollback")).lower() in TRUE_WORDS
-    if is_full_rollback and any(values.get(name) for name in FILTERS):
-        output.confirm(f"A full rollback uninstalls all of {stack}, whatever the filters say.", assumed=options.yes)
+        body |= plans.agree(foreseen, assumed=options.yes)
     output.say(f"Running {workflow} on {stack} on {client.label}.")
     execution = client.request("POST", "stacks", stack, "executions", body=body)["execution"]
     if workflow == "retry":
@@ -63,19 +61,32 @@ def retry(stack: StackName, common: Common, options: RunOptions, dry_run: DryRun
 
 
 def _show_dry_run(dry_run: Mapping[str, Any], common: Common) -> None:
+    if not (common.as_json and dry_run["refusal"]):
+        if "changes" in dry_run:
+            plans.show(dry_run, as_json=common.as_json)
+        else:
+            _show_operations(dry_run, common)
+    plans.raise_refusal(dry_run)
+
+
+def _show_operations(dry_run: Mapping[str, Any], common: Common) -> None:
     operations = dry_run["operations"]
     if common.as_json:
         output.show_json(operations)
     elif operations:
-        rows = (
-            (o["phase"], o["instance"], o["operation"], o["target"], o["script"], "ignored" * o["ignore_failure"])
-            for o in operations
-        )
-        output.show_table(("PHASE", "INSTANCE", "OPERATION", "TARGET", "SCRIPT", "FAILURE"), rows)
+        if lead := plans.leading_lines(dry_run):
+            output.show("\n".join(lead) + "\n")
+        output.show_table(("PHASE", "INSTANCE", "OPERATION", "TARGET", "SCRIPT", "FAILURE"), map(_row, operations))
     else:
         output.say("It would run no operation.")
     if dry_run["more"]:
         output.say(f"Only the first {len(operations):,} operations are shown. Use a filter to see others.")
+
+
+def _row(call: Mapping[str, Any]) -> tuple[str | None, ...]:
+    operation = "none: it is retained" if call["keeps"] else call["operation"]
+    failure = "ignored" if call["ignore_failure"] else ""
+    return call["phase"], call["instance"], operation, call["target"], call["script"], failure
 
 
 def down(
@@ -85,15 +96,32 @@ def down(
     everything: Annotated[bool, Option("--all", help="Every stack, those that others use last.")] = False,
     ignore_failure: Annotated[bool, Option("--ignore-failure", help="Go on when an operation fails.")] = False,
     force: Force = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Uninstall a stack and remove it. A running workflow is cancelled first."""
     if bool(stack) == everything:
         raise CommandError("Give either -s NAME or --all.")
     client = common.connect()
-    body = {"workflow": "uninstall", "remove": True, "force": force, "parameters": {"ignore_failure": ignore_failure}}
+    body: dict[str, Any] = {
+        "workflow": "uninstall",
+        "remove": True,
+        "force": force,
+        "parameters": {"ignore_failure": ignore_failure},
+    }
+    if not stack and dry_run:
+        raise CommandError("--dry-run is for one stack. Give -s NAME.")
     if not stack:
         emptying.remove_all(client, body | options.body(), common, options)
         return
+    if dry_run or (sys.stdin.isatty() and not options.yes):
+        foreseen = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
+        if dry_run:
+            _show_dry_run(foreseen, common)
+            return
+        plans.announce(foreseen)
+        if foreseen["losses"]:
+            output.confirm(f"This removes {stack}, and what is listed above cannot be had back.", assumed=False)
+        body["digest"] = foreseen["digest"]
     output.say(f"Removing {stack} from {client.label}.")
     execution = client.request("POST", "stacks", stack, "executions", body=body | options.body())["execution"]
     if execution["status"] == "queued":

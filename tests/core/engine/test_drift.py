@@ -5,7 +5,6 @@ from unittest import mock
 
 import pytest
 
-from stackstep.api import plan_view
 from stackstep.aws import ec2
 from stackstep.engine.changes import heal_preview
 from stackstep.engine.stacks import updating
@@ -173,7 +172,7 @@ def test_a_protected_node_is_neither_replaced_nor_deleted_and_the_others_are(sim
         with pytest.raises(Conflict, match=r"db of shop is protected.*protect --off -s shop db"):
             attempt()
     assert (
-        "db is protected"
+        "db of shop is protected"
         in simulation.run("heal", {"node_instance_id": "db/0", "force_reinstall": True}).failure.reason
     )
     assert simulation.run("uninstall", {"node_ids": ["note"]}).status == "succeeded"
@@ -205,8 +204,7 @@ def test_groups_that_are_set_on_the_machine_show_and_a_repair_plans_no_change_of
     cloud.install(hot(equipment | {"web": server(security_groups=[ref("sg")])}))
     ec2.call("modify_instance_attribute", InstanceId=cloud.ids["web"], Groups=[cloud.ids["sg"], cloud.ids["other"]])
     assert list(cloud.drift()) == [("web", "security_groups")]
-    proposal = heal_preview.propose(cloud.cloud, cloud.stack, Request("heal", {"repair_drift": True}))
-    assert [each["values"] for each in plan_view.plan(cloud.cloud, cloud.stack, proposal)["changes"]] == [[]]
+    assert [each["values"] for each in cloud.dry_run("heal", {"repair_drift": True})["changes"]] == [[]]
 
 
 def test_a_full_rollback_spares_what_was_imported(cloud):

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from stackstep.api import plan_view
 from stackstep.engine.stacks.tagging import Tagged
 from stackstep.model.errors import Conflict, InvalidInput
 from stackstep.model.lifecycle import Action
@@ -250,10 +249,7 @@ def test_lost_replies_and_repeats_make_each_once_and_leave_nothing(seed):
 def test_a_renamed_node_that_keeps_its_aws_name_goes_first_unless_it_is_retained(cloud):
     cloud.install(hot({"old": queue(QueueName="orders")}))
     renamed = hot({"new": queue(QueueName="orders")})
-    notes = {
-        each["instance"]: each["notes"]
-        for each in plan_view.plan(cloud.cloud, cloud.stack, cloud.propose(renamed))["changes"]
-    }
+    notes = {each["instance"]: each["notes"] for each in cloud.preview(renamed)["changes"]}
     assert notes == {"new": [], "old": ["it goes first, and a rollback cannot bring back its data"]}
     cloud.update(hot({"old": queue(QueueName="orders") | {"deletion_policy": "Retain"}}))
     with pytest.raises(Conflict, match="old is retained, so it would keep the name"):

@@ -6,6 +6,12 @@ import { html, useState } from "./vendor.js";
 import { Badge, Loading, Table } from "./widgets.js";
 
 const HINTS = { list: "Separate them with commas.", map: "As JSON.", any: "Text, or JSON." };
+const LOSSES = {
+  machine: "its machine",
+  data: "its data",
+  address: "its public address",
+  secret: "its generated secret",
+};
 const TAKES_DOWN = /\.(stop|delete|unlink)$/;
 
 /** `earlier` is the form as it was last sent, if the user has come back to it. */
@@ -54,23 +60,34 @@ function parametersIn(form, rules) {
   return Object.fromEntries(entries);
 }
 
+function Losses({ plan }) {
+  const rows = plan.losses.map((each) => [
+    each.instance,
+    each.physical_id,
+    `${each.certain ? "Loses" : "May lose"} ${each.loses.map((loss) => LOSSES[loss]).join(" and ")}`,
+  ]);
+  const kept = plan.kept.map((each) => each.instance);
+  return html`${rows.length > 0 && html`<${Table} columns=${["Lost for good", "Id", "What"]} rows=${rows} />`}
+    ${kept.length > 0 && html`<p>Its deletion policy keeps ${someOf(kept)}.</p>`}`;
+}
+
 function Changes({ plan }) {
   const rows = plan.changes.map((each) => [
     html`<${Badge} status=${each.certain ? each.change : `may ${each.change}`} mood=${each.destructive || each.change === "delete" ? "failed" : "busy"} />`,
     each.instance,
-    [
-      each.causes.join(", "),
-      ...each.notes.map((note) => `(${note})`),
-      each.contingent ? "(only if an update script fails)" : "",
-    ].join(" "),
+    [each.causes.join(", "), ...each.notes.map((note) => `(${note})`)].join(" "),
   ]);
   return html`${rows.length ? html`<${Table} columns=${["Change", "Instance", "Why"]} rows=${rows} />` : html`<p>No instance changes.</p>`}
-    ${plan.warnings.map((warning) => html`<p><b>Warning:</b> ${warning}</p>`)}
-    ${plan.refusal && html`<p class="problem" role="alert">${plan.refusal}</p>`}`;
+    ${plan.warnings.map((warning) => html`<p><b>Warning:</b> ${warning}</p>`)}`;
 }
 
 function Operations({ plan }) {
-  const rows = [...Map.groupBy(plan.operations, (each) => each.instance)].map(([instance, calls]) => [
+  const rows = [
+    ...Map.groupBy(
+      plan.operations.filter((each) => !each.keeps),
+      (each) => each.instance,
+    ),
+  ].map(([instance, calls]) => [
     instance,
     someOf(calls.map((each) => each.operation.split(".").at(-1) + (each.target ? ` → ${each.target}` : ""))),
   ]);
@@ -82,21 +99,21 @@ function Operations({ plan }) {
 function Confirmation({ live, action, body, close, back }) {
   const path = [...live.path, "executions"];
   const { value: plan, error } = useAnswer(() => send("POST", path, { ...body, dry_run: true }), []);
-  // The retry of a change is planned as it goes. It was agreed to when the change began.
-  const hasNoPlan = body.workflow === "retry" && /has no dry run/.test(error?.message);
   const destroys =
-    plan?.changes?.some((each) => each.destructive || each.change === "delete") ||
+    plan?.losses.length > 0 ||
+    plan?.changes?.some((each) => each.change === "delete") ||
     plan?.operations?.some((each) => TAKES_DOWN.test(each.operation));
   const start = async () => {
-    await send("POST", path, body);
+    await send("POST", path, { ...body, digest: plan.digest });
     live.refresh("stack", "executions");
     close();
   };
-  const isReady = hasNoPlan || (!!plan && !plan.refusal);
+  const isReady = !!plan && !plan.refusal;
   return html`<${Dialog} title="${action.title ?? sentence(body.workflow)}: the plan" verb=${action.verb ?? action.title ?? "Run it"}
     isDanger=${body.remove || destroys} isReady=${isReady} onSubmit=${start} close=${close} back=${back}>
     ${body.remove && html`<p>This deletes what the stack has made, with its data, unless a deletion policy keeps it. Then the stack goes too. A running workflow is cancelled first.</p>`}
-    ${plan ? html`<${plan.changes ? Changes : Operations} plan=${plan} />` : hasNoPlan ? html`<p>It goes on from where it failed.</p>` : html`<${Loading} error=${error} />`}
+    ${plan ? html`<${Losses} plan=${plan} /><${plan.changes ? Changes : Operations} plan=${plan} />` : html`<${Loading} error=${error} />`}
+    ${plan?.refusal && html`<p class="problem" role="alert">${plan.refusal}</p>`}
   <//>`;
 }
 

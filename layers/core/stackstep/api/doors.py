@@ -10,7 +10,7 @@ from stackstep.api.replies import body_of, header
 from stackstep.api.uploads import uploaded
 from stackstep.engine.cloud import Cloud
 from stackstep.model import text
-from stackstep.model.definition import ARN_PREFIX, instance_uuid, nested_stack_name
+from stackstep.model.definition import ARN_PREFIX, nested_identity
 from stackstep.model.errors import InvalidInput, NotFound
 from stackstep.model.records import ID_PATTERN
 from stackstep.model.stack import Stack
@@ -54,19 +54,20 @@ class ApiCall:
         return self.named_stack
 
     def url_of(self, stack: Stack, *segments: str, within: str = "") -> str:
-        return "/".join([self.base_url, "stacks", *identity(stack, within), *(_encode(part) for part in segments)])
+        return "/".join(
+            [self.base_url, "stacks", *identity(self.store, stack, within), *(_encode(part) for part in segments)]
+        )
 
     def instance_id(self, name: str) -> str:
         """The instance id of a resource that the path names, which may be inside a nested template."""
         return f"{self.within}/{unquote(name)}".removeprefix("/")
 
 
-def identity(stack: Stack, within: str) -> tuple[str, str]:
+def identity(store: Stores, stack: Stack, within: str) -> tuple[str, str]:
     """The name and id of a stack, or of one that is nested in it."""
     if not within:
         return stack.name, stack.id
-    nested_id = instance_uuid(stack.id, within)
-    return nested_stack_name(stack.name, within, nested_id), nested_id
+    return nested_identity(stack.name, stack.id, store.stacks.origins(stack).of(within))
 
 
 def admit(cloud: Cloud, event: Mapping[str, Any]) -> tuple[ApiCall, dict[str, Any]]:
@@ -84,7 +85,7 @@ def admit(cloud: Cloud, event: Mapping[str, Any]) -> tuple[ApiCall, dict[str, An
     if segments[0] == "stacks" and len(segments) > 1 and not is_preview:
         is_canonical = len(segments) > 2 and bool(ID_PATTERN.fullmatch(segments[2]))
         stack, within = _find(cloud.store, segments[2 if is_canonical else 1])
-        if stack is None or (is_canonical and segments[1] not in identity(stack, within)):
+        if stack is None or (is_canonical and segments[1] not in identity(cloud.store, stack, within)):
             raise NotFound(f"The Stack ({segments[1]}) could not be found.")
         rest = segments[3 if is_canonical else 2 :]
         if door.startswith("/openstack") and not is_canonical:

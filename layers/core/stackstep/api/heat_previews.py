@@ -17,6 +17,7 @@ from stackstep.model.lifecycle import Action
 from stackstep.model.redaction import Redactor
 from stackstep.model.stack import Stack
 from stackstep.resources.registry import CATALOG
+from stackstep.store.stores import Stores
 
 _SECTIONS = {
     Action.KEEP: "unchanged",
@@ -46,7 +47,7 @@ def new_stack(api_call: ApiCall, stack: Stack, definition: Definition) -> dict[s
         """A nested stack is a list of its resources."""
         if not name or definition.node_of(name).computed is not None:
             return [listed(each) for each in inner[name]]
-        return _resource(stack, definition, name) | {"properties": _properties(definition, name)}
+        return _resource(api_call.store, stack, definition, name) | {"properties": _properties(definition, name)}
 
     return view | {"outputs": outputs, "resources": listed("")}
 
@@ -63,9 +64,9 @@ def resource_changes(api_call: ApiCall, proposal: Proposal, *, with_nested: bool
             if section == "unchanged" and node.computed is not None:  # Heat updates every nested stack
                 section = "updated"
             if section in ("updated", "deleted"):
-                view = _resource(stack, current.definition_of(name), name) | _present(scope, record)
+                view = _resource(api_call.store, stack, current.definition_of(name), name) | _present(scope, record)
             else:
-                view = _resource(stack, current.definition, name)
+                view = _resource(api_call.store, stack, current.definition, name)
             found[section].append(view)
     return found
 
@@ -79,11 +80,11 @@ def _summary(name: str, node: Node, physical_id: str) -> dict[str, Any]:
     }
 
 
-def _resource(stack: Stack, definition: Definition, name: str) -> dict[str, Any]:
+def _resource(store: Stores, stack: Stack, definition: Definition, name: str) -> dict[str, Any]:
     """A resource that is yet to be made."""
     node, within = definition.node_of(name), nesting.owner(name)
     owner, declared = (
-        _identity(stack, within),
+        _identity(store, stack, within),
         (CATALOG[node.builtin].attributes if node.builtin in CATALOG else None) or (),
     )
     return {
@@ -119,13 +120,17 @@ def _present(scope: Scope, record: Instance) -> dict[str, Any]:
     }
     if record.id in scope.definition.instances:
         view["attributes"] = scope.attributes(record.id)
-    return view | ({"nested_stack_id": _identity(scope.stack, record.id)} if record.physical_id == record.uuid else {})
+    return view | (
+        {"nested_stack_id": _identity(scope.store, scope.stack, record.id)} if record.physical_id == record.uuid else {}
+    )
 
 
-def _identity(stack: Stack, within: str) -> dict[str, str]:
+def _identity(store: Stores, stack: Stack, within: str) -> dict[str, str]:
     is_made = stack.id != _NO_ID
     name, stack_id = (
-        identity(stack, within) if is_made else ("-".join(filter(None, [stack.name, *within.split("/")])), _NO_ID)
+        identity(store, stack, within)
+        if is_made
+        else ("-".join(filter(None, [stack.name, *within.split("/")])), _NO_ID)
     )
     return {"tenant": PROJECT, "stack_name": name, "stack_id": stack_id, "path": ""}
 

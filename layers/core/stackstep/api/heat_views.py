@@ -86,7 +86,7 @@ def output(scope: Scope, key: str, among: Mapping[str, Output]) -> dict[str, Any
 
 
 def nested_stack(api_call: ApiCall, stack: Stack, container: Instance) -> dict[str, Any]:
-    name, nested_id = identity(stack, container.id)
+    name, nested_id = identity(api_call.store, stack, container.id)
     return stack_summary(api_call, stack) | {
         "id": nested_id,
         "stack_name": name,
@@ -94,7 +94,7 @@ def nested_stack(api_call: ApiCall, stack: Stack, container: Instance) -> dict[s
         "stack_status_reason": container.reason,
         "description": "",
         "tags": [],
-        "parent": identity(stack, nesting.owner(container.id))[1],
+        "parent": identity(api_call.store, stack, nesting.owner(container.id))[1],
         "links": [{"href": api_call.url_of(stack, within=container.id), "rel": "self"}],
     }
 
@@ -127,7 +127,7 @@ def event(api_call: ApiCall, logged: Event, *, with_root: bool = False) -> dict[
     name, physical_id = nesting.short_name(logged.instance or ""), logged.physical_id
     if (logged.instance or "") == api_call.within:  # it is about the stack that was asked
         within = api_call.within
-        name, physical_id = identity(stack, within)
+        name, physical_id = identity(api_call.store, stack, within)
     links = {
         "self": api_call.url_of(stack, "resources", name, "events", logged.id, within=within),
         "resource": api_call.url_of(stack, "resources", name, within=within),

@@ -3,53 +3,52 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stackstep.engine.changes import component_preview, plan_warnings
+from stackstep.engine.changes import moves, plan_warnings
 from stackstep.engine.changes.imports import Takeover
 from stackstep.engine.changes.plan_values import PlanValues
 from stackstep.engine.changes.proposal import Proposal
+from stackstep.engine.changes.review import Lost, Review
 from stackstep.engine.cloud import Cloud
 from stackstep.model import drift
 from stackstep.model.errors import some_of
-from stackstep.model.lifecycle import Action, Change
-from stackstep.model.stack import Stack
+from stackstep.model.lifecycle import Action, Change, State
 from stackstep.workflows.restarts import is_on_server
 
 _CHANGES_WITH_VALUES = 1000
+_POLICY = "deletion_policy"
+_KEPT = {"Retain": "retained", "Snapshot": "a snapshot of it is kept"}
 
 
-def plan(cloud: Cloud, stack: Stack, proposal: Proposal) -> dict[str, Any]:
+def plan(cloud: Cloud, review: Review) -> dict[str, Any]:
+    """The plan of an update, a scale or a heal."""
+    stack, proposal = review.stack, review.proposal
     values = PlanValues(cloud, stack, proposal)
-    changing = {name: each for name, each in proposal.changes.items() if each.action is not Action.KEEP or each.causes}
-    found: list[dict[str, Any]] = [
-        _change(proposal, name, change) | {"destructive": proposal.is_destructive(name)}
-        for name, change in changing.items()
-    ]
-    for view in found[:_CHANGES_WITH_VALUES]:
-        view["values"] = values.of(view["instance"], view["causes"])
-    found += [
-        _change(proposal, name, Change(Action.DELETE, (f"the replaced {old.physical_id}",)))
-        for name, record in proposal.current.instances.items()
-        for old in record.replaced
-        if name not in proposal.changes or old.generation != proposal.changes[name].restores
-    ]
-    contingent = proposal.contingent_changes()
-    found += [_change(proposal, name, change) | {"contingent": True} for name, change in contingent.items()]
-    inner = _of_components(cloud, stack, proposal, found)
-    found += [change for each in inner for change in each["changes"]]
-    refusal, forgotten = proposal.refusal(stack), plan_warnings.forgotten_inputs(cloud.store, stack, proposal)
+    found = [*_moves(proposal), *_changes(proposal, values)]
+    inner = {name: plan(cloud, each) if each else None for name, each in review.components.items()}
+    warnings = plan_warnings.all_of(cloud.store, stack, proposal)
+    for name, part in inner.items():
+        if part is None:
+            own = next(view for view in reversed(found) if view["instance"] == name)
+            own["notes"].append(
+                "what changes in its stack is not known yet, so the update stops if that would lose anything"
+            )
+        else:
+            found += [change | {"instance": f"{name}/{change['instance']}"} for change in part["changes"]]
+            warnings += [f"In {name}: {warning}" for warning in filter(None, [part["refusal"], *part["warnings"]])]
     view = {
         "changes": found,
-        "refusal": str(refusal) if refusal else proposal.restriction,
-        "warnings": [
-            *forgotten.values(),
-            *plan_warnings.all_of(cloud.store, stack, proposal),
-            *(line for each in inner for line in each["warnings"]),
-        ],
+        "other_changes": plan_warnings.other_changes(cloud.store, stack, proposal),
+        "warnings": [*review.left_out.sentences, *warnings],
         "file_warnings": proposal.current.definition.warnings if proposal.sources else (),
-        "forgotten_inputs": list(forgotten),
-        "deletes": [name for name, each in changing.items() if each.action is Action.DELETE and proposal.loses(name)],
+        "forgotten_inputs": review.left_out.inputs,
+        "offered_moves": moves.offered(proposal) if proposal.sources else {},
     }
-    return dict(values.redactor().reply(view | takeovers(proposal.takeovers)))
+    return dict(values.redactor().reply(view | _terms(review) | takeovers(proposal.takeovers)))
+
+
+def terms(cloud: Cloud, review: Review) -> dict[str, Any]:
+    """What any workflow's dry run says of its losses."""
+    return dict(cloud.store.redactors.of(review.stack).reply(_terms(review)))
 
 
 def takeovers(found: Sequence[Takeover]) -> dict[str, Any]:
@@ -59,44 +58,62 @@ def takeovers(found: Sequence[Takeover]) -> dict[str, Any]:
     return {"imports": views} if views else {}
 
 
-def _of_components(cloud: Cloud, stack: Stack, proposal: Proposal, own: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The plans of the components' stacks, in which an instance is named COMPONENT/INSTANCE."""
-    plans = []
-    for name, inner in component_preview.proposals(cloud, stack, proposal).items():
-        if inner is None:
-            next(view for view in own if view["instance"] == name)["notes"].append(
-                "what changes in its stack is not known yet"
-            )
-            continue
-        found = plan(cloud, *inner)
-        changes = [change | {"instance": f"{name}/{change['instance']}"} for change in found["changes"]]
-        warnings = filter(None, [found["refusal"], *found["warnings"]])
-        plans.append({"changes": changes, "warnings": [f"In {name}: {warning}" for warning in warnings]})
-    return plans
+def _terms(review: Review) -> dict[str, Any]:
+    refusal = review.proposal.refusal
+    return {
+        "digest": review.digest,
+        "refusal": str(refusal) if refusal else review.proposal.restriction,
+        "refusal_code": refusal.code if refusal else None,
+        "losses": [_going(each) | {"loses": each.change.loses, "named": each.is_named} for each in review.losses],
+        "kept": [_going(each) | {"policy": each.change.kept} for each in review.kept],
+        "questions": review.questions,
+    }
+
+
+def _going(going: Lost) -> dict[str, Any]:
+    view = {"instance": going.instance, "type": going.type, "physical_id": going.physical_id or None}
+    return view | {"change": going.change.action, "certain": going.change.is_certain}
+
+
+def _moves(proposal: Proposal) -> list[dict[str, Any]]:
+    nodes = proposal.current.definition.nodes
+    view = {"change": "move", "values": [], "certain": True, "notes": [], "loses": []}
+    view |= {"old_goes_first": False, "destructive": False, "contingent": False}
+    return [
+        {"instance": new, "type": nodes[new].type if new in nodes else "", "causes": [f"was {old}"], "from": old} | view
+        for old, new in moves.outermost(proposal.moves).items()
+    ]
+
+
+def _changes(proposal: Proposal, values: PlanValues) -> list[dict[str, Any]]:
+    found: list[dict[str, Any]] = []
+    for name, change in proposal.changes.items():
+        policies = _policies(proposal, name, change)
+        if change.action is not Action.KEEP or change.causes or policies:
+            view = _change(proposal, name, change)
+            if len(found) < _CHANGES_WITH_VALUES:
+                view["values"] = values.of(name, change.causes)
+            if policies:  # only Stackstep's record changes, but it decides what a later delete loses
+                view["causes"], view["values"] = [*change.causes, _POLICY], [*view["values"], policies]
+                view["change"] = Action.UPDATE if change.action is Action.KEEP else change.action
+            found.append(view)
+    found += [_change(proposal, name, change) for name, _, change in proposal.discards]
+    return found + [_change(proposal, name, each) | {"contingent": True} for name, each in proposal.contingent.items()]
+
+
+def _policies(proposal: Proposal, name: str, change: Change) -> dict[str, str] | None:
+    """The old and the new deletion policy, if they differ."""
+    if change.action in (Action.CREATE, Action.DELETE) or proposal.current.instances[name].state is not State.STARTED:
+        return None
+    old, new = proposal.current.node_of(name).deletion_policy, proposal.node_of(name).deletion_policy
+    return None if old == new else {"property": _POLICY, "old": old, "new": new}
 
 
 def _change(proposal: Proposal, name: str, change: Change) -> dict[str, Any]:
-    current, is_going = proposal.current, change.action in (Action.DELETE, Action.REPLACE)
     is_planned = change is proposal.changes.get(name)  # false for a contingent change, or a replaced resource's delete
-    at_risk = proposal.at_risk(name, change)
-    inside = current.contents(name) & current.definition.instances.keys() if change.restarts else ()
-    restarted = sorted(inner for inner in inside if is_on_server(current.definition, inner))
-    billed = [] if change.action in (Action.KEEP, Action.DELETE) else list(proposal.node_of(name).billed)
-    on_new = list(proposal.node_of(name).notes) if change.action in (Action.CREATE, Action.REPLACE) else []
-    notes = {
-        "this release corrects a value that the stack was made with": is_planned and proposal.is_corrected(name),
-        "imported": is_planned and any(each.instance == name for each in proposal.takeovers),
-        "the old one goes first": change.old_goes_first,
-        "it goes first, and a rollback cannot bring back its data": is_planned
-        and proposal.is_displaced(name)
-        and proposal.loses(name),
-        "retained": is_going and proposal.is_retained(name),
-        "stops and starts the machine" + f", with {some_of(restarted, 5)}" * bool(restarted): change.restarts,
-        "reinstalled if that fails" + f", with {some_of(at_risk[1:], 5)}" * (len(at_risk) > 1): at_risk,
-        "protection would stop the update here": is_planned and proposal.is_protected(name, current.protection),
-        "skip_reinstall drops this change for good": change.action is Action.KEEP and proposal.skips_reinstalls,
-        "left behind until an update": change.action is Action.KEEP and not proposal.skips_reinstalls,
-    }
+    goes_first = (
+        change.old_goes_first or change.action is Action.REINSTALL or (is_planned and proposal.is_displaced(name))
+    )
     return {
         "instance": name,
         "type": proposal.node_of(name).type,
@@ -104,7 +121,37 @@ def _change(proposal: Proposal, name: str, change: Change) -> dict[str, Any]:
         "causes": change.causes,
         "values": [],
         "certain": change.is_certain,
-        "notes": [note for note, holds in notes.items() if holds] + billed + on_new,
-        "destructive": False,
+        "notes": _notes(proposal, name, change, is_planned=is_planned),
+        "loses": change.loses,
+        "old_goes_first": goes_first,
+        "destructive": bool(change.loses) and not proposal.is_named(name, change),
         "contingent": False,
     }
+
+
+def _notes(proposal: Proposal, name: str, change: Change, *, is_planned: bool) -> list[str]:
+    current, notes = proposal.current, []
+    if is_planned and proposal.is_corrected(name):
+        notes.append("this release corrects a value that the stack was made with")
+    if is_planned and any(each.instance == name for each in proposal.takeovers):
+        notes.append("imported")
+    if change.old_goes_first:
+        notes.append("the old one goes first")
+    if is_planned and change.loses and proposal.is_displaced(name):
+        notes.append("it goes first, and a rollback cannot bring back its data")
+    if change.kept:
+        notes.append(_KEPT[change.kept])
+    if change.restarts:
+        inside = current.contents(name) & current.definition.instances.keys()
+        restarted = sorted(inner for inner in inside if is_on_server(current.definition, inner))
+        notes.append("stops and starts the machine" + (f", with {some_of(restarted, 5)}" if restarted else ""))
+    if change.refusal:
+        notes.append("protection would stop the update here")
+    if change.action is Action.KEEP and change.causes:
+        skips = proposal.request.parameters.get("skip_reinstall")
+        notes.append("skip_reinstall drops this change for good" if skips else "left behind until an update")
+    if change.action not in (Action.KEEP, Action.DELETE):
+        notes += proposal.node_of(name).billed
+    if change.action in (Action.CREATE, Action.REPLACE):
+        notes += proposal.node_of(name).notes
+    return notes

@@ -10,6 +10,7 @@ from aws_lambda_powertools.event_handler.openapi.params import Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from stackstep.api.uploads import uploaded
+from stackstep.engine.changes.moves import MAX_MOVES
 from stackstep.engine.stacks import revisions
 from stackstep.formats import archive
 from stackstep.formats.sources import Sources, Target, inside, is_url
@@ -25,6 +26,8 @@ from stackstep.store.stores import Stores
 
 Seconds = Annotated[int, Field(ge=1, le=MAX_TIMEOUT)]
 Depth = Annotated[str, Query(pattern="^([0-9]{1,9}|MAX)$")]
+Name = Annotated[str, Field(min_length=1, max_length=1000)]
+Digest = Annotated[str, Field(pattern="^([0-9a-f]{32})?$")]
 _MAX_DEPLOYMENT_BYTES = 128 * 1024
 _ACTIONS = ("suspend", "resume", "check", "cancel_update", "cancel_without_rollback")
 
@@ -112,11 +115,16 @@ class NewStack(StackSettings):
 class StackUpdate(StackSettings):
     clear_parameters: list[str] = []
     workflow_parameters: dict[str, Any] = {}
+    moves: Annotated[dict[Name, Name], Field(max_length=MAX_MOVES)] = {}
+    """By its old name, the new name of each resource or node that is to stay as it is."""
+    digest: Digest = ""
+    """That of the preview that was agreed to. A stale one is refused, and the update loses only what it listed."""
 
     def request(self, stack: Stack) -> Request:
         rollback = stack.rolls_back if self.disable_rollback is None else not self.disable_rollback
         settings: dict[str, Any] = self.settings() | {"timeout": self.seconds()}
-        return Request("update", self.workflow_parameters, rollback=rollback, imports=self.imports, **settings)
+        settings |= self.model_dump(include={"imports", "moves", "digest"})
+        return Request("update", self.workflow_parameters, rollback=rollback, **settings)
 
     def over(self, stored: Sources, store: Stores) -> Sources:
         """The sources of a PATCH: the stored ones, with what this request gives laid over them."""
@@ -125,6 +133,10 @@ class StackUpdate(StackSettings):
         return revisions.patched(
             catalog_in(store), stored, given, self.clear_parameters, is_new_template=bool(self.template)
         )
+
+
+class Agreement(BaseModel):
+    digest: Digest
 
 
 class Protection(BaseModel):
@@ -150,9 +162,11 @@ class NewExecution(RunSettings):
     rollback: bool = False
     force: bool = False
     dry_run: bool = False
+    digest: Digest = ""
+    """That of the dry run that was agreed to."""
 
     def request(self) -> Request:
-        flags = self.model_dump(include={"remove", "rollback", "force"})
+        flags = self.model_dump(include={"remove", "rollback", "force", "digest"})
         return Request(self.workflow, self.parameters, **flags, **self.settings())
 
 

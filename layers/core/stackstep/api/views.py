@@ -12,6 +12,7 @@ from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.runs import lock
 from stackstep.model.definition import Definition
 from stackstep.model.instance import Callback, Instance
+from stackstep.model.lifecycle import DELETE
 from stackstep.model.records import Event
 from stackstep.model.run import Run, Status
 from stackstep.model.signals import SUCCESS, Dialect, Signal, tally
@@ -60,10 +61,10 @@ def execution(cloud: Cloud, stack: Stack, run: Run) -> dict[str, Any]:
     }
 
 
-def planned_call(planned: PlannedCall) -> dict[str, Any]:
+def planned_call(planned: PlannedCall, *, is_kept: bool) -> dict[str, Any]:
     phase, step, call = planned
     view: dict[str, Any] = {"phase": phase, "instance": call.instance, "operation": step.operation}
-    view["ignore_failure"] = step.ignore_failure
+    view["ignore_failure"], view["keeps"] = step.ignore_failure, is_kept and step.operation == DELETE
     return view | {
         "target": call.target,
         "runs_at": call.runs_at,

@@ -1,17 +1,20 @@
 """One phase of one run, loaded for a single invocation: the stack, the run and the phase's plan."""
 
 import copy
+import dataclasses
 import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from stackstep.aws.ec2 import Snapshot
+from stackstep.engine import guards
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.model.definition import Definition
 from stackstep.model.instance import Instance
 from stackstep.model.jobs import Job
+from stackstep.model.losses import Guard
 from stackstep.model.plan import Plan
 from stackstep.model.run import Halt, Run
 from stackstep.model.stack import Stack
@@ -48,6 +51,11 @@ class RunningPhase:
     @functools.cached_property
     def definition(self) -> Definition:
         return self.store.stacks.definition(self.stack)
+
+    @functools.cached_property
+    def guard(self) -> Guard:
+        consent = self.store.stacks.consent(self.run.request)
+        return dataclasses.replace(guards.guard_of(self.store, self.stack), consent=consent)
 
     @functools.cached_property
     def snapshot(self) -> tuple[Snapshot, Stores]:

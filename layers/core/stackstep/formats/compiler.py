@@ -11,6 +11,7 @@ from stackstep.formats.hot.versions import CLOUDFORMATION_VERSIONS
 from stackstep.formats.sources import Sources, Target
 from stackstep.model.definition import Definition
 from stackstep.model.errors import near_miss
+from stackstep.model.origins import Origins
 from stackstep.model.schema import Catalog
 
 COMPILERS = {
@@ -33,7 +34,8 @@ def compile_stack(sources: Sources, catalog: Catalog, target: Target | None = No
         raise findings.refusal(TemplateError(cause, code="too_large", file=sources.name)) from None
     used = (catalog[name] for name in sorted({node.builtin for node in definition.nodes.values()} - {""}))
     aws_types = {schema.name: schema.aws for schema in used if schema.aws}
-    return replace(definition, warnings=findings.warnings(), aws_types=aws_types)
+    origins = target.origins if target else Origins()
+    return replace(definition, warnings=findings.warnings(), aws_types=aws_types, origins=origins)
 
 
 def _compile(root: Place, sources: Sources, catalog: Catalog, target: Target | None) -> Definition:

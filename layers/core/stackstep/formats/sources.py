@@ -10,6 +10,7 @@ from stackstep.formats.findings import Findings, TemplateError
 from stackstep.model.definition import Definition
 from stackstep.model.errors import unknown
 from stackstep.model.labels import Labels
+from stackstep.model.origins import Origins
 from stackstep.model.plugins import Plugin
 
 ReadFile = Callable[[str], bytes | None]
@@ -92,6 +93,10 @@ class Target:
     """Its instances that are marked unhealthy or not installed. A group that shrinks drops their members first."""
     zones: Callable[[], Sequence[str]] = tuple
     """Gives the names of the region's zones. Few files ask for them."""
+
+    @property
+    def origins(self) -> Origins:
+        return self.previous.origins if self.previous else Origins()
 
 
 def is_url(name: str) -> bool:

@@ -13,6 +13,7 @@ from stackstep.model import expressions, graph
 from stackstep.model.aws_schemas import AwsSchema
 from stackstep.model.errors import NotFound, near_miss
 from stackstep.model.lifecycle import CONTAINED_IN
+from stackstep.model.origins import Origins
 
 PROJECT = "stackstep"
 ARN_PREFIX = "arn:openstack:heat::"
@@ -30,6 +31,7 @@ LINK_TYPES = (
     *("OS::Neutron::FloatingIPAssociation", "OS::Nova::FloatingIPAssociation"),
 )
 """These only join others, or add to them."""
+GROUP_TYPES = ("OS::Heat::ResourceGroup", "OS::Heat::AutoScalingGroup")
 SCALING_POLICY = "OS::Heat::ScalingPolicy"
 COMPONENT = "cloudify.nodes.Component"
 STORED_BLUEPRINT = "cloudify.nodes.Blueprint"
@@ -47,8 +49,10 @@ def instance_uuid(stack_id: str, instance_id: str) -> str:
     return str(uuid.uuid5(uuid.UUID(stack_id), instance_id))
 
 
-def nested_stack_name(stack_name: str, node: str, node_uuid: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]", "-", f"{stack_name[:100]}-{node[-100:]}-{node_uuid[-12:]}")
+def nested_identity(stack_name: str, stack_id: str, origin: str) -> tuple[str, str]:
+    """The name and the id of a nested template's or a group's stack."""
+    nested_id = instance_uuid(stack_id, origin)
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", f"{stack_name[:100]}-{origin[-100:]}-{nested_id[-12:]}"), nested_id
 
 
 def stack_arn(name: str, stack_id: str) -> str:
@@ -263,10 +267,16 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     """Those of a blueprint's `parameters` that are neither text nor hidden, as values."""
     aws_types: dict[str, AwsSchema] = {}
     """The types that it has made through CloudFormation."""
+    origins: Origins = Origins()
 
     def __post_init__(self) -> None:
         if self.format == "blueprint" and self.events == HEAT_EVENTS:  # format 1 did not store the style
             force_setattr(self, "events", CLOUDIFY_EVENTS)
+
+    @functools.cached_property
+    def views(self) -> dict[str, "Definition"]:
+        """A cache of this definition in other names, by the digest of their origins."""
+        return {}
 
     @property
     def shared(self) -> dict[str, Output]:

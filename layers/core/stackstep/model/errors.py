@@ -62,6 +62,12 @@ class Busy(Conflict):
     code = "busy"
 
 
+class StalePlan(Conflict):
+    """The request names a plan that is no longer what would happen."""
+
+    code = "stale_plan"
+
+
 class Forbidden(StackstepError):
     """The caller's signature does not grant this."""
 

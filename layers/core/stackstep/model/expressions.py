@@ -19,6 +19,7 @@ OMITTED: Any = object()
 UNKNOWN: Any = {CALL: "unknown", "args": []}
 """Stands for a parameter that has no value while a file is only being validated."""
 
+_READING = ("get_resource", "get_attr")
 Lookup = Callable[[str, list[Any]], Any]
 """Answers the functions that read the running stack, given a name and evaluated arguments."""
 
@@ -86,8 +87,20 @@ def _evaluate(expression: Any, lookup: Lookup) -> Any:
 
 def nodes_in(expression: Any) -> list[str]:
     """The nodes whose ids or attributes it reads, as far as it names them outright."""
-    reading = (args[0] for name, args in calls(expression) if name.startswith(("get_resource", "get_attr")))
+    reading = (args[0] for name, args in calls(expression) if name.startswith(_READING))
     return [node for node in reading if isinstance(node, str)]
+
+
+def with_nodes(expression: Any, rename: Callable[[str], str]) -> Any:
+    """A copy that reads other nodes."""
+    if isinstance(expression, list):
+        return [with_nodes(item, rename) for item in expression]
+    if not isinstance(expression, dict) or expression.get(CALL) == LITERAL:
+        return expression
+    found = {key: with_nodes(item, rename) for key, item in expression.items()}
+    if is_call(found) and found[CALL].startswith(_READING) and isinstance(found["args"][0], str):
+        found["args"][0] = rename(found["args"][0])
+    return found
 
 
 def failure_in(expression: Any) -> str | None:

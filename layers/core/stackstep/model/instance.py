@@ -113,6 +113,8 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
     id: str
     uuid: str
     created_at: float
+    origin: str = ""
+    """Set once a move has involved its name. See `first_id`."""
     updated_at: float | None = None
     state: State = State.UNINITIALIZED
     stack_name: str = ""
@@ -147,10 +149,11 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
 
     @classmethod
     def new(cls, stack: Stack, definition: Definition, instance_id: str) -> "Instance":
-        node = definition.node_of(instance_id)
+        node, origin = definition.node_of(instance_id), definition.origins.of(instance_id)
         return cls(
             id=instance_id,
-            uuid=instance_uuid(stack.id, instance_id),
+            uuid=instance_uuid(stack.id, origin),
+            origin="" if origin == instance_id else origin,
             created_at=stack.updated_at or stack.created_at,
             revision=stack.revision,
             # Notices are numbered. Start above the numbers of any removed instance that had this name.
@@ -160,6 +163,17 @@ class Instance(Subject, kw_only=True, omit_defaults=True):
             node=node.name,
             type=node.type,
         )
+
+    @property
+    def first_id(self) -> str:
+        """Tells it from the stack's other instances, whatever moves there are."""
+        return self.origin or self.id
+
+    @property
+    def made_as(self) -> tuple[str, str]:
+        """Its id and its node when its resource was made. Names in AWS are derived from these."""
+        instance_id, node = self.meta.made_as or (self.id, self.node)
+        return instance_id, node
 
     @property
     def listing(self) -> tuple[str, str]:

@@ -40,6 +40,19 @@ class Action(StrEnum):
     DELETE = "delete"
 
 
+DESTRUCTIVE = frozenset({Action.REPLACE, Action.RESTORE, Action.REINSTALL, Action.DELETE})
+"""The actions that do away with what an instance has now."""
+
+
+class Loss(StrEnum):
+    """What cannot be had back once a change has deleted it."""
+
+    MACHINE = "machine"
+    DATA = "data"
+    ADDRESS = "address"
+    SECRET = "secret"
+
+
 @dataclass(frozen=True)
 class Change:
     action: Action
@@ -52,6 +65,15 @@ class Change:
     """The update stops and starts its machine."""
     is_stale: bool = False
     """An update would replace it for these causes, but a heal keeps it, since it is healthy."""
+    is_gone: bool = False
+    """A check has found that its object no longer exists."""
+    loses: tuple[Loss, ...] = ()
+    kept: str = ""
+    """The deletion policy, if that keeps the resource or a snapshot of it."""
+    refusal: str = ""
+    """Why protection, or the plan that was agreed to, does not allow it."""
+    restriction: str = ""
+    """Why the environment's restricted_actions do not."""
 
 
 UNHEALTHY = "marked unhealthy"

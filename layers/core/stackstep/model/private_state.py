@@ -59,3 +59,5 @@ class Meta(PrivateState):
     """What the last drift check found. See `model/drift.py`."""
     imported_as: str = ""
     """For something that was imported, the token that its tags hold."""
+    made_as: Sequence[str] = ()
+    """If it has been moved since it was made: its instance's id and its node at that time."""

@@ -13,10 +13,3 @@ class Protection(NamedTuple):
 
     def covers(self, node: str) -> bool:
         return self.is_whole or self.over(node) is not None
-
-    def refusal(self, node: str) -> str | None:
-        """Why the node may not be replaced or reinstalled, if it may not."""
-        if name := self.over(node):
-            return f"It would be lost, but {name} is protected. To lift that: stackstep protect --off -s STACK {name}"
-        cause = "It would be replaced or reinstalled, but the stack is protected. To lift that: stackstep protect --off"
-        return cause if self.is_whole else None

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from stackstep.model.consent import Consent
 from stackstep.model.plan import Phase
 from stackstep.model.records import Record
 
@@ -82,6 +83,12 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """How many workflows, each asked for by an operation of the one before, have led to it."""
     imports: dict[str, str] = {}
     """By instance, the id of what it takes over in the place of making something."""
+    moves: dict[str, str] = {}
+    """For an update: the new name of each node that it moves, by the old one. Its revision then holds them."""
+    digest: str = ""
+    """That of the plan that was agreed to, if any."""
+    consent: Consent | str | None = None
+    """What that plan lets the run lose, or the key of the S3 object that holds it."""
 
 
 class Resumption(Struct, frozen=True, omit_defaults=True):

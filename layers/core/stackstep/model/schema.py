@@ -1,6 +1,6 @@
 """What a built-in type declares, and the checking of values against it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +9,7 @@ from stackstep.model.definition import Node
 from stackstep.model.errors import near_miss, unknown
 from stackstep.model.expressions import is_call, is_unknown
 from stackstep.model.functions.conversions import SchemaError, convert
+from stackstep.model.lifecycle import Loss
 
 Kind = Literal["string", "integer", "number", "boolean", "list", "map", "any"]
 
@@ -123,8 +124,8 @@ class TypeSchema:
     """Checks of how nodes fit together. Like the two above, each is called once for a stack that uses the type."""
     can_be_external: bool = False
     takes_snapshots: bool = False
-    holds_data: bool = False
-    """It holds data that is lost with it."""
+    loses: Callable[[Mapping[str, Any]], Sequence[Loss]] = lambda properties: ()
+    """What is lost for good when it is deleted or replaced. It is given expressions. See `model/losses.py`."""
     is_host: bool = False
     """In a blueprint it is a Compute, whose agent runs the scripts of the nodes that it contains."""
     aws: AwsSchema | None = None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from stackstep.model.origins import Origins
 from stackstep.model.protection import Protection
 from stackstep.model.records import REMOVED, STACKS, Subject
 from stackstep.model.run import Request, Run
@@ -52,6 +53,10 @@ class Stack(Subject, kw_only=True, omit_defaults=True):
     revision: int = 1
     settled: int = 1
     """The last revision that all its instances reached. A rollback returns to it."""
+    origins: Origins | str = Origins()
+    """Those of its present revision, or the key of the S3 object that holds them. Every revision is read in them."""
+    is_moving: bool = False
+    """Some instances' records may still be under the names that they had before a move."""
     had_scripts: bool = False
     """Whether an earlier revision had scripts, so that jobs and runtime properties may exist."""
     with_secrets: list[int] = []

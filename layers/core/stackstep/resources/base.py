@@ -153,7 +153,7 @@ class Context:
 
     @property
     def physical_name(self) -> str:
-        return f"{self.stack.name[:100]}-{self.instance.id[:100]}-{self.incarnation.hex[:12]}"
+        return f"{self.stack.name[:100]}-{self.instance.made_as[0][:100]}-{self.incarnation.hex[:12]}"
 
     def later(self) -> Pause:
         """An answer that asks to be called again soon. The pause grows the longer the operation has taken."""
@@ -227,6 +227,10 @@ class ResourceType:
     """The properties whose update in place stops and starts the machine."""
     stable_attributes: tuple[str, ...] = ()
     """Those that no update in place changes, so that a plan knows them."""
+    labels: tuple[str, ...] = ()
+    """Properties that only describe it. An update of these changes no attribute but the one of the same name."""
+    named_by: str = ""
+    """The property that get_resource gives, if one does, so that a plan knows that before the resource is made."""
     has_fixed_attributes: bool = False
     """Its schema lists no attributes, but the create fixes their names. Reading any other is then an error."""
 

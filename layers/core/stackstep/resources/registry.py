@@ -4,14 +4,14 @@ import dataclasses
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from stackstep.model.aws_schemas import is_aws_type
 from stackstep.model.definition import Definition, Node, Operation
-from stackstep.model.lifecycle import CHECK
+from stackstep.model.lifecycle import CHECK, Loss
 from stackstep.model.schema import Catalog, Nodes, Path, Remark, TypeSchema, conform
 from stackstep.resources import cloudify, ec2, heat
 from stackstep.resources.base import ResourceType
@@ -41,6 +41,11 @@ OFFERED = {name: schema for name, schema in CATALOG.items() if name != container
 def type_of(definition: Definition, node: Node) -> ResourceType:
     aws = definition.aws_types.get(node.builtin)
     return aws_types.resource_type(aws) if aws else TYPES[node.builtin]
+
+
+def held_by(definition: Definition, node: Node) -> Sequence[Loss]:
+    """What a node's type says is lost with it."""
+    return type_of(definition, node).schema.loses(node.properties) if node.builtin else ()
 
 
 class WithAwsTypes(dict[str, TypeSchema]):

@@ -63,6 +63,15 @@ class ChannelStore(PartitionStore):
 
         self._table.mutate(self._key(stack_id, channel_id, "channel"), Channel, add)
 
+    def give(self, stack_id: str, channel_id: str, owner: str) -> None:
+        """Change a channel's owner, if it is open."""
+
+        def change(channel: Channel) -> bool:
+            channel.owner = owner
+            return True
+
+        self._table.mutate(self._key(stack_id, channel_id, "channel"), Channel, change)
+
     def note_refusal(self, stack_id: str, channel: Channel, cause: str) -> None:
         def count(latest: Channel) -> bool:
             latest.refusals += 1

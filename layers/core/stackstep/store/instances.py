@@ -51,6 +51,14 @@ class InstanceStore(PartitionStore):
             return all(self._table.save(write.key, each) for write, each in zip(writes, instances, strict=True))
         return not self._table.transact(writes)
 
+    def move(self, stack_id: str, pairs: Sequence[tuple[Instance, Instance]]) -> bool:
+        """Put each second record in the place of the first, in one write. False if any has changed meanwhile."""
+        versions, moved = {old.id: old.version for old, _ in pairs}, {new.id: new for _, new in pairs}
+        writes = [
+            Write(self._key(stack_id, name), moved.get(name), versions.get(name, "")) for name in versions | moved
+        ]
+        return not self._table.transact(writes)
+
     def mutate(self, stack_id: str, instance: Instance, change: Callable[[Instance], bool]) -> Instance | None:
         return self._table.mutate(self._key(stack_id, instance.id), Instance, change, known=instance)
 

@@ -16,8 +16,11 @@ class NetworkStore:
         self._table = table
 
     def read(self) -> Topology:
+        return Topology(self.entries())
+
+    def entries(self) -> list[Entry]:
         kinds: Any = AnyEntry
-        return Topology(entry for _, entry in self._table.query(_PARTITION, kinds))
+        return [entry for _, entry in self._table.query(_PARTITION, kinds)]
 
     def get(self, kind: type[E], entry_id: str) -> E | None:
         return self._table.get(_key(kind, entry_id), kind)

@@ -8,11 +8,14 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stackstep.model.consent import Consent
 from stackstep.model.definition import Definition
 from stackstep.model.errors import Conflict, NameTaken, NotFound
+from stackstep.model.origins import Origins
 from stackstep.model.plan import Plan
 from stackstep.model.records import ID_PATTERN, REMOVED, STACKS, Record
-from stackstep.model.run import Run
+from stackstep.model.renaming import renamed
+from stackstep.model.run import Request, Run
 from stackstep.model.stack import Stack
 from stackstep.model.tags import Search
 from stackstep.store import migrations
@@ -113,9 +116,22 @@ class StackStore:
         self._table.save(stack_key(stack.id), replace(stack.copy(), signing_key=""), expiring=True)
 
     def definition(self, stack: Stack) -> Definition:
+        """A revision, in the names that the stack's nodes have now."""
+        if stack.purge_began:
+            return Definition(stack.format, {}, {})
+        return renamed(self.compiled(stack), self.origins(stack))
+
+    def compiled(self, stack: Stack) -> Definition:
+        """A revision, in the names of its own files."""
         if stack.purge_began:
             return Definition(stack.format, {}, {})
         return self._bucket.load(_definition_key(stack), Definition)
+
+    def origins(self, stack: Stack) -> Origins:
+        return self._bucket.load(stack.origins, Origins) if isinstance(stack.origins, str) else stack.origins
+
+    def pack_origins(self, stack_id: str, origins: Origins) -> Origins | str:
+        return self._bucket.set_aside(stack_id, origins) or origins
 
     def original(self, stack: Stack) -> Original:
         if stack.purge_began:
@@ -132,6 +148,13 @@ class StackStore:
         """Store a phase's plan unless another invocation has, and return the one that is stored."""
         self._bucket.put_once(_plan_key(stack_id, epoch), plan)
         return self._bucket.load(_plan_key(stack_id, epoch), Plan, migrations.tag_steps)
+
+    def pack_consent(self, stack_id: str, consent: Consent) -> Consent | str:
+        """A consent as a request holds it. A large one goes to S3, so that the stack's item stays small."""
+        return self._bucket.set_aside(stack_id, consent) or consent
+
+    def consent(self, request: Request) -> Consent | None:
+        return self._bucket.load(request.consent, Consent) if isinstance(request.consent, str) else request.consent
 
     def archive(self, stack: Stack, run: Run) -> None:
         self._table.put(Key(_runs(stack.id), run.id), run)

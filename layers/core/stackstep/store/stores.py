@@ -13,6 +13,7 @@ from stackstep.store.networks import NetworkStore
 from stackstep.store.plugins import PluginStore
 from stackstep.store.redactors import Redactors
 from stackstep.store.runner_pool import RunnerPool
+from stackstep.store.saved_plans import SavedPlanStore
 from stackstep.store.scaling import ScalingStore
 from stackstep.store.secret_grants import SecretGrantStore
 from stackstep.store.secret_uses import SecretUses
@@ -37,6 +38,7 @@ class Stores:
         self.scaling = ScalingStore(table, self.bucket)
         self.plugins = PluginStore(table, self.bucket)
         self.blueprints = BlueprintStore(self.bucket)
+        self.saved_plans = SavedPlanStore(self.bucket)
         self.gates = gates.Gates(table, self.bucket)
         self.cloudformation_role = settings.get("STACKSTEP_CLOUDFORMATION_ROLE", "")
         self._parameter_root = f"/stackstep/{settings['STACKSTEP_DEPLOYMENT']}"

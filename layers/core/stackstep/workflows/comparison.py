@@ -54,6 +54,12 @@ class Comparison:
             found = {inner: [f"in {name}"] for inner in contents if self._records[inner].exists} | found
         return found
 
+    def change_of(self, instance: str) -> Change | None:
+        """The update that the node's edited scripts or properties call for, or that skip_reinstall drops."""
+        if instance in self.updates:
+            return Change(Action.UPDATE, tuple(self.updates[instance]))
+        return Change(Action.KEEP, tuple(self.skipped[instance])) if instance in self.skipped else None
+
     @property
     def in_the_way(self) -> set[str]:
         """Removed instances that hold what another is about to take, with the removed ones that depend on them."""

@@ -1,13 +1,15 @@
 """A stack as planners see it. After an update that did not finish, its instances are on several revisions."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from stackstep.model import graph
+from stackstep.model import graph, losses
 from stackstep.model.definition import Definition, Node
-from stackstep.model.instance import Instance
-from stackstep.model.lifecycle import DELETE, Action, Change
+from stackstep.model.instance import Instance, Replaced
+from stackstep.model.lifecycle import DELETE, Action, Change, Loss
+from stackstep.model.losses import Guard, Subject
 from stackstep.model.plan import RunOperation
 from stackstep.model.protection import Protection
 
@@ -22,16 +24,18 @@ class CurrentStack:
     """Every instance's record, including those that the definition no longer has."""
     revision: int = 1
     earlier: Callable[[int], Definition] | None = None
-    protection: Protection = field(default_factory=Protection)
+    guard: Guard = field(default_factory=Guard)
     may_reinstall: bool = False
-    """Whether a failed update script, or a changed attribute that a script read, may lead to a reinstall."""
+    """Whether a changed attribute that a script read may lead to a reinstall."""
+    reinstalls_on_failure: bool = False
+    """Whether a failed update script does."""
     keeps_healthy: bool = False
     """Whether an installed resource is kept where it would be replaced, because nobody was asked."""
     expected: Mapping[str, Change] = field(default_factory=dict)
     """What `plan` expects for each instance. It is filled in only for the phases that need it."""
 
-    volume_types: frozenset[str] = frozenset()
-    """The built-in types whose whole purpose is the data that they hold."""
+    held_by: Callable[[Definition, Node], Sequence[Loss]] = lambda definition, node: ()
+    """What a node's type says is lost with it."""
     recompiled: Callable[[int], Definition] | None = None
     """Compiles a stored revision's files again, with this release."""
 
@@ -72,14 +76,34 @@ class CurrentStack:
             each.replaced or (each.exists and each.revision != self.revision) for each in self.instances.values()
         )
 
-    def protection_of(self, instance: str) -> str | None:
-        """Why it may not be reinstalled, if it or something that it contains is protected."""
-        going = [instance, *(self.contents(instance) if self.protection.nodes else ())]
-        return next(filter(None, (self.protection.refusal(self.node_of(name).name) for name in going)), None)
+    def subject(self, instance: str, old: Replaced | None = None) -> Subject:
+        """What an instance has now or, given `old`, what a replacement has set aside."""
+        record = self.instances[instance].as_it_was(old) if old else self.instances[instance]
+        made_by = self.at(record.revision)
+        wanted = self.definition.node_of(instance) if instance in self.definition.instances else None
+        return Subject(record, made_by.node_of(instance), wanted, self.held_by(made_by, made_by.node_of(instance)))
+
+    def discarding(self, instance: str, old: Replaced) -> Change:
+        """The delete of a replaced resource. The guard allowed that when it was set aside."""
+        change = Change(Action.DELETE, (f"the replaced {old.physical_id}".strip(),))
+        return losses.judge(change, self.subject(instance, old), Guard())
+
+    def refusal_to_reinstall(self, instance: str) -> str | None:
+        """Why it may not be reinstalled, with all that it contains."""
+        if self.guard.consent is None and self.guard.protection == Protection():
+            return None
+        going = (name for name in (instance, *sorted(self.contents(instance))) if self.instances[name].exists)
+        changes = (losses.judge(Change(Action.REINSTALL), self.subject(name), self.guard) for name in going)
+        return next((change.refusal for change in changes if change.refusal), None)
+
+    def refusal_to_delete(self, instance: str) -> str:
+        """Protection of the whole stack refuses the request. A rollback may still take back what that has made."""
+        guard = dataclasses.replace(self.guard, protection=self.guard.protection._replace(is_whole=False))
+        return losses.judge(Change(Action.DELETE), self.subject(instance), guard).refusal
 
     def fallback(self, instance: str) -> Action | None:
         """What a failed update script leads to."""
-        return Action.REINSTALL if self.may_reinstall and not self.protection_of(instance) else None
+        return Action.REINSTALL if self.reinstalls_on_failure and not self.refusal_to_reinstall(instance) else None
 
     def discards(self, instance: str) -> list[RunOperation]:
         return [RunOperation(DELETE, replaced=old.generation) for old in reversed(self.instances[instance].replaced)]

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from stackstep.model import expressions
 from stackstep.model.definition import COMPONENT, SERVER_TYPES, Node
-from stackstep.model.lifecycle import CHECK, HEAL, HEAL_OPERATIONS, Action, State
+from stackstep.model.lifecycle import CHECK, HEAL, HEAL_OPERATIONS, Action, Loss, State
 from stackstep.model.plan import Fail, Mark, Plan, RunOperation, Step, Task
+from stackstep.model.run import Request
 from stackstep.model.schema import Property
 from stackstep.workflows import drifting, update_phases
 from stackstep.workflows.current_stack import CurrentStack
@@ -33,6 +34,12 @@ _CANNOT_FOLLOW = Fail(
     "It cannot follow in place what was healed. Continue with the workflow update, which may reinstall it.",
     only=(Action.REINSTALL,),
 )
+
+
+def for_component(heal: Request) -> Request:
+    """The heal of a component's stack, as a part of its parent's."""
+    passed_on = ("allow_data_loss", "repair_drift")
+    return Request(heal.workflow, {name: value for name, value in heal.parameters.items() if name in passed_on})
 
 
 def covered(current: CurrentStack, parameters: Parameters) -> set[str]:
@@ -63,7 +70,7 @@ def plan_diagnosis(current: CurrentStack, parameters: Parameters) -> Plan:
         if name not in chosen:
             return Task()
         last_resort = _RESTRICTED if "replace" in node.restricted and record.state is State.STARTED else fallback
-        if refusal := current.protection_of(name):
+        if refusal := current.refusal_to_reinstall(name):
             last_resort = Fail(refusal, only=(Action.REINSTALL,))
         if parameters["repair_drift"]:
             return drifting.repairing(current, name, [last_resort])
@@ -73,10 +80,7 @@ def plan_diagnosis(current: CurrentStack, parameters: Parameters) -> Plan:
         if record.meta.is_unhealthy:
             return Task((*guard, last_resort), decision=Action.REINSTALL)
         if parameters["force_reinstall"]:
-            if guard and _is_volume(current, name):  # the user may not know that it is lost
-                check = RunOperation(CHECK, otherwise=Action.REINSTALL)
-                return Task((check, *guard, replace(last_resort, only=())), decision=Action.KEEP)
-            return Task((last_resort,), decision=Action.REINSTALL)
+            return Task((*guard, last_resort), decision=Action.REINSTALL)
         healing = [*update_phases.attempts(node, HEAL_OPERATIONS, Action.REINSTALL), *guard, last_resort]
         if node.builtin in SERVER_TYPES:
             healing.insert(0, Mark(needs_start=True, only=(Action.UPDATE,)))
@@ -91,24 +95,20 @@ def plan_diagnosis(current: CurrentStack, parameters: Parameters) -> Plan:
     return arrange(definition.prerequisites, task_of)
 
 
-def _is_volume(current: CurrentStack, name: str) -> bool:
-    node = current.node_of(name)
-    return node.builtin in current.volume_types and not node.external_id
-
-
 def _data_guard(current: CurrentStack, name: str) -> list[Step]:
-    """A step that refuses the reinstall of a volume, or of what contains one."""
-    if _is_volume(current, name):
-        loss = f"The volume {current.instances[name].physical_id} is lost, and its data is gone."
-    elif current.node_of(name).builtin == COMPONENT:
-        advice = "Heal with --yes (the parameter allow_data_loss) to remove that stack and make it again."
-        return [Fail(f"Its stack could not be healed. {advice}", only=(Action.REINSTALL,))]
-    elif volumes := sorted(inner for inner in current.contents(name) if _is_volume(current, inner)):
-        loss = f"It contains {', '.join(volumes)}, whose data would be gone after a reinstall."
-    else:
+    """A step that refuses to put an empty resource in the place of one that holds data."""
+    going = (each for each in (name, *sorted(current.contents(name))) if current.instances[each].exists)
+    subjects = map(current.subject, going)
+    holders = [each.record.id for each in subjects if Loss.DATA in each.holds and not each.node.external_id]
+    if not holders:
         return []
-    advice = "Heal with --yes (the parameter allow_data_loss) to make an empty volume in its place."
-    return [Fail(f"{loss} {advice}", only=(Action.REINSTALL,))]
+    if current.node_of(name).builtin == COMPONENT:
+        loss = "Its stack could not be healed, and would be removed and made again."
+    elif holders == [name]:
+        loss = f"A heal would put an empty resource in the place of {current.instances[name].physical_id}."
+    else:
+        loss = f"It contains {', '.join(each for each in holders if each != name)}, whose data a reinstall would lose."
+    return [Fail(f"{loss} To allow that, heal with --yes (the parameter allow_data_loss).", only=(Action.REINSTALL,))]
 
 
 def stale_warning(stack: str, instance: str, node: Node, causes: Sequence[str]) -> str:

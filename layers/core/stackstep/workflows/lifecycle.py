@@ -59,10 +59,9 @@ def plan_rollback(current: CurrentStack, parameters: Parameters) -> Plan:
 
 def uninstalling(current: CurrentStack, instance: str, *, ignore: bool) -> Task:
     definition = current.definition_of(instance)
-    node = current.node_of(instance).name
     # Requests are refused sooner. This catches the rest, such as the rollback of the update that made it.
-    if current.protection.over(node) and current.instances[instance].state is State.STARTED:
-        return Task((Fail(str(current.protection.refusal(node))),), revision=current.revision_of(instance))
+    if refusal := current.refusal_to_delete(instance):
+        return Task((Fail(refusal),), revision=current.revision_of(instance))
     steps = sequences.uninstall(current.node_of(instance), definition.instances[instance], current.instances[instance])
     steps = sequences.ignoring_failure([*current.discards(instance), *steps], ignore)
     return Task(tuple(steps), action="DELETE", revision=current.revision_of(instance))

@@ -15,8 +15,9 @@ from stackstep.model.plan import Phase, Plan
 from stackstep.model.run import Request
 from stackstep.model.schema import Property, conform
 from stackstep.workflows import batches, drifting, healing, scaling, update_phases
+from stackstep.workflows.admission import Condition
 from stackstep.workflows.current_stack import CurrentStack
-from stackstep.workflows.forgetting import plan_forget, require_forgettable
+from stackstep.workflows.forgetting import left_behind, plan_forget, require_forgettable
 from stackstep.workflows.lifecycle import Instances, Parameters, plan_install, plan_rollback, plan_uninstall
 from stackstep.workflows.operations import check_named_operation, plan_check_drift, plan_operation
 from stackstep.workflows.phases import CHANGE_PHASES, following
@@ -25,8 +26,7 @@ from stackstep.workflows.suspension import plan_check, plan_resume, plan_suspend
 
 MAX_PARAMETER_BYTES = 64 * 1024  # they are kept in the stack's item
 RETRY = "retry"
-PLANNED = ("update", "reinstall", "scale")
-"""The changes whose plan is worked out, and may be refused, before they take the lock."""
+ANY_TIME: frozenset[Condition] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,37 @@ class Workflow:
     """Plans its operations, where that takes more than running one."""
     guard: Callable[[Definition, Instances, Parameters], None] | None = None
     """Raises if the instances' states rule it out."""
+    refuses: frozenset[Condition] = frozenset({Condition.MID_CHANGE, Condition.SUSPENDED})
+    """The conditions of the stack in which it does not start."""
+    notice: Callable[[Definition, Instances, set[str]], str] | None = None
+    """Gives a warning for its start, from the selected instances."""
+    waits_at: str = ""
+    """The action, update or delete, whose hooks it waits at."""
+    can_be_superseded: bool = False
+    """An update at the OpenStack door may cancel it, and follow it."""
+    can_roll_back: bool = False
+    can_remove: bool = False
+    """The stack's removal may follow it."""
+    can_be_joined: bool = False
+    """Two that wait to run, and differ only in their instances, become one."""
+    takes_files: bool = False
+    resizes: bool = False
+    """It compiles the stored files again, with another size."""
+    heals: bool = False
+    """It is planned from checks of the instances, and replaces only what is unhealthy."""
+    records_drift: bool = False
+    lets_go: bool = False
+    """It forgets the selected instances, and leaves what they hold as it is."""
+    continues: bool = False
+    """It goes on with the last run."""
+
+    @property
+    def is_planned_first(self) -> bool:
+        """Whether its plan is always worked out, and may be refused, before it takes the lock."""
+        return self.phase is Phase.IN_PLACE and not self.heals
 
 
+_MID_CHANGE = frozenset({Condition.MID_CHANGE})
 _IGNORE_FAILURE = {"ignore_failure": Property("boolean", "Go on when an operation fails.", default=False)}
 _SELECTING = FILTERS | _IGNORE_FAILURE
 _INPUTS = Property("map", default={})
@@ -61,50 +90,86 @@ def _operating(*, in_order: bool, **more: Property) -> dict[str, Property]:
 
 def _wrapper(name: str) -> Workflow:
     parameters = _operating(in_order=True, operation_parms=_INPUTS)
-    return Workflow(parameters, Phase.OPERATE, operation=LIFECYCLE + name, inputs="operation_parms")
+    return Workflow(parameters, Phase.OPERATE, operation=LIFECYCLE + name, inputs="operation_parms", refuses=ANY_TIME)
 
 
 _ROLLBACK = Workflow(
     FILTERS | {"full_rollback": Property("boolean", "Then uninstall everything.", default=False)},
     Phase.ROLLBACK,
     "ROLLBACK",
+    refuses=ANY_TIME,
 )
 _WRAPPED = ("precreate", "create", "configure", "start", "poststart", "prestop", "stop", "delete", "postdelete")
 
 WORKFLOWS = {
-    "create": Workflow({}, None),
-    "install": Workflow(FILTERS, Phase.INSTALL, "CREATE"),
-    "uninstall": Workflow(_SELECTING, Phase.UNINSTALL, "DELETE"),
+    "create": Workflow({}, None, refuses=ANY_TIME),
+    "install": Workflow(FILTERS, Phase.INSTALL, "CREATE", can_be_superseded=True, can_roll_back=True),
+    "uninstall": Workflow(_SELECTING, Phase.UNINSTALL, "DELETE", refuses=ANY_TIME, waits_at="delete", can_remove=True),
     "rollback": _ROLLBACK,
     "rollback_deprecated": _ROLLBACK,
-    "suspend": Workflow(_SELECTING, Phase.OPERATE, "SUSPEND", planner=plan_suspend, guard=require_installed),
-    "resume": Workflow(_SELECTING, Phase.OPERATE, "RESUME", planner=plan_resume, guard=require_installed),
+    "suspend": Workflow(
+        _SELECTING, Phase.OPERATE, "SUSPEND", planner=plan_suspend, guard=require_installed, refuses=_MID_CHANGE
+    ),
+    "resume": Workflow(
+        _SELECTING, Phase.OPERATE, "RESUME", planner=plan_resume, guard=require_installed, refuses=ANY_TIME
+    ),
     "check": Workflow(_SELECTING, Phase.OPERATE, "CHECK", planner=plan_check, guard=require_installed),
     "check_status": Workflow(
         _operating(in_order=False), Phase.OPERATE, "CHECK", planner=plan_check, guard=require_installed
     ),
-    "check_drift": Workflow(_operating(in_order=False), Phase.OPERATE, planner=plan_check_drift),
-    "drift": Workflow(FILTERS, Phase.OPERATE, planner=drifting.plan_drift),
-    "forget": Workflow(FILTERS, Phase.OPERATE, planner=plan_forget, guard=require_forgettable),
+    "check_drift": Workflow(_operating(in_order=False), Phase.OPERATE, planner=plan_check_drift, refuses=ANY_TIME),
+    "drift": Workflow(
+        FILTERS,
+        Phase.OPERATE,
+        planner=drifting.plan_drift,
+        refuses=_MID_CHANGE | {Condition.UNFINISHED},
+        records_drift=True,
+    ),
+    "forget": Workflow(
+        FILTERS,
+        Phase.OPERATE,
+        planner=plan_forget,
+        guard=require_forgettable,
+        refuses=_MID_CHANGE,
+        notice=left_behind,
+        lets_go=True,
+    ),
     "pull": _wrapper("pull"),
     "reinstall": Workflow(
         _SELECTING | batches.PARAMETERS | {"force_reinstall": Property("boolean", default=True)},
         Phase.IN_PLACE,
         "UPDATE",
+        can_be_superseded=True,
     ),
     "update": Workflow(
         {
             "reinstall_list": Property("list", default=[], items=Property("string")),
             **dict.fromkeys(("force_reinstall", "skip_reinstall"), Property("boolean", default=False)),
+            "reinstall_on_failure": Property(
+                "boolean", "Reinstall a node whose update operation fails.", default=False
+            ),
             **_IGNORE_FAILURE,
             **batches.PARAMETERS,
         },
         Phase.IN_PLACE,
         "UPDATE",
+        refuses=frozenset({Condition.SUSPENDED}),
+        waits_at="update",
+        can_be_superseded=True,
+        can_roll_back=True,
+        takes_files=True,
     ),
-    "scale": Workflow(scaling.PARAMETERS, Phase.IN_PLACE, "UPDATE", guard=require_installed),
-    "heal": Workflow(healing.PARAMETERS, Phase.IN_PLACE, "UPDATE"),
-    RETRY: Workflow({}, None),
+    "scale": Workflow(
+        scaling.PARAMETERS,
+        Phase.IN_PLACE,
+        "UPDATE",
+        guard=require_installed,
+        can_be_superseded=True,
+        can_roll_back=True,
+        resizes=True,
+    ),
+    "heal": Workflow(healing.PARAMETERS, Phase.IN_PLACE, "UPDATE", can_be_superseded=True, heals=True),
+    RETRY: Workflow({}, None, refuses=ANY_TIME, continues=True),
     "execute_operation": Workflow(
         _operating(
             in_order=False,
@@ -114,6 +179,8 @@ WORKFLOWS = {
         ),
         Phase.OPERATE,
         inputs="operation_kwargs",
+        refuses=ANY_TIME,
+        can_be_joined=True,
     ),
     "start": _wrapper("start"),
     "stop": _wrapper("stop"),
@@ -122,6 +189,7 @@ WORKFLOWS = {
         Phase.STOP,
         operation=START,
         inputs="start_parms",
+        refuses=ANY_TIME,
     ),
     **{f"alt_{name}": _wrapper(name) for name in _WRAPPED},
 }
@@ -148,9 +216,9 @@ def check(request: Request, definition: Definition) -> None:
     select(definition, parameters)
     if "operation" in parameters:
         check_named_operation(definition, parameters)
-    if request.remove and (request.workflow != "uninstall" or any(parameters[name] for name in FILTERS)):
+    if request.remove and (not workflow_of(request).can_remove or any(parameters[name] for name in FILTERS)):
         raise InvalidInput("A stack is removed only after the workflow uninstall, with no filters.")
-    if request.rollback and request.workflow not in ("install", "update", "scale"):
+    if request.rollback and not workflow_of(request).can_roll_back:
         raise InvalidInput("Only install, update and scale can be followed by an automatic rollback.")
     if (named := parameters.get("node_instance_id")) and named not in definition.instances:
         raise InvalidInput(unknown("instance", named, definition.instances))
@@ -183,7 +251,13 @@ def flags_of(request: Request) -> dict[str, bool]:
 
 
 def is_change(request: Request) -> bool:
-    return WORKFLOWS[request.workflow].phase is Phase.IN_PLACE
+    return workflow_of(request).phase is Phase.IN_PLACE
+
+
+def rolls_back(change: Request) -> bool:
+    """Whether a change that fails is undone. A scale-out is, unless it says otherwise."""
+    parameters = parameters_of(change)
+    return change.rollback or bool(parameters.get("rollback_if_failed") and parameters["delta"] > 0)
 
 
 def as_seen_by(request: Request, current: CurrentStack) -> CurrentStack:
@@ -192,16 +266,19 @@ def as_seen_by(request: Request, current: CurrentStack) -> CurrentStack:
     As in Cloudify, a scale or a heal does not reinstall a node that cannot follow in place. A heal, and a scale that
     a policy started, ask nobody, so they replace nothing that is healthy either.
     """
+    workflow, parameters = workflow_of(request), parameters_of(request)
+    may_reinstall = workflow.takes_files and not parameters["skip_reinstall"]
     return dataclasses.replace(
         current,
-        may_reinstall=request.workflow == "update" and not parameters_of(request)["skip_reinstall"],
-        keeps_healthy=request.workflow == "heal" or request.call is not None,
+        may_reinstall=may_reinstall,
+        reinstalls_on_failure=may_reinstall and parameters["reinstall_on_failure"],
+        keeps_healthy=workflow.heals or request.call is not None,
     )
 
 
 def undo_request(change: Request) -> Request:
     """The update that undoes a change. It keeps skip_reinstall, since what was skipped was never changed."""
-    kept = ("skip_reinstall", *batches.PARAMETERS)
+    kept = ("skip_reinstall", "reinstall_on_failure", *batches.PARAMETERS)
     return Request("update", parameters={name: value for name, value in parameters_of(change).items() if name in kept})
 
 
@@ -224,10 +301,14 @@ def plan(phase: Phase, request: Request, current: CurrentStack) -> Plan:
     return planner(current, parameters if phase is workflow.phase else {})
 
 
-def parameters_of(request: Request) -> dict[str, Any]:
+def workflow_of(request: Request) -> Workflow:
     if request.workflow not in WORKFLOWS:
         raise InvalidInput(unknown("workflow", request.workflow, WORKFLOWS))
+    return WORKFLOWS[request.workflow]
+
+
+def parameters_of(request: Request) -> dict[str, Any]:
     try:
-        return conform(WORKFLOWS[request.workflow].parameters, request.parameters, noun="parameter")
+        return conform(workflow_of(request).parameters, request.parameters, noun="parameter")
     except SchemaError as error:
         raise InvalidInput(f"Workflow {request.workflow}: {error}") from None

@@ -15,8 +15,10 @@ from msgspec.structs import replace
 from stackstep.model import graph
 from stackstep.model.definition import Definition, Node
 from stackstep.model.errors import InvalidInput, unknown
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE, START, UNRESOLVED, UPDATE_OPERATIONS, Action, State
 from stackstep.model.plan import Defer, Fail, LifecycleStep, Mark, Plan, RunOperation, Sleep, Step, Task
+from stackstep.model.private_state import Meta
 from stackstep.workflows import batches, restarts, sequences
 from stackstep.workflows.comparison import Comparison
 from stackstep.workflows.current_stack import CurrentStack
@@ -26,6 +28,7 @@ from stackstep.workflows.selection import select
 
 MARK_FOR_REINSTALL = Mark(must_reinstall=True, only=(Action.REINSTALL,))
 _REINSTALL_LATER = (MARK_FOR_REINSTALL, Defer("It is to be reinstalled", only=MARK_FOR_REINSTALL.only))
+_NOT_RESTORED = "The plan took back its replaced resource, which is now to be deleted instead. It is kept. Plan again."
 _MAKING = (Action.CREATE, Action.REPLACE)
 _HALF_DONE = {State.CREATING: CREATE, State.STARTING: START}
 
@@ -78,7 +81,7 @@ def plan_release(current: CurrentStack, parameters: Parameters) -> Plan:
     reinstalls = comparison.reinstalls()
     going = {*reinstalls, *comparison.in_the_way} - batches.held_back(current, reinstalls, parameters)
     installed = (name for name in reinstalls if current.instances[name].state is State.STARTED)
-    if refused := {name: cause for name in installed if (cause := current.protection_of(name))}:
+    if refused := {name: cause for name in installed if (cause := current.refusal_to_reinstall(name))}:
         return Plan({name: Task((Fail(cause),), revision=current.revision_of(name)) for name, cause in refused.items()})
 
     def task_of(name: str) -> Task:
@@ -186,14 +189,22 @@ def _holding(current: CurrentStack, name: str, pause: float) -> Task:
 
 def plan_clean_up(current: CurrentStack, parameters: Parameters) -> Plan:
     ignore = bool(parameters.get("ignore_failure"))
+    restored = current.guard.consent.restored if current.guard.consent else ()
 
     def task_of(name: str) -> Task:
         if name not in current.definition.instances and current.instances[name].exists:
             return _removing(current, name, ignore=ignore)
         deletes = sequences.ignoring_failure(current.discards(name), ignore)
+        if deletes and current.instances[name].first_id in restored and not _is_restored(current.instances[name]):
+            return Task((Fail(_NOT_RESTORED),), revision=current.revision_of(name))
         return Task(tuple(deletes), revision=current.revision_of(name))
 
     return arrange(current.removal_order(with_present=False), task_of)
+
+
+def _is_restored(record: Instance) -> bool:
+    """Whether the resource that it has is older than one that it has set aside."""
+    return any(record.meta.born[0] < Meta(old).born[0] for old in record.replaced)
 
 
 def _removing(current: CurrentStack, name: str, *, ignore: bool) -> Task:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stackstep.engine.changes.proposal import propose
+from stackstep.engine.changes.update_preview import propose
 from stackstep.engine.runs import cancel, lock
 from stackstep.engine.stacks import updating
 from stackstep.model.errors import Conflict, InvalidInput
@@ -126,7 +126,7 @@ def test_the_plan_of_a_busy_stack_says_that_it_would_be_refused(simulation):
     simulation.create(hot({"v": value(1)}))
     simulation.start("install")
     proposal = propose(simulation.cloud, simulation.stack, Request("update"))
-    assert "is busy with the workflow install" in str(proposal.refusal(simulation.stack))
+    assert "is busy with the workflow install" in str(proposal.refusal)
 
 
 def test_an_immutable_parameter_stays(simulation):
@@ -260,10 +260,21 @@ def test_a_changed_node_runs_its_update_or_is_reinstalled_with_its_contents(simu
     simulation.install(application(**operations))
     calls(simulation)
     simulation.script = lambda job: {"ending": "abort"} if job["operation"].endswith(f".{failing}") else DONE
-    assert simulation.update(application("2", **operations)).status is Status.SUCCEEDED
+    run = simulation.update(application("2", **operations), {"reinstall_on_failure": bool(failing)})
+    assert run.status is Status.SUCCEEDED
     ran = calls(simulation)
     assert sorted(ran) == sorted(expected)
     assert [call for call in ran if "web" not in call] == [call for call in expected if "web" not in call]
+
+
+def test_a_failed_update_script_fails_the_update_and_leaves_the_node(simulation):
+    simulation.install(application(update=SCRIPT))
+    calls(simulation)
+    simulation.script = lambda job: {"ending": "abort"}
+    assert simulation.update(application("2", update=SCRIPT)).status is Status.FAILED
+    assert (calls(simulation), set(simulation.states.values())) == (["db update"], {"started"})
+    simulation.script = lambda job: DONE
+    assert (simulation.run("retry").status, calls(simulation)) == (Status.SUCCEEDED, ["db update"])
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import pytest
 
-from stackstep.api import plan_view
 from stackstep.engine.stacks import updating
 from stackstep.model.run import Status
 from tests.support.blueprints import blueprint, link, node, python
@@ -141,11 +140,13 @@ def test_a_scale_leaves_a_reader_to_the_next_update(simulation):
     assert simulation.ran(template) == ["reader create [1, 2]"]
 
 
-def test_an_update_script_that_fails_after_its_targets_changed_leads_to_a_reinstall(simulation):
+def test_an_update_script_that_fails_after_its_targets_changed_leads_to_a_reinstall_only_if_asked(simulation):
     reader = node("source", create=reading("source"), update=reading("source"))
     simulation.install(chain("old", reader=reader))
     simulation.failing = {"reader update new"}
-    assert simulation.ran(chain("new", reader=reader)) == ["reader update new", "reader create new"]
+    assert simulation.ran(chain("new", reader=reader), Status.FAILED) == ["reader update new"]
+    ran = simulation.ran(chain("new", reader=reader), parameters={"reinstall_on_failure": True})
+    assert ran == ["reader update new", "reader create new"]
 
 
 def test_a_link_is_undone_with_the_old_value_and_made_with_the_new(simulation):
@@ -291,19 +292,15 @@ def test_the_plan_says_what_a_failed_update_script_takes_along_and_where_protect
             {"source": node(**marking(word)), "inner": inner, "reader": node("source", create=reading("source"))}
         )
 
-    def notes():
-        proposal = simulation.propose(template("new"))
-        return [
-            note
-            for change in plan_view.plan(simulation.cloud, simulation.stack, proposal)["changes"]
-            for note in change["notes"]
-        ]
+    def preview():
+        return simulation.preview(template("new"), reinstall_on_failure=True)
 
     simulation.install(template("old"))
-    (inner,) = (name for name in simulation.records if name.startswith("inner"))
-    assert notes() == [f"reinstalled if that fails, with {inner}"]
+    losses = {each["instance"].partition("_")[0]: each["certain"] for each in preview()["losses"]}
+    assert losses == {"reader": False, "source": False, "inner": False}
     updating.protect(simulation.cloud.store, simulation.stack, is_on=True)
-    assert notes() == ["protection would stop the update here"]
+    assert preview()["losses"] == []
+    assert "protection would stop the update here" in [note for each in preview()["changes"] for note in each["notes"]]
 
 
 def test_the_plan_lists_what_follows_from_a_failed_update_script(simulation):
@@ -320,24 +317,21 @@ def test_the_plan_lists_what_follows_from_a_failed_update_script(simulation):
         )
 
     def contingent(**parameters):
-        changes = plan_view.plan(simulation.cloud, simulation.stack, simulation.propose(template("new"), **parameters))[
-            "changes"
-        ]
-        return {
-            each["instance"].partition("_")[0]: [each["change"], *each["causes"], *each["notes"]]
-            for each in changes
-            if each["contingent"]
-        }
+        changes = simulation.preview(template("new"), **parameters)["changes"]
+        return {each["instance"].partition("_")[0]: each["change"] for each in changes if each["contingent"]}
 
     simulation.install(template("old"))
-    assert contingent() == {
-        "linked": ["update", "relationships"],
-        "reader": ["update", "the attribute inner.value", "reinstalled if that fails"],
-        "far": ["update", "relationships"],
+    assert contingent() == contingent(reinstall_on_failure=True, skip_reinstall=True) == {}
+    assert contingent(reinstall_on_failure=True) == {
+        "source": "reinstall",
+        "inner": "reinstall",
+        "linked": "update",
+        "reader": "reinstall",
+        "far": "update",
     }
-    assert contingent(skip_reinstall=True) == {}
     simulation.failing = {"source update new"}
-    assert [call for call in simulation.ran(template("new")) if "link" in call] == ["linked unlink", "linked establish"]
+    ran = simulation.ran(template("new"), parameters={"reinstall_on_failure": True})
+    assert [call for call in ran if "link" in call] == ["linked unlink", "linked establish"]
 
 
 @pytest.mark.parametrize("operations", [("create",), ("create", "update")])

@@ -2,9 +2,7 @@
 
 import pytest
 
-from stackstep.api import plan_view
-from stackstep.engine.changes import heal_preview
-from stackstep.model.run import Request, Status
+from stackstep.model.run import Status
 from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS
 from tests.support.blueprints import blueprint, link, node, python
 from tests.support.templates import hot, ref, resource, server, value
@@ -27,8 +25,7 @@ def ids(simulation):
 
 
 def dry_run(simulation, **parameters):
-    proposal = heal_preview.propose(simulation.cloud, simulation.stack, Request("heal", parameters))
-    return plan_view.plan(simulation.cloud, simulation.stack, proposal)
+    return simulation.dry_run("heal", parameters)
 
 
 def actions(plan):
@@ -58,9 +55,9 @@ def test_a_lost_volume_is_made_empty_only_when_that_is_allowed(simulation, param
     lost = ids(simulation)["data"]
     simulation.now += VISIBLE_WITHIN_SECONDS  # until then, EC2 may only be late to show it
     del simulation.ec2.objects[lost]
-    assert "its data is gone" in dry_run(simulation, **parameters)["refusal"]
-    reason = simulation.run("heal", parameters).failure.reason
-    assert f"The volume {lost} is lost, and its data is gone. Heal with --yes" in reason
+    refusal = f"A heal would put an empty resource in the place of {lost}. To allow that, heal with --yes"
+    assert refusal in dry_run(simulation, **parameters)["refusal"]
+    assert refusal in simulation.run("heal", parameters).failure.reason
     assert not [name for name in simulation.ec2.objects if name.startswith("vol")]
 
     assert simulation.run("heal", parameters | {"allow_data_loss": True}).status is Status.SUCCEEDED
@@ -103,7 +100,7 @@ def calls(simulation):
 
 
 def test_a_resize_stops_what_the_server_contains_and_starts_it_again(simulation, calls):
-    [change] = plan_view.plan(simulation.cloud, simulation.stack, simulation.propose(layers("t3.large")))["changes"]
+    [change] = simulation.preview(layers("t3.large"))["changes"]
     assert change["notes"][0].startswith("stops and starts the machine, with container_")
     assert simulation.update(layers("t3.large")).status is Status.SUCCEEDED
     assert calls == [

@@ -1,6 +1,5 @@
 """What a plan says beyond its verdicts, and what it costs."""
 
-from stackstep.api import plan_view
 from stackstep.engine.stacks import pruning
 from stackstep.model.definition import Node
 from stackstep.model.run import Status
@@ -10,7 +9,7 @@ from tests.support.templates import hot, ref, resource, server, value
 
 
 def planned(simulation, template):
-    return plan_view.plan(simulation.cloud, simulation.stack, simulation.propose(template))
+    return simulation.preview(template)
 
 
 def values(simulation, template):
@@ -50,9 +49,11 @@ def test_an_input_that_was_left_out_is_named_with_what_it_deletes(simulation):
     simulation.create(template, size=3, same="a")
     simulation.run("install")
     plan = planned(simulation, template)
-    assert (plan["forgotten_inputs"], sorted(plan["deletes"])) == (["size"], ["workers/1", "workers/2"])
-    assert plan["warnings"] == [
-        "The input size was left out, so it goes back from 3 to its default, 1. To keep it, add --existing."
+    assert plan["forgotten_inputs"] == ["size"]
+    assert sorted(each["instance"] for each in plan["losses"]) == ["workers/1", "workers/2"]
+    assert plan["questions"] == [
+        "The input size was left out, so it goes back from 3 to its default, 1. "
+        "To keep what the stack was given, add --existing."
     ]
 
 

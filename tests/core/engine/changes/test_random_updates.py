@@ -21,9 +21,6 @@ def test_update_then_retry_equals_a_fresh_install_and_the_plan_names_every_chang
         world = World(simulation, seed)
         simulation.install(first)
         before, plan, simulation.trace = simulation.records, simulation.plan(second), []
-        proposal = simulation.propose(second)
-        contingent_changes = proposal.contingent_changes()
-        at_risk = {each for ruled in (*plan.items(), *contingent_changes.items()) for each in proposal.at_risk(*ruled)}
         if shaky_update(world, second).status is not Status.SUCCEEDED:
             assert simulation.run("retry").status is Status.SUCCEEDED, simulation.stack.reason
         assert world.picture() == expected
@@ -34,11 +31,11 @@ def test_update_then_retry_equals_a_fresh_install_and_the_plan_names_every_chang
             if not (old and new):
                 assert action is (Action.CREATE if new else Action.DELETE)
             elif old.meta.generation != new.meta.generation or name in deleted:
-                assert action in (Action.REPLACE, Action.REINSTALL) or (world.has_failed and name in at_risk), name
+                assert action in (Action.REPLACE, Action.REINSTALL), name
             elif simulation.definition.node_of(name).computed is not None and old.updated_at != new.updated_at:
                 assert any(each.startswith(f"{name}/") for each in plan), name  # a group's status sums up its members
             elif old.updated_at != new.updated_at or name in scripted:
-                assert action or (world.has_failed and name in contingent_changes), name
+                assert action, name
             else:
                 assert not action or not plan[name].is_certain, name
         assert simulation.plan(second) == {}

@@ -4,7 +4,6 @@ import dataclasses
 
 import pytest
 
-from stackstep.api import plan_view
 from stackstep.model.functions import PURE_FUNCTIONS
 from stackstep.model.lifecycle import CHECK
 from stackstep.model.run import Status
@@ -46,7 +45,7 @@ def networks_with(**fields):
 
 
 def warnings(simulation, template):
-    return plan_view.plan(simulation.cloud, simulation.stack, simulation.propose(template))["warnings"]
+    return simulation.preview(template)["warnings"]
 
 
 @pytest.mark.parametrize(
@@ -144,6 +143,6 @@ def test_a_corrected_value_is_planned_with_its_cause_and_asks_before_it_replaces
     with monkeypatch.context() as earlier_release:
         earlier_release.setitem(PURE_FUNCTIONS, "list_join", lambda *_: "wrong")
         simulation.install(template)
-    [change] = plan_view.plan(simulation.cloud, simulation.stack, simulation.propose(template))["changes"]
+    [change] = simulation.preview(template)["changes"]
     assert (change["change"], change["destructive"]) == ("replace", True)
     assert change["notes"] == ["this release corrects a value that the stack was made with"]

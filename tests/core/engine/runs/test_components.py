@@ -2,7 +2,6 @@
 
 import pytest
 
-from stackstep.api import plan_view
 from stackstep.engine.runs import lock
 from stackstep.engine.stacks import updating
 from stackstep.model.errors import Conflict, InvalidInput
@@ -87,14 +86,14 @@ def test_a_failed_install_is_rolled_back_or_goes_on_in_the_same_child(simulation
 def test_a_plan_shows_what_changes_inside_and_protection_covers_it(simulation):
     simulation.install(parent())
     add_blueprint(simulation.cloud.store, "child", CHILD | {"node_templates": {"n": node(create=shell("false"))}})
-    changes = plan_view.plan(simulation.cloud, simulation.stack, simulation.propose(parent()))["changes"]
+    changes = simulation.preview(parent())["changes"]
     inner = [
         (each["instance"].split("_")[0], each["change"], each["destructive"])
         for each in changes
         if "/" in each["instance"]
     ]
     assert inner == [("a", "reinstall", True)]
-    assert "what changes in its stack is not known yet" in changes[1]["notes"]
+    assert changes[1]["notes"][0].startswith("what changes in its stack is not known yet")
     assert simulation.run("update").status == "succeeded" and len(simulation.trace) == 4  # it has its own copy
 
     updating.protect(simulation.cloud.store, simulation.stack, is_on=True)

@@ -3,7 +3,6 @@ import json
 import pytest
 
 from stackstep.api import nesting
-from stackstep.engine.changes import plan_warnings
 from stackstep.engine.signals import hooks
 from stackstep.engine.stacks import marking
 from stackstep.model.definition import HOOKS
@@ -160,8 +159,8 @@ def test_a_blueprints_node_is_left_alone_until_its_update_is_approved(simulation
 def test_a_guard_for_no_resource_and_a_dropped_guard_are_warned_of(simulation):
     simulation.install(hooked(chain(), bb="pre-update", c={"restricted_actions": "replace"}))
     assert ["No resource is named bb" in each for each in simulation.definition.warnings] == [True]
-    [warning] = plan_warnings.all_of(simulation.cloud.store, simulation.stack, simulation.propose(chain()))
-    assert "drops the hooks and restrictions of c." in warning
+    [question] = simulation.preview(chain())["questions"]
+    assert "drops the hooks and restrictions of c." in question
 
 
 def test_a_heal_does_not_replace_what_is_restricted(simulation):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from stackstep.api import plan_view
 from stackstep.model.errors import InvalidInput
 from stackstep.resources.ec2 import catalog
 from tests.support.networks import IMAGE, routed, server_on
@@ -46,7 +45,7 @@ def test_a_new_entry_changes_nothing_that_runs(cloud):
     put(cloud, "flavor", "m3.large", "m7i.4xlarge")
     put(cloud, "security-group", "default", group)
     assert (cloud.plan(template), cloud.drift()) == ({}, {})
-    [warning] = plan_view.plan(cloud.cloud, cloud.stack, cloud.propose(template))["warnings"]
+    [warning] = cloud.preview(template)["warnings"]
     assert "now means m7i.4xlarge" in warning
 
 

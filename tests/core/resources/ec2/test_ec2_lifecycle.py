@@ -2,7 +2,6 @@
 
 import pytest
 
-from stackstep.api import plan_view
 from stackstep.model.errors import InvalidInput
 from stackstep.model.run import Status
 from tests.support.fake_aws import error
@@ -136,7 +135,7 @@ def test_a_plan_notes_that_a_name_has_a_new_meaning_and_changes_nothing(simulati
     simulation.parameters.values[f"{CATALOG}/flavor/large"] = "t3.large"
     simulation.install(template)
     simulation.parameters.values[f"{CATALOG}/flavor/large"] = "m7i.large"
-    plan = plan_view.plan(simulation.cloud, simulation.stack, simulation.propose(template))
+    plan = simulation.preview(template)
     assert plan["changes"] == []
     assert plan["warnings"] == [
         "The flavor 'large' now means m7i.large, and web was made with t3.large. It applies from the next replacement."
@@ -167,5 +166,5 @@ def test_a_plan_warns_that_a_rolling_update_does_not_wait_for_signals(simulation
     simulation.proceed(500, until=lambda: simulation.states.get("waiter") == "creating")
     simulation.request(simulation.outputs["url"], {}, "PUT")
     simulation.settle()
-    plan = plan_view.plan(simulation.cloud, simulation.stack, simulation.propose(template("ami-0123456789abcdef1")))
+    plan = simulation.preview(template("ami-0123456789abcdef1"))
     assert sum("does not wait for new servers' signals" in warning for warning in plan["warnings"]) == warnings

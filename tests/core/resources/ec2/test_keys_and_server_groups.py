@@ -2,7 +2,6 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from stackstep.api import plan_view
 from stackstep.model.errors import InvalidInput
 from tests.support.networks import attribute
 from tests.support.templates import hot, ref, resource, server, value
@@ -35,7 +34,7 @@ def test_a_generated_key_is_the_one_in_ec2_though_the_first_answer_was_lost(clou
     cloud.install(hot({"key": key, "copy": value("none")}, OUTPUTS))
     private = serialization.load_pem_private_key(cloud.outputs["private"].encode(), None)
     assert in_ec2(cloud) == {"ops": public_half(private)} == {"ops": cloud.outputs["public"]}
-    plan = plan_view.plan(cloud.cloud, cloud.stack, cloud.propose(hot({"key": key, "copy": value(OUTPUTS["private"])})))
+    plan = cloud.preview(hot({"key": key, "copy": value(OUTPUTS["private"])}))
     assert set(plan["changes"][0]["values"][0]["new"]) == set("*\n")
     assert cloud.remove() == []
 

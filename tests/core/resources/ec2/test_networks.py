@@ -2,7 +2,6 @@
 
 import pytest
 
-from stackstep.api import plan_view
 from stackstep.model.errors import Conflict, InvalidInput
 from stackstep.model.run import Status
 from tests.support.networks import attribute, network, routed, server_on, ssh_group
@@ -106,8 +105,15 @@ def test_another_stack_uses_a_network_a_router_and_a_group_by_name(cloud):
     guest, cloud.stack_id = cloud.stack_id, base
     with pytest.raises(Conflict, match="shop"):
         cloud.start("uninstall")
-    moved = cloud.propose(hot(routed(cidr="10.3.0.0/24")))
-    assert "shop uses this stack's networks" in plan_view.plan(cloud.cloud, cloud.stack, moved)["warnings"][0]
+    shared = routed() | {"ssh": ssh_group(name="ssh")}
+    for going in ("ssh", "lan_link"):
+        with pytest.raises(Conflict, match=f"delete {going}, which near of the stack shop relies on"):
+            cloud.start_update(hot({name: each for name, each in shared.items() if name != going}))
+    with pytest.raises(Conflict, match="of the stack shop relies on"):
+        cloud.start_update(hot(shared | routed(cidr="10.3.0.0/24")))
+    unused = network("spare", "10.9.0.0/24")
+    cloud.succeed(cloud.update(hot(shared | unused)))
+    cloud.succeed(cloud.update(hot(shared)))
     assert cloud.run("uninstall", force=True).status is Status.FAILED
     assert Reachability(cloud.ec2).goes_out(
         live.of_machine(cloud.cloud.store.instances.all(guest)["far"].physical_id)[0]

@@ -46,7 +46,7 @@ def list_resource_events(
     stack: str, name: str, marker: str = "", limit: Limit = None, sort_dir: Direction = "asc"
 ) -> dict[str, Any]:
     """List one resource's events."""
-    if unquote(name) != identity(api_call().stack, api_call().within)[0]:
+    if unquote(name) != identity(api_call().store, api_call().stack, api_call().within)[0]:
         api_call().store.stacks.definition(api_call().stack).placement(api_call().instance_id(name))
     return _page(unquote(name), marker, limit, sort_dir, 0)
 

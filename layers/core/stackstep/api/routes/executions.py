@@ -8,31 +8,19 @@ from aws_lambda_powertools.event_handler import Response
 from stackstep.api import paging, plan_view, views
 from stackstep.api.routing import STACK, api_call, respond, router, start
 from stackstep.api.shapes import ExecutionAction, NewExecution
-from stackstep.engine.changes import heal_preview, proposal
-from stackstep.engine.runs import cancel, handover, planning
-from stackstep.model.errors import InvalidInput, NotFound
-from stackstep.model.run import Run
+from stackstep.engine.runs import agreement, cancel, handover, planning
+from stackstep.model.errors import NotFound
+from stackstep.model.run import Request, Run
 from stackstep.model.stack import Stack
 from stackstep.workflows import registry
 
 
 @router.post(STACK + "/executions")
 def start_execution(stack: str, body: NewExecution) -> Response[Any]:
-    """Start a workflow or, with dry_run, list its operations."""
+    """Start a workflow or, with dry_run, show its plan: its changes or its operations, and what it loses."""
     cloud, found, request = api_call().cloud, api_call().stack, body.request()
-    if body.dry_run and body.workflow in registry.PLANNED:
-        return respond(HTTPStatus.OK, plan_view.plan(cloud, found, proposal.propose(cloud, found, request)))
     if body.dry_run:
-        intent = planning.interpret(cloud, found, request)
-        if body.workflow == "heal":
-            return respond(HTTPStatus.OK, plan_view.plan(cloud, found, heal_preview.propose(cloud, found, request)))
-        if registry.is_change(intent.request):
-            raise InvalidInput(
-                f"What this {intent.request.workflow} does depends on what it finds, so it has no dry run."
-            )
-        calls = planning.planned_calls(cloud, found, intent)
-        operations, more = paging.fill_page(map(views.planned_call, calls), limit=1_000_000)
-        return respond(HTTPStatus.OK, {"operations": operations, "more": more})
+        return respond(HTTPStatus.OK, _dry_run(found, request))
     run = start(found, request)
     current = cloud.store.stacks.get(found.id) if found.run else None  # it may be queued behind that run
     view = views.execution(cloud, current or found, run)
@@ -59,6 +47,18 @@ def act_on_execution(stack: str, execution: str, body: ExecutionAction) -> dict[
     current, run = _find(execution)
     run = cancel.request(api_call().store, current, run, force=body.action == "force-cancel")
     return {"execution": views.execution(api_call().cloud, current, run)}
+
+
+def _dry_run(stack: Stack, request: Request) -> dict[str, Any]:
+    cloud = api_call().cloud
+    review = agreement.review(cloud, stack, request)
+    if registry.is_change(review.proposal.request):
+        return plan_view.plan(cloud, review)
+    kept = {each.instance for each in review.kept if each.change.kept == "Retain"}
+    calls = planning.planned_calls(cloud, stack, planning.interpret(cloud, stack, request))
+    shown = (views.planned_call(each, is_kept=each.call.instance in kept) for each in calls)
+    operations, more = paging.fill_page(shown, limit=1_000_000)
+    return {"operations": operations, "more": more} | plan_view.terms(cloud, review)
 
 
 def _find(run_id: str) -> tuple[Stack, Run]:

@@ -1,6 +1,5 @@
 """Stacks and their outputs."""
 
-import functools
 import uuid
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -10,13 +9,12 @@ from urllib.parse import unquote
 from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.openapi.params import Query
 
-from stackstep.api import heat_views, nesting, stack_listing, views
+from stackstep.api import heat_views, nesting, stack_listing, starts
 from stackstep.api.routing import STACK, api_call, respond, router, start
 from stackstep.api.shapes import NewStack, NewUpload, StackAction
-from stackstep.engine.changes import imports
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.runs import cancel, handover
-from stackstep.engine.stacks import creation, inspection, revisions
+from stackstep.engine.stacks import inspection, revisions
 from stackstep.formats import document
 from stackstep.model import text
 from stackstep.model.definition import Output
@@ -28,18 +26,7 @@ from stackstep.store.bucket import INCOMING
 @router.post("/stacks")
 def create_stack(body: NewStack) -> Response[Any]:
     """Create a stack from a template or a blueprint, and install it."""
-    cloud, request = api_call().cloud, body.request()
-    check = functools.partial(imports.review_new, cloud, request=request)
-    stack = creation.create(
-        cloud, body.sources(cloud.store.bucket), body.target(), request, body.tag_list(), check=check
-    )
-    router.append_context(has_begun=True)
-    run = start(stack, request)
-    if body.upload:
-        cloud.store.bucket.delete(f"{INCOMING}{body.upload}")
-    url = api_call().url_of(stack)
-    created = {"stack": {"id": stack.id, "links": [{"href": url, "rel": "self"}]}}
-    return respond(HTTPStatus.CREATED, created | {"execution": views.execution(cloud, stack, run)}, Location=url)
+    return starts.create(body)
 
 
 @router.post("/uploads")

@@ -32,13 +32,6 @@ def begin(instance: Instance, change: Change) -> State | None:
     return restored.state
 
 
-def restriction(node: Node, instance: Instance, change: Change) -> str | None:
-    """Heat's reason, if the environment's restricted_actions forbid this change to something that was installed."""
-    deed = {Action.UPDATE: "update", Action.REPLACE: "replace"}.get(change.action)
-    is_forbidden = deed in node.restricted and instance.state is State.STARTED
-    return f"{deed} is restricted for resource." if is_forbidden else None
-
-
 def has_new_contents(phase: RunningPhase, instance: Instance) -> bool:
     """Whether it is a group or a nested template that has lost a resource, or one of whose resources has changed."""
     node = phase.definition.node_of(instance.id)

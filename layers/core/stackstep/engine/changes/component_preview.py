@@ -1,7 +1,9 @@
-"""What an update would do inside the stacks of its components."""
+"""What an update or a heal would do inside the stacks of its components."""
 
+from stackstep.engine.changes import heal_preview
 from stackstep.engine.changes.preview import PlanScope
-from stackstep.engine.changes.proposal import Proposal, propose
+from stackstep.engine.changes.proposal import Proposal
+from stackstep.engine.changes.update_preview import propose
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import UnknownValue
 from stackstep.engine.stacks import components, revisions
@@ -10,15 +12,17 @@ from stackstep.model.definition import COMPONENT
 from stackstep.model.errors import InvalidInput, StackstepError
 from stackstep.model.lifecycle import Action
 from stackstep.model.run import Request
-from stackstep.model.stack import Stack
+from stackstep.workflows import healing, registry
 
 
-def proposals(cloud: Cloud, stack: Stack, proposal: Proposal) -> dict[str, tuple[Stack, Proposal] | None]:
-    """For each component that is updated, its stack and what would happen there. None if an input is yet to be made."""
+def proposals(cloud: Cloud, proposal: Proposal) -> dict[str, Proposal | None]:
+    """For each component that is updated, what would happen in its stack. None if an input is yet to be made."""
+    if registry.workflow_of(proposal.request).heals:
+        return _healed(cloud, proposal)
     updated = (name for name, change in proposal.changes.items() if change.action is Action.UPDATE)
     names = [name for name in updated if proposal.node_of(name).builtin == COMPONENT]
-    folder = proposal.revision.folder if proposal.revision else None
-    found: dict[str, tuple[Stack, Proposal] | None] = {}
+    stack, folder = proposal.stack, proposal.revision.folder if proposal.revision else None
+    found: dict[str, Proposal | None] = {}
     for name in names:
         child = cloud.store.stacks.get(proposal.current.instances[name].physical_id)
         if child is None or child.removed_at or proposal.changes[name].causes == ("capabilities",):
@@ -28,11 +32,24 @@ def proposals(cloud: Cloud, stack: Stack, proposal: Proposal) -> dict[str, tuple
         read = Archive(folder).read if folder else revisions.sources_of(cloud.store, stack).read
         try:
             sources = components.sources_of(scope, read, scope.context(proposal.current.instances[name]).properties)
-            found[name] = child, propose(cloud, child, Request("update"), sources)
+            found[name] = propose(cloud, child, Request("update"), sources)
         except UnknownValue:
             found[name] = None
         except StackstepError as error:
             if not proposal.node_of(name).properties.get("secrets"):  # it may lack only those, which are set first
                 raise InvalidInput(scope.redactor().error(f"In the stack {child.name} of {name}: {error}")) from None
             found[name] = None
+    return found
+
+
+def _healed(cloud: Cloud, proposal: Proposal) -> dict[str, Proposal | None]:
+    """A component is healed by a heal of its stack, if the check of that stack fails."""
+    current, request = proposal.current, healing.for_component(proposal.request)
+    found: dict[str, Proposal | None] = {}
+    for name in sorted(healing.covered(current, registry.parameters_of(proposal.request))):
+        is_staying = proposal.changes[name].action in (Action.KEEP, Action.UPDATE)
+        if is_staying and current.node_of(name).builtin == COMPONENT:
+            child = cloud.store.stacks.get(current.instances[name].physical_id)
+            if child and not child.purge_began:
+                found[name] = heal_preview.propose(cloud, child, request)
     return found

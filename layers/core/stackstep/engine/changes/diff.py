@@ -1,4 +1,4 @@
-"""Decides whether an update keeps, updates or replaces an instance, from its properties' values."""
+"""Compares an instance's properties with the values that they would have now. `decide.py` builds on that."""
 
 import dataclasses
 from typing import Any
@@ -12,8 +12,8 @@ from stackstep.resources.base import Context, ResourceType
 from stackstep.workflows.comparison import can_update
 
 
-def decide(scope: Scope, record: Instance, *, may_reinstall: bool, keeps_healthy: bool = False) -> Change:
-    """Decide what happens to one instance. It runs when the task starts, since values depend on prerequisites.
+def compare(scope: Scope, record: Instance, *, may_reinstall: bool, keeps_healthy: bool = False) -> Change:
+    """The change that the values call for.
 
     `may_reinstall` allows a reinstall because an attribute that its scripts read has changed. With `keeps_healthy`,
     an installed resource that holds anything of value is kept where it would be replaced.
@@ -48,7 +48,7 @@ def decide(scope: Scope, record: Instance, *, may_reinstall: bool, keeps_healthy
 def _follow(scope: Scope, record: Instance, *, may_reinstall: bool) -> Change:
     """Decide for an instance whose own properties are the same, but whose scripts may read changed attributes."""
     differing, unknown = read_attributes.compare(scope, record)
-    causes = tuple(map(read_attributes.describe, (*differing, *unknown)))
+    causes = tuple(read_attributes.describe(scope.definition, name) for name in (*differing, *unknown))
     is_installed = record.state is State.STARTED
     if causes and is_installed and can_update(scope.definition.node_of(record.id)):
         return Change(Action.UPDATE, causes, bool(differing))

@@ -1,4 +1,4 @@
-"""The dry run of a heal. It runs the built-in checks, which only read, and no scripts."""
+"""The proposal of a heal or a repair. It runs the built-in checks, which only read, and no scripts."""
 
 import dataclasses
 import time
@@ -8,44 +8,87 @@ from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.stacks import loading
+from stackstep.model import drift
 from stackstep.model.instance import Instance, Pause
-from stackstep.model.lifecycle import CHECK, HEAL, UNHEALTHY, Action, Change, State
+from stackstep.model.lifecycle import CHECK, DRIFT, HEAL, UNHEALTHY, Action, Change, Loss, State
 from stackstep.model.plan import Fail, Mark, Task
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
-from stackstep.resources.base import Failed
+from stackstep.resources.base import Done, Failed
 from stackstep.workflows import drifting, healing, registry
 from stackstep.workflows.current_stack import CurrentStack
 
 _CHECKING_SECONDS = 15  # API Gateway waits for 29
 
 
-def propose(cloud: Cloud, stack: Stack, request: Request) -> Proposal:
-    current, parameters = loading.current_stack(cloud, stack), registry.parameters_of(request)
-    scope, deadline = preview.PlanScope(cloud, stack, current), time.time() + _CHECKING_SECONDS
-    tasks, unhealthy, objection = healing.plan_diagnosis(current, parameters).tasks, {}, ""
+def propose(cloud: Cloud, stack: Stack, request: Request, findings: dict[str, Change] | None = None) -> Proposal:
+    """`findings` are those of the preview that was agreed to, so that the checks need not run again."""
+    current = registry.as_seen_by(request, loading.current_stack(cloud, stack))
+    parameters = registry.parameters_of(request)
+    tasks = healing.plan_diagnosis(current, parameters).tasks
+    if findings is None:
+        findings = _findings(preview.PlanScope(cloud, stack, current), current, tasks, parameters["repair_drift"])
+    covered = healing.covered(current, parameters)
+
+    def after_reinstalling(names: list[str]) -> dict[str, Change]:
+        changes = preview.changes(cloud, stack, current, request, reinstalled={name: findings[name] for name in names})
+        for name, change in changes.items():
+            if change.action is Action.CREATE and name not in covered:
+                changes[name] = Change(Action.KEEP)
+        return _without_what_is_gone(current, changes)
+
+    lost = [name for name, found in findings.items() if found.action is Action.REINSTALL and found.is_certain]
+    changes = after_reinstalling(lost)
+    mended = {name: found for name, found in findings.items() if found.action is Action.UPDATE}
+    changes |= {name: found for name, found in mended.items() if changes[name].action is Action.KEEP}
+    # A script decides for these. A built-in type's heal that fails leaves what it would have to replace.
+    doubtful = (
+        [
+            name
+            for name, found in findings.items()
+            if Mark(must_reinstall=True, only=(Action.REINSTALL,)) in tasks[name].steps and not _refusal_in(tasks[name])
+            if found.action is Action.REINSTALL or not current.node_of(name).operations[HEAL].is_builtin
+            if name not in lost
+        ]
+        if not parameters["repair_drift"]
+        else []
+    )
+
+    def if_failed() -> dict[str, Change]:
+        worst = after_reinstalling([*lost, *doubtful]) if doubtful else {}
+        return {name: each for name, each in worst.items() if each.action not in (Action.KEEP, changes[name].action)}
+
+    objection = next((f"{name}: {cause}" for name in lost if (cause := _refusal_in(tasks[name]))), "")
+    return Proposal(stack, request, current, changes, if_failed, objection=objection, findings=findings)
+
+
+def _refusal_in(task: Task) -> str:
+    return next((step.reason for step in task.steps if isinstance(step, Fail)), "")
+
+
+def _without_what_is_gone(current: CurrentStack, changes: dict[str, Change]) -> dict[str, Change]:
+    """A machine that is gone cannot be lost, nor what scripts had put on it. An empty volume still needs consent."""
+    gone = {name for name, change in changes.items() if change.is_gone}
+    on_gone = {
+        inner for name in gone for inner in current.contents(name) if current.definition.server_of(inner) in gone
+    }
+    for name in gone | on_gone:
+        holds_data = Loss.DATA in current.subject(name).holds
+        if not holds_data and (name in gone or not current.node_of(name).builtin):
+            changes[name] = dataclasses.replace(changes[name], loses=())
+    return changes
+
+
+def _findings(scope: Scope, current: CurrentStack, tasks: dict[str, Task], is_repair: bool) -> dict[str, Change]:
+    deadline, findings = time.time() + _CHECKING_SECONDS, {}
     for name, task in tasks.items():
-        if parameters["repair_drift"]:
+        if is_repair:
             change = _repair(current.instances[name])
         else:
             change = _diagnose(scope, current, name, task, may_check=time.time() < deadline)
         if change:
-            unhealthy[name] = change
-            refusals = [step.reason for step in task.steps if isinstance(step, Fail)]
-            if refusals and change.action is Action.REINSTALL and change.is_certain:
-                objection = objection or f"{name}: {refusals[0]}"
-        elif Mark(must_reinstall=True) in task.steps:
-            unhealthy[name] = Change(Action.REINSTALL, ("asked for",))
-    lost = [name for name, change in unhealthy.items() if change.action is Action.REINSTALL and change.is_certain]
-    sparing = dataclasses.replace(current, keeps_healthy=True)
-    changes = preview.changes(cloud, stack, sparing, Request("update", {"reinstall_list": lost}))
-    covered = healing.covered(current, parameters)
-    for name, change in changes.items():
-        if change.action is Action.CREATE:
-            changes[name] = change if name in covered else Change(Action.KEEP)
-        elif name in lost or (name in unhealthy and change.action is Action.KEEP):
-            changes[name] = unhealthy[name]
-    return Proposal(None, current, changes, False, lambda names: changes, objection=objection)
+            findings[name] = change
+    return findings
 
 
 def _repair(record: Instance) -> Change | None:
@@ -60,15 +103,11 @@ def _repair(record: Instance) -> Change | None:
 def _diagnose(scope: Scope, current: CurrentStack, name: str, task: Task, *, may_check: bool) -> Change | None:
     """What a heal would do to an instance, or None if it is healthy."""
     node, record = current.definition.node_of(name), current.instances[name]
+    if task.decision is None:
+        return None
     if task.decision is not Action.KEEP:
-        cause = (
-            UNHEALTHY
-            if record.meta.is_unhealthy
-            else "asked for"
-            if record.state is State.STARTED
-            else f"it is {record.state}"
-        )
-        return Change(task.decision, (cause,)) if task.decision else None
+        cause = "asked for" if record.state is State.STARTED else f"it is {record.state}"
+        return Change(task.decision, (UNHEALTHY if record.meta.is_unhealthy else cause,))
     if not (node.operations[CHECK].is_builtin and may_check):
         cause = "if its check fails" if may_check else "if its check fails, which there was no time to run"
         return Change(Action.UPDATE if HEAL in node.operations else Action.REINSTALL, (cause,), is_certain=False)
@@ -77,5 +116,13 @@ def _diagnose(scope: Scope, current: CurrentStack, name: str, task: Task, *, may
         return Change(Action.REINSTALL, ("if its check fails, which has no answer from AWS yet",), is_certain=False)
     if not isinstance(outcome, Failed):
         return None
-    is_mended = HEAL in node.operations and (outcome.is_repairable or not node.operations[HEAL].is_builtin)
-    return Change(Action.UPDATE if is_mended else Action.REINSTALL, (scope.redactor().error(outcome.reason),))
+    causes = (scope.redactor().error(outcome.reason),)
+    if HEAL in node.operations and (outcome.is_repairable or not node.operations[HEAL].is_builtin):
+        return Change(Action.UPDATE, causes)
+    return Change(Action.REINSTALL, causes, is_gone=_is_gone(scope, record))
+
+
+def _is_gone(scope: Scope, record: Instance) -> bool:
+    resource_type = scope.type_of(record.id)
+    outcome = None if resource_type.drift_takes_time else resource_type.perform(DRIFT, scope.context(record.copy()))
+    return isinstance(outcome, Done) and drift.gone() in outcome.differences

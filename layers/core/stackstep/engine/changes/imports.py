@@ -24,6 +24,7 @@ from stackstep.resources.ec2 import launch
 from stackstep.resources.ec2.resource import Ec2Type
 from stackstep.resources.registry import TYPES
 from stackstep.workflows.current_stack import CurrentStack
+from stackstep.workflows.registry import workflow_of
 
 _OTHER_OWNERS = {
     "aws:cloudformation:stack-name": "the CloudFormation stack",
@@ -70,7 +71,7 @@ def review_new(cloud: Cloud, stack: Stack, definition: Definition, request: Requ
 
 def _pending(current: CurrentStack, request: Request) -> dict[str, str]:
     imports, definition = request.imports, current.definition
-    if imports and (request.rollback or request.workflow == "create"):
+    if imports and (request.rollback or workflow_of(request).phase is None):
         cause = "a rollback would delete what was imported" if request.rollback else "it is a part of the install"
         raise InvalidInput(f"An import cannot go with {'--rollback' if request.rollback else '--no-install'}: {cause}.")
     if len(imports) > _MOST_IMPORTS:

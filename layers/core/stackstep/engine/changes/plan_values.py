@@ -12,7 +12,7 @@ from stackstep.engine.changes.preview import PlanScope
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import UnknownValue
-from stackstep.model import expressions
+from stackstep.model import differences, expressions
 from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Instance
 from stackstep.model.redaction import Redactor
@@ -21,6 +21,7 @@ from stackstep.model.stack import Stack
 
 _SHOWN_CHARACTERS = 200
 _CONTEXT_CHARACTERS = 30
+_MOST_PATHS = 20
 
 
 class PlanValues:
@@ -51,9 +52,24 @@ class PlanValues:
                     continue  # what differs is the live object
                 if "old" in values and not self._was_applied(old, record, name, values):
                     del values["old"]
-                masked = self.redactor().reply(values)  # before a secret can be cut in two
-                found.append({"property": name} | _shortened(masked))
+                found += self._by_path(name, values)
         return found
+
+    def _by_path(self, name: str, values: dict[str, Any]) -> list[dict[str, Any]]:
+        """A map or a list that has changed in a few places gives an entry for each. Each is masked before it is cut."""
+        redactor = self.redactor()
+        parts = (
+            list(itertools.islice(differences.between(values["old"], values["new"]), _MOST_PATHS + 1))
+            if len(values) == 2
+            else []
+        )
+        if not 0 < len(parts) <= _MOST_PATHS or not parts[0][0]:
+            return [{"property": name} | _shortened(redactor.reply(values))]
+        return [
+            {"property": name, "path": differences.spelt(name, tuple(map(redactor.names, path)))}
+            | _shortened(redactor.reply({"old": old, "new": new}))
+            for path, old, new in parts
+        ]
 
     def _old_scope(self, revision: int) -> PlanScope:
         if revision not in self._old:

@@ -9,16 +9,12 @@ from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.stacks import revisions
 from stackstep.engine.stacks.registry import StoredRegistry
 from stackstep.formats.blueprint.folder import Folder
-from stackstep.formats.hot.environment import Environment
 from stackstep.formats.sources import Sources
-from stackstep.model import text
 from stackstep.model.errors import InvalidInput, some_of
 from stackstep.model.lifecycle import Action, State
-from stackstep.model.redaction import MASK
 from stackstep.model.stack import Stack
 from stackstep.resources.baseline import Baseline
 from stackstep.resources.ec2 import catalog
-from stackstep.resources.ec2.networking import layout, other_stacks
 from stackstep.resources.heat import waiters
 from stackstep.resources.registry import CATALOG
 from stackstep.store.stores import Stores
@@ -28,33 +24,33 @@ _LISTED = 5
 
 def all_of(store: Stores, stack: Stack, proposal: Proposal) -> list[str]:
     found = [*_deferred_properties(proposal), *_new_meanings(store, proposal), *_unwatched_batches(proposal)]
-    found += [*_networks_in_use(stack, proposal), *_doubtful_updates(proposal)]
+    found += _doubtful_updates(proposal)
     if proposal.sources:
-        found += [*_edited_scripts(store, stack, proposal, proposal.sources), *_dropped_guards(store, stack, proposal)]
+        found += edited_scripts(store, stack, proposal, proposal.sources)
         if dropped := sorted(store.stacks.original(stack).labels.keys() - proposal.sources.labels.keys()):
             found.append(f"This drops the label {some_of(dropped, _LISTED)}. To keep it, add --existing.")
     return found
 
 
-def forgotten_inputs(store: Stores, stack: Stack, proposal: Proposal) -> dict[str, str]:
-    """A warning for each input that the stack was given, that the update leaves out, and whose value thus changes."""
+def other_changes(store: Stores, stack: Stack, proposal: Proposal) -> list[str]:
+    """The parts of the stack that an update changes, though no instance may."""
     if proposal.sources is None:
-        return {}
-    earlier, before = revisions.sent(store, stack), store.stacks.definition(stack)
-    after, found = proposal.current.definition, {}
-    for name in sorted(_given(earlier) - _given(proposal.sources)):
-        old, new = before.parameters.get(name), after.parameters.get(name)
-        is_hidden = MASK in (old, new)
-        if new is not None and old is not None and (old != new or (is_hidden and before.hidden != after.hidden)):
-            values = f"from {text.shorten(old, 60)} to its default, {text.shorten(new, 60)}"
-            change = "to its default" if is_hidden else values
-            found[name] = f"The input {name} was left out, so it goes back {change}. To keep it, add --existing."
-    return found
-
-
-def _given(sources: Sources) -> set[str]:
-    environment = Environment.of(sources)
-    return {*sources.inputs, *environment.parameters, *environment.defaults}
+        return []
+    before, after = store.stacks.definition(stack), proposal.current.definition
+    nodes = [(node, after.nodes[name]) for name, node in before.nodes.items() if name in after.nodes]
+    differs = {
+        "inputs": (before.parameters, before.hidden) != (after.parameters, after.hidden),
+        "outputs": (before.outputs, before.capabilities) != (after.outputs, after.capabilities)
+        or any(old.computed != new.computed for old, new in nodes),
+        "description": before.description != after.description,
+        "labels": before.labels != after.labels,
+        "hooks": any((old.hooks, old.restricted) != (new.hooks, new.restricted) for old, new in nodes),
+        "metadata": any(old.metadata != new.metadata for old, new in nodes),
+        "order": any((old.relationships, old.batching) != (new.relationships, new.batching) for old, new in nodes),
+        "plugins": before.plugins != after.plugins,
+        "scripts": bool(edited_scripts(store, stack, proposal, proposal.sources)),
+    }
+    return [part for part, is_different in differs.items() if is_different]
 
 
 def _staying(proposal: Proposal) -> Iterator[str]:
@@ -109,16 +105,6 @@ def _unwatched_batches(proposal: Proposal) -> Iterator[str]:
             return
 
 
-def _networks_in_use(stack: Stack, proposal: Proposal) -> Iterator[str]:
-    going = (name for name, change in proposal.changes.items() if change.action in (Action.REPLACE, Action.DELETE))
-    shared = [name for name in going if proposal.current.node_of(name).builtin in layout.SHARED]
-    if shared and (users := other_stacks.users_of(stack)):
-        yield (
-            f"This replaces or deletes {some_of(shared, _LISTED)}, and {some_of(users, _LISTED)} uses this stack's"
-            " networks. Its servers do not move with them, and may be cut off."
-        )
-
-
 def _doubtful_updates(proposal: Proposal) -> Iterator[str]:
     for name in _staying(proposal):
         aws = proposal.current.definition.aws_types.get(proposal.node_of(name).builtin)
@@ -129,14 +115,7 @@ def _doubtful_updates(proposal: Proposal) -> Iterator[str]:
             )
 
 
-def _dropped_guards(store: Stores, stack: Stack, proposal: Proposal) -> Iterator[str]:
-    before, after = store.stacks.definition(stack).nodes, proposal.current.definition.nodes
-    guarded = [name for name, node in before.items() if name in after and (node.hooks or node.restricted)]
-    if freed := [name for name in guarded if not (after[name].hooks or after[name].restricted)]:
-        yield f"This drops the hooks and restrictions of {some_of(freed, _LISTED)}. To keep them, add --existing."
-
-
-def _edited_scripts(store: Stores, stack: Stack, proposal: Proposal, sources: Sources) -> list[str]:
+def edited_scripts(store: Stores, stack: Stack, proposal: Proposal, sources: Sources) -> list[str]:
     kept = {proposal.node_of(name).name for name in _staying(proposal) if proposal.changes[name].action is Action.KEEP}
     users: dict[str, set[str]] = {}
     for node in map(proposal.current.definition.nodes.__getitem__, kept):

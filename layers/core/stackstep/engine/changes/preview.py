@@ -1,10 +1,10 @@
 """Works out `plan`: the decisions that a run would reach, taking the values that it has yet to make as unknown."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stackstep.engine.changes.diff import decide
+from stackstep.engine.changes.decide import Terms, decide
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope, UnknownValue
 from stackstep.model import graph
@@ -26,40 +26,40 @@ def changes(
     current: CurrentStack,
     request: Request,
     *,
+    reinstalled: Mapping[str, Change] | None = None,
     is_running: bool = False,
+    is_retry: bool = False,
 ) -> dict[str, Change]:
-    """Decide for every instance, in order. With `is_running`, errors are left for the run to report."""
-    scope = PlanScope(cloud, stack.at(current.revision), current)
+    """Decide for every instance, in order. With `is_running`, errors are left for the run to report.
+
+    `reinstalled` are the instances that a heal's checks have found unhealthy.
+    """
+    scope, found = PlanScope(cloud, stack.at(current.revision), current), reinstalled or {}
     current, parameters = dataclasses.replace(current, expected=scope.changes), registry.parameters_of(request)
-    definition, comparison = current.definition, Comparison(current, parameters, is_new_change=True)
-    reinstalls = comparison.reinstalls(update_phases.asked_to_reinstall(definition, parameters))
+    definition, comparison = current.definition, Comparison(current, parameters, is_new_change=not is_retry)
+    asked = update_phases.asked_to_reinstall(definition, parameters) if reinstalled is None else found
+    reinstalls, terms = comparison.reinstalls(asked), Terms(current.guard, current.may_reinstall, current.keeps_healthy)
+
+    def planned(name: str) -> Change | None:
+        if name in found and name in reinstalls:
+            return dataclasses.replace(found[name], action=Action.REINSTALL, is_certain=True)
+        return Change(Action.REINSTALL, tuple(reinstalls[name])) if name in reinstalls else comparison.change_of(name)
+
     for name in graph.in_order(in_turns(definition, "UPDATE")):
-        if name in reinstalls:
-            scope.changes[name] = Change(Action.REINSTALL, tuple(reinstalls[name]))
-            continue
+        record = current.instances[name]
         try:
-            change = decide(
-                scope, current.instances[name], may_reinstall=current.may_reinstall, keeps_healthy=current.keeps_healthy
-            )
+            change = decide(scope, record, planned(name), terms)
         except StackstepError as error:
             if not is_running:
                 raise InvalidInput(scope.redactor().error(f"resources.{name}: {error}")) from None
-            change = Change(Action.KEEP)
-        scope.changes[name] = _with_container(current, name, _with_definition(comparison, name, change))
+            change = planned(name) or Change(Action.KEEP)
+        if with_container := _with_container(current, name, change):
+            change = decide(scope, record, with_container, terms)
+        scope.changes[name] = change
         scope.changes[name] = _with_links(current, comparison, name)
     leaving = (name for name in graph.in_order(current.removal_order()) if name not in definition.instances)
-    return scope.changes | {name: Change(Action.DELETE) for name in leaving if current.instances[name].exists}
-
-
-def _with_definition(comparison: Comparison, name: str, change: Change) -> Change:
-    """Add the update that the node's edited scripts or properties call for."""
-    if name in comparison.updates and change.action in (Action.KEEP, Action.UPDATE):
-        followed = change.causes if change.action is Action.UPDATE else ()
-        causes = tuple(dict.fromkeys([*comparison.updates[name], *followed]))
-        return Change(Action.UPDATE, causes, restarts=change.restarts)
-    if change.action is Action.KEEP:
-        return Change(Action.KEEP, (*comparison.skipped.get(name, ()), *change.causes), is_stale=change.is_stale)
-    return change
+    records = (current.instances[name] for name in leaving if current.instances[name].exists)
+    return scope.changes | {each.id: decide(scope, each, Change(Action.DELETE), terms) for each in records}
 
 
 def _with_links(current: CurrentStack, comparison: Comparison, name: str) -> Change:
@@ -77,12 +77,13 @@ def _with_links(current: CurrentStack, comparison: Comparison, name: str) -> Cha
     return Change(Action.UPDATE, (RELINKED,), is_certain=False) if returning and not causes else change
 
 
-def _with_container(current: CurrentStack, name: str, change: Change) -> Change:
+def _with_container(current: CurrentStack, name: str, change: Change) -> Change | None:
+    """The instance's reinstall, if that of its container brings it about."""
     container = current.definition.container_of(name)
     if container is None or current.expected[container].action is not Action.REINSTALL:
-        return change
+        return None
     if not current.instances[name].exists or (change.action is Action.REINSTALL and change.is_certain):
-        return change
+        return None
     return Change(Action.REINSTALL, (f"in {container}", *change.causes), current.expected[container].is_certain)
 
 
@@ -103,12 +104,24 @@ class PlanScope(Scope):
 
     def attributes(self, instance_id: str, wanted: str = "") -> dict[str, Any]:
         node = self.definition.node_of(instance_id)
-        is_stable = node.builtin and wanted in self.type_of(instance_id).stable_attributes
+        is_stable = node.builtin and wanted and self._is_stable(instance_id, wanted)
         if is_stable and (known := super().attributes(instance_id, wanted)).get(wanted) is not None:
             return known
         if node.computed is None:
             self._require_unchanged([instance_id])
         return super().attributes(instance_id, wanted)
+
+    def _is_stable(self, instance_id: str, attribute: str) -> bool:
+        """Whether the instance's update in place, if it has one, leaves the attribute as it is."""
+        resource_type, causes = self.type_of(instance_id), self.changes.get(instance_id, Change(Action.KEEP)).causes
+        only_relabels = bool(causes) and set(causes) <= set(resource_type.labels) - {attribute}
+        return attribute in resource_type.stable_attributes or only_relabels
+
+    def _reference(self, instance_id: str) -> Any:
+        node = self.definition.node_of(instance_id)
+        if node.builtin and not node.external_id and (named_by := self.type_of(instance_id).named_by):
+            return self.evaluate(node.properties[named_by], (instance_id,))
+        return super()._reference(instance_id)
 
     def written(self, instance_ids: Sequence[str], key: str) -> dict[str, Entry]:
         self._require_unchanged(instance_ids)

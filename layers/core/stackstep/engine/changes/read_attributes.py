@@ -15,8 +15,11 @@ from stackstep.workflows.comparison import can_update
 _CAPABILITY = "capability "
 
 
-def describe(name: str) -> str:
-    return f"the {name}" if name.startswith(_CAPABILITY) else f"the attribute {name}"
+def describe(definition: Definition, name: str) -> str:
+    if name.startswith(_CAPABILITY):
+        return f"the {name}"
+    origin, dot, attribute = name.partition(".")
+    return f"the attribute {definition.origins.name_of(origin)}{dot}{attribute}"
 
 
 def note(scope: Scope, record: Instance) -> None:
@@ -65,7 +68,8 @@ def _watched(definition: Definition, instance: str) -> dict[str, list[Any]]:
         is_foreign = function.startswith("get_attribute") and args[0] != node.name
         is_capability = function in ("get_capability", "get_group_capability")
         if is_capability or (is_foreign and (is_updatable or _is_awaited(definition, instance, function, args[0]))):
-            name = ".".join(part if isinstance(part, str) else "*" for part in args[:2])
+            subject, *attribute = (part if isinstance(part, str) else "*" for part in args[:2])
+            name = ".".join([subject if is_capability else definition.origins.of(subject), *attribute])
             found[_CAPABILITY * is_capability + name].append({expressions.CALL: function, "args": args})
     return found
 

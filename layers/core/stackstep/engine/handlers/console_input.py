@@ -18,7 +18,7 @@ from stackstep.model.run import MAX_CONCURRENCY, MAX_RETRIES, MAX_TIMEOUT, Reque
 from stackstep.model.stack import Stack
 from stackstep.store.bucket import UPLOADS, MissingObject
 from stackstep.store.stores import Stores
-from stackstep.workflows.registry import WORKFLOWS
+from stackstep.workflows.registry import WORKFLOWS, workflow_of
 
 _INSTALL = WORKFLOWS["install"]
 EXAMPLE = json.dumps({"stack": "shop", "workflow": "install", "parameters": {}})
@@ -49,7 +49,7 @@ def read(cloud: Cloud, given: Any, run_id: str) -> tuple[Stack, Request, Sources
     request = msgspec.convert(
         msgspec.structs.asdict(parsed) | {"workflow": parsed.workflow or "install", "by": by}, Request
     )
-    if parsed.template and parsed.workflow != "update":
+    if parsed.template and not workflow_of(request).takes_files:
         target = Target(str(uuid.uuid5(uuid.UUID(run_id), "stack")), parsed.stack, parsed.timeout)
         return creation.create(cloud, _sources(cloud.store, parsed), target, request, parsed.tags), request, None
     if stack := cloud.store.stacks.find(parsed.stack):

@@ -9,7 +9,6 @@ import uuid
 from msgspec.structs import replace
 
 from stackstep.aws import step_functions
-from stackstep.engine.changes.proposal import propose
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.runs import cancel, handover, lock
 from stackstep.engine.stacks import components, creation, registry, revisions
@@ -18,12 +17,13 @@ from stackstep.formats.sources import Sources, Target
 from stackstep.model.definition import ARCHIVE
 from stackstep.model.errors import Busy, Conflict, InvalidInput, some_of
 from stackstep.model.instance import Callback
+from stackstep.model.plan import Phase
 from stackstep.model.run import MAX_TIMEOUT, Halt, Request, Run, Status
 from stackstep.model.stack import Parent, Stack
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceInError
 from stackstep.store.stores import Stores
-
-_HEALING = ("allow_data_loss", "repair_drift")
+from stackstep.workflows import healing
+from stackstep.workflows import registry as workflows
 
 
 class ChildStacks:
@@ -47,7 +47,8 @@ class ChildStacks:
         if child is None or (child.removed_at and run is None):
             raise ResourceInError("The component's stack has been removed.")
         if run is None and (other := child.successor or child.run):
-            return self._make_way(context, child, other, must_cancel=workflow in ("rollback", "uninstall"))
+            takes_down = workflows.WORKFLOWS[workflow].phase in (Phase.ROLLBACK, Phase.UNINSTALL)
+            return self._make_way(context, child, other, must_cancel=takes_down)
         if run is None:
             try:
                 child, run = self._acquire(context, child, workflow, run_id)
@@ -92,28 +93,21 @@ class ChildStacks:
             name: getattr(self._request, name) for name in ("task_retries", "task_retry_interval", "max_concurrency")
         }
         request, sources = Request(workflow, by=_starter(context), **settings), None
-        last = child.last
-        if (
-            workflow == "install"
-            and last
-            and last.request.workflow == "install"
-            and last.status is not Status.SUCCEEDED
-        ):
-            request = replace(request, workflow="retry")
-        elif workflow == "uninstall":
+        kind, last = workflows.workflow_of(request), child.last
+        has_failed = last and last.request.workflow == workflow and last.status is not Status.SUCCEEDED
+        if kind.phase is Phase.INSTALL and has_failed:
+            request = replace(request, workflow=workflows.RETRY)
+        elif kind.can_remove:
             self._refuse_if_used(child)
             request = replace(request, parameters={"ignore_failure": self._ignore_failure}, remove=True, force=True)
-        elif workflow == "update":
+        elif kind.takes_files:
             sources = self._sources(context)
-        elif workflow == "heal":
-            given = self._request.parameters
-            request = replace(request, parameters={name: given[name] for name in _HEALING if name in given})
-        if (
-            context.stack.protection.covers(context.node.name) and workflow == "update"
-        ):  # the parent's protection covers its components
-            guarded = replace(child, is_protected=True, name=context.stack.name)
-            if refusal := propose(self._cloud, child, request, sources).refusal(guarded):
-                raise refusal
+        elif kind.heals:
+            request = replace(request, parameters=healing.for_component(self._request).parameters)
+        agreed = self._store.stacks.consent(self._request)
+        within = agreed.within(context.instance.id) if agreed else None
+        if within is not None and workflows.is_change(request):
+            request = replace(request, consent=self._store.stacks.pack_consent(child.id, within))
         return lock.acquire(
             self._cloud, child, request, run_id, handover.execution_name(child, request, run_id, 0), sources
         )

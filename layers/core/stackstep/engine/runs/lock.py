@@ -6,13 +6,12 @@ import uuid
 from msgspec.structs import replace
 
 from stackstep.aws import metrics, step_functions
-from stackstep.engine.changes.proposal import store_revision
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.jobs import runners
-from stackstep.engine.runs import cancel, handover, planning
+from stackstep.engine.runs import agreement, cancel, handover, planning
 from stackstep.engine.stacks import refusals, updating
 from stackstep.formats.sources import Sources
-from stackstep.model.errors import Busy, Conflict, NotFound, some_of
+from stackstep.model.errors import Busy, Conflict, NotFound
 from stackstep.model.plan import Phase
 from stackstep.model.records import Event
 from stackstep.model.run import Failure, Halt, Request, Run, Status
@@ -42,18 +41,18 @@ def acquire(
     asked = request
     if stack.run:
         stack = handover.reconcile(cloud, stack, suspect=True)
-    is_revision = asked.workflow in registry.PLANNED
-    cannot_queue = (is_revision or asked.workflow == registry.RETRY) and not _may_supersede(stack, asked)
+    workflow = planning.workflow_for(cloud.store, stack, asked)
+    needs_idle_stack = workflow.is_planned_first or workflow.continues or bool(asked.digest and not asked.remove)
+    cannot_queue = needs_idle_stack and not _may_supersede(stack, asked)
     if cannot_queue and stack.run:
         raise refusals.busy(stack, stack.successor or stack.run)
-    if is_revision and asked.revise is None and not stack.removed_at:
-        asked = store_revision(cloud, stack, asked, sources)
     _check_not_removed(stack, request)
+    if asked.revise is None:
+        asked = agreement.accept(cloud, stack, asked, sources)
+    accepted = stack
     intent, last = planning.interpret(cloud, stack, asked), stack.last
     request, revise = intent.request, None if intent.cause else intent.request.revise
-    definition = cloud.store.stacks.definition(stack.at(revise.wanted if revise else None))
-    if intent.takes_down:
-        refusals.check_parents(cloud.store, stack)
+    definition = cloud.store.stacks.compiled(stack.at(revise.wanted if revise else None))
     if removal := _check_available(stack, intent):
         return stack, removal
     now = time.time()
@@ -76,6 +75,8 @@ def acquire(
             return False
         if cannot_queue and (latest.run or latest.last != last):
             return False
+        if latest.protection != accepted.protection or (asked.digest and latest.revision != accepted.revision):
+            return False
         if revise and not latest.run:  # a successor adopts its revision when it gets the lock
             updating.adopt(cloud.store, latest, revise)
         _enter(latest, run)
@@ -84,7 +85,9 @@ def acquire(
     is_first = (stack.last is None and stack.run is None) or sources is not None
     stack = cloud.store.stacks.mutate(stack, claim) or cloud.store.stacks.require(stack.id)
     if stack.find_run(run_id) is None:
-        if asked.workflow == "scale":  # it was worked out from a size and files that may no longer hold
+        if asked.digest:
+            raise agreement.stale(stack)
+        if workflow.resizes:  # it was worked out from a size and files that may no longer hold
             raise Busy(f"Stack {stack.name} was changed meanwhile. Try again.")
         return acquire(cloud, stack, asked, run_id, execution)
     started = f"Stack {run.action} started" if run.action else f"Workflow {request.workflow} started"
@@ -117,7 +120,7 @@ def _enter(stack: Stack, run: Run) -> None:
 def _check_not_removed(stack: Stack, request: Request) -> None:
     if stack.removed_at:
         raise NotFound(f"The Stack ({stack.name}) could not be found.")
-    if stack.purge_began and not request.remove and request.workflow != registry.RETRY:
+    if stack.purge_began and not request.remove and not registry.workflow_of(request).continues:
         raise Conflict(f"Stack {stack.name} is partly removed. Finish that with: stackstep down -s {stack.name}")
 
 
@@ -125,18 +128,7 @@ def _check_available(stack: Stack, intent: planning.Intent) -> Run | None:
     """Raise Conflict if the request cannot run now. If it is a removal and one is under way, return that run."""
     request = intent.request
     _check_not_removed(stack, request)
-    may_take_down = intent.takes_down or (request.rollback and not registry.is_change(request))
-    if stack.is_protected and may_take_down and not stack.purge_began:
-        raise refusals.protected(stack, "take it down" if intent.takes_down else "take it down if it failed")
-    if stack.is_protected and intent.runs_delete:
-        raise refusals.protected(stack, f"delete {some_of(sorted(intent.removes), 5)}")
-    going = stack.protected_nodes if may_take_down else filter(None, map(stack.protection.over, intent.removes))
-    if not stack.purge_began and (node := next(iter(going), None)):
-        verb = "forget" if request.workflow == "forget" else "delete"
-        raise refusals.protected(stack, f"{verb} it" + " if it failed" * request.rollback, node)
-    if stack.users and not (request.force or stack.purge_began) and intent.takes_down:
-        users = ", ".join(sorted(set(stack.users.values())))
-        raise Conflict(f"Stack {stack.name} is in use by {users}. Remove that first, or add --force.")
+    planning.check_guards(stack, intent)
     last_in_line = stack.successor or stack.run
     if last_in_line is None:
         return None
@@ -149,7 +141,7 @@ def _check_available(stack: Stack, intent: planning.Intent) -> Run | None:
 
 
 def _may_supersede(stack: Stack, request: Request) -> bool:
-    is_building = stack.run is not None and stack.run.request.workflow in ("install", "heal", *registry.PLANNED)
+    is_building = stack.run is not None and registry.workflow_of(stack.run.request).can_be_superseded
     return request.supersedes and is_building and stack.successor is None
 
 
@@ -165,7 +157,7 @@ def begin_rollback(stack: Stack, run: Run) -> None:
 
 def announce_rollback(store: Stores, stack: Stack, run: Run) -> None:
     assert run.cause
-    status = None if run.undoes_cancel else f"{registry.WORKFLOWS[run.request.workflow].action}_FAILED"
+    status = None if run.undoes_cancel else f"{registry.workflow_of(run.request).action}_FAILED"
     failed = Event("progress", run.cause.reason, run.id, status=status)
     store.events.append(stack, [failed, _event(run, "progress", f"Stack {ROLLBACK} started", "IN_PROGRESS")])
 

@@ -8,17 +8,16 @@ from msgspec.structs import replace
 
 from stackstep.engine.changes import preview
 from stackstep.engine.cloud import Cloud
+from stackstep.engine.stacks import refusals
 from stackstep.engine.stacks.loading import current_stack
-from stackstep.engine.stacks.refusals import check_states
 from stackstep.model.errors import Conflict
 from stackstep.model.instance import Instance
-from stackstep.model.lifecycle import DELETE, UNRESOLVED
+from stackstep.model.lifecycle import UNRESOLVED
 from stackstep.model.plan import Phase, Plan
 from stackstep.model.run import Failure, Request, Resumption, Run, Status
 from stackstep.model.stack import Stack
 from stackstep.store.stores import Stores
-from stackstep.workflows import dry_run, forgetting, hooks, ordering, registry, resumption
-from stackstep.workflows.operations import full_name
+from stackstep.workflows import dry_run, hooks, ordering, registry, removals, resumption
 from stackstep.workflows.phases import CHANGE_PHASES
 
 _SETTINGS = ("timeout", "task_retries", "task_retry_interval", "max_concurrency")
@@ -34,53 +33,69 @@ class Intent:
     action: str = ""
     """Heat's action, such as CREATE, if the run changes the stack's status."""
     takes_down: bool = False
-    removes: tuple[str, ...] = ()
-    """The nodes that it uninstalls or forgets instances of."""
-    runs_delete: bool = False
-    """It deletes those by running that one operation."""
+    forgets: tuple[str, ...] = ()
+    """The nodes that it lets go of."""
     notice: str = ""
 
     @property
     def first_phase(self) -> Phase | None:
-        return self.resumes.phase if self.resumes else registry.WORKFLOWS[self.request.workflow].phase
+        return self.resumes.phase if self.resumes else registry.workflow_of(self.request).phase
+
+
+def workflow_for(store: Stores, stack: Stack, request: Request) -> registry.Workflow:
+    if request.workflow not in registry.WORKFLOWS:  # its files may declare it, and then the refusal says more
+        registry.check(request, store.stacks.definition(stack))
+    return registry.workflow_of(request)
 
 
 def interpret(cloud: Cloud, stack: Stack, request: Request) -> Intent:
     """Work out what a request will do, or raise if it cannot run. Nothing has been changed by then."""
     definition = cloud.store.stacks.definition(stack)
-    registry.check(request, cloud.store.stacks.definition(stack.at(request.revise.wanted if request.revise else None)))
+    registry.check(request, cloud.store.stacks.compiled(stack.at(request.revise.wanted if request.revise else None)))
     if stack.run is None:  # otherwise it is refused as busy
-        check_states(cloud, stack, request)
-    intent = _retry(cloud.store, stack, request) if request.workflow == registry.RETRY else Intent(request)
+        refusals.check_states(cloud, stack, request)
+    intent = _retry(cloud.store, stack, request) if registry.workflow_of(request).continues else Intent(request)
     if any(operation.refusal for operation in definition.operations()):
         dry_run.refuse_unsupported(current_stack(cloud, stack), planned_calls(cloud, stack, intent))
-    return _with_effects(cloud, stack, intent)
+    intent = _with_effects(cloud, stack, intent)
+    if intent.takes_down:
+        refusals.check_parents(cloud.store, stack)
+    check_guards(stack, intent)
+    return intent
 
 
 def _with_effects(cloud: Cloud, stack: Stack, intent: Intent) -> Intent:
     request, definition = intent.request, cloud.store.stacks.definition(stack)
-    workflow, selected = registry.WORKFLOWS[request.workflow], registry.selected(request, definition)
+    workflow, selected = registry.workflow_of(request), registry.selected(request, definition)
     action, notice = "ROLLBACK" if intent.cause else workflow.action, ""
-    takes_down = workflow.phase is Phase.UNINSTALL and len(selected) == len(definition.instances)
+    takes_down = removals.takes_down(request, definition)
     if workflow.phase is Phase.UNINSTALL and not takes_down:
         action = "UPDATE"  # DELETE_COMPLETE would say that nothing is left
-    elif workflow.phase is Phase.ROLLBACK and registry.is_full_rollback(request):
-        takes_down = True
-    elif workflow.phase is Phase.ROLLBACK and not intent.resumes:
+    elif workflow.phase is Phase.ROLLBACK and not (takes_down or intent.resumes):
         records = current_stack(cloud, stack).instances
         if not any(records[name].state in UNRESOLVED for name in selected):
             action, notice = "", "Nothing to roll back: no chosen instance is creating, configuring or starting."
     elif workflow.operation and not any(workflow.operation in definition.node_of(n).operations for n in selected):
         notice = f"No chosen instance has the operation {workflow.operation}."
-    elif request.workflow == "forget":
-        notice = forgetting.left_behind(definition, current_stack(cloud, stack).instances, selected)
-    operation = workflow.operation or request.parameters.get("operation", "")
-    deleted = [name for name in selected if operation and full_name(definition.node_of(name), operation) == DELETE]
-    going = selected if workflow.phase is Phase.UNINSTALL or request.workflow == "forget" else deleted
-    removes = tuple({definition.instances[name].node for name in going})
-    return dataclasses.replace(
-        intent, action=action, takes_down=takes_down, removes=removes, runs_delete=bool(deleted), notice=notice
-    )
+    elif workflow.notice:
+        notice = workflow.notice(definition, current_stack(cloud, stack).instances, selected)
+    forgets = tuple({definition.instances[name].node for name in selected}) if workflow.lets_go else ()
+    return dataclasses.replace(intent, action=action, takes_down=takes_down, forgets=forgets, notice=notice)
+
+
+def check_guards(stack: Stack, intent: Intent) -> None:
+    """Refuse to take down a stack that is protected or in use, even if no instance of it would lose anything."""
+    request = intent.request
+    may_take_down = intent.takes_down or (request.rollback and not registry.is_change(request))
+    if stack.is_protected and may_take_down and not stack.purge_began:
+        raise refusals.protected(stack, "take it down" if intent.takes_down else "take it down if it failed")
+    going = stack.protected_nodes if may_take_down else filter(None, map(stack.protection.over, intent.forgets))
+    if not stack.purge_began and (node := next(iter(going), None)):
+        verb = "forget" if intent.forgets else "delete"
+        raise refusals.protected(stack, f"{verb} it" + " if it failed" * request.rollback, node)
+    if stack.users and not (request.force or stack.purge_began) and intent.takes_down:
+        users = ", ".join(sorted(set(stack.users.values())))
+        raise Conflict(f"Stack {stack.name} is in use by {users}. Remove that first, or add --force.")
 
 
 def planned_calls(cloud: Cloud, stack: Stack, intent: Intent) -> Iterator[dry_run.PlannedCall]:
@@ -97,14 +112,15 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
     plan = _remainder(cloud.store, stack, run.resumes, records) if len(run.phases) == 1 else None
     if plan is None:
         current = current_stack(cloud, stack, records)
-        current = registry.as_seen_by(run.request, current)
+        guard = dataclasses.replace(current.guard, consent=cloud.store.stacks.consent(run.request))
+        current = registry.as_seen_by(run.request, dataclasses.replace(current, guard=guard))
         request = registry.undo_request(run.request) if run.cause and run.phase in CHANGE_PHASES else run.request
         if run.phase in (Phase.IN_PLACE, Phase.RELEASE) and current.definition.has_scripts:
             expected = preview.changes(cloud, stack, current, request, is_running=True)
             current = dataclasses.replace(current, expected=expected)
         plan = registry.plan(run.phase, request, current)
         if current.definition.has_hooks and not run.cause:  # an automatic rollback waits for nobody
-            plan = hooks.with_hooks(plan, run.phase, request.workflow, current)
+            plan = hooks.with_hooks(plan, run.phase, registry.workflow_of(request).waits_at, current)
         plan = ordering.large_nodes_by_id(plan, current.definition)
     return cloud.store.stacks.fix_plan(stack.id, run.epoch, plan)
 
@@ -125,6 +141,8 @@ def _retry(store: Stores, stack: Stack, asked: Request) -> Intent:
         )
     settings = {name: getattr(asked, name) for name in _SETTINGS if getattr(asked, name) is not None}
     request = replace(last.request, force=asked.force or last.request.force, supersedes=False, **settings)
+    if asked.digest:
+        request = replace(request, digest=asked.digest, consent=asked.consent)
     if last.cause and last.phase in (Phase.UNINSTALL, Phase.CLEAN_UP) and last.outcome is Status.SUCCEEDED:
         return Intent(request)  # it was rolled back, so it begins again
     resumes = last.resumes

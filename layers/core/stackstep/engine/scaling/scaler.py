@@ -136,7 +136,7 @@ def _adjustment(scope: Scope, policy: str) -> Adjustment:
     if policy not in definition.instances or definition.node_of(policy).builtin != SCALING_POLICY:
         raise NotFound("The stack no longer has this policy.")
     context = scope.context(scope.instance(policy))
-    if (group := scaling_policy.PolicyState(context.instance).group) not in definition.scales:
+    if (group := scaling_policy.group_of(definition, context.instance)) not in definition.scales:
         raise Conflict("The policy is not installed.")
     scale, last = definition.scales[group], scope.stack.scaled.get(group)
     made_at = scope.instance(group).meta.born[1] if scale.cooldown else 0

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stackstep.aws import elb
-from stackstep.aws.ec2 import NETWORK_TAG, OWNER_TAG, STACK_TAG, Described, Kind, Refused
+from stackstep.aws.ec2 import NETWORK_TAG, NODE_TAG, OWNER_TAG, STACK_TAG, Described, Kind, Refused, origin_tags
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.stacks.ownership import holders_by_token, token_in
 from stackstep.model.instance import Instance
@@ -84,7 +84,9 @@ def _spread_over(kind: Kind, cloud: Cloud, stack: Stack, holders: Mapping[str, I
         holder = holders.get(token_in(live))
         if live.get(OWNER_TAG) == cloud.name and (holder or NETWORK_TAG in live):
             metadata = Ec2State(holder).tag_keys if holder else ()
-            wanted = stack_tags(stack.tags, metadata)
+            wanted = stack_tags(stack.shared_tags, metadata)
+            if holder and holder.meta.made_as and NODE_TAG in live:
+                wanted |= origin_tags(stack.name, holder.node)
             stale = (key for tag in stack.former_tags or () for key in stack_tags([tag], metadata))
             missing = [(key, value) for key, value in wanted.items() if live.get(key) != kind.tag_value(value)]
             changes[tuple(missing), tuple(sorted({*stale} & live.keys() - wanted.keys()))].append(found)

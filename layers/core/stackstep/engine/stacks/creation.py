@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 
 from stackstep.engine.cloud import Cloud
-from stackstep.engine.stacks import refusals, registry, revisions
+from stackstep.engine.stacks import moving, refusals, registry, revisions
 from stackstep.formats.sources import Sources, Target
 from stackstep.model import tags as tag_rules
 from stackstep.model import text
 from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput
 from stackstep.model.instance import Instance
+from stackstep.model.plan import Phase
 from stackstep.model.records import ID_PATTERN
 from stackstep.model.run import Request
 from stackstep.model.stack import Parent, Stack
@@ -22,6 +23,7 @@ from stackstep.resources import sharing
 from stackstep.store.stacks import name_taken
 from stackstep.store.stores import Stores
 from stackstep.store.table import TRANSACTION_SIZE
+from stackstep.workflows.registry import workflow_of
 
 
 def create(
@@ -45,7 +47,7 @@ def create(
     stack.users = {f"{parent.stack}/{parent.instance}": parent.name} if parent else {}
     refusals.check_new(stack, definition, request)
     check(stack, definition)
-    is_installed = request.workflow == "install"
+    is_installed = workflow_of(request).phase is Phase.INSTALL
     if is_installed:
         check_named(cloud.store, definition)
     registry.enlist(cloud.store, stack.id, definition)
@@ -94,6 +96,8 @@ def check_named(store: Stores, definition: Definition) -> None:
 
 def store_instances(cloud: Cloud, stack: Stack) -> Stack:
     """Write the records of new instances, from where the last call stopped, until time runs short."""
+    if stack.is_moving and not moving.move_records(cloud, stack):
+        return stack
     definition = cloud.store.stacks.definition(stack)
     remaining = islice(definition.instances, stack.stored, None)
     stored, deadline = stack.stored, cloud.work_deadline()
@@ -104,7 +108,7 @@ def store_instances(cloud: Cloud, stack: Stack) -> Stack:
         stored += len(batch)
 
     def note(latest: Stack) -> bool:
-        latest.stored = max(latest.stored, stored)
+        latest.stored, latest.is_moving = max(latest.stored, stored), False
         return latest.revision == stack.revision
 
     return cloud.store.stacks.mutate(stack, note) or stack

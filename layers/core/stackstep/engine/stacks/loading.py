@@ -3,31 +3,34 @@
 import functools
 from collections.abc import Mapping
 
+from stackstep.engine import guards
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
-from stackstep.engine.stacks import revisions
+from stackstep.engine.stacks import moving, revisions
 from stackstep.formats.compiler import compile_stack
 from stackstep.formats.sources import Target
 from stackstep.model import expressions
 from stackstep.model.definition import Definition
 from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Instance
+from stackstep.model.renaming import renamed
 from stackstep.model.stack import Stack
-from stackstep.resources.registry import CATALOG, catalog_in, with_present_operations
+from stackstep.resources.registry import catalog_in, held_by, with_present_operations
 from stackstep.workflows.current_stack import CurrentStack
 
 
 def current_stack(cloud: Cloud, stack: Stack, stored: Mapping[str, Instance] | None = None) -> CurrentStack:
     definition = with_present_operations(cloud.store.stacks.definition(stack))
     stored = {} if stack.purge_began else cloud.store.instances.all(stack.id) if stored is None else stored
+    stored = moving.in_present_names(cloud.store, stack, stored)
     records = {name: stored.get(name) or Instance.new(stack, definition, name) for name in definition.instances}
     return CurrentStack(
         definition,
         records | dict(stored),
         stack.revision,
         lambda revision: cloud.store.stacks.definition(stack.at(revision)),
-        stack.protection,
-        volume_types=frozenset(name for name, schema in CATALOG.items() if schema.takes_snapshots),
+        guards.guard_of(cloud.store, stack),
+        held_by=held_by,
         recompiled=functools.cache(lambda revision: _recompiled(cloud, stack, revision, records | dict(stored))),
     )
 
@@ -52,9 +55,9 @@ def target_of(
 
 def _recompiled(cloud: Cloud, stack: Stack, revision: int, records: Mapping[str, Instance]) -> Definition:
     stack = stack.at(revision)
-    stored = cloud.store.stacks.definition(stack)
-    target = target_of(cloud, stack, stored, records)
+    target = target_of(cloud, stack, cloud.store.stacks.compiled(stack), records)
     try:
-        return compile_stack(revisions.sources_of(cloud.store, stack), catalog_in(cloud.store), target)
+        compiled = compile_stack(revisions.sources_of(cloud.store, stack), catalog_in(cloud.store), target)
     except StackstepError:  # this release refuses the stored files; the update may be what mends them
-        return stored
+        return cloud.store.stacks.definition(stack)
+    return renamed(compiled, cloud.store.stacks.origins(stack))

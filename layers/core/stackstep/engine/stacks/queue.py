@@ -8,6 +8,7 @@ from stackstep.engine.cloud import Cloud
 from stackstep.model.errors import InvalidInput
 from stackstep.model.records import Event
 from stackstep.model.stack import Queued, Stack
+from stackstep.workflows.registry import workflow_of
 
 MAX_DEPTH = 10
 _MAX_BYTES = 100_000
@@ -63,5 +64,5 @@ def _is_twin(queued: Queued, new: Queued) -> bool:
         return entry.after, entry.request.workflow, parameters | {_INSTANCES: bool(parameters.get(_INSTANCES))}
 
     # Only what waits for a run that is still under way is sure not to have been read for its start.
-    is_joinable = new.after and new.request.workflow == "execute_operation" and new.request.parameters.get(_INSTANCES)
+    is_joinable = new.after and workflow_of(new.request).can_be_joined and new.request.parameters.get(_INSTANCES)
     return queued.id == new.id or bool(is_joinable and essence(queued) == essence(new))

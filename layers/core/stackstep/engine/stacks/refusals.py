@@ -1,46 +1,41 @@
 """Refusing a request that the stack's state rules out, before anything has run."""
 
-import shlex
+import functools
 
+from stackstep.engine import guards
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.stacks.loading import current_stack
+from stackstep.model import losses
 from stackstep.model.definition import Definition
 from stackstep.model.errors import Busy, Conflict, some_of
 from stackstep.model.instance import Instance
 from stackstep.model.run import Request, Run
 from stackstep.model.stack import Stack
 from stackstep.store.stores import Stores
-from stackstep.workflows import dry_run, registry
+from stackstep.workflows import admission, dry_run, registry
 from stackstep.workflows.current_stack import CurrentStack
 
 
 def check_states(cloud: Cloud, stack: Stack, request: Request) -> None:
-    needs_one_revision = request.workflow in (
-        "install",
-        "suspend",
-        "check",
-        "check_status",
-        "scale",
-        "heal",
-        "drift",
-        "forget",
-        "reinstall",
+    workflow, stacks = registry.workflow_of(request), cloud.store.stacks
+    is_mid_change = functools.cache(
+        lambda: stack.revision != stack.settled and current_stack(cloud, stack).is_mid_change
     )
-    if needs_one_revision and stack.revision != stack.settled and current_stack(cloud, stack).is_mid_change:
-        was_scale = cloud.store.stacks.original(stack) == cloud.store.stacks.original(stack.at(stack.settled))
-        if was_scale and request.workflow == "scale" and registry.parameters_of(request)["delta"] < 0:
-            return  # it drops the unfinished members first
-        raise Conflict(
-            f"The last change of {stack.name} did not finish. Continue it, or update the stack again:"
-            f" stackstep run update -s {stack.name}" + ". A scale-in takes back a scale-out." * was_scale
-        )
-    registry.check_states(request, cloud.store.stacks.definition(stack), lambda: current_stack(cloud, stack).instances)
+
+    def is_mid_scale() -> bool:
+        return is_mid_change() and stacks.original(stack) == stacks.original(stack.at(stack.settled))
+
+    def unfinished_change() -> str | None:
+        if is_mid_scale():
+            return ". A scale-in takes back a scale-out."
+        return "" if is_mid_change() else None
+
+    if workflow.resizes and registry.parameters_of(request)["delta"] < 0 and is_mid_scale():
+        return  # it drops the unfinished members first
+    admission.admit(stack, workflow.refuses, unfinished_change, is_update=workflow.is_planned_first)
+    registry.check_states(request, stacks.definition(stack), lambda: current_stack(cloud, stack).instances)
     if registry.is_full_rollback(request) and not registry.is_change(request):
         _refuse_if_imported(cloud.store, stack)
-    if request.workflow == "drift" and stack.status in ("CREATE_FAILED", "DELETE_FAILED", "ROLLBACK_FAILED"):
-        raise Conflict(f"Stack {stack.name} is {stack.status}. Finish that first: stackstep retry -s {stack.name}")
-    if request.workflow in ("install", "check", "check_status", "heal") and stack.status.startswith("SUSPEND_"):
-        raise Conflict(f"Stack {stack.name} is suspended. First: stackstep run resume -s {stack.name}")
 
 
 def _refuse_if_imported(store: Stores, stack: Stack) -> None:
@@ -53,11 +48,9 @@ def _refuse_if_imported(store: Stores, stack: Stack) -> None:
 
 def check_parents(store: Stores, stack: Stack) -> None:
     """Refuse to take down a component that a parent protects. A parent's own workflow was checked when it began."""
-    while stack.parent and (parent := store.stacks.get(stack.parent.stack)) and not parent.run:
-        placement = store.stacks.definition(parent).instances.get(stack.parent.instance)
-        if placement and parent.protection.covers(placement.node):
-            raise protected(parent, f"take down its component {stack.name}", parent.protection.over(placement.node))
-        stack = parent
+    found = guards.protector(store, stack)
+    if found and not found[0].run:
+        raise protected(found[0], f"take down its component {stack.name}", found[1])
 
 
 def busy(stack: Stack, run: Run) -> Conflict:
@@ -68,18 +61,15 @@ def busy(stack: Stack, run: Run) -> Conflict:
 
 
 def protected(stack: Stack, deed: str, node: str | None = None) -> Conflict:
-    return Conflict(
-        f"{f'{node} of {stack.name}' if node else f'Stack {stack.name}'} is protected, and this would {deed}."
-        f" Lift that with: stackstep protect --off -s {stack.name}" + (f" {shlex.quote(node)}" if node else "")
-    )
+    return Conflict(losses.protected(stack.name, deed, node))
 
 
 def check_new(stack: Stack, definition: Definition, request: Request) -> None:
     """Refuse a request that cannot run on a new stack, before that stack is stored."""
     registry.check(request, definition)
-    if request.workflow == registry.RETRY or registry.is_change(request):
+    if registry.workflow_of(request).continues or registry.is_change(request):
         raise Conflict(f"A new stack has nothing to {request.workflow}.")
     if any(operation.refusal for operation in definition.operations()):
         records = {name: Instance.new(stack, definition, name) for name in definition.instances}
         current = CurrentStack(definition, records)
-        dry_run.refuse_unsupported(current, dry_run.calls(request, current, registry.WORKFLOWS[request.workflow].phase))
+        dry_run.refuse_unsupported(current, dry_run.calls(request, current, registry.workflow_of(request).phase))

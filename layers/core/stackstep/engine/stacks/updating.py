@@ -2,6 +2,7 @@
 
 from stackstep.model import text
 from stackstep.model.errors import Conflict, InvalidInput, unknown
+from stackstep.model.origins import Origins
 from stackstep.model.records import Event
 from stackstep.model.run import Revise
 from stackstep.model.stack import Stack
@@ -49,12 +50,24 @@ def switch(store: Stores, stack: Stack, revision: int) -> None:
     """Point a copy of the stack's record at a revision. The run then writes records for its new instances."""
     stack.had_scripts |= store.stacks.definition(stack).has_scripts
     stack.revision = revision
-    definition = store.stacks.definition(stack)
+    definition = store.stacks.compiled(stack)
+    if definition.origins.digest != store.stacks.origins(stack).digest:
+        rename(store, stack, definition.origins)
+        stack.origins = store.stacks.pack_origins(stack.id, definition.origins)
+        stack.former_tags = stack.former_tags or []  # an object's tags name its node
     earlier = [each for each in stack.with_secrets if each == stack.settled or each in stack.with_secrets[-3:]]
     stack.with_secrets = list(dict.fromkeys([*earlier, *[revision] * definition.has_secrets]))
     stack.size, stack.stored = len(definition.instances), 0
     stack.labels = definition.labels
     stack.description = text.shorten(definition.description, 2000)
+
+
+def rename(store: Stores, stack: Stack, origins: Origins) -> None:
+    """Give a copy of the stack's record the names that its nodes have under other origins."""
+    renames = store.stacks.origins(stack).renames(origins)
+    stack.origins, stack.is_moving = origins, True
+    stack.protected_nodes = tuple(sorted(renames.get(name, name) for name in stack.protected_nodes))
+    stack.scaled = {renames.get(name, name): each for name, each in stack.scaled.items()}
 
 
 def forget_leftovers(store: Stores, stack: Stack) -> None:

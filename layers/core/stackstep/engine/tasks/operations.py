@@ -13,8 +13,8 @@ from stackstep.engine.jobs.batch import Batch
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.runs.children import ChildStacks
 from stackstep.engine.tasks.draft import Draft, Superseded
-from stackstep.model import drift
-from stackstep.model.definition import GENERATED, Operation
+from stackstep.model import drift, losses
+from stackstep.model.definition import GENERATED, Node, Operation
 from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Pause, Scripts
 from stackstep.model.jobs import TASK_NAME
@@ -23,7 +23,7 @@ from stackstep.model.plan import RunOperation, Task
 from stackstep.model.signals import Signal
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 from stackstep.store.bucket import MissingObject
-from stackstep.workflows import drifting
+from stackstep.workflows import drifting, registry
 
 
 class OperationCall:
@@ -134,7 +134,7 @@ class OperationCall:
         outcome, ignored = batch.outcome(started)
         for warning in batch.warnings:
             draft.emit("warning", warning, operation)
-        if self._phase.run.request.workflow == "drift":
+        if registry.workflow_of(self._phase.run.request).records_drift:
             remedy = drifting.remedy_for_scripts(self._node)
             draft.note_drift([structs.replace(each, remedy=remedy) for each in batch.drift])
         else:
@@ -149,8 +149,10 @@ class OperationCall:
 
     def _context(self) -> Context:
         # The view of a replaced resource shares its private state, so what the type writes there is saved.
+        context = self._scope.context(self._instance.as_it_was(self._old) if self._old else self._instance)
         return replace(
-            self._scope.context(self._instance.as_it_was(self._old) if self._old else self._instance),
+            context,
+            node=self._with_deletion_policy(context.node) if self._step.operation == DELETE else context.node,
             action=self._action,
             inputs=self._phase.plan.inputs,
             imported_id=self._phase.run.request.imports.get(self._instance.id, ""),
@@ -160,6 +162,11 @@ class OperationCall:
             is_being_deleted=self._is_being_deleted,
             children=ChildStacks(self._scope, self._phase.run.request, ignore_failure=self._step.ignore_failure),
         )
+
+    def _with_deletion_policy(self, node: Node) -> Node:
+        present = self._phase.definition
+        wanted = present.node_of(self._instance.id) if self._instance.id in present.instances else None
+        return structs.replace(node, deletion_policy=losses.deletion_policy(node, wanted))
 
     def _emit(self, kind: str, message: str, level: str | None = None, target: str | None = None) -> None:
         if kind != "warning" or not any(said.endswith(message) for said in self._phase.definition.warnings):

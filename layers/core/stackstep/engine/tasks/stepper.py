@@ -3,7 +3,8 @@
 import functools
 import time
 
-from stackstep.engine.changes import apply, diff, read_attributes
+from stackstep.engine.changes import apply, read_attributes
+from stackstep.engine.changes.decide import Terms, decide
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.signals import hooks
 from stackstep.engine.tasks.draft import Draft
@@ -148,16 +149,13 @@ class Stepper:
         self.progress.begun, change = True, Change(task.decision, ("scripts",)) if task.decision else None
         try:
             if task.is_diffed:
-                decided = diff.decide(
-                    phase.scope(), instance, may_reinstall=instance.may_reinstall, keeps_healthy=task.keeps_healthy
-                )
-                change = change if change and decided.action is Action.KEEP else decided
-            if task.is_diffed and change and (refusal := apply.restriction(self._node, instance, change)):
-                self._refuse(refusal)
+                terms = Terms(phase.guard, instance.may_reinstall, task.keeps_healthy)
+                change = decide(phase.scope(), instance, change, terms)
+            if change and change.restriction:
+                self._refuse(change.restriction)
                 return
-            is_loss = change and change.action is Action.REPLACE and instance.state is State.STARTED
-            if is_loss and (refusal := phase.stack.protection.refusal(self._node.name)):
-                raise Conflict(refusal)
+            if change and change.refusal:
+                raise Conflict(change.refusal)
             if change and change.old_goes_first and (dry_run := phase.scope().type_of(instance.id).dry_run):
                 dry_run(phase.scope().context(instance))
         except StackstepError as error:

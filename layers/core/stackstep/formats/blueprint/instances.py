@@ -12,6 +12,7 @@ from stackstep.formats.document import Place
 from stackstep.model import graph
 from stackstep.model.definition import MAX_INSTANCES, Definition, Placement, Scale
 from stackstep.model.lifecycle import CONTAINED_IN
+from stackstep.model.origins import Origins
 
 MAX_LINKS = 200_000
 _ID_CHARACTERS = string.ascii_lowercase + string.digits
@@ -47,8 +48,15 @@ def place_instances(
     for name, scale in scales.items():
         around = [(outer, outer[scale.parent]) for outer in positions[scale.parent]] if scale.parent else [({}, 0)]
         positions[name] = [outer | {name: copy} for outer, number in around for copy in scale.copies[number]]
-    taken: set[str] = set()
-    ids = {name: {at[name]: _new_id(seed, name, at[name], taken) for at in positions[name]} for name in nodes.places}
+    origins = previous.origins if previous else Origins()
+    kept = {(each.node, each.index): each.id for each in previous.instances.values()} if previous else {}
+    taken = set(kept.values())
+
+    def id_of(node: str, index: int) -> str:
+        """An instance keeps its id when its node is moved, since scripts may have stored it."""
+        return kept.get((node, index)) or _new_id(f"{seed}/{origins.of(node)}/{index}", node, taken)
+
+    ids = {name: {at[name]: id_of(name, at[name]) for at in positions[name]} for name in nodes.places}
     placements, link_count = {}, 0
     for name in nodes.places:
         ends = [list(_ends(name, link, positions, ids, tree, previous)) for link in nodes.links[name]]
@@ -68,9 +76,9 @@ def place_instances(
     return placements
 
 
-def _new_id(seed: str, node: str, index: int, taken: set[str]) -> str:
+def _new_id(seed: str, node: str, taken: set[str]) -> str:
     """Cloudify's form of id, but the same each time that a stack is compiled."""
-    digests = (hashlib.sha256(f"{seed}/{node}/{index}/{turn}".encode()).digest() for turn in itertools.count())
+    digests = (hashlib.sha256(f"{seed}/{turn}".encode()).digest() for turn in itertools.count())
     candidates = (f"{node}_{''.join(_ID_CHARACTERS[byte % 36] for byte in digest[:6])}" for digest in digests)
     taken.add(found := next(candidate for candidate in candidates if candidate not in taken))
     return found

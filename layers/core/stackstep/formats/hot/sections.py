@@ -22,7 +22,7 @@ from stackstep.formats.hot.resources import Container, Membership, Resource
 from stackstep.formats.hot.versions import condition_functions_of, is_cloudformation, read_version
 from stackstep.formats.sources import Target
 from stackstep.model import expressions
-from stackstep.model.definition import MAX_NAME_LENGTH, PROJECT, Output, instance_uuid, nested_stack_name, stack_arn
+from stackstep.model.definition import MAX_NAME_LENGTH, PROJECT, Output, nested_identity, stack_arn
 from stackstep.model.errors import near_miss, unknown
 from stackstep.model.expressions import CALL, IF, UNKNOWN
 from stackstep.model.schema import Catalog
@@ -128,8 +128,7 @@ class Template:
         target = self.compilation.target or Target("", "")
         stack_id, name = target.id, target.name
         if stack_id and self.caller:
-            stack_id = instance_uuid(target.id, self.caller.name)
-            name = nested_stack_name(target.name, self.caller.name, stack_id)
+            name, stack_id = nested_identity(target.name, target.id, target.origins.of(self.caller.name))
         if is_cloudformation(self.version):
             arn = stack_id and stack_arn(name, stack_id)
             return {"AWS::StackId": arn, "AWS::StackName": name, "AWS::Region": target.region}

@@ -170,7 +170,7 @@ def tags_for(ec2: Ec2, stack: Stack, instance: Instance) -> dict[str, str]:
 
 def _name(context: Context) -> str:
     """The engine's role is limited to names that begin like this."""
-    label = re.sub(r"[^A-Za-z0-9]+", "-", f"{context.stack.name[:20]}-{context.node.name[-20:]}").strip("-")
+    label = re.sub(r"[^A-Za-z0-9]+", "-", f"{context.stack.name[:20]}-{context.instance.made_as[1][-20:]}").strip("-")
     return f"{context.ec2.deployment}--{label}-{context.incarnation.hex[:12]}"
 
 

@@ -9,7 +9,8 @@ from stackstep.aws import cloudformation
 from stackstep.aws.ec2 import Refused
 from stackstep.model import aws_schemas
 from stackstep.model.aws_schemas import AwsSchema, Document
-from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE
+from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE, Loss
+from stackstep.model.losses import always
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import ResourceType
 from stackstep.resources.cloudformation import resource
@@ -39,7 +40,7 @@ def resource_type(aws: AwsSchema) -> ResourceType:
         dict.fromkeys(aws.attributes, ""),
         claims=claims,
         takes_snapshots=aws.name in _WITH_SNAPSHOTS,
-        holds_data=True,
+        loses=always(Loss.DATA),
         aws=aws,
     )
     return ResourceType(

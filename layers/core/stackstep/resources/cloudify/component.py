@@ -15,7 +15,8 @@ from stackstep.model.errors import Conflict, NameTaken
 from stackstep.model.expressions import call
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.instance import Waiting
-from stackstep.model.lifecycle import APPLY, CHECK, CHECK_DRIFT, CREATE, DELETE, HEAL, RESUME, START, SUSPEND
+from stackstep.model.lifecycle import APPLY, CHECK, CHECK_DRIFT, CREATE, DELETE, HEAL, RESUME, START, SUSPEND, Loss
+from stackstep.model.losses import always
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.model.stack import Stack
@@ -225,7 +226,7 @@ TYPES = (
             attributes={"deployment": "{id: NAME}", "blueprint": "{id: NAME}", "capabilities": "Those of its stack."},
             review=_review,
             claims=lambda properties, reference: [reference or "its name"],  # the old one may have the same name
-            holds_data=True,
+            loses=always(Loss.DATA),
         ),
         lasting={
             CREATE: _create,

@@ -9,7 +9,8 @@ from stackstep.model.definition import PASSWORD_SECRET
 from stackstep.model.errors import StackstepError
 from stackstep.model.expressions import call
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import CREATE, DELETE
+from stackstep.model.lifecycle import CREATE, DELETE, Loss
+from stackstep.model.losses import always
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import Context, Done, ResourceType
 from stackstep.resources.cloudify import own_secrets
@@ -83,7 +84,7 @@ TYPES = (
             attributes={"password": "The password.", "secret_name": "The secret's name."},
             review=_review,
             claims=lambda properties, reference: [reference or "its secret"],  # the old one may have the same name
-            holds_data=True,
+            loses=always(Loss.SECRET),
         ),
         lasting={CREATE: _create, DELETE: _delete},
         live_attributes=_password,

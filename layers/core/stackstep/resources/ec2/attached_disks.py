@@ -10,6 +10,7 @@ from typing import Any
 from stackstep.aws import ec2
 from stackstep.aws.ec2 import VOLUME, Machine, call, tags_of, unless_gone
 from stackstep.model.errors import InvalidInput
+from stackstep.model.plan import Phase
 from stackstep.model.private_state import PrivateState
 from stackstep.resources.base import Context, Failed
 from stackstep.resources.ec2 import catalog, disks
@@ -115,7 +116,7 @@ def missing(context: Context, machine: Machine) -> Failed | None:
 def before_terminate(context: Context, machine: Machine) -> None:
     """The user's own volume goes only with an uninstall. A replacement or a rollback would lose its data unasked."""
     state, run = DiskState(context.instance), context.stack.run
-    if run and run.request.workflow == "uninstall":
+    if run and run.phases[:1] == [Phase.UNINSTALL] and not run.cause:
         _set_fates(
             machine, {device: True for device, each in machine.disks.items() if each["VolumeId"] in state.doomed_disks}
         )

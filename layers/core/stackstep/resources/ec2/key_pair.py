@@ -10,6 +10,7 @@ from stackstep.aws.ec2 import LAUNCH_TAG, Described, Kind, Refused, call, search
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions.conversions import SchemaError
+from stackstep.model.lifecycle import Loss
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Nodes, Property, Remark, TypeSchema, ignored
 from stackstep.resources.base import Done, Outcome, ResourceInError
@@ -58,6 +59,7 @@ class KeyPair(Ec2Resource):
         },
         attributes={"public_key": "In OpenSSH's format.", "private_key": "In PEM format, or empty."},
         review=_review,
+        loses=lambda properties: () if properties.get("public_key") else (Loss.SECRET,),
         claims=lambda properties, reference: [properties.get("name") and ["key pair", properties["name"]]],
         **neutron.WHOLE_STACK,
     )
@@ -168,4 +170,4 @@ def _preflight(store: Stores, stack_name: str, nodes: Nodes) -> Iterator[Remark]
             seen.add(name)
 
 
-TYPES = (KeyPair.resource_type(preflight=_preflight),)
+TYPES = (KeyPair.resource_type(preflight=_preflight, named_by="name"),)

@@ -299,6 +299,7 @@ class Ec2Resource(abc.ABC):
         lasting[DELETE] = cls._bound("delete", patiently)
         hooks = {"kinds": cls.other_kinds, "adopt": cls._bound("adopt") if hasattr(cls, "adopt") else None} | hooks
         hooks["drift"] = lambda context: _once_visible(_drift)(cls.variant(context))
+        hooks["labels"] = ("name", "description", "metadata", "tags")
         hooks["repair"] = cls._bound("repair", patiently)
         return Ec2Type(cls.schema, lasting=lasting, permissions=cls.permissions, **hooks)
 

@@ -341,6 +341,7 @@ _HOOKS = {
     "dry_run": lambda context: launch.dry_run(context, Server(context).tags()),
     "release": agents.close_host,
     "restarted_by": ("flavor",),
+    "stable_attributes": ("first_address", "ip", "instance_name", "os_collect_config"),
 }
 TYPES = (
     Server.resource_type(_OPERATIONS, **_HOOKS),

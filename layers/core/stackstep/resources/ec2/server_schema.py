@@ -3,6 +3,8 @@
 import dataclasses
 
 from stackstep.model import limits
+from stackstep.model.lifecycle import Loss
+from stackstep.model.losses import always
 from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.resources import agents
 from stackstep.resources.ec2 import disks, launch, placement, server_group
@@ -116,7 +118,7 @@ SERVER = TypeSchema(
     claims=launch.claims,
     needs=placement.needs,
     stack_reviews=(disks.review, server_group.review),
-    holds_data=True,
+    loses=always(Loss.MACHINE),
 )
 HOST = dataclasses.replace(
     SERVER,

@@ -11,6 +11,8 @@ from stackstep.aws.ec2 import SNAPSHOT, VOLUME, Described, Refused, call, tags_o
 from stackstep.model import drift, expressions, limits
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.errors import InvalidInput
+from stackstep.model.lifecycle import Loss
+from stackstep.model.losses import always
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema
 from stackstep.resources.base import Context, Failed, Outcome
@@ -83,7 +85,7 @@ class Volume(Importable):
             **_QUERIED,
         },
         takes_snapshots=True,
-        holds_data=True,
+        loses=always(Loss.DATA),
     )
     kind = VOLUME
     id_prefix = "vol"

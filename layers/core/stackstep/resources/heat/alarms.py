@@ -38,7 +38,9 @@ def stack_id_in(alarm_name: str) -> str:
 
 def _name(context: Context) -> str:
     """The template's event rule and IAM know this deployment's alarms by the first two parts."""
-    readable = re.sub(r"[^\w./-]", "_", f"{context.stack.name[:40]}/{context.instance.id[-40:]}", flags=re.ASCII)
+    readable = re.sub(
+        r"[^\w./-]", "_", f"{context.stack.name[:40]}/{context.instance.made_as[0][-40:]}", flags=re.ASCII
+    )
     return f"stackstep/{context.ec2.deployment}/{readable}/{context.stack.id}/{context.incarnation}"
 
 
@@ -123,7 +125,7 @@ def _servers(context: Context) -> list[Instance]:
     chosen = _matching(context)
     if not filters:
         policies = _policies(context, ACTIONS.values())
-        groups = {scaling_policy.PolicyState(context.look_up(name)).group for name in policies}
+        groups = {scaling_policy.group_of(context.definition, context.look_up(name)) for name in policies}
         servers = _earlier(context, SERVER_TYPES)
         chosen = [each for each in servers if not groups or groups & {each.node, *each.copies}]
     return [record for each in chosen if (record := context.look_up(each.id)).physical_id]

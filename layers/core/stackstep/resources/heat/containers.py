@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stackstep.model.definition import MAX_INSTANCES, nested_stack_name, stack_arn
+from stackstep.model.definition import MAX_INSTANCES, nested_identity, stack_arn
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import CREATE, DELETE
 from stackstep.model.private_state import PrivateState
@@ -23,8 +23,7 @@ def _create(context: Context) -> Done:
 
 
 def _create_nested(context: Context) -> Done:
-    nested_id = context.instance.uuid
-    name = nested_stack_name(context.stack.name, context.instance.id, nested_id)
+    name, nested_id = nested_identity(context.stack.name, context.stack.id, context.instance.first_id)
     NestedState(context.instance).arn = stack_arn(name, nested_id)
     return _create(context)
 

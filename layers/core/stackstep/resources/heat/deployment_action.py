@@ -195,7 +195,7 @@ class DeploymentAction:
             "server_id": member.server,
             "action": self._action,
             "stack_id": f"{stack.name}/{stack.id}",
-            "resource_name": member.name.rpartition("/")[2],
+            "resource_name": (member.name if "servers" in properties else context.instance.id).rpartition("/")[2],
             "signal_transport": transport,
         }
         if transport != NO_SIGNAL:
@@ -297,4 +297,4 @@ def give_up(context: Context) -> str:
 
 
 def deployment_id(instance: Instance, member: str) -> str:
-    return str(instance.incarnation if member == instance.id else uuid.uuid5(instance.incarnation, member))
+    return str(instance.incarnation if member == instance.first_id else uuid.uuid5(instance.incarnation, member))

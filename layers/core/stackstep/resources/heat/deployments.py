@@ -27,7 +27,7 @@ def is_group(node: Node) -> bool:
 
 def _servers(context: Context) -> dict[str, str]:
     properties = context.properties
-    servers = properties["servers"] if "servers" in properties else {context.instance.id: properties["server"]}
+    servers = properties["servers"] if "servers" in properties else {context.instance.first_id: properties["server"]}
     return {name: str(server) for name, server in servers.items()}
 
 
@@ -135,7 +135,7 @@ def _attributes(
     """The deployment's attributes. An output keeps its value until a server reports it again."""
     names, earlier = [*RESULTS, *(output["name"] for output in config.outputs)], context.attributes
     if "servers" not in context.properties:
-        return {name: earlier.get(name) for name in names} | results.get(context.instance.id, {})
+        return {name: earlier.get(name) for name in names} | results.get(context.instance.first_id, {})
     by_member = {}
     for name in names:
         key = f"{name}s" if name in RESULTS else name

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import CREATE, DELETE
+from stackstep.model.lifecycle import CREATE, DELETE, Loss
+from stackstep.model.losses import always
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import Context, Done, ResourceType
 
@@ -74,6 +75,7 @@ RANDOM_STRING = ResourceType(
         },
         attributes={"value": "The string."},
         review=_review,
+        loses=always(Loss.SECRET),
     ),
     immediate={CREATE: _create, DELETE: Context.forget},
     is_inert=True,

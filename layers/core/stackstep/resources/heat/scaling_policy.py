@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stackstep.model.definition import SCALING_POLICY, instance_uuid
+from stackstep.model.definition import SCALING_POLICY, Definition, instance_uuid
 from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.functions.conversions import SchemaError
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.private_state import PrivateState
 from stackstep.model.run import MAX_TIMEOUT
@@ -19,19 +20,24 @@ from stackstep.store.channels import Channel
 
 class PolicyState(PrivateState):
     group: str = ""
+    """The group's origin, which no move changes."""
 
 
-def _group_of(context: Context) -> str:
+def group_of(definition: Definition, policy: Instance) -> str:
+    return definition.origins.name_of(PolicyState(policy).group)
+
+
+def _named_group(context: Context) -> str:
     """A template gives the group's id, and a blueprint its name."""
     given, scales = context.properties["auto_scaling_group_id"], context.definition.scales
     for name in scales:
-        if given in (name, instance_uuid(context.stack.id, name)):
+        if given in (name, instance_uuid(context.stack.id, context.definition.origins.of(name))):
             return name
     raise InvalidInput(f"auto_scaling_group_id: {unknown('group that scales', given, scales)}")
 
 
 def _create(context: Context) -> Done:
-    PolicyState(context.instance).group = _group_of(context)
+    PolicyState(context.instance).group = context.definition.origins.of(_named_group(context))
     _review(context.properties, None)
     channel = Channel(str(context.incarnation), context.instance.id, Dialect.AGENT)
     context.store.channels.open(context.stack.id, channel)

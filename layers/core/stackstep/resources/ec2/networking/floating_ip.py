@@ -6,7 +6,8 @@ from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, Described, call, unle
 from stackstep.model import drift, limits
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
-from stackstep.model.lifecycle import HEAL
+from stackstep.model.lifecycle import HEAL, Loss
+from stackstep.model.losses import always
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.resources.base import Context, Done, Failed, Outcome
@@ -56,6 +57,7 @@ class FloatingIp(Importable):
             **dict.fromkeys(("router_id", "tenant_id"), "Null."),
         },
         claims=lambda properties, reference: [properties.get("port_id") and reference],
+        loses=always(Loss.ADDRESS),
     )
     kind = ADDRESS
     id_prefix = "eipalloc"
@@ -133,6 +135,7 @@ class NovaFloatingIp(FloatingIp):
         "An Elastic IP address.",
         properties={"pool": Property("string", "Any value. The address comes from Amazon's pool.", updatable=True)},
         attributes={"ip": "The public address.", "pool": "As given."},
+        loses=always(Loss.ADDRESS),
     )
 
     def read(self, found: Described) -> dict[str, Any]:

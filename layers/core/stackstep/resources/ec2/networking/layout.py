@@ -25,8 +25,6 @@ KEY_PAIR = "OS::Nova::KeyPair"
 SERVER_GROUP = "OS::Nova::ServerGroup"
 VOLUME = "OS::Cinder::Volume"
 ATTACHMENT = "OS::Cinder::VolumeAttachment"
-SHARED = (NET, SUBNET, ROUTER, ROUTER_INTERFACE, ROUTER_GATEWAY)
-"""What another stack's servers may rely on."""
 BALANCING = ("OS::Octavia::", "OS::Neutron::LBaaS::")
 BALANCERS = tuple(f"{family}LoadBalancer" for family in BALANCING)
 LISTENERS = tuple(f"{family}Listener" for family in BALANCING)

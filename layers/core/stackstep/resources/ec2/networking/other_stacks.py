@@ -1,19 +1,49 @@
-"""Records that a stack uses another's networks, so that the other is not taken down from under it."""
+"""Records that a stack uses another's networks, so that they are not deleted from under it."""
 
+from collections.abc import Collection, Iterator, Sequence
+
+from stackstep.model.private_state import PrivateState
 from stackstep.model.stack import Stack
-from stackstep.model.topology import Entry
+from stackstep.model.topology import Entry, Topology
 from stackstep.resources import sharing
 from stackstep.resources.base import Context
+from stackstep.store.stores import Stores
 
 _USE = "networks"
 
 
+class _Uses(PrivateState):
+    relies_on: Sequence[str] = ()
+    """The ids of other stacks' networks, subnets, routers and groups."""
+
+
 def note_use(context: Context, *entries: Entry | None) -> None:
-    """The use lasts until this stack is removed."""
-    owners = {entry.stack for entry in entries if entry} - {context.stack.name, ""}
-    for provider in filter(None, map(context.store.stacks.find, sorted(owners))):
+    """The provider's record names this stack until it is removed. The instance's own says what it uses."""
+    foreign = [entry for entry in entries if entry and entry.stack not in (context.stack.name, "")]
+    uses = _Uses(context.instance)
+    uses.relies_on = tuple(dict.fromkeys([*uses.relies_on, *(entry.id for entry in foreign)]))
+    for provider in filter(None, map(context.store.stacks.find, sorted({entry.stack for entry in foreign}))):
         sharing.note_use(context.store, context.stack, provider, _USE)
 
 
-def users_of(stack: Stack) -> list[str]:
-    return sorted({name for key, name in stack.users.items() if key.endswith(f"/{_USE}")})
+def relying_on(store: Stores, stack: Stack, going: Collection[str]) -> Iterator[tuple[str, str, str]]:
+    """Of these physical ids, each that another stack needs, with that stack's name and its instance."""
+    users = {key.partition("/")[0]: name for key, name in stack.users.items() if key.endswith(f"/{_USE}")}
+    if not (users and going):
+        return
+    known = store.networks.read()
+    carriers = {carried: each for each in going for carried in _carried_by(known, each)}
+    for user_id, name in sorted(users.items()):
+        for record in store.instances.all(user_id).values():
+            used = _Uses(record).relies_on if record.exists else ()
+            yield from ((carriers[each], name, record.id) for each in used if each in carriers)
+
+
+def _carried_by(known: Topology, entry_id: str) -> list[str]:
+    """The entry, and the subnets that would be cut off without it."""
+    if entry_id in known.networks:
+        return [entry_id, *(subnet.id for subnet in known.subnets_in(entry_id))]
+    if entry_id in known.links:
+        return [known.links[entry_id].subnet]
+    router = known.gateways[entry_id].router if entry_id in known.gateways else entry_id
+    return [router, *(link.subnet for link in known.links_of(router))]

@@ -1,0 +1,45 @@
+"""The file of a saved plan. It names a request that the deployment keeps, and holds no input and no template."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from stackstep.model import text
+from stackstep_cli.errors import CommandError
+
+_FORMAT = 1
+
+
+class PlanFile(Struct, frozen=True):
+    stackstep_plan: int
+    """The file's format."""
+    stack: str
+    id: str
+    digest: str
+    plan: dict[str, Any]
+    """As it was shown, with secrets masked."""
+    no_install: bool = False
+    no_wait: bool = False
+
+
+def write(path: Path, stack: str, plan: dict[str, Any], *, no_install: bool, no_wait: bool) -> None:
+    shown = {key: value for key, value in plan.items() if key not in ("saved_plan", "resource_changes", "stack")}
+    saved = PlanFile(_FORMAT, stack, plan["saved_plan"], plan["digest"], shown, no_install, no_wait)
+    try:
+        path.write_bytes(msgspec.json.format(msgspec.json.encode(saved)) + b"\n")
+    except OSError as error:
+        raise CommandError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def read(path: Path) -> PlanFile:
+    from stackstep_cli import files
+
+    try:
+        saved = msgspec.json.decode(text.decode(files.read(path)), type=PlanFile)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise CommandError(f"{path} is not a saved plan ({error}). Make one with: stackstep plan --out FILE") from None
+    if saved.stackstep_plan > _FORMAT:
+        raise CommandError(f"A newer release of Stackstep wrote {path}. Use that release or a later one.")
+    return saved

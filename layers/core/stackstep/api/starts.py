@@ -1,0 +1,88 @@
+"""Creates or updates a stack for a request, whether that has just come or was saved with its plan."""
+
+import hashlib
+import uuid
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from aws_lambda_powertools.event_handler import Response
+from msgspec.structs import replace
+
+from stackstep.api import views
+from stackstep.api.routing import api_call, respond, router, start
+from stackstep.api.shapes import NewStack, StackSettings, StackUpdate
+from stackstep.api.uploads import uploaded
+from stackstep.engine.changes import imports
+from stackstep.engine.stacks import aws_tags, creation, revisions
+from stackstep.formats.sources import Sources
+from stackstep.model import tags
+from stackstep.model.definition import ARCHIVE, Definition
+from stackstep.model.errors import StalePlan
+from stackstep.model.stack import Stack
+from stackstep.store.bucket import INCOMING
+from stackstep.store.saved_plans import SavedPlan
+
+
+def create(body: NewStack, digest: str = "") -> Response[Any]:
+    cloud, request = api_call().cloud, body.request()
+
+    def check(stack: Stack, definition: Definition) -> None:
+        if digest and digest != digest_of_new(definition):
+            raise StalePlan("The plan is stale: a plugin or a stored blueprint that it uses has changed. Plan again.")
+        imports.review_new(cloud, stack, definition, request)
+
+    sources = body.sources(cloud.store.bucket)
+    stack = creation.create(cloud, sources, body.target(), request, body.tag_list(), check=check)
+    router.append_context(has_begun=True)
+    run = start(stack, request)
+    _drop_upload(body)
+    url = api_call().url_of(stack)
+    created = {"stack": {"id": stack.id, "links": [{"href": url, "rel": "self"}]}}
+    return respond(HTTPStatus.CREATED, created | {"execution": views.execution(cloud, stack, run)}, Location=url)
+
+
+def update(stack: Stack, body: StackUpdate, *, is_patch: bool) -> Response[Any]:
+    cloud, request, wanted = api_call().cloud, body.request(stack), tags.check_all(body.tag_list())
+    keeps_tags = body.tags is None and is_patch
+    run = start(stack, replace(request, supersedes=api_call().is_openstack), sources_of(stack, body, is_patch=is_patch))
+
+    def remember(latest: Stack) -> bool:
+        latest.timeout, latest.rolls_back = request.timeout or latest.timeout, request.rollback
+        latest.max_concurrency = request.max_concurrency or latest.max_concurrency
+        if not keeps_tags and set(wanted) != set(latest.tags):
+            latest.retag(wanted)
+        elif not keeps_tags and api_call().is_openstack:
+            latest.tags = wanted  # only their order may differ, which is no news
+        return not latest.purge_began
+
+    current = cloud.store.stacks.mutate(stack, remember) or stack
+    aws_tags.start_spreading(cloud, current)
+    _drop_upload(body)
+    return respond(HTTPStatus.ACCEPTED, {"execution": views.execution(cloud, current, run)})
+
+
+def sources_of(stack: Stack, body: StackUpdate, *, is_patch: bool) -> Sources:
+    store = api_call().store
+    return body.over(revisions.sources_of(store, stack), store) if is_patch else body.sources(store.bucket)
+
+
+def digest_of_new(definition: Definition) -> str:
+    """A new stack loses nothing. This covers what the deployment adds to its files, and no input."""
+    nodes = [[name, node.type, node.properties.get(ARCHIVE)] for name, node in definition.nodes.items()]
+    return hashlib.sha256(msgspec.json.encode([nodes, definition.plugins], order="deterministic")).hexdigest()[:32]
+
+
+def save(body: StackSettings, digest: str, stack: Stack | None = None, *, is_patch: bool = False) -> dict[str, str]:
+    """Keep a request for POST /plans/<id>/apply."""
+    store, plan_id = api_call().store, str(uuid.uuid4())
+    folder = uploaded(store.bucket, str(body.upload)) if body.upload else None
+    given = body.model_dump(mode="json", exclude_unset=True)
+    stack_id, revision = (stack.id, stack.revision) if stack else ("", 0)
+    store.saved_plans.put(plan_id, SavedPlan(stack_id, digest, given, revision, is_patch, folder))
+    return {"saved_plan": plan_id, "digest": digest}
+
+
+def _drop_upload(body: StackSettings) -> None:
+    if body.upload:
+        api_call().store.bucket.delete(f"{INCOMING}{body.upload}")

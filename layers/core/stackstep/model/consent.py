@@ -1,0 +1,32 @@
+"""What a run may lose: no more than the plan that was agreed to."""
+
+import functools
+
+from msgspec import Struct
+
+
+class Consent(Struct, frozen=True, omit_defaults=True, dict=True):
+    instances: tuple[str, ...] = ()
+    """Those that the plan does away with, and those that it has yet to install, which a rollback may take back.
+
+    Each is named by its `first_id`, which the rollback of a move does not change.
+    One in a component's stack is named COMPONENT/INSTANCE.
+    """
+    restored: tuple[str, ...] = ()
+    """The instances whose replaced resource the plan takes back, in the place of deleting it."""
+
+    def covers(self, instance: str) -> bool:
+        return instance in self._instances
+
+    def within(self, component: str) -> "Consent":
+        """The consent for a run on a component's stack."""
+        prefix = f"{component}/"
+        instances, restored = (
+            tuple(name.removeprefix(prefix) for name in names if name.startswith(prefix))
+            for names in (self.instances, self.restored)
+        )
+        return Consent(instances, restored)
+
+    @functools.cached_property
+    def _instances(self) -> frozenset[str]:
+        return frozenset(self.instances)
