@@ -62,13 +62,20 @@ class Ec2:
                     return tags_of(group)
             for vpc in self._backend.vpcs.values():
                 object_id = vpc.id if object_id in vpc._cidr_block_association_set else object_id
-            return dict(self._backend.tags.get(object_id, {}))
+            return dict(self._backend.tags.get(object_id) or self._tags_at_launch(object_id))
 
-    def _tag_own_interfaces(self, machine: Any, parameters: dict[str, str]) -> None:
+    def _tags_at_launch(self, interface_id: str) -> Any:
         """moto ignores the tags that a launch asks for on the interfaces that it makes. Ours are the machine's."""
-        if "network-interface" in parameters.values():
-            ids = [each.id for each in machine.own_interfaces]
-            self._backend.create_tags(ids, dict(self._backend.tags.get(machine.id, {})))
+        machine = getattr(self._backend.enis.get(interface_id), "instance", None)
+        launch, _ = self._launches.get(machine.client_token, ({}, None)) if machine else ({}, None)
+        is_tagged = "network-interface" in launch.values() and interface_id not in launch.values()
+        return self._backend.tags.get(machine.id, {}) if machine and is_tagged else {}
+
+    def _show_tags_at_launch(self, parameters: dict[str, str]) -> None:
+        """They show from an interface's next tag on, so that an old journal gives what it gave."""
+        for interface_id in self._backend.enis.keys() & parameters.values():
+            if not self._backend.tags.get(interface_id):
+                self._backend.create_tags([interface_id], dict(self._tags_at_launch(interface_id)))
 
     def __call__(self, request: Request) -> Response:
         parameters = dict(parse_qsl(request.body.decode()))
@@ -142,6 +149,8 @@ class Ec2:
         parameters = dict(parse_qsl(request.body.decode()))
         if profile := parameters.get("IamInstanceProfile.Name") or parameters.get("IamInstanceProfile.Arn"):
             self._profiles.provide(profile.rpartition("/")[2])
+        if parameters["Action"] == "CreateTags":
+            self._show_tags_at_launch(parameters)
         response = self._serve(request)
         if (
             response.status == 200
@@ -158,7 +167,6 @@ class Ec2:
             for instance in map(self._backend.get_instance, _instance_ids(response)):
                 if instance.nics:  # or moto would ignore the zone of an interface that exists already
                     instance.placement.zone = instance.nics[0].subnet.availability_zone
-                self._tag_own_interfaces(instance, parameters)
         if response.status == 200 and parameters["Action"] == "ModifyNetworkInterfaceAttribute":
             interface = self._backend.enis[parameters["NetworkInterfaceId"]]
             if interface.instance:  # or moto would go on listing the groups that it was launched with

@@ -4,7 +4,6 @@ from unittest import mock
 
 import pytest
 
-from stackstep.api import plan_view
 from stackstep.engine import doctor
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.networking import exposure
@@ -145,7 +144,7 @@ def test_a_public_network_opens_its_servers_and_the_plan_says_how(cloud, subnet)
     outputs = {"access": attribute("web", "accessIPv4")}
 
     def notes():
-        plan = plan_view.plan(cloud.cloud, cloud.stack, cloud.propose(hot(resources)))
+        plan = cloud.preview(hot(resources))
         return {each["instance"]: each["notes"][0] for each in plan["changes"] if each["notes"]}
 
     cloud.install(hot())

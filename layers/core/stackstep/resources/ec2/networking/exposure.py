@@ -150,7 +150,9 @@ def differences(context: Context, known: Topology, interface: Described) -> Iter
     with_own_drift = {*known.rules, *(context.look_up(each.id).physical_id for each in instances)}
     for held in groups_of(interface):
         original = known.original_of(held)
-        found = GROUP.get(original) if _is_in_ec2(original) and original not in with_own_drift else None
+        has_left_its_copy = held == original and bool(known.copies_of(original))
+        is_compared = _is_in_ec2(original) and (original not in with_own_drift or has_left_its_copy)
+        found = GROUP.get(original) if is_compared else None
         if found is None:
             continue
         written = copies.written_rules(known, found)
