@@ -258,6 +258,18 @@ Resources:
         API_CONFIGURATION_ERROR: {StatusCode: 503, ResponseParameters: {Headers: {Retry-After: "'1'"}}}
         AUTHORIZER_FAILURE: {StatusCode: 503, ResponseParameters: {Headers: {Retry-After: "'1'"}}}
         THROTTLED: {StatusCode: 429, ResponseParameters: {Headers: {Retry-After: "'1'"}}}
+        # This also answers a path that no route has, such as Cloudify's /api/v3.1. Its client reads the first three
+        # keys, and Heat's reads `error`. API Gateway's own message is left out, since it can quote a password.
+        MISSING_AUTHENTICATION_TOKEN:
+          StatusCode: 403
+          ResponseTemplates:
+            application/json: >-
+              {"message": "This request is not signed, or Stackstep has no such path. It has no Cloudify REST API, so
+              cfy and its client do not work. Use the stackstep command (stackstep up BLUEPRINT), or sign requests to
+              /api/v1 with AWS credentials.", "error_code": "unsupported", "server_traceback": null,
+              "error": {"type": "Forbidden", "traceback": null, "message": "This request is not signed, or Stackstep
+              has no such path. OpenStack clients use /api/openstack/v1, with a token. Requests to /api/v1 are signed
+              with AWS credentials."}}
       Auth:
         DefaultAuthorizer: AWS_IAM
         InvokeRole: NONE
@@ -444,6 +456,14 @@ Resources:
                   Action: [cloudformation:DescribeStacks, cloudformation:DetectStackResourceDrift] # a heal's dry run
                   Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}--*
                 - !Ref AWS::NoValue
+              - Sid: DeleteOnlyOurStacksSnapshots # not those that the deletion policy Snapshot has kept
+                Effect: Allow
+                Action: ec2:DeleteSnapshot
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:snapshot/*
+                Condition:
+                  StringEquals:
+                    aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+                  "Null": {aws:ResourceTag/stackstep:snapshot: "false"}
               # BEGIN api EC2 statements. `make generate` writes them from the types in resources/ec2.
               - Sid: FindOurObjectsAndCheckPlans
                 Effect: Allow
@@ -749,6 +769,14 @@ Resources:
                   StringEquals:
                     aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
                   ForAllValues:StringEquals: {aws:TagKeys: "stackstep:ingress"}
+              - Sid: DeleteOnlyOurStacksSnapshots # not those that the deletion policy Snapshot has kept
+                Effect: Allow
+                Action: ec2:DeleteSnapshot
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:snapshot/*
+                Condition:
+                  StringEquals:
+                    aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+                  "Null": {aws:ResourceTag/stackstep:snapshot: "false"}
               - Sid: LetLoadBalancingMakeItsOwnRole # it does so for an account's first load balancer
                 Effect: Allow
                 Action: iam:CreateServiceLinkedRole

@@ -24,6 +24,7 @@ from stackstep_cli.commands import (
     secrets,
     show,
     signals,
+    snapshots,
     steering,
     tags,
     templates,
@@ -139,6 +140,17 @@ _add_group(
     "blueprints",
     "Keep the blueprints that others import, or install as components.",
     {"list": blueprints.list_blueprints, "add": blueprints.add_blueprint, "remove": blueprints.remove_blueprint},
+)
+_add_group(
+    "snapshots",
+    "Keep a stack's definition and its volumes' data, and go back to them.",
+    {
+        "create": snapshots.create_snapshot,
+        "list": snapshots.list_snapshots,
+        "show": snapshots.show_snapshot,
+        "restore": snapshots.restore_snapshot,
+        "delete": snapshots.delete_snapshot,
+    },
 )
 _add_group(
     "tags",

@@ -85,7 +85,7 @@ class Gateway:
         routes = (route for route in self._routes if route.method == request.method)
         route = next((route for route in routes if path.startswith(route.resource.removesuffix(_GREEDY))), None)
         if stage != self._stage or route is None:
-            return Response.json(403, {"message": "Missing Authentication Token"})
+            return self._missing_token()
         throttle = self._throttles.get((route.method, route.resource))
         if throttle and not throttle.take():
             return self._configured("THROTTLED", Response.json(429, {"message": "Too Many Requests"}))
@@ -108,12 +108,17 @@ class Gateway:
         content = base64.b64decode(body) if reply.get("isBase64Encoded") else body.encode()
         return Response(reply["statusCode"], content, headers | reply.get("headers", {}))
 
+    def _missing_token(self) -> Response:
+        usual = Response.json(403, {"message": "Missing Authentication Token"})
+        return self._configured("MISSING_AUTHENTICATION_TOKEN", usual)
+
     def _configured(self, kind: str, usual: Response) -> Response:
-        """With the status and headers of the template's gateway response."""
+        """With the status, headers and body of the template's gateway response."""
         given = self._responses.get(kind, {})
         parameters = given.get("responseParameters", {})
         headers = {name.rpartition(".")[2]: value.strip("'") for name, value in parameters.items()}
-        return Response(int(given.get("statusCode", usual.status)), usual.body, usual.headers | headers)
+        body = given.get("responseTemplates", {}).get("application/json", "").encode() or usual.body
+        return Response(int(given.get("statusCode", usual.status)), body, usual.headers | headers)
 
     def _refusal(self, route: _Route, request: Request, path: str, caller: Caller | None) -> Response | None:
         if route.security is None:
@@ -125,10 +130,9 @@ class Gateway:
                 needs = [Need("execute-api:Invoke", arn, {})]
                 denial = "Forbidden" if ":role/" in caller.identity else self._roles.denial(caller.identity, needs)
                 return Response.json(403, {"Message": denial}) if denial else None
-            is_signed = "authorization" in request.headers
-            return Response.json(
-                403, {"message": "The signature is not valid" if is_signed else "Missing Authentication Token"}
-            )
+            if "authorization" in request.headers:
+                return Response.json(403, {"message": "The signature is not valid"})
+            return self._missing_token()
         policy = self._policy(authorizer, request.headers.get(route.security["name"].lower(), ""), arn)
         if policy is None:
             return Response.json(401, {"message": "Unauthorized"})

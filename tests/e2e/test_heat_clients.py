@@ -10,7 +10,7 @@ import yaml
 from openstackclient.shell import OpenStackShell
 
 from tests.support.runtime import http, until
-from tests.support.templates import HANDLE, OWN_SERVER, component, deployment, hot, server, value, waiter
+from tests.support.templates import HANDLE, OWN_SERVER, component, deployment, hot, ref, resource, server, value, waiter
 
 MEMBER = hot(
     {
@@ -212,3 +212,54 @@ def test_openstacksdk(runtime, folder, name):
     assert cloud.delete_stack(first.name, wait=True)
     with pytest.raises(openstack.exceptions.NotFoundException, match=r"could not be found|No Stack"):
         heat.get_stack(first.name)
+
+
+def test_snapshots_through_the_openstack_command_and_ours(runtime, osc, name, folder):
+    mount = resource("OS::Cinder::VolumeAttachment", volume_id=ref("disk"), instance_uuid=ref("box"))
+    resources = {"box": server(), "disk": resource("OS::Cinder::Volume", size=1), "mount": mount}
+    outputs = {"origin": {"get_attr": ["disk", "snapshot_id"]}, "status": {"get_attr": ["disk", "status"]}}
+    (folder / "db.yaml").write_text(yaml.safe_dump(hot(resources, outputs)))
+    osc(f"stack create {name} -t db.yaml --wait --poll 1")
+
+    def reaches(status):
+        until(lambda: runtime.api.get("stacks", name)["stack"]["stack_status"] == status)
+
+    made = osc(f"stack snapshot create {name} --name monday -f json")
+    assert made["name"] == "monday"
+    reaches("SNAPSHOT_COMPLETE")
+    [listed] = osc(f"stack snapshot list {name} -f json")
+    assert (listed["id"], listed["action"], listed["status"]) == (made["ID"], "CREATE", "COMPLETE")
+    data = yaml.safe_load(osc(f"stack snapshot show {name} {made['ID']}"))["snapshot"]["data"]
+    copy = data["resources"]["disk"]["resource_data"]["snapshot_id"]
+    osc(f"stack snapshot restore {name} {made['ID']}")
+    reaches("RESTORE_COMPLETE")
+    assert runtime.outputs(name) == {"origin": copy, "status": "in-use"}
+    assert "no instance changes" in runtime.cli("plan", "db.yaml", "-s", name).stderr
+
+    second = runtime.cli("snapshots", "create", "tuesday", "-s", name).stdout.split()[-1]
+    assert second in runtime.cli("snapshots", "list", "-s", name).stdout
+    assert "does not cover servers' own disks" in runtime.cli("snapshots", "show", "tuesday", "-s", name).stdout
+    assert "Lost for good" in runtime.cli("snapshots", "restore", "tuesday", "-s", name, "--dry-run").stdout
+    assert "--yes" in runtime.cli("snapshots", "restore", "tuesday", "-s", name, expect=2).stderr
+    assert runtime.outputs(name)["origin"] == copy
+    runtime.cli("snapshots", "restore", "tuesday", "-s", name, "--yes")
+    assert runtime.outputs(name)["origin"] not in (copy, None)
+
+    osc(f"stack snapshot delete {name} {made['ID']} --yes")
+    assert "not found" in osc(f"stack snapshot show {name} {made['ID']}", expect=1)
+    assert f"tuesday (snapshot, {second})" in runtime.cli("down", "-s", name, "--dry-run").stdout
+    runtime.cli("down", "-s", name)
+    ours = [{"Name": "tag:stackstep:stack", "Values": [name]}]
+    assert runtime.aws("ec2").describe_snapshots(Filters=ours)["Snapshots"] == []
+
+
+def test_what_is_absent_is_answered_with_what_to_use(runtime, osc):
+    assert "stackstep doctor" in osc("orchestration service list", expect=1)
+    assert "stackstep --version" in osc("orchestration build info", expect=1)
+    root = runtime.status["openstack_url"].removesuffix("/openstack/v1")
+    for method, path in (("GET", "/v3.1/status"), ("PUT", "/v3/blueprints/shop"), ("GET", "/version")):
+        reply = http(method, root + path, Authorization="Basic YWRtaW46YWRtaW4=")
+        body = json.loads(reply.text)
+        assert (reply.status, body["error_code"], body["server_traceback"]) == (403, "unsupported", None)
+        assert "no Cloudify REST API" in body["message"]
+        assert "/api/openstack/v1" in body["error"]["message"]

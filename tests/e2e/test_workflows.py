@@ -74,6 +74,7 @@ def test_console_inputs_create_install_and_remove_a_stack(runtime):
         ("update", "UPDATE_COMPLETE"),
         ("heal", "UPDATE_COMPLETE"),
         ("check", "CHECK_COMPLETE"),
+        ("snapshot", "SNAPSHOT_COMPLETE"),
         ("suspend", "SUSPEND_COMPLETE"),
         ("resume", "RESUME_COMPLETE"),
         ("uninstall", "DELETE_COMPLETE"),

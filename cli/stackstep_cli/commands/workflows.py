@@ -51,7 +51,12 @@ def run(
             f" {client.hint('up FILE --existing', stack)}"
         )
     see_through(
-        client, stack, execution, common, options, with_outputs=execution["workflow"] in ("install", "update", "scale")
+        client,
+        stack,
+        execution,
+        common,
+        options,
+        with_outputs=execution["workflow"] in ("install", "update", "scale", "restore"),
     )
 
 

@@ -65,7 +65,7 @@ def test_a_machine_left_by_an_ignored_failure_is_still_deleted():
             Request("execute_operation", {"operation": "strat"}),
             "Did you mean 'start'? Valid: check_status, create, delete, heal, resume",
         ),
-        (Request("stop", rollback=True), "Only install, update and scale"),
+        (Request("stop", rollback=True), "Only install, update, scale and restore"),
         (Request("uninstall", {"node_ids": ["a"]}, remove=True), "with no filters"),
     ],
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
-from stackstep.api import nesting
+from stackstep.api import absent, nesting
 from stackstep.api.replies import body_of, header
 from stackstep.api.uploads import uploaded
 from stackstep.engine.cloud import Cloud
@@ -86,7 +86,7 @@ def admit(cloud: Cloud, event: Mapping[str, Any]) -> tuple[ApiCall, dict[str, An
         is_canonical = len(segments) > 2 and bool(ID_PATTERN.fullmatch(segments[2]))
         stack, within = _find(cloud.store, segments[2 if is_canonical else 1])
         if stack is None or (is_canonical and segments[1] not in identity(cloud.store, stack, within)):
-            raise NotFound(f"The Stack ({segments[1]}) could not be found.")
+            raise absent.refusal("/" + "/".join(segments)) or NotFound(f"The Stack ({segments[1]}) could not be found.")
         rest = segments[3 if is_canonical else 2 :]
         if door.startswith("/openstack") and not is_canonical:
             query = urlencode(event.get("multiValueQueryStringParameters") or {}, doseq=True)

@@ -14,7 +14,7 @@ from stackstep.store.stores import Stores
 _OF_A_STACK = (
     *("", "/tags(/[^/]+)?", "/template", "/source", "/environment", "/outputs(/[^/]+)?", "/capabilities"),
     *("/resources(/[^/]+(/metadata|/events(/[^/]+)?)?)?", "/instances(/[^/]+)?", "/executions(/[^/]+)?"),
-    *("/events", "/log", "/signals", "/hooks", "/drift"),
+    *("/events", "/log", "/signals", "/hooks", "/drift", "/snapshots"),
 )
 _OPEN = re.compile(
     "|".join(

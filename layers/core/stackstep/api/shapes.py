@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from aws_lambda_powertools.event_handler.openapi.params import Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from stackstep.api import absent
 from stackstep.api.uploads import uploaded
 from stackstep.engine.changes.moves import MAX_MOVES
 from stackstep.engine.stacks import revisions
@@ -102,6 +103,14 @@ class StackSettings(Template, RunSettings):
 class NewStack(StackSettings):
     stack_name: str
     install: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_adoption(cls, body: Any) -> Any:
+        """Like other unknown keys it would pass, and the create would make a twin of everything."""
+        if isinstance(body, dict) and body.get("adopt_stack_data"):
+            raise InvalidInput(absent.ADOPT, code="unsupported")
+        return body
 
     def target(self) -> Target:
         return Target(str(uuid.uuid4()), self.stack_name, self.seconds())

@@ -1,14 +1,15 @@
 """The checks behind `stackstep doctor`: the catalog, Lambda's concurrency, stray EC2 objects, and open servers."""
 
+import functools
 from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple
 
 from stackstep.aws import functions
-from stackstep.aws.ec2 import NETWORK_TAG, NODE_TAG, OWNER_TAG, STACK_TAG, tags_of
+from stackstep.aws.ec2 import NETWORK_TAG, NODE_TAG, OWNER_TAG, SNAPSHOT, STACK_TAG, tags_of
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.jobs import permits
 from stackstep.engine.stacks.ownership import holders_by_token, token_in
-from stackstep.resources.ec2 import catalog
+from stackstep.resources.ec2 import catalog, volume_copies
 from stackstep.resources.ec2.networking import reachability
 from stackstep.resources.registry import EC2_KINDS
 from stackstep.store.stores import Stores
@@ -32,7 +33,8 @@ def findings(cloud: Cloud) -> Iterator[Finding]:
         yield Finding("concurrency", "warning", f"{share} {advice}{', or lower MaxRunners' * bool(cloud.max_runners)}.")
     else:
         yield Finding("concurrency", "ok", share)
-    yield from list(_strays(cloud)) or [Finding("ec2", "ok", "A stack owns everything that has this deployment's tag.")]
+    strays = [*_strays(cloud), *_stray_snapshots(cloud)]
+    yield from strays or [Finding("ec2", "ok", "A stack owns everything that has this deployment's tag.")]
     yield from list(_open_servers(cloud)) or [Finding("servers", "ok", "None is open to the internet unasked.")]
 
 
@@ -55,6 +57,22 @@ def _catalog(store: Stores) -> Iterator[Finding]:
         yield Finding("catalog", "warning", f"It has no {' and no '.join(empty)}, {advice}")
     elif not wrong:
         yield Finding("catalog", "ok", f"It has {sum(map(len, entries.values()))} entries.")
+
+
+def _stray_snapshots(cloud: Cloud) -> Iterator[Finding]:
+    """Those that the deletion policy Snapshot has made are meant to outlive their stack, and are not reported."""
+
+    @functools.cache
+    def snapshots_of(name: str) -> set[str]:
+        stack = cloud.store.stacks.find(name)
+        return {snapshot.id for snapshot in cloud.store.snapshots.all(stack.id)} if stack else set()
+
+    for each in SNAPSHOT.tagged(OWNER_TAG, cloud.name):
+        owner, name = volume_copies.owner_of(each), tags_of(each).get(STACK_TAG, "")
+        if owner and owner not in snapshots_of(name):
+            origin = f"It was part of a snapshot of {name}, and is still billed."
+            advice = "Delete it, or remove its stackstep: tags."
+            yield Finding("ec2", "problem", f"No stack owns {each['SnapshotId']}. {origin} {advice}")
 
 
 def _strays(cloud: Cloud) -> Iterator[Finding]:

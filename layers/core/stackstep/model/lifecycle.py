@@ -110,5 +110,6 @@ APPLY = "stackstep.builtin.apply"
 
 DRIFT = "stackstep.builtin.drift"
 REPAIR = "stackstep.builtin.repair"
+SNAPSHOT = "stackstep.builtin.snapshot"
 FORGET = "stackstep.builtin.forget"
-"""Only the engine runs these three. They are hooks of a `ResourceType`, and not among a node's operations."""
+"""Only the engine runs these. They are hooks of a `ResourceType`, and not among a node's operations."""

@@ -16,9 +16,10 @@ from stackstep.model.drift import Difference
 from stackstep.model.errors import StackstepError
 from stackstep.model.functions import fingerprint
 from stackstep.model.instance import Callback, Instance, Pause
-from stackstep.model.lifecycle import APPLY, CREATE, DELETE, DRIFT, FORGET, REPAIR
+from stackstep.model.lifecycle import APPLY, CREATE, DELETE, DRIFT, FORGET, REPAIR, SNAPSHOT
 from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema, conform
 from stackstep.model.signals import Signal
+from stackstep.model.snapshots import VolumeCopy
 from stackstep.model.stack import Stack
 from stackstep.resources.baseline import Baseline, without_defaults
 from stackstep.store.stores import Stores
@@ -86,6 +87,10 @@ class Context:
     """What the workflow gives every operation."""
     imported_id: str = ""
     """What the workflow is to take over for this instance, in the place of making something."""
+    is_restore: bool = False
+    """The workflow restores a snapshot, or rolls that back."""
+    seed: VolumeCopy | None = None
+    """What a restore makes this instance from."""
     unknown: frozenset[str] = frozenset()
     """In the plan of an update, the properties whose values are yet to be made. They hold their defaults."""
     emit: Callable[..., None] = lambda kind, message, level=None, target=None: None
@@ -209,6 +214,8 @@ class ResourceType:
     """That check may have to wait, so it runs under an execution."""
     repair: Perform = lambda context: Done()
     """Puts back in place what that check finds."""
+    snapshot: Perform = lambda context: Done()
+    """Copies its data for the stack's snapshot that is being taken."""
     take_over: Perform | None = None
     """Takes the place of create for an import. It changes nothing in AWS."""
     forget: Perform | None = None
@@ -261,6 +268,8 @@ class ResourceType:
             return Done()
         if hook := {DRIFT: self.drift, REPAIR: self.repair, FORGET: self.forget or self.release}.get(operation):
             return hook(context)
+        if operation == SNAPSHOT:
+            return self.snapshot(context)
         if self.custom and operation not in self.schema.operations:
             return self.custom(operation, context)
         if operation == CREATE and instance.meta.applied is None:

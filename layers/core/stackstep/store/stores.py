@@ -17,6 +17,7 @@ from stackstep.store.saved_plans import SavedPlanStore
 from stackstep.store.scaling import ScalingStore
 from stackstep.store.secret_grants import SecretGrantStore
 from stackstep.store.secret_uses import SecretUses
+from stackstep.store.snapshots import SnapshotStore
 from stackstep.store.table import Table
 
 
@@ -36,6 +37,7 @@ class Stores:
         self.deployments = deployments.DeploymentStore(table)
         self.hosts = hosts.HostStore(table, self.bucket)
         self.scaling = ScalingStore(table, self.bucket)
+        self.snapshots = SnapshotStore(table, self.bucket)
         self.plugins = PluginStore(table, self.bucket)
         self.blueprints = BlueprintStore(self.bucket)
         self.saved_plans = SavedPlanStore(self.bucket)

@@ -14,7 +14,7 @@ from stackstep.model.lifecycle import LIFECYCLE, START, STOP
 from stackstep.model.plan import Phase, Plan
 from stackstep.model.run import Request
 from stackstep.model.schema import Property, conform
-from stackstep.workflows import batches, drifting, healing, scaling, update_phases
+from stackstep.workflows import batches, drifting, healing, scaling, snapshots, update_phases
 from stackstep.workflows.admission import Condition
 from stackstep.workflows.current_stack import CurrentStack
 from stackstep.workflows.forgetting import left_behind, plan_forget, require_forgettable
@@ -65,6 +65,12 @@ class Workflow:
     records_drift: bool = False
     lets_go: bool = False
     """It forgets the selected instances, and leaves what they hold as it is."""
+    takes_snapshot: bool = False
+    """Its run is a snapshot of the stack. A retry takes a new one, since the volumes have moved on."""
+    restores: bool = False
+    """It takes its files, and its volumes' data, from a snapshot."""
+    timeout: int | None = None
+    """Takes the place of the stack's."""
     continues: bool = False
     """It goes on with the last run."""
 
@@ -134,6 +140,26 @@ WORKFLOWS = {
         notice=left_behind,
         lets_go=True,
     ),
+    "snapshot": Workflow(
+        {"name": Property("string")},
+        Phase.OPERATE,
+        "SNAPSHOT",
+        planner=snapshots.plan_snapshot,
+        guard=snapshots.require_whole,
+        refuses=_MID_CHANGE | {Condition.UNFINISHED},
+        notice=snapshots.left_out,
+        takes_snapshot=True,
+        timeout=snapshots.TIMEOUT,
+    ),
+    "restore": Workflow(
+        {"snapshot_id": Property("string", required=True)},
+        Phase.IN_PLACE,
+        "RESTORE",
+        refuses=frozenset({Condition.SUSPENDED}),
+        waits_at="update",
+        can_roll_back=True,
+        restores=True,
+    ),
     "pull": _wrapper("pull"),
     "reinstall": Workflow(
         _SELECTING | batches.PARAMETERS | {"force_reinstall": Property("boolean", default=True)},
@@ -202,6 +228,7 @@ _CHANGING: dict[Phase, Callable[[CurrentStack, Parameters], Plan]] = {
 _OWN_PLANNERS: dict[tuple[str, Phase], Callable[[CurrentStack, Parameters], Plan]] = {
     ("heal", Phase.IN_PLACE): healing.plan_diagnosis,
     ("heal", Phase.CONVERGE): healing.plan_recovery,
+    ("restore", Phase.CLEAN_UP): snapshots.plan_clean_up,
     ("scale", Phase.CONVERGE): functools.partial(update_phases.plan_converge, batches_new=False),
 }
 
@@ -219,7 +246,7 @@ def check(request: Request, definition: Definition) -> None:
     if request.remove and (not workflow_of(request).can_remove or any(parameters[name] for name in FILTERS)):
         raise InvalidInput("A stack is removed only after the workflow uninstall, with no filters.")
     if request.rollback and not workflow_of(request).can_roll_back:
-        raise InvalidInput("Only install, update and scale can be followed by an automatic rollback.")
+        raise InvalidInput("Only install, update, scale and restore can be followed by an automatic rollback.")
     if (named := parameters.get("node_instance_id")) and named not in definition.instances:
         raise InvalidInput(unknown("instance", named, definition.instances))
     update_phases.asked_to_reinstall(definition, parameters)
@@ -267,11 +294,11 @@ def as_seen_by(request: Request, current: CurrentStack) -> CurrentStack:
     a policy started, ask nobody, so they replace nothing that is healthy either.
     """
     workflow, parameters = workflow_of(request), parameters_of(request)
-    may_reinstall = workflow.takes_files and not parameters["skip_reinstall"]
+    may_reinstall = workflow.restores or (workflow.takes_files and not parameters["skip_reinstall"])
     return dataclasses.replace(
         current,
         may_reinstall=may_reinstall,
-        reinstalls_on_failure=may_reinstall and parameters["reinstall_on_failure"],
+        reinstalls_on_failure=may_reinstall and bool(parameters.get("reinstall_on_failure")),
         keeps_healthy=workflow.heals or request.call is not None,
     )
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from stackstep.model import graph
+from stackstep.model import graph, snapshots
 from stackstep.model.definition import Definition, Node
 from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.instance import Instance
@@ -35,6 +35,8 @@ _HALF_DONE = {State.CREATING: CREATE, State.STARTING: START}
 
 def asked_to_reinstall(definition: Definition, parameters: Parameters) -> set[str]:
     found = select(definition, parameters) if parameters.get("force_reinstall") else set()
+    if parameters.get("snapshot_id"):
+        found |= snapshots.attachments_in_the_way(definition)
     for name in parameters.get("reinstall_list", ()):
         if name not in definition.instances and name not in definition.nodes:
             raise InvalidInput(unknown("instance or node", name, {*definition.instances, *definition.nodes}))

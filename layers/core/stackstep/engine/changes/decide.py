@@ -1,6 +1,7 @@
 """Decides what a workflow does to one instance, and what that loses. Every preview and the run call `decide`."""
 
 import dataclasses
+from collections.abc import Container
 from dataclasses import dataclass
 
 from stackstep.engine.changes import diff
@@ -22,6 +23,8 @@ class Terms:
     """It may reinstall a node because an attribute that its scripts read has changed."""
     keeps_healthy: bool = False
     """It keeps an installed resource that holds anything of value, where it would replace it."""
+    seeded: Container[str] = ()
+    """The volumes that it makes again from a snapshot."""
 
 
 def decide(scope: Scope, record: Instance, planned: Change | None, terms: Terms) -> Change:
@@ -32,7 +35,13 @@ def decide(scope: Scope, record: Instance, planned: Change | None, terms: Terms)
     if planned and planned.action in (Action.REINSTALL, Action.DELETE):
         change = planned
     else:
-        found = diff.compare(scope, record, may_reinstall=terms.may_reinstall, keeps_healthy=terms.keeps_healthy)
+        found = diff.compare(
+            scope,
+            record,
+            may_reinstall=terms.may_reinstall,
+            keeps_healthy=terms.keeps_healthy,
+            is_seeded=record.id in terms.seeded,
+        )
         change = _merged(planned, found)
     wanted = scope.definition.node_of(record.id) if record.id in scope.definition.instances else None
     if not record.exists:

@@ -8,20 +8,28 @@ from stackstep.engine.evaluation.scope import Scope, UnknownValue
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import HALF_REMOVED, UNHEALTHY, Action, Change, State
 from stackstep.model.schema import Property, conform
+from stackstep.model.snapshots import FROM_SNAPSHOT, CopyState
 from stackstep.resources.base import Context, ResourceType
 from stackstep.workflows.comparison import can_update
 
 
-def compare(scope: Scope, record: Instance, *, may_reinstall: bool, keeps_healthy: bool = False) -> Change:
+def compare(
+    scope: Scope, record: Instance, *, may_reinstall: bool, keeps_healthy: bool = False, is_seeded: bool = False
+) -> Change:
     """The change that the values call for.
 
     `may_reinstall` allows a reinstall because an attribute that its scripts read has changed. With `keeps_healthy`,
-    an installed resource that holds anything of value is kept where it would be replaced.
+    an installed resource that holds anything of value is kept where it would be replaced. With `is_seeded`, only a
+    volume that this restore has made from the snapshot will do.
     """
     definition = scope.definition
     if not definition.node_of(record.id).builtin:
         return _follow(scope, record, may_reinstall=may_reinstall) if record.exists else Change(Action.CREATE)
-    difference = _Difference(scope, record) if record.exists else None
+    # What an unfinished restore has made must not displace the volume with the newer data.
+    is_abandoned = not is_seeded and CopyState(record).restored_in > scope.stack.settled
+    if is_abandoned and (way_back := _way_back(scope, record, is_seeded=False)):
+        return way_back
+    difference = _Difference(scope, record, is_seeded=is_seeded) if record.exists else None
     if difference and record.meta.is_unhealthy and not keeps_healthy:
         difference.changes[UNHEALTHY] = True
     if difference and record.state is State.STARTED and not difference.replacing:
@@ -31,10 +39,8 @@ def compare(scope: Scope, record: Instance, *, may_reinstall: bool, keeps_health
         return following
     if difference and keeps_healthy and record.state is State.STARTED and not difference.type.is_disposable:
         return Change(Action.KEEP, tuple(difference.replacing), is_stale=True)
-    for old in reversed(record.replaced):
-        is_whole = old.state is State.STARTED and not old.is_in_the_way and definition.is_plain(record.id)
-        if is_whole and not _Difference(scope, record.as_it_was(old)).changes:
-            return Change(Action.RESTORE, restores=old.generation)
+    if way_back := _way_back(scope, record, is_seeded=is_seeded):
+        return way_back
     is_sound = difference and not difference.changes and record.state not in HALF_REMOVED
     if is_sound:
         return _follow(scope, record, may_reinstall=may_reinstall)
@@ -43,6 +49,16 @@ def compare(scope: Scope, record: Instance, *, may_reinstall: bool, keeps_health
     action = Action.REPLACE if definition.is_plain(record.id) else Action.REINSTALL
     change = difference.change(action, difference.replacing or list(difference.changes) or ["an unfinished delete"])
     return dataclasses.replace(change, old_goes_first=difference.is_in_the_way or record.state in HALF_REMOVED)
+
+
+def _way_back(scope: Scope, record: Instance, *, is_seeded: bool) -> Change | None:
+    """The change that takes back a replaced resource, if one is just what is wanted."""
+    for old in reversed(record.replaced):
+        is_whole = old.state is State.STARTED and not old.is_in_the_way and scope.definition.is_plain(record.id)
+        is_abandoned = CopyState(old).restored_in > scope.stack.settled
+        if is_whole and not is_abandoned and not _Difference(scope, record.as_it_was(old), is_seeded=is_seeded).changes:
+            return Change(Action.RESTORE, restores=old.generation)
+    return None
 
 
 def _follow(scope: Scope, record: Instance, *, may_reinstall: bool) -> Change:
@@ -77,7 +93,8 @@ def with_what_is_known(context: Context, resource_type: ResourceType) -> tuple[C
 class _Difference:
     """The difference between the properties that a built-in type was last given and those it would get now."""
 
-    def __init__(self, scope: Scope, record: Instance) -> None:
+    def __init__(self, scope: Scope, record: Instance, *, is_seeded: bool) -> None:
+        self._lacks_seed = is_seeded and CopyState(record).restored_in != scope.stack.revision
         self._node = node = scope.definition.node_of(record.id)
         self.type = scope.type_of(record.id)
         self._uncertain: set[str] = set()
@@ -117,6 +134,8 @@ class _Difference:
         meta, rules = context.instance.meta, self.type.schema.properties or {}
         differing = [name for name, rule in rules.items() if self._differs(context, name, rule)]
         self.changes = dict.fromkeys(meta.unfinished, False) | {name: not rules[name].updatable for name in differing}
+        if self._lacks_seed:
+            self.changes[FROM_SNAPSHOT] = True
         if not set(meta.claims).isdisjoint(self.type.claims(context.properties)):
             try:
                 self.is_in_the_way |= self.type.claims_clash(context)

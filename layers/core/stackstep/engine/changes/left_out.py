@@ -21,6 +21,7 @@ from stackstep.model.errors import StackstepError, some_of
 from stackstep.model.redaction import MASK
 from stackstep.model.stack import Stack
 from stackstep.resources.registry import catalog_in
+from stackstep.workflows import registry
 
 _LISTED = 5
 _ADVICE = "To keep what the stack was given, add --existing."
@@ -33,7 +34,7 @@ class LeftOut(NamedTuple):
 
 def left_out(cloud: Cloud, stack: Stack, proposal: Proposal) -> LeftOut:
     """Empty, unless the stack would be different with what is left out."""
-    if proposal.sources is None:
+    if proposal.sources is None or registry.workflow_of(proposal.request).restores:
         return LeftOut([], [])
     earlier, given = revisions.sent(cloud.store, stack), proposal.sources
     before, after = cloud.store.stacks.definition(stack), proposal.current.definition

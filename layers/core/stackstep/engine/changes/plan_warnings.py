@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 
+from stackstep.engine.changes import restoring
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.stacks import revisions
 from stackstep.engine.stacks.registry import StoredRegistry
@@ -25,6 +26,7 @@ _LISTED = 5
 def all_of(store: Stores, stack: Stack, proposal: Proposal) -> list[str]:
     found = [*_deferred_properties(proposal), *_new_meanings(store, proposal), *_unwatched_batches(proposal)]
     found += _doubtful_updates(proposal)
+    found += restoring.warnings(proposal)
     if proposal.sources:
         found += edited_scripts(store, stack, proposal, proposal.sources)
         if dropped := sorted(store.stacks.original(stack).labels.keys() - proposal.sources.labels.keys()):

@@ -7,6 +7,7 @@ from typing import Any
 from stackstep.engine.changes.decide import Terms, decide
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope, UnknownValue
+from stackstep.engine.stacks import snapshots
 from stackstep.model import graph
 from stackstep.model.errors import InvalidInput, StackstepError
 from stackstep.model.instance import Instance
@@ -38,7 +39,8 @@ def changes(
     current, parameters = dataclasses.replace(current, expected=scope.changes), registry.parameters_of(request)
     definition, comparison = current.definition, Comparison(current, parameters, is_new_change=not is_retry)
     asked = update_phases.asked_to_reinstall(definition, parameters) if reinstalled is None else found
-    reinstalls, terms = comparison.reinstalls(asked), Terms(current.guard, current.may_reinstall, current.keeps_healthy)
+    reinstalls, seeds = comparison.reinstalls(asked), snapshots.seeds(cloud.store, stack, request)
+    terms = Terms(current.guard, current.may_reinstall, current.keeps_healthy, seeds)
 
     def planned(name: str) -> Change | None:
         if name in found and name in reinstalls:

@@ -46,7 +46,14 @@ class Review:
 
     @functools.cached_property
     def losses(self) -> list[Lost]:
-        return [each for each in self._going() if each.change.loses and not each.change.refusal]
+        return [each for each in (*self._going(), *self._snapshots) if each.change.loses and not each.change.refusal]
+
+    @functools.cached_property
+    def _snapshots(self) -> list[Lost]:
+        """As in Heat, a stack's snapshots go with it."""
+        found = self._cloud.store.snapshots.all(self.stack.id) if self.proposal.request.remove else []
+        change = Change(Action.DELETE, loses=(Loss.DATA,))
+        return [Lost(each.name or "(unnamed)", "snapshot", each.id, change, is_named=True) for each in found]
 
     @property
     def kept(self) -> list[Lost]:
@@ -88,7 +95,7 @@ class Review:
         """It covers the stack's state, the request, its files and the changes. The key keeps hidden inputs hidden."""
         stack, proposal, request = self.stack, self.proposal, self.proposal.request
         asked = [request.workflow, registry.parameters_of(request), request.remove, request.rollback, request.imports]
-        facts: list[object] = [stack.id, stack.revision, asked]
+        facts: list[object] = [stack.id, stack.revision, asked, [each.physical_id for each in self._snapshots]]
         if not request.remove:  # a removal loses all that the revision has, and may follow a running workflow
             changes = [*proposal.changes.items(), *proposal.contingent.items()]
             facts += [

@@ -5,7 +5,7 @@ import functools
 
 from msgspec.structs import replace
 
-from stackstep.engine.changes import imports, moves, preview
+from stackstep.engine.changes import imports, moves, preview, restoring
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.stacks import creation, loading, refusals, revisions, updating
@@ -46,6 +46,9 @@ def propose(
         refusals.check_states(cloud, stack, request)
     origins = cloud.store.stacks.origins(stack)
     stack = moves.view(cloud, stack, request.moves)
+    restores = registry.workflow_of(request).restores and not is_retry
+    if restores:  # what has been moved since gets its old name back
+        towards = restoring.revision_of(cloud.store, stack, request)
     if towards:
         stack = stack.copy()
         updating.rename(cloud.store, stack, cloud.store.stacks.compiled(stack.at(towards)).origins)
@@ -56,6 +59,9 @@ def propose(
     if resizes:
         previous = scaling.resized(previous, parameters, current.instances)
         sources = revisions.sources_of(cloud.store, stack)
+    if restores:  # compiled over the snapshot's definition, its files give groups the sizes that they had
+        previous = cloud.store.stacks.compiled(stack.at(towards))
+        sources = revisions.sources_of(cloud.store, stack.at(towards))
     if sources and stack.parent:  # whoever updates it, it stays its parent's
         sources = dataclasses.replace(sources, labels={**sources.labels, labels.PARENT: (stack.parent.name,)})
     if sources:

@@ -15,7 +15,7 @@ from stackstep.engine.phase import RunningPhase
 from stackstep.engine.runs import cancel, children, handover, lock, planning
 from stackstep.engine.scaling import calls
 from stackstep.engine.signals import hooks
-from stackstep.engine.stacks import aws_tags, creation, pruning, queue, removal, updating
+from stackstep.engine.stacks import aws_tags, creation, pruning, queue, removal, snapshots, updating
 from stackstep.engine.tasks import watchdog
 from stackstep.model import text
 from stackstep.model.errors import Busy, Conflict, StackstepError
@@ -232,6 +232,7 @@ def finish(cloud: Cloud, caller: Caller, error: str | None) -> dict[str, Any]:
             stack = _abandon(cloud, stack, run, error)
         elif run.phase is Phase.CLEAN_UP and run.outcome is Status.SUCCEEDED:
             updating.forget_leftovers(cloud.store, stack)
+        snapshots.conclude(cloud.store, stack, run)
         try:
             pruning.prune(cloud.store, stack, run)
             if cloud.store.stacks.definition(stack).has_hooks:

@@ -66,7 +66,7 @@ def acquire(
         execution=execution,
         started_at=now,
         due=now + cloud.grace_seconds,
-        timeout=request.timeout or stack.timeout or definition.timeout,
+        timeout=request.timeout or registry.workflow_of(request).timeout or stack.timeout or definition.timeout,
         first_entry=cloud.store.events.reserve(stack.id),
     )
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stackstep.engine.changes import preview
 from stackstep.engine.cloud import Cloud
-from stackstep.engine.stacks import refusals
+from stackstep.engine.stacks import refusals, snapshots
 from stackstep.engine.stacks.loading import current_stack
 from stackstep.model.errors import Conflict
 from stackstep.model.instance import Instance
@@ -57,6 +57,8 @@ def interpret(cloud: Cloud, stack: Stack, request: Request) -> Intent:
     intent = _retry(cloud.store, stack, request) if registry.workflow_of(request).continues else Intent(request)
     if any(operation.refusal for operation in definition.operations()):
         dry_run.refuse_unsupported(current_stack(cloud, stack), planned_calls(cloud, stack, intent))
+    if not intent.cause:
+        snapshots.admit(cloud.store, stack, intent.request)
     intent = _with_effects(cloud, stack, intent)
     if intent.takes_down:
         refusals.check_parents(cloud.store, stack)
@@ -68,6 +70,8 @@ def _with_effects(cloud: Cloud, stack: Stack, intent: Intent) -> Intent:
     request, definition = intent.request, cloud.store.stacks.definition(stack)
     workflow, selected = registry.workflow_of(request), registry.selected(request, definition)
     action, notice = "ROLLBACK" if intent.cause else workflow.action, ""
+    if workflow.takes_snapshot and stack.status.startswith(("SUSPEND_", "RESUME_FAILED")):
+        action = ""  # only its status says that the stack is suspended
     takes_down = removals.takes_down(request, definition)
     if workflow.phase is Phase.UNINSTALL and not takes_down:
         action = "UPDATE"  # DELETE_COMPLETE would say that nothing is left
@@ -109,6 +113,7 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
     assert run.phase
     if plan := cloud.store.stacks.plan(stack.id, run.epoch):
         return plan
+    snapshots.begin(cloud.store, stack, run)
     plan = _remainder(cloud.store, stack, run.resumes, records) if len(run.phases) == 1 else None
     if plan is None:
         current = current_stack(cloud, stack, records)
@@ -145,6 +150,8 @@ def _retry(store: Stores, stack: Stack, asked: Request) -> Intent:
         request = replace(request, digest=asked.digest, consent=asked.consent)
     if last.cause and last.phase in (Phase.UNINSTALL, Phase.CLEAN_UP) and last.outcome is Status.SUCCEEDED:
         return Intent(request)  # it was rolled back, so it begins again
+    if registry.workflow_of(request).takes_snapshot:
+        return Intent(request)
     resumes = last.resumes
     if last.phase in CHANGE_PHASES:  # these are planned afresh, since a failure may call for a reinstall
         resumes = Resumption(Phase.RELEASE if last.phase is Phase.CONVERGE else last.phase)

@@ -32,7 +32,9 @@ def note_new_objects(cloud: Cloud, stack: Stack, run: Run) -> Stack:
         latest.former_tags = latest.former_tags or []
         return True
 
-    is_due = stack.shared_tags and run.action in ("CREATE", "UPDATE", "ROLLBACK") and _has_objects(cloud, stack)
+    is_due = (
+        stack.shared_tags and run.action in ("CREATE", "UPDATE", "ROLLBACK", "RESTORE") and _has_objects(cloud, stack)
+    )
     return (is_due and cloud.store.stacks.mutate(stack, note)) or stack
 
 

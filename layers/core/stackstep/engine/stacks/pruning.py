@@ -20,5 +20,6 @@ def prune(store: Stores, stack: Stack, run: Run) -> None:
         records = store.instances.all(stack.id).values()
         used = {stack.revision, stack.settled, revise.base, *stack.with_secrets}
         used |= {record.revision for record in records} | {old.revision for each in records for old in each.replaced}
+        used |= {snapshot.revision for snapshot in store.snapshots.all(stack.id)}
         oldest = revise.wanted - RECENT_REVISIONS
         store.stacks.prune(stack.id, "revisions", lambda number: number in used or number > oldest)

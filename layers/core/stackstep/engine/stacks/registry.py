@@ -86,7 +86,7 @@ def remove_plugin(store: Stores, stored: StoredPlugin) -> None:
 
 
 def users_of(store: Stores, stored: StoredPlugin) -> list[str]:
-    """The stacks that may yet run the plugin, if only to delete something or to roll back."""
+    """The stacks that may yet run the plugin, if only to delete something, to roll back or to restore a snapshot."""
     found = []
     for stack_id, enlisted_at in stored.users.items():
         stack = store.stacks.get(stack_id)
@@ -97,6 +97,7 @@ def users_of(store: Stores, stored: StoredPlugin) -> list[str]:
         elif not stack.purge_began:
             records = store.instances.all(stack_id).values()
             revisions = {stack.revision, stack.settled, *(each.revision for each in records if each.exists)}
+            revisions |= {snapshot.revision for snapshot in store.snapshots.all(stack_id)}
             uses = (store.stacks.definition(stack.at(each)).plugins.get(stored.name) for each in revisions)
             found += [stack.name] * any(use and use.version == stored.version_number for use in uses)
     return sorted(found)

@@ -3,6 +3,7 @@
 import time
 
 from stackstep.engine.cloud import Cloud
+from stackstep.engine.stacks import snapshots
 from stackstep.model.stack import Stack
 from stackstep.resources import sharing
 
@@ -10,6 +11,8 @@ from stackstep.resources import sharing
 def purge(cloud: Cloud, stack: Stack) -> bool:
     """Delete for as long as there is time, and say whether all is gone but the record of the removal."""
     store, deadline = cloud.store, cloud.work_deadline()
+    if not snapshots.purge(store, stack, deadline):
+        return False
     sharing.end_use(store, stack)
     store.runner_pool.forget(stack.id)
     store.plugins.forget(stack.id)

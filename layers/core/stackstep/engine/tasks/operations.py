@@ -12,6 +12,7 @@ from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.jobs.batch import Batch
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.runs.children import ChildStacks
+from stackstep.engine.stacks import snapshots
 from stackstep.engine.tasks.draft import Draft, Superseded
 from stackstep.model import drift, losses
 from stackstep.model.definition import GENERATED, Node, Operation
@@ -156,6 +157,8 @@ class OperationCall:
             action=self._action,
             inputs=self._phase.plan.inputs,
             imported_id=self._phase.run.request.imports.get(self._instance.id, ""),
+            is_restore=registry.workflow_of(self._phase.run.request).restores,
+            seed=snapshots.seeds_of_run(self._phase.store, self._phase.stack, self._phase.run).get(self._instance.id),
             emit=self._emit,
             save=self._draft.save,
             retag=self._draft.retag,

@@ -7,6 +7,7 @@ from stackstep.engine.changes import apply, read_attributes
 from stackstep.engine.changes.decide import Terms, decide
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.signals import hooks
+from stackstep.engine.stacks import snapshots
 from stackstep.engine.tasks.draft import Draft
 from stackstep.engine.tasks.operations import OperationCall
 from stackstep.model import text
@@ -149,7 +150,8 @@ class Stepper:
         self.progress.begun, change = True, Change(task.decision, ("scripts",)) if task.decision else None
         try:
             if task.is_diffed:
-                terms = Terms(phase.guard, instance.may_reinstall, task.keeps_healthy)
+                seeds = snapshots.seeds_of_run(phase.store, phase.stack, phase.run)
+                terms = Terms(phase.guard, instance.may_reinstall, task.keeps_healthy, seeds)
                 change = decide(phase.scope(), instance, change, terms)
             if change and change.restriction:
                 self._refuse(change.restriction)

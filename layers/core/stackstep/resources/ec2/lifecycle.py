@@ -106,9 +106,9 @@ class Ec2Object(Ec2Resource):
                 return self.context.later()
             try:
                 self.kind.remove(found[self.kind.id_key])
-            except Refused:
+            except Refused as refusal:
                 # What someone else has just deleted has no tag, so EC2 may refuse it as not ours.
-                if self.kind.get(found[self.kind.id_key]):
+                if refusal.code.endswith("InUse") or self.kind.get(found[self.kind.id_key]):
                     raise
         if objects:  # so that a clean-up that has to wait does not take the object for hidden
             Ec2State(self.instance).asked_at = 0

@@ -143,7 +143,7 @@ def vpc_of_group(context: Context) -> str:
     return context.ec2.subnet(next(filter(None, (_subnet_of(context, user) for user in users)), None)).vpc
 
 
-def zone_of_volume(context: Context) -> str:
+def zone_of_volume(context: Context, otherwise: str = "") -> str:
     if zone := zone_named(context, context.properties["availability_zone"]):
         return zone
     stack, volume = _layout(context), context.node
@@ -157,7 +157,7 @@ def zone_of_volume(context: Context) -> str:
         ),
         (_zone_for_attaching(context, server) for server in servers),
     )
-    return next(filter(None, zones), None) or context.ec2.subnet(None).zone
+    return next(filter(None, zones), None) or otherwise or context.ec2.subnet(None).zone
 
 
 def zone_named_for_network(context: Context, net: Node) -> str | None:

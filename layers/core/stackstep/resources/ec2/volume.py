@@ -15,8 +15,9 @@ from stackstep.model.lifecycle import Loss
 from stackstep.model.losses import always
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema
+from stackstep.model.snapshots import CopyState
 from stackstep.resources.base import Context, Failed, Outcome
-from stackstep.resources.ec2 import catalog, disks, placement
+from stackstep.resources.ec2 import catalog, disks, placement, volume_copies
 from stackstep.resources.ec2.attached_disks import IMAGE_TAG
 from stackstep.resources.ec2.importing import Importable
 from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
@@ -100,15 +101,19 @@ class Volume(Importable):
 
     def request(self) -> dict[str, Any]:
         size, snapshot, kind = (self.properties[name] for name in ("size", "snapshot_id", "volume_type"))
-        tags = self.tags()
-        if name := self.properties["image"] or self.properties["imageRef"]:
+        tags, seed = self.tags(), self.context.seed
+        if seed:
+            size, snapshot = max(size or 0, seed.size), seed.snapshot_id
+            tags |= {IMAGE_TAG: seed.image} if seed.image else {}
+            CopyState(self.instance).restored_in = self.context.stack.revision
+        elif name := self.properties["image"] or self.properties["imageRef"]:
             image = _readable_image(catalog.look_up(self.context, "image", name))
             if size and size < image.size:
                 self.context.warn(f"The image needs {image.size} GiB, so the volume gets that much.")
             size, snapshot, tags[IMAGE_TAG] = max(size or 0, image.size), image.snapshot, image.id
         if not (size or snapshot):
             raise InvalidInput("A volume needs a size, a snapshot_id or an image.")
-        zone = placement.zone_of_volume(self.context)
+        zone = placement.zone_of_volume(self.context, otherwise=seed.zone if seed else "")
         kind = (kind and disks.type_named(self.context, kind)) or disks.DEFAULT_TYPE
         request = {
             "AvailabilityZone": zone,
@@ -283,6 +288,7 @@ TYPES = (
     Volume.resource_type(
         preflight=_preflight,
         revise=_revise,
+        snapshot=volume_copies.take,
         spent_at_create=("image", "imageRef"),
         catalog_names=_catalog_names,
         queried=tuple(_QUERIED),

@@ -11,6 +11,7 @@ from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import Done, Failed, Outcome
+from stackstep.resources.ec2 import volume_swap
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.references import named_by
@@ -39,7 +40,7 @@ class Attachment(Ec2Resource):
     )
     permissions = Permissions(
         describe=["DescribeVolumes", "DescribeInstances"],
-        change=["AttachVolume", "DetachVolume", "StopInstances"],
+        change=["AttachVolume", "DetachVolume", "StopInstances", "StartInstances"],
         # The volume may be the user's own. The server at the other end must still have our tag.
         use={"AttachVolume": ["volume"], "DetachVolume": ["volume"]},
     )
@@ -90,6 +91,12 @@ class Attachment(Ec2Resource):
         return super().drift()
 
     def apply(self) -> Outcome:
+        if not (self.context.is_restore or volume_swap.SwapState(self.instance).stopped_machine):
+            return self._move()
+        is_detached = AttachmentState(self.instance).detached_in == self.instance.progress.epoch
+        return volume_swap.while_stopped(self.context, "" if is_detached else self._ends[1], self._move)
+
+    def _move(self) -> Outcome:
         state, epoch = AttachmentState(self.instance), self.instance.progress.epoch
         if state.detached_in != epoch and not isinstance(outcome := self._detach(), Done):
             return outcome
@@ -97,20 +104,38 @@ class Attachment(Ec2Resource):
         return self.create()
 
     def delete(self) -> Outcome:
-        outcome = self.context.later() if self._stop_server() else self._detach()
+        if self._stop_server():
+            return self.context.later()
+        if self.context.is_restore or volume_swap.SwapState(self.instance).stopped_machine:
+            outcome = volume_swap.while_stopped(self.context, self._ends[1], self._detach)
+        else:
+            outcome = self._detach()
         return self.context.forget() if isinstance(outcome, Done) else outcome
 
     @property
     def _ends(self) -> tuple[str, str]:
         return self.instance.physical_id.partition(":")[::2]
 
+    def _read_either_end(self) -> Described:
+        """EC2 may not show a new volume. That must not pass for a detached one, so the machine is asked then."""
+        volume_id, machine_id = self._ends
+        if not volume_id:
+            return {}
+        if volume := VOLUME.get(volume_id):
+            return _attachment(volume, machine_id)
+        machine = MACHINE.get(machine_id)
+        for device, disk in machine.disks.items() if machine and not machine.is_gone else ():
+            if disk["VolumeId"] == volume_id:
+                return {"State": disk["Status"], "Device": device}
+        return {}
+
     def _detach(self) -> Outcome:
-        (volume_id, machine_id), attachment = self._ends, self.read()
+        (volume_id, machine_id), attachment = self._ends, self._read_either_end()
         if attachment.get("State") == "attached":
             # EC2 answers IncorrectState for a volume that is attached to nothing.
             ends = {"VolumeId": volume_id, "InstanceId": machine_id}
             unless_gone("detach_volume", "IncorrectState", **ends, Device=attachment["Device"])
-            attachment = self.read()
+            attachment = self._read_either_end()
         if attachment and time.time() > self.context.started_at + _DETACH_SECONDS:
             return Failed(
                 f"{volume_id} is still {attachment['State']} on {machine_id}. Unmount it, or stop the server."
