@@ -456,6 +456,14 @@ Resources:
                   Action: [cloudformation:DescribeStacks, cloudformation:DetectStackResourceDrift] # a heal's dry run
                   Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}--*
                 - !Ref AWS::NoValue
+              - Sid: NameTheNodeAfterAMove
+                Effect: Allow
+                Action: ec2:CreateTags
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:*/*
+                Condition:
+                  StringEquals:
+                    aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+                  ForAllValues:StringEquals: {aws:TagKeys: "stackstep:node"}
               - Sid: DeleteOnlyOurStacksSnapshots # not those that the deletion policy Snapshot has kept
                 Effect: Allow
                 Action: ec2:DeleteSnapshot
@@ -769,6 +777,14 @@ Resources:
                   StringEquals:
                     aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
                   ForAllValues:StringEquals: {aws:TagKeys: "stackstep:ingress"}
+              - Sid: NameTheNodeAfterAMove
+                Effect: Allow
+                Action: ec2:CreateTags
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:*/*
+                Condition:
+                  StringEquals:
+                    aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+                  ForAllValues:StringEquals: {aws:TagKeys: "stackstep:node"}
               - Sid: DeleteOnlyOurStacksSnapshots # not those that the deletion policy Snapshot has kept
                 Effect: Allow
                 Action: ec2:DeleteSnapshot

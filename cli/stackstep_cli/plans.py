@@ -87,7 +87,8 @@ def creations(definition: "Definition", preview: Plan, imported: Collection[str]
 
 def raise_refusal(plan: Plan) -> None:
     if plan.get("refusal"):
-        raise CommandError(plan["refusal"], Exit.REFUSED)
+        flags = move_flags(plan)
+        raise CommandError(plan["refusal"] + (f"\n{OFFER} {flags}" if flags else ""), Exit.REFUSED)
 
 
 def has_changes(plan: Plan) -> bool:

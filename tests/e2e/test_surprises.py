@@ -182,3 +182,22 @@ def test_a_patch_can_name_an_environment_file_that_was_sent_before(runtime, name
     for word in "ab":
         runtime.finish(runtime.api.request("PATCH", "stacks", name, body={"environment_files": [word]})["execution"])
         assert runtime.outputs(name) == {"o": word}
+
+
+def test_down_on_a_terminal_lists_what_holds_data_and_asks(runtime, name, write):
+    runtime.cli("up", write(hot({"disk": resource("OS::Cinder::Volume", size=1)})), "-s", name)
+    status, said = on_a_terminal(runtime, "down", "-s", name, answer="n")
+    assert (status, f"{runtime.nodes(name, 'physical_id')['disk']}) loses its data" in said) == (2, True)
+    assert on_a_terminal(runtime, "down", "-s", name, answer="y")[0] == 0
+
+
+def test_a_new_boot_image_says_that_the_old_server_goes_first(runtime, name, write):
+    def template(image):
+        disks = [{"volume_id": ref("root"), "boot_index": 0}, {"volume_id": ref("data"), "boot_index": 1}]
+        web = resource("OS::Nova::Server", flavor="t3.small", block_device_mapping_v2=disks)
+        root, data = (resource("OS::Cinder::Volume", size=8, **more) for more in ({"image": image}, {}))
+        return write(hot({"root": root, "data": data, "web": web}))
+
+    runtime.cli("up", template("ami-12345678"), "-s", name)
+    plan = runtime.cli("plan", template("ami-12345679"), "-s", name).stdout
+    assert "The old one goes first:\n  web is deleted before" in plan

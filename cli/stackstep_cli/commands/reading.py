@@ -1,6 +1,7 @@
 """Commands that change nothing."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -58,10 +59,25 @@ def instances(
         output.show_json(found)
         return
     rows = (
-        (i["id"], i["type"], i["state"], i["status"], i["host"], i.get("ec2_id"), i.get("address"), ",".join(i["tags"]))
+        (
+            _label(i),
+            i["type"],
+            i["state"],
+            i["status"],
+            i["host"],
+            i.get("ec2_id"),
+            i.get("address"),
+            ",".join(i["tags"]),
+        )
         for i in found
     )
     output.show_table(("ID", "TYPE", "STATE", "STATUS", "HOST", "EC2 ID", "ADDRESS", "TAGS"), rows)
+
+
+def _label(instance: Mapping[str, Any]) -> str:
+    """A moved node's instances keep their ids, which then no longer name it."""
+    is_named = instance["node"] in (instance["id"], instance["id"].rpartition("_")[0])
+    return str(instance["id"] if is_named else f"{instance['id']} ({instance['node']})")
 
 
 def _search_instances(common: Common, filters: TagFilters) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from stackstep.engine.changes import read_attributes
 from stackstep.engine.evaluation.scope import Scope, UnknownValue
+from stackstep.model import expressions
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import HALF_REMOVED, UNHEALTHY, Action, Change, State
 from stackstep.model.schema import Property, conform
@@ -90,6 +91,18 @@ def with_what_is_known(context: Context, resource_type: ResourceType) -> tuple[C
     return planned, written, uncertain
 
 
+def _known_parts(context: Context, expression: Any) -> Any:
+    """The value, with an expression left in each place that is not known yet."""
+    if isinstance(expression, list):
+        return [_known_parts(context, item) for item in expression]
+    if isinstance(expression, dict) and not expressions.is_call(expression):
+        return {key: _known_parts(context, item) for key, item in expression.items()}
+    try:
+        return context.evaluate(expression)
+    except UnknownValue:
+        return expression
+
+
 class _Difference:
     """The difference between the properties that a built-in type was last given and those it would get now."""
 
@@ -136,7 +149,8 @@ class _Difference:
         self.changes = dict.fromkeys(meta.unfinished, False) | {name: not rules[name].updatable for name in differing}
         if self._lacks_seed:
             self.changes[FROM_SNAPSHOT] = True
-        if not set(meta.claims).isdisjoint(self.type.claims(context.properties)):
+        pending = {name: _known_parts(context, context.node.properties.get(name)) for name in context.unknown}
+        if not set(meta.claims).isdisjoint(self.type.claims({**context.properties, **pending})):
             try:
                 self.is_in_the_way |= self.type.claims_clash(context)
             except UnknownValue:

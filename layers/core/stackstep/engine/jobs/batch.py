@@ -15,6 +15,7 @@ from stackstep.model.plugins import reports_drift
 from stackstep.model.signing import FAR_FUTURE
 from stackstep.resources import agents
 from stackstep.resources.base import Done, Failed, Outcome
+from stackstep.workflows.registry import workflow_of
 
 _HOST_PATIENCE_SECONDS = 600
 
@@ -109,7 +110,9 @@ class Batch:
 
     def _is_drift(self, call: Call, result: Result) -> bool:
         if result.ending in (Ending.FAILED, Ending.ABORT) and call.operation.task:
-            is_asked = self._phase.run.request.workflow == "drift" and self._step.operation.endswith(".check_drift")
+            is_asked = workflow_of(self._phase.run.request).records_drift and self._step.operation.endswith(
+                ".check_drift"
+            )
             return is_asked and reports_drift(result.message)
         return result.ending is Ending.DONE and result.is_drift
 

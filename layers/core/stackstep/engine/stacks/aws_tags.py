@@ -80,15 +80,17 @@ def spread(cloud: Cloud, stack_id: str, since: float) -> dict[str, Any]:
 
 def _spread_over(kind: Kind, cloud: Cloud, stack: Stack, holders: Mapping[str, Instance]) -> bool:
     """Objects that need the same change get it in one call."""
-    changes = collections.defaultdict(list)
+    changes: dict[tuple[tuple[tuple[str, str], ...], tuple[str, ...]], list[Described]] = collections.defaultdict(list)
     for found in _objects(kind, stack, holders):
         live = kind.tags_of(found)
         holder = holders.get(token_in(live))
         if live.get(OWNER_TAG) == cloud.name and (holder or NETWORK_TAG in live):
             metadata = Ec2State(holder).tag_keys if holder else ()
             wanted = stack_tags(stack.shared_tags, metadata)
-            if holder and holder.meta.made_as and NODE_TAG in live:
-                wanted |= origin_tags(stack.name, holder.node)
+            if holder and holder.meta.made_as:  # it was moved. IAM allows this tag only in a call of its own
+                node = kind.tag_value(origin_tags(stack.name, holder.node)[NODE_TAG])
+                if live.get(NODE_TAG, node) != node:
+                    changes[((NODE_TAG, node),), ()].append(found)
             stale = (key for tag in stack.former_tags or () for key in stack_tags([tag], metadata))
             missing = [(key, value) for key, value in wanted.items() if live.get(key) != kind.tag_value(value)]
             changes[tuple(missing), tuple(sorted({*stale} & live.keys() - wanted.keys()))].append(found)
