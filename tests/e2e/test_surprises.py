@@ -107,7 +107,7 @@ def test_show_instances_and_plan_give_values_and_mask_hidden_ones(runtime, name,
     assert (stack["inputs"], stack["template"]) == ({"word": "old", "password": "******"}, path.read_text())
     for words in (["instances"], ["show", "box"]):
         shown = runtime.cli(*words, "-s", name).stdout
-        assert machine["InstanceId"] in shown and machine["PublicIpAddress"] in shown
+        assert machine["InstanceId"] in shown and machine["PrivateIpAddress"] in shown
     assert "S3cr3tZq" not in runtime.cli("show", "v", "-s", name).stdout
     assert "Did you mean 'box'?" in runtime.cli("show", "boxx", "-s", name, expect=2).stderr
     plan = runtime.cli("plan", path, "-s", name, "-i", "word=new", "-i", "password=0th3rZq").stdout
