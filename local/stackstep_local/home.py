@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-FORMAT = 1
+FORMAT = 2
 REGION = "us-east-1"
 ACCOUNT = "123456789012"
 OPERATOR = "operator"
@@ -91,7 +91,7 @@ class Home:
             raise LocalError(f"{self._settings} is damaged ({error}).") from None
 
     def save(self, settings: Settings) -> None:
-        write_private(self._settings, asdict(settings))
+        write_private(self._settings, asdict(settings) | {"format": FORMAT})  # an earlier release must now keep out
 
 
 def cannot_write(folder: Path, error: Exception) -> str:

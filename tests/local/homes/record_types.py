@@ -1,6 +1,7 @@
 """Keeps a home that holds every type, for later releases to plan against: python -m tests.local.homes.record_types"""
 
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -19,9 +20,9 @@ def fill(runtime):
     started = runtime.json("up", *STACKS["types"], "-s", "types", "--no-wait", cwd=FILES)
     until(lambda: len(runtime.json("signals", "-s", "types")) == 3)
     for handle in runtime.json("signals", "-s", "types"):
-        _, _, method, url, *_ = handle["command"].split()
+        method, url = re.search(r"-X (\w+) .*?(http[^' ]+)", handle["command"]).groups()
         body = {"Status": "SUCCESS", "Reason": "r", "UniqueId": "1", "Data": "d"} if "cfn" in handle["handle"] else {}
-        assert http(method, url.strip("'"), body).status < 300
+        assert http(method, url, body).status < 300
     assert runtime.finish(started["execution"])["status"] == "succeeded"
 
     started = runtime.json("up", *STACKS["scripted"], "-s", "scripted", "--no-wait", cwd=FILES)
