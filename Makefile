@@ -35,6 +35,7 @@ test-docs: $(VENV)/.test $(VENV)/.wheels
 faults: $(VENV)/.test
 	SCHEDULES=$(SCHEDULES) SEEDS=100 TOPOLOGIES=20 $(BIN)/pytest --numprocesses 2 --dist worksteal \
 		tests/e2e/test_faults.py tests/core/engine/test_faults.py tests/core/engine/changes/test_random_updates.py \
+		tests/core/engine/changes/test_random_plans.py \
 		tests/core/resources/ec2/test_random_networks.py tests/core/engine/scaling/test_faults.py \
 		tests/core/engine/runs/test_components.py tests/core/resources/ec2/test_random_drift.py \
 		tests/core/resources/test_aws_types.py tests/core/engine/jobs/test_faults.py tests/core/engine/test_mutations.py
