@@ -35,11 +35,13 @@ def read_imports(given: Sequence[str], definition: "Definition") -> dict[str, st
 def show_imports(plan: Mapping[str, Any]) -> None:
     for each in plan.get("imports", ()):
         verdict = "It differs from the template:" if each["differences"] else "It is as the template says."
-        output.say(f"{each['instance']} takes over {each['id']}. {verdict}")
+        origin = f", which comes with {each['comes_with']}" if each.get("comes_with") else ""
+        output.say(f"{each['instance']} takes over {each['id']}{origin}. {verdict}")
         for difference in each["differences"]:
             actual, expected = (json.dumps(difference[key], ensure_ascii=False) for key in ("actual", "expected"))
             fate = " (this cannot be changed in place)" * (difference["remedy"] == "none")
-            output.say(f"  {difference['property']} is {actual}, and the template says {expected}{fate}")
+            source = "the stack's tag is" if difference["property"].startswith("tags.") else "the template says"
+            output.say(f"  {difference['property']} is {actual}, and {source} {expected}{fate}")
         for warning in each["warnings"]:
             output.say(f"Warning: {warning}")
     if any(one["remedy"] != "none" for each in plan.get("imports", ()) for one in each["differences"]):

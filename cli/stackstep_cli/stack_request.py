@@ -37,9 +37,7 @@ class StackOptions:
     ] = None
     imports: Annotated[
         list[str] | None,
-        Option(
-            "--import", metavar="NODE=ID", help="Take over a machine, volume, address, group or network that exists."
-        ),
+        Option("--import", metavar="NODE=ID", help="Take over a machine, port, volume, address, group or network."),
     ] = None
     moves: Annotated[
         list[str] | None,
@@ -103,7 +101,7 @@ class StackRequest:
         method, query = self._method if self.is_update else "POST", {"save": "true" if save else None}
         plan: dict[str, Any] = self._client.request(method, *path, body=self._body, query=query)
         if not self.is_update:
-            changes = plans.creations(self._definition, plan, self._body["imports"])
+            changes = plans.creations(self._definition, plan, [each["instance"] for each in plan.get("imports", ())])
             return plan | {"changes": changes, "other_changes": [] if changes else ["outputs"]}
         # Some warnings depend on what the stack holds, so only the service can give them.
         unseen = [warning for warning in plan["file_warnings"] if warning not in self._definition.warnings]

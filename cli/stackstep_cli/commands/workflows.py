@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from stackstep.model.errors import some_of, unknown
-from stackstep_cli import emptying, output, ownership, plans, watching
+from stackstep_cli import emptying, output, plans, watching
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_cli.options import Common, Force, Parameters, Rollback, RunOptions, StackName
@@ -176,30 +175,6 @@ def protect(
         output.say(f"These nodes are still protected: {', '.join(still)}.")
     if common.as_json:
         output.show_json({"stack": stack} | answer)
-
-
-def forget(
-    node: Annotated[str, Argument(metavar="NODE", help="A node, or one instance.", show_default=False)],
-    stack: StackName,
-    common: Common,
-    options: RunOptions,
-) -> None:
-    """Let go of a node's machine, volume, address, group, network or AWS resource, and leave it as it is."""
-    if options.no_wait:
-        raise CommandError("forget must wait, since it removes Stackstep's tags afterwards.")
-    client = common.connect()
-    everyone = list(client.instances(stack))
-    if not (meant := [each for each in everyone if node in (each["id"], each["node"])]):
-        raise CommandError(unknown("node", node, {each["node"] for each in everyone}))
-    body = {"workflow": "forget", "parameters": {"node_instance_ids": [each["id"] for each in meant]}} | options.body()
-    client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
-    ids = [each["physical_id"] for each in meant if each["physical_id"]]
-    tags = ownership.tags_to_remove(client, [each["ec2_id"] for each in meant if each["ec2_id"]])
-    output.say(f"Forgetting {node} of {stack} on {client.label}.")
-    execution = client.request("POST", "stacks", stack, "executions", body=body)["execution"]
-    see_through(client, stack, execution, common, options)
-    ownership.untag(client, tags)
-    output.say(f"{some_of(ids, 5)} is left as it is. Take {node} out of the file, or the next update makes another.")
 
 
 def see_through(

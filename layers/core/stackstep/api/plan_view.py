@@ -38,7 +38,7 @@ def plan(cloud: Cloud, review: Review) -> dict[str, Any]:
     view = {
         "changes": found,
         "other_changes": plan_warnings.other_changes(cloud.store, stack, proposal),
-        "warnings": [*review.left_out.sentences, *warnings],
+        "warnings": [*review.left_out.sentences, *review.removed_rules, *warnings],
         "file_warnings": proposal.current.definition.warnings if proposal.sources else (),
         "forgotten_inputs": review.left_out.inputs,
         "offered_moves": moves.offered(proposal) if proposal.sources else {},

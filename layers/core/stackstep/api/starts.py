@@ -26,16 +26,17 @@ from stackstep.store.saved_plans import SavedPlan
 
 def create(body: NewStack, digest: str = "") -> Response[Any]:
     cloud, request = api_call().cloud, body.request()
+    takeovers: list[imports.Takeover] = []
 
     def check(stack: Stack, definition: Definition) -> None:
         if digest and digest != digest_of_new(definition):
             raise StalePlan("The plan is stale: a plugin or a stored blueprint that it uses has changed. Plan again.")
-        imports.review_new(cloud, stack, definition, request)
+        takeovers.extend(imports.review_new(cloud, stack, definition, request))
 
     sources = body.sources(cloud.store.bucket)
     stack = creation.create(cloud, sources, body.target(), request, body.tag_list(), check=check)
     router.append_context(has_begun=True)
-    run = start(stack, request)
+    run = start(stack, imports.completed(request, takeovers))
     _drop_upload(body)
     url = api_call().url_of(stack)
     created = {"stack": {"id": stack.id, "links": [{"href": url, "rel": "self"}]}}

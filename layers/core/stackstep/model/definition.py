@@ -24,7 +24,7 @@ SERVER_TYPES = ("OS::Nova::Server", "stackstep.nodes.Server")
 IMPORTABLE_TYPES = (
     *SERVER_TYPES,
     *("OS::Cinder::Volume", "OS::Neutron::FloatingIP", "OS::Nova::FloatingIP"),
-    *("OS::Neutron::SecurityGroup", "OS::Neutron::Net"),
+    *("OS::Neutron::Port", "OS::Neutron::SecurityGroup", "OS::Neutron::Net"),
 )
 LINK_TYPES = (
     *("OS::Cinder::VolumeAttachment", "OS::Neutron::SecurityGroupRule"),

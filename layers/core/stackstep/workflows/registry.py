@@ -17,7 +17,7 @@ from stackstep.model.schema import Property, conform
 from stackstep.workflows import batches, drifting, healing, scaling, snapshots, update_phases
 from stackstep.workflows.admission import Condition
 from stackstep.workflows.current_stack import CurrentStack
-from stackstep.workflows.forgetting import left_behind, plan_forget, require_forgettable
+from stackstep.workflows.forgetting import forgotten, left_behind, plan_forget, require_forgettable
 from stackstep.workflows.lifecycle import Instances, Parameters, plan_install, plan_rollback, plan_uninstall
 from stackstep.workflows.operations import check_named_operation, plan_check_drift, plan_operation
 from stackstep.workflows.phases import CHANGE_PHASES, following
@@ -63,8 +63,8 @@ class Workflow:
     heals: bool = False
     """It is planned from checks of the instances, and replaces only what is unhealthy."""
     records_drift: bool = False
-    lets_go: bool = False
-    """It forgets the selected instances, and leaves what they hold as it is."""
+    lets_go: Callable[[Definition, Instances, set[str]], set[str]] | None = None
+    """From the selected instances, gives all that it forgets. What those hold is left as it is."""
     takes_snapshot: bool = False
     """Its run is a snapshot of the stack. A retry takes a new one, since the volumes have moved on."""
     restores: bool = False
@@ -138,7 +138,7 @@ WORKFLOWS = {
         guard=require_forgettable,
         refuses=_MID_CHANGE,
         notice=left_behind,
-        lets_go=True,
+        lets_go=forgotten,
     ),
     "snapshot": Workflow(
         {"name": Property("string")},

@@ -55,10 +55,12 @@ def _dry_run(stack: Stack, request: Request) -> dict[str, Any]:
     if registry.is_change(review.proposal.request):
         return plan_view.plan(cloud, review)
     kept = {each.instance for each in review.kept if each.change.kept == "Retain"}
-    calls = planning.planned_calls(cloud, stack, planning.interpret(cloud, stack, request))
+    intent = planning.interpret(cloud, stack, request)
+    calls = planning.planned_calls(cloud, stack, intent)
     shown = (views.planned_call(each, is_kept=each.call.instance in kept) for each in calls)
     operations, more = paging.fill_page(shown, limit=1_000_000)
-    return {"operations": operations, "more": more} | plan_view.terms(cloud, review)
+    warnings = [intent.notice] if intent.notice else []
+    return {"operations": operations, "more": more, "warnings": warnings} | plan_view.terms(cloud, review)
 
 
 def _find(run_id: str) -> tuple[Stack, Run]:

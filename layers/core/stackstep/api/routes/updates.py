@@ -3,6 +3,7 @@
 from typing import Any
 
 from aws_lambda_powertools.event_handler import Response
+from msgspec.structs import replace
 
 from stackstep.api import heat_previews, plan_view, starts
 from stackstep.api.routing import STACK, api_call, router
@@ -28,6 +29,8 @@ def preview_update(stack: str, body: StackUpdate, show_nested: bool = False, sav
     plan = plan_view.plan(cloud, review)
     if set(body.tag_list()) != set(found.tags) and not (body.tags is None and _is_patch()):
         plan["other_changes"].append("tags")
+        retagged = replace(found, tags=body.tag_list(), shares_tags=True)  # an import is compared with the new tags
+        plan |= plan_view.takeovers(imports.review(cloud, retagged, review.proposal.current, review.proposal.request))
     if save and not plan["refusal"]:
         plan |= starts.save(body, review.digest, found, is_patch=_is_patch())
     return {

@@ -2,12 +2,14 @@
 
 import collections
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from stackstep.aws.ec2 import LAUNCH_TAG, NETWORK_TAG, OWNER_TAG, STACK_TAG, Described, origin_tags, tags_of
 from stackstep.engine.changes import diff, preview
+from stackstep.engine.changes.import_equipment import Brought
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.stacks.ownership import holders_by_token, token_in
@@ -21,7 +23,8 @@ from stackstep.model.run import Request
 from stackstep.model.stack import Stack
 from stackstep.resources.base import Context
 from stackstep.resources.ec2 import launch
-from stackstep.resources.ec2.resource import Ec2Type
+from stackstep.resources.ec2.networking.layout import GROUP
+from stackstep.resources.ec2.resource import Ec2Type, Inspection
 from stackstep.resources.registry import TYPES
 from stackstep.workflows.current_stack import CurrentStack
 from stackstep.workflows.registry import workflow_of
@@ -42,12 +45,19 @@ class Takeover(NamedTuple):
     tags: dict[str, str]
     """What the caller must put on those first."""
     warnings: list[str]
+    comes_with: str | None
+    """The imported server or port that brings it, if the request did not name it."""
 
 
 def review(cloud: Cloud, stack: Stack, current: CurrentStack, request: Request) -> list[Takeover]:
     """Raises if an import is refused. One that an earlier try has finished is left out."""
-    if not (imports := _pending(current, request)):
+    if not request.imports:
         return []
+    imports = _pending(current, request)
+    brought = Brought(current, request.imports)
+    imports |= brought.imports
+    if len(imports) > _MOST_IMPORTS:
+        raise InvalidInput(f"At most {_MOST_IMPORTS} things can be imported at a time, with what servers bring.")
     records = {name: replace(current.instances[name].copy(), physical_id=each) for name, each in imports.items()}
     view = dataclasses.replace(current, instances={**current.instances, **records})
     scope = preview.PlanScope(cloud, stack.at(current.revision), view)
@@ -56,7 +66,7 @@ def review(cloud: Cloud, stack: Stack, current: CurrentStack, request: Request) 
     found = []
     for name, object_id in imports.items():
         try:
-            found.append(_takeover(scope, records[name], set(request.imports.values())))
+            found.append(_takeover(scope, records[name], {*request.imports.values(), *imports.values()}, brought))
         except StackstepError as error:
             refusal = Conflict if isinstance(error, Conflict) else InvalidInput
             raise refusal(scope.redactor().error(f"{name} cannot import {object_id}: {error}")) from None
@@ -67,6 +77,47 @@ def review_new(cloud: Cloud, stack: Stack, definition: Definition, request: Requ
     """The same, for a stack that is not stored yet."""
     records = {name: Instance.new(stack, definition, name) for name in definition.instances}
     return review(cloud, stack, CurrentStack(definition, records), request)
+
+
+def completed(request: Request, takeovers: Sequence[Takeover]) -> Request:
+    """The request as it runs: with the imports that its servers bring."""
+    return replace(request, imports=request.imports | {each.instance: each.id for each in takeovers})
+
+
+def removed_rules(cloud: Cloud, stack: Stack, current: CurrentStack, changes: dict[str, Change]) -> list[str]:
+    """An update gives a group exactly its template's rules. These sentences name an imported group's other ones."""
+    updated = [name for name, change in changes.items() if change.action is Action.UPDATE]
+    groups = [
+        name for name in updated if current.instances[name].meta.imported_as and current.node_of(name).builtin == GROUP
+    ]
+    sentences = []
+    for name in groups:
+        record = current.instances[name]
+        planned = preview.PlanScope(cloud, stack.at(current.revision), current)
+        planned.changes = {other: change for other, change in changes.items() if other != name}
+        before = Scope(cloud, stack.at(record.revision), current.instances, current.definition_of(name))
+        if extra := sorted(_extra_rules(before, record) & _extra_rules(planned, record)):
+            sentences.append(
+                f"This removes rules from the imported group {name} that the template never had: {'; '.join(extra)}."
+                " To keep them, add them to its rules."
+            )
+    return sentences
+
+
+def _extra_rules(scope: Scope, record: Instance) -> set[str]:
+    try:
+        _, inspection = _inspect(scope, record.copy())
+    except StackstepError:  # the group is gone, or the update fails on the same error before it changes a rule
+        return set()
+    return {each.actual for each in inspection.differences if each.property == "rules" and each.expected is None}
+
+
+def _inspect(scope: Scope, record: Instance) -> tuple[Context, Inspection]:
+    resource_type = TYPES[scope.definition.node_of(record.id).builtin]
+    assert isinstance(resource_type, Ec2Type) and resource_type.inspect
+    context, written, _ = diff.with_what_is_known(scope.context(record), resource_type)
+    context.imported_id, context.written = record.physical_id, written
+    return context, resource_type.inspect(context)
 
 
 def _pending(current: CurrentStack, request: Request) -> dict[str, str]:
@@ -84,20 +135,17 @@ def _pending(current: CurrentStack, request: Request) -> dict[str, str]:
         node, record = definition.node_of(name), current.instances[name]
         if node.builtin not in IMPORTABLE_TYPES or node.external_id:
             raise InvalidInput(
-                f"{name} is {'external' if node.external_id else node.type}. What can be imported is a server, a"
-                " volume, a floating address, a security group or a network. To only use something, give external_id."
+                f"{name} is {'external' if node.external_id else node.type}. What can be imported is a server, a port,"
+                " a volume, a floating address, a security group or a network. To only use one, give external_id."
             )
         if record.holds_resource and record.physical_id != object_id:
             raise Conflict(f"{name} has {record.physical_id or 'something'} already. To let that go: stackstep forget")
     return {name: each for name, each in imports.items() if not current.instances[name].holds_resource}
 
 
-def _takeover(scope: Scope, record: Instance, imported: set[str]) -> Takeover:
-    resource_type, object_id = TYPES[scope.definition.node_of(record.id).builtin], record.physical_id
-    assert isinstance(resource_type, Ec2Type) and resource_type.inspect
-    context, _, _ = diff.with_what_is_known(scope.context(record), resource_type)
-    context.imported_id = object_id
-    found, parts, differences = resource_type.inspect(context)
+def _takeover(scope: Scope, record: Instance, imported: set[str], brought: Brought) -> Takeover:
+    object_id = record.physical_id
+    context, (found, parts, differences) = _inspect(scope, record)
     if owner := _owner(scope.cloud, found):
         raise Conflict(f"It belongs to {owner}.")
     free = [each[kind.id_key] for kind, each in parts if not _owner(scope.cloud, each)]
@@ -113,7 +161,8 @@ def _takeover(scope: Scope, record: Instance, imported: set[str]) -> Takeover:
         ],
         [object_id, *(each for each in free if each not in imported)],
         tags | origin_tags(scope.stack.name, context.node.name),
-        [*_warnings(context), *_other_users(record.id, found, imported)],
+        [*_warnings(context), *brought.warnings.get(record.id, ()), *_other_users(record.id, found, imported)],
+        brought.comes_with.get(record.id),
     )
 
 
@@ -131,8 +180,8 @@ def _owner(cloud: Cloud, found: Described) -> str | None:
 
 
 def _other_users(name: str, found: Described, imported: set[str]) -> list[str]:
-    """A volume or an address may serve a machine that is no part of the import."""
-    holders = [found, *found.get("Attachments", ())]
+    """A port, a volume or an address may serve a machine that is no part of the import."""
+    holders = [found, found.get("Attachment", {}), *found.get("Attachments", ())]
     machines = sorted({each["InstanceId"] for each in holders if each.get("InstanceId")} - imported)
     return [
         f"{name} is attached to {each}, which is not imported. `down` deletes it all the same." for each in machines
@@ -140,11 +189,15 @@ def _other_users(name: str, found: Described, imported: set[str]) -> list[str]:
 
 
 def _warnings(context: Context) -> list[str]:
-    name = context.instance.id
-    if context.node.builtin not in SERVER_TYPES:
-        return []
-    warnings = [f"{name} has booted already, so its user_data does not run, and sends no signal."]
-    agent = (
-        f"{name} needs the agent. To get the command that starts it: stackstep agent-command -s {context.stack.name}"
-    )
-    return warnings * bool(context.node.properties.get("user_data")) + [agent] * launch.has_agent(context)
+    name, warnings = context.instance.id, []
+    if uncompared := sorted(context.unknown - {"user_data"}):
+        warnings.append(
+            f"{name} was not compared in {', '.join(uncompared)}, since that depends on what is yet to be made."
+            " After the import, see: stackstep drift"
+        )
+    if context.node.builtin in SERVER_TYPES and context.node.properties.get("user_data"):
+        warnings.append(f"{name} has booted already, so its user_data does not run, and sends no signal.")
+    if context.node.builtin in SERVER_TYPES and launch.has_agent(context):
+        command = f"stackstep agent-command -s {context.stack.name}"
+        warnings.append(f"{name} needs the agent. To get the command that starts it: {command}")
+    return warnings

@@ -13,6 +13,10 @@ from stackstep.workflows import registry, removals
 
 def propose(cloud: Cloud, stack: Stack, request: Request) -> Proposal:
     current = loading.current_stack(cloud, stack)
+    if lets_go := registry.workflow_of(request).lets_go:
+        going = lets_go(current.definition, current.instances, registry.selected(request, current.definition))
+        kept = {name: Change(Action.DELETE, kept="Retain") for name in current.definition.instances if name in going}
+        return Proposal(request, current, kept, deletes_replaced=False)
     scope, terms = Scope(cloud, stack, current.instances), Terms(current.guard)
     removal = removals.of(request, current)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from stackstep.engine.changes import component_preview, left_out
+from stackstep.engine.changes import component_preview, imports, left_out
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.cloud import Cloud
 from stackstep.model.consent import Consent
@@ -45,6 +45,15 @@ class Review:
         return left_out.left_out(self._cloud, self.stack, self.proposal)
 
     @functools.cached_property
+    def removed_rules(self) -> list[str]:
+        proposal = self.proposal
+        return (
+            imports.removed_rules(self._cloud, self.stack, proposal.current, proposal.changes)
+            if proposal.sources
+            else []
+        )
+
+    @functools.cached_property
     def losses(self) -> list[Lost]:
         return [each for each in (*self._going(), *self._snapshots) if each.change.loses and not each.change.refusal]
 
@@ -71,7 +80,7 @@ class Review:
             f"This {'loses' if is_certain else 'may lose'} the {in_words(losses)} of {some_of(names, _LISTED)}."
             for (is_certain, losses), names in sorted(by_loss.items(), reverse=True)
         ]
-        return [*sentences, *self.left_out.sentences]
+        return [*sentences, *self.left_out.sentences, *self.removed_rules]
 
     @property
     def consent(self) -> Consent:

@@ -9,6 +9,7 @@ from stackstep.model.definition import Placement
 from stackstep.model.errors import unknown
 from stackstep.model.expressions import call
 from stackstep.model.functions import EvaluationError, select
+from stackstep.model.references import instance_meant
 
 if TYPE_CHECKING:
     from stackstep.engine.evaluation.scope import Scope
@@ -44,24 +45,9 @@ class Attributes:
         return self._definition.instances_by_node[str(node)]
 
     def _the_one(self, node: Any, bound: Bound) -> str:
-        everyone, instances = self._all(node), self._definition.instances
-        askers = [instances[name] for name in bound]
-        for asker in askers:
-            if asker.node == node:
-                return asker.id
-        if len(everyone) == 1:
-            return everyone[0].id
-        for asker in askers:
-            related = [name for name in asker.prerequisites if instances[name].node == node]
-            if len(related) == 1:
-                return related[0]
-            if asker.host and instances[asker.host].node == node:
-                return asker.host
-        for asker in askers:
-            shared = asker.copies.keys() & everyone[0].copies.keys() if everyone else set()
-            beside = [other.id for other in everyone if all(other.copies[g] == asker.copies[g] for g in shared)]
-            if len(beside) == 1:
-                return beside[0]
+        everyone = self._all(node)
+        if meant := instance_meant(self._definition, str(node), bound):
+            return meant
         raise EvaluationError(
             f"get_attribute cannot choose among the {len(everyone)} instances of {node}. Use get_attributes_list."
         )

@@ -6,7 +6,7 @@ import dataclasses
 import msgspec
 from msgspec.structs import replace
 
-from stackstep.engine.changes import heal_preview, removal_preview, update_preview
+from stackstep.engine.changes import heal_preview, imports, removal_preview, update_preview
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.changes.review import Review
 from stackstep.engine.cloud import Cloud
@@ -68,6 +68,7 @@ def accept(cloud: Cloud, stack: Stack, request: Request, sources: Sources | None
         raise refusal
     if request.digest and registry.is_change(proposal.request):  # what the others delete is certain
         request = replace(request, consent=cloud.store.stacks.pack_consent(stack.id, reviewed.consent))
+    request = imports.completed(request, proposal.takeovers)
     if proposal.revision is None:
         return request
     for value in sorted({*cloud.store.stacks.definition(stack).hidden} - {*proposal.revision.definition.hidden}):

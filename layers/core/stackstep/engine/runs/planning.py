@@ -83,7 +83,8 @@ def _with_effects(cloud: Cloud, stack: Stack, intent: Intent) -> Intent:
         notice = f"No chosen instance has the operation {workflow.operation}."
     elif workflow.notice:
         notice = workflow.notice(definition, current_stack(cloud, stack).instances, selected)
-    forgets = tuple({definition.instances[name].node for name in selected}) if workflow.lets_go else ()
+    going = workflow.lets_go(definition, current_stack(cloud, stack).instances, selected) if workflow.lets_go else set()
+    forgets = tuple(sorted({definition.instances[name].node for name in going}))
     return dataclasses.replace(intent, action=action, takes_down=takes_down, forgets=forgets, notice=notice)
 
 

@@ -21,7 +21,7 @@ from stackstep.model.stack import Stack
 from stackstep.resources.cloudformation import tagging
 from stackstep.resources.cloudformation.resource import CfnState
 from stackstep.resources.ec2.resource import Ec2State, Ec2Type
-from stackstep.resources.ec2.tags import stack_tags
+from stackstep.resources.ec2.tags import mark, stack_tags
 from stackstep.resources.registry import EC2_KINDS, TYPES
 
 
@@ -86,14 +86,16 @@ def _spread_over(kind: Kind, cloud: Cloud, stack: Stack, holders: Mapping[str, I
         holder = holders.get(token_in(live))
         if live.get(OWNER_TAG) == cloud.name and (holder or NETWORK_TAG in live):
             metadata = Ec2State(holder).tag_keys if holder else ()
-            wanted = stack_tags(stack.shared_tags, metadata)
+            earlier = Ec2State(holder).earlier_tags if holder else ()
+            theirs = {key for key, value in live.items() if earlier and mark(found[kind.id_key], key, value) in earlier}
+            wanted = {key: value for key, value in stack_tags(stack.shared_tags, metadata).items() if key not in theirs}
             if holder and holder.meta.made_as:  # it was moved. IAM allows this tag only in a call of its own
                 node = kind.tag_value(origin_tags(stack.name, holder.node)[NODE_TAG])
                 if live.get(NODE_TAG, node) != node:
                     changes[((NODE_TAG, node),), ()].append(found)
-            stale = (key for tag in stack.former_tags or () for key in stack_tags([tag], metadata))
+            stale = {key for tag in stack.former_tags or () for key in stack_tags([tag], metadata)} - theirs
             missing = [(key, value) for key, value in wanted.items() if live.get(key) != kind.tag_value(value)]
-            changes[tuple(missing), tuple(sorted({*stale} & live.keys() - wanted.keys()))].append(found)
+            changes[tuple(missing), tuple(sorted(stale & live.keys() - wanted.keys()))].append(found)
     for (added, removed), objects in changes.items():
         if removed:
             kind.untag_all(objects, removed)

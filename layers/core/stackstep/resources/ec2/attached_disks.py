@@ -12,12 +12,12 @@ from stackstep.aws.ec2 import VOLUME, Machine, call, tags_of, unless_gone
 from stackstep.model.errors import InvalidInput
 from stackstep.model.plan import Phase
 from stackstep.model.private_state import PrivateState
+from stackstep.model.references import named_by
 from stackstep.resources.base import Context, Failed
 from stackstep.resources.ec2 import catalog, disks
 from stackstep.resources.ec2.disks import Disk
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
 from stackstep.resources.ec2.networking import layout
-from stackstep.resources.references import named_by
 
 IMAGE_TAG = "stackstep:image"
 """On a volume that was made from an image, that image's id."""
@@ -117,7 +117,7 @@ def before_terminate(context: Context, machine: Machine) -> None:
     """The user's own volume goes only with an uninstall. A replacement or a rollback would lose its data unasked."""
     state, run = DiskState(context.instance), context.stack.run
     if run and run.phases[:1] == [Phase.UNINSTALL] and not run.cause:
-        _set_fates(
+        set_fates(
             machine, {device: True for device, each in machine.disks.items() if each["VolumeId"] in state.doomed_disks}
         )
     for volume in state.kept_disks:
@@ -169,7 +169,7 @@ def _decide_fates(context: Context, machine: Machine, mapped: Sequence[Disk]) ->
     made = {disk.device or machine["RootDeviceName"]: disk.goes_with_server for disk in mapped if not disk.volume}
     if not made.keys() <= machine.disks.keys():
         return False
-    _set_fates(machine, made)
+    set_fates(machine, made)
     # A volume of the stack is deleted by its own resource, which may have a deletion policy.
     nodes = named_by(
         [context.node.properties.get(key) for key in layout.MAPPING_KEYS], context.definition.nodes, layout.VOLUME
@@ -188,7 +188,7 @@ def _decide_fates(context: Context, machine: Machine, mapped: Sequence[Disk]) ->
     return True
 
 
-def _set_fates(machine: Machine, goes: Mapping[str, bool]) -> None:
+def set_fates(machine: Machine, goes: Mapping[str, bool]) -> None:
     for device in (each for each in goes if machine.disks[each]["DeleteOnTermination"] != goes[each]):
         mapping = {"DeviceName": device, "Ebs": {"DeleteOnTermination": goes[device]}}
         call("modify_instance_attribute", InstanceId=machine.id, BlockDeviceMappings=[mapping])

@@ -134,9 +134,14 @@ def _is_usable(entry: Any) -> bool:
     return isinstance(entry, dict) and (_has_source(entry) or any(map(entry.get, ("volume_size", *_SCRATCH))))
 
 
-def _letter(entry: Mapping[str, Any]) -> str:
-    found = re.fullmatch(r"(?:/dev/)?(?:x?v|s|h)d([a-z])\d*", str(entry.get("device_name")).strip())
+def letter_of(device: Any) -> str:
+    """The b of /dev/vdb, /dev/sdb or /dev/xvdb. Empty for anything else."""
+    found = re.fullmatch(r"(?:/dev/)?(?:x?v|s|h)d([a-z])\d*", str(device).strip())
     return found[1] if found else ""
+
+
+def _letter(entry: Mapping[str, Any]) -> str:
+    return letter_of(entry.get("device_name"))
 
 
 def _boot_path(entries: list[tuple[Path, Any]], *, has_image: bool) -> Path | None:

@@ -10,9 +10,10 @@ from stackstep.aws.ec2 import LAUNCH_TAG, OWNER_TAG, Described, Kind, tags_of
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
 from stackstep.resources.base import Context, Failed, Outcome
+from stackstep.resources.ec2 import tags as ec2_tags
 from stackstep.resources.ec2.lifecycle import Ec2Object
 from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS
-from stackstep.resources.ec2.resource import Ec2Type, Inspection
+from stackstep.resources.ec2.resource import Ec2State, Ec2Type, Inspection
 
 
 def import_token(context: Context, object_id: str) -> str:
@@ -22,7 +23,7 @@ def import_token(context: Context, object_id: str) -> str:
 
 
 class Importable(Ec2Object):
-    """An import changes nothing in EC2. What differs from the properties stays, as drift."""
+    """An import changes nothing that runs. What differs from the properties stays, as drift."""
 
     id_prefix: ClassVar[str]
 
@@ -44,7 +45,8 @@ class Importable(Ec2Object):
         found = self._named_object()
         self.instance.physical_id = self.context.imported_id
         self.instance.meta.imported_as = import_token(self.context, self.context.imported_id)
-        tags = (each for each in self.tag_drift(self.kind, found) if not each.property.startswith("tags."))
+        tags = [each for each in self.tag_drift(self.kind, found) if not each.property.startswith("tags.")]
+        tags += self._tag_clashes(found)
         return Inspection(found, self.parts_of(found), [*self.fixed_differences(found), *self.compare(found), *tags])
 
     def take_over(self) -> Outcome:
@@ -55,6 +57,7 @@ class Importable(Ec2Object):
                 return context.later()
             return Failed(f"{context.imported_id} is not tagged for this import. `stackstep up --import` does that.")
         self.instance.physical_id, self.instance.meta.imported_as = context.imported_id, token
+        self._note_earlier_tags(found)
         self.register(found)
         context.emit("progress", f"Imported {context.imported_id}")
         return self.done(found)
@@ -62,6 +65,24 @@ class Importable(Ec2Object):
     def let_go(self) -> Outcome:
         self.unregister()
         return self.forget()
+
+    @property
+    def _stack_tags(self) -> dict[str, str]:
+        return ec2_tags.stack_tags(self.context.stack.shared_tags, self._metadata)
+
+    def _tag_clashes(self, found: Described) -> list[Difference]:
+        """The stack's tags that it has with another value. Those that it lacks are added."""
+        shared = {key: value for key, value in self._stack_tags.items() if key in tags_of(found)}
+        return ec2_tags.differences(self.kind, found, shared, ())
+
+    def _note_earlier_tags(self, found: Described) -> None:
+        wanted = self._stack_tags
+        Ec2State(self.instance).earlier_tags = tuple(
+            ec2_tags.mark(each[kind.id_key], key, value)
+            for kind, each in [(self.kind, found), *self.parts_of(found)]
+            for key, value in tags_of(each).items()
+            if ec2_tags.is_users(key) and wanted.get(key) != value
+        )
 
     def _named_object(self) -> Any:
         if not re.fullmatch(rf"{self.id_prefix}-([0-9a-f]{{8}}|[0-9a-f]{{17}})", self.context.imported_id):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from stackstep.aws.ec2 import Refused
 from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Instance
+from stackstep.model.references import read_by
 from stackstep.resources.base import Context
-from stackstep.resources.references import read_by
 
 VISIBLE_WITHIN_SECONDS = 60
 _PATIENCE_SECONDS = 600

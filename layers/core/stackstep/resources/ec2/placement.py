@@ -15,12 +15,12 @@ from stackstep.model.definition import SERVER_TYPES, Node
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import State
+from stackstep.model.references import named_by, read_by
 from stackstep.model.schema import Nodes, Path
 from stackstep.resources.base import Context
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.networking.layout import GROUP, PORT, VOLUME, Layout
-from stackstep.resources.references import named_by, read_by
 
 DESCRIBES = ("DescribeSubnets", "DescribeInstances", "DescribeNetworkInterfaces", "DescribeVolumes")
 """The IAM actions that this module calls."""

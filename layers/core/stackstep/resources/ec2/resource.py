@@ -75,6 +75,8 @@ class Ec2State(PrivateState):
     """The tags that its metadata set. Only these are ever removed."""
     stack_tags: Sequence[str] = ()
     """The stack's tags at the first try at making the object. A repeated request must be the same."""
+    earlier_tags: Sequence[str] = ()
+    """Marks of the tags that its objects had before their import. The stack's tags leave these as they are."""
     parts: Mapping[str, tuple[str, float]] = {}
     """By kind and label, the id of each part, if that is known, and when it was asked for."""
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, VOLUME, Described, Kind, Machine, call
+from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, OWNER_TAG, VOLUME, Described, Kind, Machine, call, tags_of
 from stackstep.model import drift, tags
 from stackstep.model.drift import Difference
 from stackstep.model.lifecycle import AWAIT_AGENT, HEAL, RESUME, START, STOP, SUSPEND
@@ -16,6 +16,7 @@ from stackstep.resources.ec2 import (
     attached_disks,
     boot_diagnostics,
     catalog,
+    disks,
     interfaces,
     launch,
     placement,
@@ -155,8 +156,24 @@ class Server(Importable):
         attached_disks.DiskState(self.instance).has_its_disks = True
         self._look_up_flavor()
         self._set_nova_tags()
+        self._spare_equipment(found)
         if launch.has_agent(self.context):
             agents.open_host(self.context, found.id)
+
+    def _spare_equipment(self, machine: Machine) -> None:
+        """The stack's ports and volumes must outlive the machine, or a replacement would lose them unasked."""
+        ports = {network["port"] for network in self.properties["networks"]}
+        for interface in machine.interfaces:
+            port, attachment = interface["NetworkInterfaceId"], interface["Attachment"]
+            if port in ports and attachment.get("DeleteOnTermination") and self._is_ours(INTERFACE, port):
+                change = {"AttachmentId": attachment["AttachmentId"], "DeleteOnTermination": False}
+                call("modify_network_interface_attribute", NetworkInterfaceId=port, Attachment=change)
+        mapped = {disk.volume for disk in disks.of(self.properties)}
+        volumes = {device: each["VolumeId"] for device, each in machine.disks.items() if each["VolumeId"] in mapped}
+        attached_disks.set_fates(machine, {key: False for key, each in volumes.items() if self._is_ours(VOLUME, each)})
+
+    def _is_ours(self, kind: Kind, object_id: str) -> bool:
+        return tags_of(kind.require(object_id)).get(OWNER_TAG) == self.ec2.deployment
 
     def check(self) -> Outcome:
         if (machine := self.require()).state != "running":

@@ -7,6 +7,7 @@ from typing import Any
 from stackstep.aws.ec2 import OWNER_TAG, Described, Kind, plain_tag
 from stackstep.model import drift
 from stackstep.model.drift import Difference, Remedy
+from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import SchemaError
 
 MAX_METADATA_ENTRIES = 40  # EC2 takes 50 tags, and some are ours
@@ -36,6 +37,15 @@ def stack_tags(tags: Iterable[str], metadata: Collection[str] = ()) -> dict[str,
     found = {plain_tag(key).strip(): value.strip() for key, _, value in pairs}
     free = [key for key in found if key not in ("", "Name", *metadata) and not key.lower().startswith(_RESERVED)]
     return {key: found[key] for key in free[: _MOST_OF_A_USERS - len(metadata)]}
+
+
+def mark(object_id: str, key: str, value: str | None) -> str:
+    """Stands for one tag on one object, for as long as the tag has this value."""
+    return fingerprint([object_id, key, value])
+
+
+def is_users(key: str) -> bool:
+    return key != "Name" and not key.lower().startswith(_RESERVED)
 
 
 def differences(kind: Kind, found: Described, wanted: Mapping[str, str], metadata: Collection[str]) -> list[Difference]:

@@ -9,12 +9,12 @@ from stackstep.model.definition import SERVER_TYPES
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
+from stackstep.model.references import named_by
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.resources.ec2 import volume_swap
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
 from stackstep.resources.ec2.networking import layout
-from stackstep.resources.references import named_by
 
 _DETACH_SECONDS = 600
 

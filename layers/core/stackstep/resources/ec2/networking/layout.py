@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from stackstep.model import expressions, graph
 from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.references import named_by
 from stackstep.model.schema import Nodes, Path
-from stackstep.resources.references import named_by
 
 NET = "OS::Neutron::Net"
 SUBNET = "OS::Neutron::Subnet"

@@ -7,12 +7,12 @@ from stackstep.aws.ec2 import VPC, ranges_of
 from stackstep.model import ranges
 from stackstep.model.definition import Node
 from stackstep.model.private_state import PrivateState
+from stackstep.model.references import named_by
 from stackstep.model.topology import Subnet, Topology
 from stackstep.resources.base import Context
 from stackstep.resources.ec2 import placement
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.networking.prerequisites import RANGE_KEYS
-from stackstep.resources.references import named_by
 
 _BARRED = (
     " (AWS adds no range from 10.0.x or 172.31.x to a VPC like this one, but would add one from 10.1.x or 172.30.x)"

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.aws.ec2 import INTERFACE, SUBNET, Described
-from stackstep.model import expressions, limits, topology
-from stackstep.model.drift import Difference
-from stackstep.model.errors import StackstepError
+from stackstep.model import drift, expressions, limits, topology
+from stackstep.model.drift import Difference, Remedy
+from stackstep.model.errors import InvalidInput, StackstepError
 from stackstep.model.functions.conversions import SchemaError, convert_or_none
 from stackstep.model.schema import Limit, Path, Property, TypeSchema, ignored
 from stackstep.resources.base import Context, Done, Outcome
 from stackstep.resources.ec2 import placement
-from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
+from stackstep.resources.ec2.importing import Importable
+from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import exposure, firewall, layout, neutron, outbound, preflight, subnet
 
 _SUBNET = Property("string", "A stack's network or subnet, a subnet id, or a name in the catalog.")
@@ -57,7 +58,7 @@ def _limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
         yield SchemaError(("fixed_ips",), cause, code="unsupported")
 
 
-class Port(Ec2Object):
+class Port(Importable):
     schema = TypeSchema(
         layout.PORT,
         "A network interface.",
@@ -106,6 +107,7 @@ class Port(Ec2Object):
         needs=placement.needs,
     )
     kind = INTERFACE
+    id_prefix = "eni"
     permissions = Permissions(
         describe=["DescribeNetworkInterfaces", "DescribeSubnets"],
         create=["CreateNetworkInterface"],
@@ -173,6 +175,15 @@ class Port(Ec2Object):
             *firewall.differences(context, found, self.properties["security_groups"], port_security),
             *firewall.source_check_differences(context, found, port_security, has_pairs=has_pairs),
         ]
+
+    def fixed_differences(self, found: Described) -> Iterator[Difference]:
+        if found.get("RequesterManaged"):
+            raise InvalidInput("Another service of AWS manages that interface.")
+        if wanted := placement.subnet_of(self.context, self.properties):
+            yield from drift.compare("network", wanted, found["SubnetId"], Remedy.NONE)
+        if addresses := placement.fixed_addresses(self.properties):
+            present = [each["ip_address"] for each in self.read(found)["fixed_ips"]]
+            yield from drift.compare("fixed_ips", sorted(addresses), sorted(present), Remedy.NONE)
 
     def restore(self, found: Described) -> Outcome:
         firewall.set_groups(self.context, found, self.properties["security_groups"], _port_security(self.properties))

@@ -6,10 +6,10 @@ Heat adds some of these too. The rest let a server go out from its first boot, a
 from collections.abc import Iterator
 
 from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.references import named_by, read_by
 from stackstep.model.schema import Nodes
 from stackstep.resources.ec2.networking import layout, names
 from stackstep.resources.ec2.networking.layout import Layout
-from stackstep.resources.references import named_by, read_by
 
 RANGE_KEYS = ("cidr", "ip_version", "prefixlen", "allocation_pools")
 """The properties that decide a subnet's range."""

@@ -1,11 +1,11 @@
 """Which resources an expression leads to, through the outputs of nested templates and groups."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stackstep.model import expressions
-from stackstep.model.definition import Node
+from stackstep.model.definition import Definition, Node
 
 
 def read_by(expression: Any, nodes: Mapping[str, Node]) -> list[Node]:
@@ -15,7 +15,35 @@ def read_by(expression: Any, nodes: Mapping[str, Node]) -> list[Node]:
 
 def named_by(expression: Any, nodes: Mapping[str, Node], *types: str) -> list[Node]:
     """The resources of these types whose id the expression may give, even by way of an OS::Heat::Value."""
-    return [node for node in _follow(expression, nodes, through_values=True) if node.builtin in types]
+    return [node for node in sources_of(expression, nodes) if node.builtin in types]
+
+
+def sources_of(expression: Any, nodes: Mapping[str, Node]) -> list[Node]:
+    """The same, of any type."""
+    return _follow(expression, nodes, through_values=True)
+
+
+def instance_meant(definition: Definition, node: str, asking: Sequence[str]) -> str | None:
+    """Which instance of a node these instances mean by its name. None if nothing singles one out."""
+    everyone, instances = definition.instances_by_node[node], definition.instances
+    askers = [instances[name] for name in asking]
+    for asker in askers:
+        if asker.node == node:
+            return asker.id
+    if len(everyone) == 1:
+        return everyone[0].id
+    for asker in askers:
+        related = [name for name in asker.prerequisites if instances[name].node == node]
+        if len(related) == 1:
+            return related[0]
+        if asker.host and instances[asker.host].node == node:
+            return asker.host
+    for asker in askers:
+        shared = asker.copies.keys() & everyone[0].copies.keys() if everyone else set()
+        beside = [other.id for other in everyone if all(other.copies[g] == asker.copies[g] for g in shared)]
+        if len(beside) == 1:
+            return beside[0]
+    return None
 
 
 def _follow(expression: Any, nodes: Mapping[str, Node], *, through_values: bool) -> list[Node]:
