@@ -208,6 +208,7 @@ Resources:
           - {Id: AbandonedUploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}}
           - {Id: UnusedFolders, Status: Enabled, Prefix: incoming/, ExpirationInDays: 1}
           - {Id: UnappliedPlans, Status: Enabled, Prefix: saved-plans/, ExpirationInDays: 30}
+          - {Id: AbandonedStacks, Status: Enabled, Prefix: abandoned/, ExpirationInDays: 30}
 
   BucketPolicy:
     Type: AWS::S3::BucketPolicy
@@ -409,6 +410,9 @@ Resources:
                   - !Sub ${Bucket.Arn}/configs/*
                   - !Sub ${Bucket.Arn}/plugins/*
                   - !Sub ${Bucket.Arn}/blueprints/*
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub ${Bucket.Arn}/abandoned/*
               - Effect: Allow
                 Action: s3:ListBucket
                 Resource: !GetAtt Bucket.Arn
@@ -709,6 +713,9 @@ Resources:
                 Action: s3:GetObject
                 Resource: [!Sub "${Bucket.Arn}/uploads/*", !Sub "${Bucket.Arn}/plugins/*"]
               - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject]
+                Resource: !Sub ${Bucket.Arn}/abandoned/*
+              - Effect: Allow
                 Action: s3:ListBucket
                 Resource: !GetAtt Bucket.Arn
               - Effect: Allow
@@ -761,9 +768,16 @@ Resources:
                   Condition:
                     StringEquals: {iam:PassedToService: ec2.amazonaws.com}
                 - !Ref AWS::NoValue
+              - Sid: UntagWhatHasOurTag # abandon takes that tag off too, which only ends the engine's rights
+                Effect: Allow
+                Action: ec2:DeleteTags
+                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:*/*
+                Condition:
+                  StringEquals:
+                    aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
               - Sid: RetagWhatHasOurTagButNotThatTag
                 Effect: Allow
-                Action: [ec2:CreateTags, ec2:DeleteTags]
+                Action: ec2:CreateTags
                 Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:*/*
                 Condition:
                   StringEquals:
@@ -1081,6 +1095,13 @@ Resources:
             Condition:
               StringEquals:
                 aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
+          - Sid: DeleteWhatWeHaveUntagged # forget and abandon take the tags off first, and retain the resource
+            Effect: Allow
+            Action: cloudformation:DeleteStack
+            Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}--*-????????????/*
+            Condition:
+              "Null":
+                aws:ResourceTag/stackstep:deployment: "true"
           - Effect: Allow
             Action: [cloudformation:TagResource, cloudformation:UntagResource]
             Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}--*

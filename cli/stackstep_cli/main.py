@@ -87,6 +87,7 @@ app = _group(
         "drift": drift.drift,
         "protect": workflows.protect,
         "forget": letting_go.forget,
+        "abandon": letting_go.abandon,
         "approve": steering.approve,
         "mark-unhealthy": steering.mark_unhealthy,
         "alarm": steering.alarm,

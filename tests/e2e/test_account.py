@@ -66,7 +66,8 @@ def test_servers_take_the_operators_defaults_and_only_the_roles_that_are_named(o
         lambda: engine.delete_volume(VolumeId=theirs["BlockDeviceMappings"][0]["Ebs"]["VolumeId"]),
         lambda: engine.delete_security_group(GroupId=group),
         lambda: engine.create_tags(Resources=[theirs["InstanceId"]], Tags=claim),
-        lambda: engine.delete_tags(Resources=[ours], Tags=claim),
+        lambda: engine.create_tags(Resources=[ours], Tags=[{"Key": "stackstep:deployment", "Value": "another"}]),
+        lambda: engine.delete_tags(Resources=[theirs["InstanceId"]], Tags=[{"Key": "Name"}]),
         lambda: engine.run_instances(ImageId="ami-0123456789abcdef0", MinCount=1, MaxCount=1),
     ):
         with pytest.raises(ClientError, match="UnauthorizedOperation"):

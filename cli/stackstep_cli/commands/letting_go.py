@@ -1,14 +1,18 @@
 """The commands forget and abandon, which let go of things and leave them running."""
 
-from typing import Annotated
+import sys
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from stackstep.model.errors import some_of, unknown
-from stackstep_cli import output, ownership, plans
+from stackstep_cli import output, ownership, plans, watching
+from stackstep_cli.client import Client
 from stackstep_cli.commands.workflows import see_through
 from stackstep_cli.errors import CommandError
 from stackstep_cli.options import Common, RunOptions, StackName
+from stackstep_cli.postmortem import Postmortem
 
 DryRun = Annotated[bool, Option("--dry-run", help="Only print what would be let go.")]
 
@@ -42,3 +46,56 @@ def forget(
     ownership.untag(client, tags)
     nodes = some_of(list(dict.fromkeys(each["node"] for each in going)), 20)
     output.say(f"All of that is left as it is. Take {nodes} out of the file, or the next update makes it anew.")
+
+
+def abandon(
+    stack: StackName,
+    common: Common,
+    options: RunOptions,
+    force: Annotated[bool, Option("--force", help="Go on though other stacks use it, or it adds to theirs.")] = False,
+    ignore_failure: Annotated[bool, Option("--ignore-failure", help="Go on when an operation fails.")] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Let go of a whole stack. All keeps running, Stackstep's tags come off, and each resource's id is printed."""
+    client = common.connect()
+    body: dict[str, Any] = {"workflow": "abandon", "remove": True, "force": force}
+    body["parameters"] = {"ignore_failure": ignore_failure}
+    if client.find("stacks", stack, resolve_outputs=False) is None and (earlier := client.find("abandoned", stack)):
+        output.say(f"There is no stack {stack}. One of that name was abandoned, and left these:")
+        _show_left(earlier["abandoned"], common)
+        return
+    foreseen = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
+    plans.announce(foreseen)
+    if dry_run:
+        if common.as_json:
+            output.show_json(foreseen["kept"])
+        return
+    if foreseen["questions"] or sys.stdin.isatty():
+        question = f"Stackstep forgets {stack}, with its outputs and runtime properties. This cannot be undone."
+        output.confirm(" ".join([question, *foreseen["questions"]]), assumed=options.yes)
+    output.say(f"Abandoning {stack} on {client.label}. If this is cut off, the same command goes on with it.")
+    body |= options.body() | {"digest": foreseen["digest"]}
+    execution = client.request("POST", "stacks", stack, "executions", body=body)["execution"]
+    if options.no_wait:
+        see_through(client, stack, execution, common, options)
+    else:
+        _wait(client, stack, execution)
+        _show_left(client.get("abandoned", execution["stack_id"])["abandoned"], common)
+
+
+def _wait(client: Client, stack: str, execution: Mapping[str, Any]) -> None:
+    postmortem = Postmortem(client, stack)
+    ended = watching.watch(client, stack, execution, postmortem.note)
+    if ended["status"] != "succeeded":
+        output.say(f"Nothing that runs was deleted. To go on: {client.hint('abandon', stack)}")
+        raise postmortem.error(ended)
+
+
+def _show_left(left: Mapping[str, Any], common: Common) -> None:
+    if common.as_json:
+        output.show_json(left)
+    elif left["resources"]:
+        rows = ((each["instance"], each["type"], each["physical_id"], each["note"]) for each in left["resources"])
+        output.show_table(("INSTANCE", "TYPE", "ID", "NOTE"), rows)
+    else:
+        output.say("It had nothing in AWS.")

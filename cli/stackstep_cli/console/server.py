@@ -35,8 +35,8 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_NOT_OFFERED = ("create", "forget", "rollback_deprecated")
-"""`forget` needs the CLI, which then removes Stackstep's tags."""
+_NOT_OFFERED = ("create", "abandon", "forget", "rollback_deprecated")
+"""`forget` needs the CLI, which then removes Stackstep's tags. `abandon` needs it to print the ids."""
 
 
 class _Drawing(msgspec.Struct):

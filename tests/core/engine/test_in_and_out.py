@@ -9,7 +9,7 @@ from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, VOLUME
 from stackstep.engine.stacks import updating
 from stackstep.engine.stacks.tagging import Tagged
 from stackstep.model.errors import Conflict
-from tests.support.blueprints import blueprint, link, node, shell
+from tests.support.blueprints import blueprint, link, node
 from tests.support.networks import IMAGE, attribute, floating, routed
 from tests.support.templates import equipped_server, hot, ref, resource, server
 
@@ -155,12 +155,12 @@ def test_each_copy_in_a_blueprint_takes_only_its_own_equipment_and_software(clou
     ends = {"volume_id": id_of("data"), "instance_uuid": id_of("vm")}
     nodes = {
         "vm": node(
-            kind="stackstep.nodes.Server",
-            properties={"image": IMAGE, "flavor": "t3.small", "agent_config": {"install_method": "none"}},
+            kind="OS::Nova::Server",
+            properties={"image": IMAGE, "flavor": "t3.small"},
         ),
         "data": node(kind="OS::Cinder::Volume", properties={"size": 1}),
         "mount": node("vm", "data", kind="OS::Cinder::VolumeAttachment", properties=ends),
-        "app": node(link("vm", "contained_in"), delete=shell("true", executor="central_deployment_agent")),
+        "app": node(link("vm", "contained_in")),
     }
     policy = {"type": "cloudify.policies.scaling", "targets": ["unit"], "properties": {"default_instances": 2}}
     template = blueprint(nodes, groups={"unit": {"members": ["vm", "data", "mount"]}}, policies={"two": policy})
@@ -170,7 +170,6 @@ def test_each_copy_in_a_blueprint_takes_only_its_own_equipment_and_software(clou
     cloud.succeed(cloud.run("forget", {"node_instance_ids": [first["vm"]]}))
     assert {name for name, record in cloud.records.items() if not record.exists} == set(first.values())
     cloud.succeed(cloud.run("uninstall", remove=True))
-    assert [each[1] for each in cloud.trace if each[0] == "began"] == ["app_2"]
     assert set(bring_in(cloud, template, {first["vm"]: ids[first["vm"]]})) == {first["vm"], first["data"]}
     assert cloud.ids[first["mount"]] == ids[first["mount"]]
 

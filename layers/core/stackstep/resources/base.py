@@ -16,7 +16,7 @@ from stackstep.model.drift import Difference
 from stackstep.model.errors import StackstepError
 from stackstep.model.functions import fingerprint
 from stackstep.model.instance import Callback, Instance, Pause
-from stackstep.model.lifecycle import APPLY, CREATE, DELETE, DRIFT, FORGET, REPAIR, SNAPSHOT
+from stackstep.model.lifecycle import ABANDON, APPLY, CREATE, DELETE, DRIFT, FORGET, REPAIR, SNAPSHOT
 from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema, conform
 from stackstep.model.signals import Signal
 from stackstep.model.snapshots import VolumeCopy
@@ -220,6 +220,8 @@ class ResourceType:
     """Takes the place of create for an import. It changes nothing in AWS."""
     forget: Perform | None = None
     """Drops the records of something that is to stay, if that takes more than `release` does."""
+    abandon: Perform | None = None
+    """The same, when the whole stack is let go. It deletes what is of no use without Stackstep."""
     revise: Callable[[Context, dict[str, bool]], dict[str, bool]] = lambda context, changes: changes
     """Lets a type override which property changes force a replacement. It gets and returns {name: replaces}."""
     claims_clash: Callable[[Context], bool] = lambda context: True
@@ -270,6 +272,8 @@ class ResourceType:
             return hook(context)
         if operation == SNAPSHOT:
             return self.snapshot(context)
+        if operation == ABANDON:
+            return self.release(context) if node.external_id else (self.abandon or self.release)(context)
         if self.custom and operation not in self.schema.operations:
             return self.custom(operation, context)
         if operation == CREATE and instance.meta.applied is None:

@@ -7,6 +7,7 @@ from stackstep.aws.parameters import ParameterFolder
 from stackstep.model.signing import Grant
 from stackstep.model.stack import Stack
 from stackstep.store import channels, configs, deployments, events, gates, hosts, instances, jobs, properties, stacks
+from stackstep.store.abandoned import AbandonedStore
 from stackstep.store.blueprints import BlueprintStore
 from stackstep.store.bucket import Bucket
 from stackstep.store.networks import NetworkStore
@@ -41,6 +42,7 @@ class Stores:
         self.plugins = PluginStore(table, self.bucket)
         self.blueprints = BlueprintStore(self.bucket)
         self.saved_plans = SavedPlanStore(self.bucket)
+        self.abandoned = AbandonedStore(self.bucket)
         self.gates = gates.Gates(table, self.bucket)
         self.cloudformation_role = settings.get("STACKSTEP_CLOUDFORMATION_ROLE", "")
         self._parameter_root = f"/stackstep/{settings['STACKSTEP_DEPLOYMENT']}"

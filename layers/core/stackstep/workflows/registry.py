@@ -15,6 +15,7 @@ from stackstep.model.plan import Phase, Plan
 from stackstep.model.run import Request
 from stackstep.model.schema import Property, conform
 from stackstep.workflows import batches, drifting, healing, scaling, snapshots, update_phases
+from stackstep.workflows.abandoning import everything, plan_abandon
 from stackstep.workflows.admission import Condition
 from stackstep.workflows.current_stack import CurrentStack
 from stackstep.workflows.forgetting import forgotten, left_behind, plan_forget, require_forgettable
@@ -71,6 +72,8 @@ class Workflow:
     """It takes its files, and its volumes' data, from a snapshot."""
     timeout: int | None = None
     """Takes the place of the stack's."""
+    abandons: bool = False
+    """It removes the stack, and leaves all that the stack has made as it is."""
     continues: bool = False
     """It goes on with the last run."""
 
@@ -111,6 +114,9 @@ WORKFLOWS = {
     "create": Workflow({}, None, refuses=ANY_TIME),
     "install": Workflow(FILTERS, Phase.INSTALL, "CREATE", can_be_superseded=True, can_roll_back=True),
     "uninstall": Workflow(_SELECTING, Phase.UNINSTALL, "DELETE", refuses=ANY_TIME, waits_at="delete", can_remove=True),
+    "abandon": Workflow(
+        _IGNORE_FAILURE, Phase.UNINSTALL, "DELETE", refuses=ANY_TIME, can_remove=True, lets_go=everything, abandons=True
+    ),
     "rollback": _ROLLBACK,
     "rollback_deprecated": _ROLLBACK,
     "suspend": Workflow(
@@ -243,8 +249,10 @@ def check(request: Request, definition: Definition) -> None:
     select(definition, parameters)
     if "operation" in parameters:
         check_named_operation(definition, parameters)
-    if request.remove and (not workflow_of(request).can_remove or any(parameters[name] for name in FILTERS)):
+    if request.remove and (not workflow_of(request).can_remove or any(parameters.get(name) for name in FILTERS)):
         raise InvalidInput("A stack is removed only after the workflow uninstall, with no filters.")
+    if workflow_of(request).abandons and not request.remove:
+        raise InvalidInput('That workflow removes the stack. Use stackstep abandon, or send "remove": true.')
     if request.rollback and not workflow_of(request).can_roll_back:
         raise InvalidInput("Only install, update, scale and restore can be followed by an automatic rollback.")
     if (named := parameters.get("node_instance_id")) and named not in definition.instances:
@@ -313,6 +321,8 @@ def plan(phase: Phase, request: Request, current: CurrentStack) -> Plan:
     workflow, parameters, definition = WORKFLOWS[request.workflow], parameters_of(request), current.definition
     if phase in CHANGE_PHASES:
         return _OWN_PLANNERS.get((request.workflow, phase), _CHANGING[phase])(current, parameters)
+    if workflow.abandons:
+        return plan_abandon(current, parameters)
     if workflow.planner:
         return workflow.planner(definition, current.instances, parameters)
     if phase is Phase.STOP:

@@ -16,7 +16,7 @@ def propose(cloud: Cloud, stack: Stack, request: Request) -> Proposal:
     if lets_go := registry.workflow_of(request).lets_go:
         going = lets_go(current.definition, current.instances, registry.selected(request, current.definition))
         kept = {name: Change(Action.DELETE, kept="Retain") for name in current.definition.instances if name in going}
-        return Proposal(request, current, kept, deletes_replaced=False)
+        return Proposal(stack, request, current, kept, deletes_replaced=False)
     scope, terms = Scope(cloud, stack, current.instances), Terms(current.guard)
     removal = removals.of(request, current)
 

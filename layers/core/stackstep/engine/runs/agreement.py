@@ -6,11 +6,12 @@ import dataclasses
 import msgspec
 from msgspec.structs import replace
 
-from stackstep.engine.changes import heal_preview, imports, removal_preview, update_preview
+from stackstep.engine.changes import abandon_preview, heal_preview, imports, removal_preview, update_preview
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.changes.review import Review
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.runs import planning
+from stackstep.engine.stacks.abandon import checks
 from stackstep.engine.stacks.registry import enlist
 from stackstep.formats.sources import Sources
 from stackstep.model.errors import StalePlan
@@ -25,11 +26,14 @@ from stackstep.workflows import registry
 def propose(cloud: Cloud, stack: Stack, request: Request, sources: Sources | None = None) -> Proposal:
     """What a request would do. It raises what would refuse the request outright."""
     workflow = planning.workflow_for(cloud.store, stack, request)
+    checks.check_turn(stack, request)
     if workflow.is_planned_first:
         return update_preview.propose(cloud, stack, request, sources)
     intent = planning.interpret(cloud, stack, request)
     continued = intent.request
-    if not registry.is_change(continued):
+    if registry.workflow_of(continued).abandons:
+        proposal = abandon_preview.propose(cloud, stack, continued)
+    elif not registry.is_change(continued):
         proposal = removal_preview.propose(cloud, stack, continued)
     elif registry.workflow_of(continued).heals:
         proposal = heal_preview.propose(cloud, stack, continued, _findings(cloud, request.digest))

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from stackstep.engine.changes import preview
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.stacks import refusals, snapshots
+from stackstep.engine.stacks.abandon import checks as abandon_checks
+from stackstep.engine.stacks.abandon import inventory
 from stackstep.engine.stacks.loading import current_stack
 from stackstep.model.errors import Conflict
 from stackstep.model.instance import Instance
@@ -60,6 +62,8 @@ def interpret(cloud: Cloud, stack: Stack, request: Request) -> Intent:
     if not intent.cause:
         snapshots.admit(cloud.store, stack, intent.request)
     intent = _with_effects(cloud, stack, intent)
+    if registry.workflow_of(intent.request).abandons and not (stack.run or stack.purge_began):
+        abandon_checks.check_family(cloud.store, stack, intent.request)
     if intent.takes_down:
         refusals.check_parents(cloud.store, stack)
     check_guards(stack, intent)
@@ -91,6 +95,7 @@ def _with_effects(cloud: Cloud, stack: Stack, intent: Intent) -> Intent:
 def check_guards(stack: Stack, intent: Intent) -> None:
     """Refuse to take down a stack that is protected or in use, even if no instance of it would lose anything."""
     request = intent.request
+    abandon_checks.check_turn(stack, request)
     may_take_down = intent.takes_down or (request.rollback and not registry.is_change(request))
     if stack.is_protected and may_take_down and not stack.purge_began:
         raise refusals.protected(stack, "take it down" if intent.takes_down else "take it down if it failed")
@@ -115,6 +120,8 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
     if plan := cloud.store.stacks.plan(stack.id, run.epoch):
         return plan
     snapshots.begin(cloud.store, stack, run)
+    if registry.workflow_of(run.request).abandons:  # before any record loses its id
+        cloud.store.abandoned.add(stack, inventory.of(cloud.store, stack, records))
     plan = _remainder(cloud.store, stack, run.resumes, records) if len(run.phases) == 1 else None
     if plan is None:
         current = current_stack(cloud, stack, records)

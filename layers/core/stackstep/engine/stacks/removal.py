@@ -4,8 +4,10 @@ import time
 
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.stacks import snapshots
+from stackstep.engine.stacks.abandon import disowning
 from stackstep.model.stack import Stack
 from stackstep.resources import sharing
+from stackstep.workflows.registry import workflow_of
 
 
 def purge(cloud: Cloud, stack: Stack) -> bool:
@@ -13,6 +15,8 @@ def purge(cloud: Cloud, stack: Stack) -> bool:
     store, deadline = cloud.store, cloud.work_deadline()
     if not snapshots.purge(store, stack, deadline):
         return False
+    if stack.run and workflow_of(stack.run.request).abandons:
+        disowning.disown(cloud, stack)
     sharing.end_use(store, stack)
     store.runner_pool.forget(stack.id)
     store.plugins.forget(stack.id)

@@ -19,7 +19,7 @@ from stackstep.model.definition import GENERATED, Node, Operation
 from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Pause, Scripts
 from stackstep.model.jobs import TASK_NAME
-from stackstep.model.lifecycle import DELETE, DRIFT, State
+from stackstep.model.lifecycle import ABANDON, DELETE, DRIFT, State
 from stackstep.model.plan import RunOperation, Task
 from stackstep.model.signals import Signal
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
@@ -47,6 +47,8 @@ class OperationCall:
     def is_immediate(self) -> bool:
         if self._step.operation == DRIFT:
             return not self._type.drift_takes_time
+        if self._step.operation == ABANDON:  # what is quick to delete is quick to let go
+            return DELETE in self._type.immediate
         return self._declared.immediate
 
     @property
@@ -76,7 +78,7 @@ class OperationCall:
 
     def _run_builtin(self) -> Outcome:
         old, instance = self._old, self._instance
-        if old and old.state is not State.DELETING:
+        if old and old.state is not State.DELETING and self._step.operation == DELETE:
             old.state = State.DELETING
             self._retire_generated()
             self._draft.emit("progress", f"Deleting the replaced {old.physical_id}".strip())

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stackstep.aws.cloudformation import LOGICAL_ID, CfnStack
-from stackstep.aws.ec2 import LAUNCH_TAG, OWNER_TAG, Ec2, Refused, origin_tags, plain_tag
+from stackstep.aws.ec2 import LAUNCH_TAG, OWNER_TAG, Ec2, Refused, origin_tags, plain_tag, tag_list, tags_of
 from stackstep.model import drift
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
@@ -26,6 +26,7 @@ IS_OFF = (
 )
 READS = "the attributes that are read"
 _VISIBLE_WITHIN_SECONDS = 300
+_CHANGEABLE = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE")
 _SOUND = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE")
 
 
@@ -106,6 +107,24 @@ def delete(context: Context, policy: str = "") -> Outcome:
 
 def release(context: Context) -> Outcome:
     return delete(context, "Retain")
+
+
+def let_go(context: Context) -> Outcome:
+    """Take our tags off the resource, and then release it. Tags that CloudFormation cannot remove stay."""
+    found = _find(context)
+    is_first = not any(_was_asked(context, deed) for deed in ("untag", "policy", "delete"))
+    if found and is_first and found.status in _CHANGEABLE:
+        tags = tags_of(found)
+        others = {key: value for key, value in tags.items() if not key.startswith("stackstep:")}
+        body = found.template()
+        # This is the last update that the engine is allowed, so the policy comes with it.
+        body["Resources"][LOGICAL_ID] |= {"DeletionPolicy": "Retain", "Metadata": {"DeletionPolicy": "Retain"}}
+        if others != tags and found.change(body, Tags=tag_list(others)):
+            _note_asking(context, "untag")
+            return context.later()
+    if found and _was_asked(context, "untag") and not found.is_busy and OWNER_TAG in tags_of(found):
+        context.warn(f"{context.instance.physical_id} keeps its stackstep: tags. {found.failure()}")
+    return release(context)
 
 
 def check(context: Context) -> Outcome:

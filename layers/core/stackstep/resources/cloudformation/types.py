@@ -47,6 +47,8 @@ def resource_type(aws: AwsSchema) -> ResourceType:
         schema,
         lasting={CREATE: resource.create, APPLY: resource.apply, DELETE: resource.delete, CHECK: resource.check},
         release=resource.release,
+        forget=resource.let_go,
+        abandon=resource.let_go,
         drift=resource.find_drift,
         drift_takes_time=True,
         repair=resource.repair,

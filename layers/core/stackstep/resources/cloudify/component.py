@@ -145,6 +145,13 @@ def _delete(context: Context) -> Outcome:
     return context.forget()
 
 
+def _abandon(context: Context) -> Outcome:
+    """Its secrets stay, since what runs on may use them."""
+    if _child(context) and not isinstance(outcome := _children(context).run(context, "abandon"), Done):
+        return outcome
+    return context.forget()
+
+
 def _cancel(context: Context) -> str:
     _children(context).cancel(context)
     return ""
@@ -240,6 +247,7 @@ TYPES = (
             CHECK_DRIFT: lambda context: _children(context).run(context, "check_drift"),
         },
         interrupt=_cancel,
+        abandon=_abandon,
         drift=_drift,
         drift_takes_time=True,
         repair=functools.partial(_run_and_read, "heal"),

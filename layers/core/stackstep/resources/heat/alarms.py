@@ -222,6 +222,7 @@ TYPES = tuple(
             needs=_needs,
         ),
         lasting={CREATE: _put, APPLY: _put, HEAL: _put, CHECK: _check, DELETE: _delete},
+        abandon=_delete,  # all that it can do is call the stack's policies
         revise=_revise,
         is_disposable=True,
     )

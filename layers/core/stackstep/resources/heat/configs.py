@@ -84,7 +84,7 @@ def _config_type(
     schema = TypeSchema(
         f"OS::Heat::{name}", description, properties, attributes, review=_review, relate=_check_component
     )
-    return ResourceType(schema, immediate={CREATE: create, DELETE: _delete}, is_disposable=True)
+    return ResourceType(schema, immediate={CREATE: create, DELETE: _delete}, abandon=_delete, is_disposable=True)
 
 
 _NAMED = {
