@@ -3,31 +3,25 @@
 import contextlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stackstep.model.errors import some_of
 from stackstep_cli import output
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
 
-if TYPE_CHECKING:
-    from stackstep.model.definition import Definition
-
 _OURS = "stackstep:"
 _LAUNCH_TAG = _OURS + "launch"
 
 
-def read_imports(given: Sequence[str], definition: "Definition") -> dict[str, str]:
-    """By instance, the id that `--import` gives it. A node's name stands for its only instance."""
+def read_imports(given: Sequence[str]) -> dict[str, str]:
+    """The ids that `--import` gives, by the names that it uses. The service knows which instances those are."""
     found: dict[str, str] = {}
     for item in given:
         name, _, object_id = (part.strip() for part in item.rpartition("="))
         if not (name and object_id):
             raise CommandError(f"--import takes NODE=ID, and '{item}' is not.")
-        meant = [each.id for each in definition.instances_by_node.get(name, ())] or [name]
-        if meant[1:] and name not in definition.instances:
-            raise CommandError(f"{name} has {len(meant)} instances. Name one, such as {meant[0]}.")
-        if found.setdefault(meant[0], object_id) != object_id:
+        if found.setdefault(name, object_id) != object_id:
             raise CommandError(f"--import gives {name} two ids.")
     return found
 
@@ -36,7 +30,7 @@ def show_imports(plan: Mapping[str, Any]) -> None:
     for each in plan.get("imports", ()):
         verdict = "It differs from the template:" if each["differences"] else "It is as the template says."
         origin = f", which comes with {each['comes_with']}" if each.get("comes_with") else ""
-        output.say(f"{each['instance']} takes over {each['id']}{origin}. {verdict}")
+        output.say(f"{each.get('name', each['instance'])} takes over {each['id']}{origin}. {verdict}")
         for difference in each["differences"]:
             actual, expected = (json.dumps(difference[key], ensure_ascii=False) for key in ("actual", "expected"))
             fate = " (this cannot be changed in place)" * (difference["remedy"] == "none")

@@ -72,12 +72,12 @@ def agree(plan: Plan, *, assumed: bool) -> dict[str, str]:
 
 def creations(definition: "Definition", preview: Plan, imported: Collection[str]) -> Changes:
     """The changes of a new stack. The service's preview has the notes that depend on the catalog and other stacks."""
-    from stackstep.model import graph
+    from stackstep.model import graph, references
 
-    changes = []
+    changes, names = [], references.lasting_names(definition)
     for name in graph.in_order(definition.prerequisites):
         node = definition.node_of(name)
-        notes = ["imported"] if name in imported else []
+        notes = ["imported"] if names[name] in imported else []
         notes += [*preview.get("billed", {}).get(node.name, node.billed), *preview.get("notes", {}).get(node.name, ())]
         change: dict[str, Any] = {"instance": name, "type": node.type, "change": "create", "causes": [], "values": []}
         change |= {"certain": True, "notes": notes, "loses": [], "old_goes_first": False}

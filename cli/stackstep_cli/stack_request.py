@@ -73,7 +73,7 @@ class StackRequest:
         from stackstep_cli.files import read_values
 
         self._client, self._stack, self._definition = client, stack or "plan", project.definition
-        imports = ownership.read_imports(given.imports or (), project.definition)
+        imports = ownership.read_imports(given.imports or ())
         found = client.find("stacks", stack, resolve_outputs=False) if stack else None
         if found and given.no_install:
             raise CommandError(
@@ -101,7 +101,7 @@ class StackRequest:
         method, query = self._method if self.is_update else "POST", {"save": "true" if save else None}
         plan: dict[str, Any] = self._client.request(method, *path, body=self._body, query=query)
         if not self.is_update:
-            changes = plans.creations(self._definition, plan, [each["instance"] for each in plan.get("imports", ())])
+            changes = plans.creations(self._definition, plan, [each["name"] for each in plan.get("imports", ())])
             return plan | {"changes": changes, "other_changes": [] if changes else ["outputs"]}
         # Some warnings depend on what the stack holds, so only the service can give them.
         unseen = [warning for warning in plan["file_warnings"] if warning not in self._definition.warnings]

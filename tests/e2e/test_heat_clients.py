@@ -134,6 +134,15 @@ def test_the_same_folder_works_with_our_own_command(runtime, folder, name):
     assert runtime.json("up", folder / "main.yaml", "-s", name, "--existing")["outputs"] == {"texts": ["m-0-y"]}
 
 
+def test_export_and_abandon(runtime, osc, name):
+    osc(f"stack create {name} -t main.yaml -e envs/test.yaml --parameter size=1 --wait --poll 1")
+    exported = osc(f"stack export {name} -f json")
+    assert exported["resources"]["box"]["resource_id"] in runtime.in_ec2(name)
+    assert osc(f"stack abandon {name} -f json") == exported
+    until(lambda: runtime.api.find("stacks", name) is None)
+    assert runtime.in_ec2(name) == set()
+
+
 def test_signal_and_cancel(runtime, osc, name):
     execution = runtime.create(name, hot({"handle": HANDLE, "waiter": waiter(count=2)}))
     runtime.reach(name, waiter="CREATE_IN_PROGRESS")

@@ -201,3 +201,12 @@ def test_components_are_abandoned_with_their_parent_and_no_script_runs(cloud):
     assert re.fullmatch(r"inner_\w+/data_\w+", listed["instance"]) and listed["physical_id"] == volume
     assert (names(cloud), cloud.trace, cloud.in_ec2(), stored(cloud)) == ([], [], set(), [])
     assert ec2.VOLUME.require(volume)
+
+
+def test_the_stacks_snapshots_are_kept_untagged_and_listed(cloud):
+    cloud.install(hot({"data": resource("OS::Cinder::Volume", size=1)}))
+    cloud.succeed(cloud.run("snapshot"))
+    [snapshot] = [each["SnapshotId"] for each in ec2.SNAPSHOT.tagged(ec2.OWNER_TAG, cloud.cloud.name)]
+    cloud.succeed(abandon(cloud))
+    assert not [key for key in ec2.tags_of(ec2.SNAPSHOT.require(snapshot)) if key.startswith("stackstep:")]
+    assert snapshot in ids_in(left(cloud)) and stored(cloud) == []

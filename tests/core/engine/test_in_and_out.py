@@ -73,7 +73,7 @@ def preview(cloud, template, imports, *, is_update=False, **more):
 
 
 def bring_in(cloud, template, imports, *, is_update=False, **more):
-    """As a client of the API does it. Gives the plan's imports, by instance."""
+    """As a client of the API does it. Gives the plan's imports, by name."""
     status, plan = preview(cloud, template, imports, is_update=is_update, **more)
     assert status == 200, plan
     for each in plan["imports"]:
@@ -84,7 +84,7 @@ def bring_in(cloud, template, imports, *, is_update=False, **more):
     else:
         cloud.stack_id = cloud.api("POST", "/stacks", body | {"stack_name": "shop"})[1]["stack"]["id"]
     cloud.succeed(cloud.settle())
-    return {each["instance"]: each for each in plan["imports"]}
+    return {each["name"]: each for each in plan["imports"]}
 
 
 def by_hand(cloud, *devices):
@@ -170,8 +170,9 @@ def test_each_copy_in_a_blueprint_takes_only_its_own_equipment_and_software(clou
     cloud.succeed(cloud.run("forget", {"node_instance_ids": [first["vm"]]}))
     assert {name for name, record in cloud.records.items() if not record.exists} == set(first.values())
     cloud.succeed(cloud.run("uninstall", remove=True))
-    assert set(bring_in(cloud, template, {first["vm"]: ids[first["vm"]]})) == {first["vm"], first["data"]}
-    assert cloud.ids[first["mount"]] == ids[first["mount"]]
+    assert "from vm:1 to vm:2" in preview(cloud, template, {"vm": ids[first["vm"]]})[1]["error"]["message"]
+    assert set(bring_in(cloud, template, {"vm:2": ids[first["vm"]]})) == {"vm:2", "data:2"}
+    assert cloud.ids[cloud.definition.instances_by_node["mount"][1].id] == ids[first["mount"]]
 
 
 def test_protection_covers_what_would_go_along(cloud):

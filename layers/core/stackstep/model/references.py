@@ -46,6 +46,15 @@ def instance_meant(definition: Definition, node: str, asking: Sequence[str]) -> 
     return None
 
 
+def lasting_names(definition: Definition) -> dict[str, str]:
+    """By instance, a name that holds before the stack exists, as a blueprint's ids do not: NODE, or NODE:2."""
+    return {
+        placement.id: node if len(placements) == 1 else f"{node}:{number}"
+        for node, placements in definition.instances_by_node.items()
+        for number, placement in enumerate(placements, 1)
+    }
+
+
 def _follow(expression: Any, nodes: Mapping[str, Node], *, through_values: bool) -> list[Node]:
     found, seen, pending = {}, set(), collections.deque([expression])
     while pending:

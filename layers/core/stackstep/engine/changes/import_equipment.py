@@ -15,10 +15,12 @@ _ROOT = "a"
 
 
 class Brought:
-    def __init__(self, current: CurrentStack, asked: Mapping[str, str]) -> None:
+    def __init__(self, current: CurrentStack, asked: Mapping[str, str], names: Mapping[str, str]) -> None:
         """`asked` are the request's own imports. They are known to name instances that can be imported."""
         self.imports: dict[str, str] = {}
         """By instance, the id of what it takes over beside those."""
+        self.names = names
+        """By instance, what a user may call it."""
         self.comes_with: dict[str, str] = {}
         self.warnings: dict[str, list[str]] = {}
         self._definition, self._equipment = current.definition, Equipment(current.definition)
@@ -101,6 +103,7 @@ class Brought:
         if len(names) == len(free) == 1 and not is_misplaced:
             self._take(names[0], free[0], importer)
             return
+        importer, names = self.names[importer], [self.names[name] for name in names]
         described = ", ".join(f"{each} ({offered[each]})" for each in free)
         flags = " ".join(f"--import {shlex.quote(f'{name}={each}')}" for name, each in zip(names, free, strict=False))
         raise InvalidInput(
@@ -112,7 +115,7 @@ class Brought:
         if object_id in self._taken:
             raise InvalidInput(f"{importer} has {object_id} in the place of {name}, but that is another instance's.")
         self.imports[name] = self._ids[name] = object_id
-        self.comes_with[name] = importer
+        self.comes_with[name] = self.names[importer]
         self._taken.add(object_id)
 
 

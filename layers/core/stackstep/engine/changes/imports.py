@@ -19,6 +19,7 @@ from stackstep.model.drift import Difference
 from stackstep.model.errors import Conflict, InvalidInput, StackstepError, unknown
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import Action, Change
+from stackstep.model.references import lasting_names
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
 from stackstep.resources.base import Context
@@ -38,6 +39,8 @@ _MOST_IMPORTS = 100
 
 class Takeover(NamedTuple):
     instance: str
+    name: str
+    """What `imports` may call that instance, even before the stack exists."""
     id: str
     differences: list[Difference]
     objects: list[str]
@@ -53,8 +56,10 @@ def review(cloud: Cloud, stack: Stack, current: CurrentStack, request: Request) 
     """Raises if an import is refused. One that an earlier try has finished is left out."""
     if not request.imports:
         return []
+    names = lasting_names(current.definition)
+    request = replace(request, imports=_by_instance(current.definition, names, request.imports))
     imports = _pending(current, request)
-    brought = Brought(current, request.imports)
+    brought = Brought(current, request.imports, names)
     imports |= brought.imports
     if len(imports) > _MOST_IMPORTS:
         raise InvalidInput(f"At most {_MOST_IMPORTS} things can be imported at a time, with what servers bring.")
@@ -120,6 +125,19 @@ def _inspect(scope: Scope, record: Instance) -> tuple[Context, Inspection]:
     return context, resource_type.inspect(context)
 
 
+def _by_instance(definition: Definition, names: dict[str, str], given: dict[str, str]) -> dict[str, str]:
+    instances = {lasting: instance for instance, lasting in names.items()} | {instance: instance for instance in names}
+    found: dict[str, str] = {}
+    for name, object_id in given.items():
+        if name not in instances and (count := len(definition.instances_by_node.get(name, ()))):
+            raise InvalidInput(f"{name} has {count} instances. Name one, from {name}:1 to {name}:{count}.")
+        if name not in instances:
+            raise InvalidInput(unknown("instance to import as", name, list(names.values())))
+        if found.setdefault(instances[name], object_id) != object_id:
+            raise InvalidInput(f"{name} is given two ids to import.")
+    return found
+
+
 def _pending(current: CurrentStack, request: Request) -> dict[str, str]:
     imports, definition = request.imports, current.definition
     if imports and (request.rollback or workflow_of(request).phase is None):
@@ -130,8 +148,6 @@ def _pending(current: CurrentStack, request: Request) -> dict[str, str]:
     if twice := [each for each, count in collections.Counter(imports.values()).items() if count > 1]:
         raise InvalidInput(f"{twice[0]} is to be imported twice.")
     for name, object_id in imports.items():
-        if name not in definition.instances:
-            raise InvalidInput(unknown("instance to import as", name, definition.instances))
         node, record = definition.node_of(name), current.instances[name]
         if node.builtin not in IMPORTABLE_TYPES or node.external_id:
             raise InvalidInput(
@@ -153,6 +169,7 @@ def _takeover(scope: Scope, record: Instance, imported: set[str], brought: Broug
     redactor = scope.redactor()
     return Takeover(
         record.id,
+        brought.names[record.id],
         object_id,
         [
             drift.masked(each, redactor)

@@ -18,7 +18,7 @@ from stackstep.resources.ec2.resource import Ec2State, Ec2Type, Inspection
 
 def import_token(context: Context, object_id: str) -> str:
     """The token in the place of a create's. It is known before the stack is stored, so tagging can come first."""
-    whose = (context.ec2.deployment, context.stack.name, context.instance.id, object_id)
+    whose = (context.ec2.deployment, context.stack.name, context.node.name, object_id)
     return str(uuid.uuid5(uuid.NAMESPACE_URL, " ".join(whose)))
 
 

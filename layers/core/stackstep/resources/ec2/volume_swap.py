@@ -11,10 +11,10 @@ from stackstep.aws.ec2 import MACHINE, Refused, call
 from stackstep.model import graph
 from stackstep.model.definition import SERVER_TYPES, Node
 from stackstep.model.private_state import PrivateState
+from stackstep.model.references import named_by
 from stackstep.model.run import Status
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.ec2.networking import outbound
-from stackstep.resources.references import named_by
 
 _STOP_SECONDS = 540
 """It is less than the time that an attachment has to detach."""
