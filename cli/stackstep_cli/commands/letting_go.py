@@ -44,8 +44,11 @@ def forget(
     started = client.request("POST", "stacks", stack, "executions", body=body | {"digest": foreseen["digest"]})
     see_through(client, stack, started["execution"], common, options)
     ownership.untag(client, tags)
-    nodes = some_of(list(dict.fromkeys(each["node"] for each in going)), 20)
-    output.say(f"All of that is left as it is. Take {nodes} out of the file, or the next update makes it anew.")
+    if going:
+        nodes = some_of(list(dict.fromkeys(each["node"] for each in going)), 20)
+        output.say(f"All of that is left as it is. Take {nodes} out of the file, or the next update makes it anew.")
+    else:
+        output.say(f"{node} was forgotten already.")
 
 
 def abandon(

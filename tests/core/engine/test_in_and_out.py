@@ -175,6 +175,12 @@ def test_each_copy_in_a_blueprint_takes_only_its_own_equipment_and_software(clou
     assert cloud.ids[cloud.definition.instances_by_node["mount"][1].id] == ids[first["mount"]]
 
 
+def test_what_went_along_may_be_forgotten_again(cloud):
+    cloud.install(hot(nova_server()))
+    for name in ("server", "data", "ip"):
+        cloud.succeed(cloud.run("forget", {"node_ids": [name]}))
+
+
 def test_protection_covers_what_would_go_along(cloud):
     cloud.install(hot(nova_server()))
     updating.protect(cloud.cloud.store, cloud.stack, is_on=True, node="data")

@@ -4,6 +4,7 @@ from stackstep.model import references
 from stackstep.model.definition import IMPORTABLE_TYPES, LINK_TYPES, Definition
 from stackstep.model.equipment import Equipment
 from stackstep.model.errors import Conflict, InvalidInput, some_of
+from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import FORGET, State
 from stackstep.model.plan import Announce, Plan, RunOperation, Task
 from stackstep.workflows.lifecycle import Instances, Parameters
@@ -76,8 +77,13 @@ def require_forgettable(definition: Definition, instances: Instances, parameters
             )
         if instances[name].exists and instances[name].state is not State.STARTED:
             raise Conflict(f"{name} is {instances[name].state}. Finish or roll back its install first.")
-    if not any(instances[name].exists for name in chosen):
+    # To forget again what went along with its server is no mistake.
+    if not any(instances[name].exists or _was_forgotten(instances[name]) for name in chosen):
         raise Conflict(f"{some_of(chosen, 5)} is not installed, so there is nothing to forget.")
+
+
+def _was_forgotten(record: Instance) -> bool:
+    return record.state is State.UNINITIALIZED and record.status == "DELETE_COMPLETE"
 
 
 def _named_by(definition: Definition, asker: str, expression: object) -> set[str]:
