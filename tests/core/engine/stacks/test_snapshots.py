@@ -398,6 +398,13 @@ def test_a_removal_lists_snapshots_as_lost_and_is_stale_after_another(cloud):
         cloud.run("uninstall", remove=True, digest=plan["digest"])
 
 
+def test_the_plan_of_an_abandonment_lists_snapshots_as_kept(cloud):
+    cloud.install(shop())
+    snapshot = take(cloud)
+    plan = cloud.dry_run("abandon", remove=True)
+    assert (plan["losses"], snapshot in [each["physical_id"] for each in plan["kept"]]) == ([], True)
+
+
 def test_what_ec2_does_not_delete_is_reported(cloud):
     cloud.install(hot({"data": volume()}))
     snapshot = take(cloud)

@@ -59,15 +59,17 @@ class Review:
 
     @functools.cached_property
     def _snapshots(self) -> list[Lost]:
-        """As in Heat, a stack's snapshots go with it."""
+        """As in Heat, a stack's snapshots go with it. An abandonment keeps their EBS snapshots."""
         found = self._cloud.store.snapshots.all(self.stack.id) if self.proposal.request.remove else []
         change = Change(Action.DELETE, loses=(Loss.DATA,))
+        if registry.workflow_of(self.proposal.request).lets_go:
+            change = Change(Action.DELETE, kept="Retain")
         return [Lost(each.name or "(unnamed)", "snapshot", each.id, change, is_named=True) for each in found]
 
     @property
     def kept(self) -> list[Lost]:
         """What leaves the stack, and stays in AWS or as a snapshot."""
-        return [each for each in self._going() if each.change.kept]
+        return [each for each in (*self._going(), *self._snapshots) if each.change.kept]
 
     @property
     def questions(self) -> list[str]:
