@@ -20,7 +20,7 @@ def test_a_server_is_forgotten_and_imported_with_its_port_address_and_volume(run
     path = write(tmp_path / "t.yaml", resources)
     runtime.cli("up", path, "-s", name)
     ids = runtime.nodes(name, "physical_id")
-    kept = runtime.json("forget", "-s", name, "server", "--dry-run")
+    kept = runtime.json("forget", "-s", name, "server", "--dry-run")["kept"]
     assert {each["instance"]: each["physical_id"] for each in kept} == ids == runtime.nodes(name, "physical_id")
     assert f"{ids['address']}) stays as it is" in runtime.cli("forget", "-s", name, "server").stderr
     assert runtime.in_ec2(name) == set()

@@ -33,11 +33,10 @@ def forget(
         raise CommandError(unknown("node", node, {each["node"] for each in everyone.values()}))
     body = {"workflow": "forget", "parameters": {"node_instance_ids": meant}} | options.body()
     foreseen = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
-    plans.announce(foreseen if dry_run else foreseen | {"warnings": []})  # the run logs its warnings
     if dry_run:
-        if common.as_json:
-            output.show_json(foreseen["kept"])
+        _show_dry_run(foreseen, common)
         return
+    plans.announce(foreseen | {"warnings": []})  # the run logs its warnings
     going = [everyone[each["instance"]] for each in foreseen["kept"]]
     tags = ownership.tags_to_remove(client, [each["ec2_id"] for each in going if each["ec2_id"]])
     output.say(f"Forgetting {node} of {stack} on {client.label}.")
@@ -68,11 +67,10 @@ def abandon(
         _show_left(earlier["abandoned"], common)
         return
     foreseen = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
-    plans.announce(foreseen)
     if dry_run:
-        if common.as_json:
-            output.show_json(foreseen["kept"])
+        _show_dry_run(foreseen, common)
         return
+    plans.announce(foreseen)
     if foreseen["questions"] or sys.stdin.isatty():
         question = f"Stackstep forgets {stack}, with its outputs and runtime properties. This cannot be undone."
         output.confirm(" ".join([question, *foreseen["questions"]]), assumed=options.yes)
@@ -84,6 +82,16 @@ def abandon(
     else:
         _wait(client, stack, execution)
         _show_left(client.get("abandoned", execution["stack_id"])["abandoned"], common)
+
+
+def _show_dry_run(foreseen: Mapping[str, Any], common: Common) -> None:
+    plans.raise_refusal(foreseen)
+    for warning in foreseen["warnings"]:
+        output.say(f"Warning: {warning}")
+    if common.as_json:
+        output.show_json({key: foreseen[key] for key in ("kept", "losses")})
+    else:
+        output.show("\n".join(plans.leading_lines(foreseen)) or "It would leave nothing in AWS.")
 
 
 def _wait(client: Client, stack: str, execution: Mapping[str, Any]) -> None:

@@ -12,8 +12,10 @@ from stackstep.resources.registry import EC2_KINDS
 from tests.core.engine.runs.test_components import component, names
 from tests.support import meddling
 from tests.support.blueprints import blueprint, node, shell
-from tests.support.networks import network, routed, server_on, ssh_group
+from tests.support.networks import IMAGE, network, routed, server_on, ssh_group
+from tests.support.on_moto import OnMoto
 from tests.support.plugins import add_blueprint
+from tests.support.schedules import schedules
 from tests.support.templates import hot, ref, resource, server
 
 UNTAGGING = {"delete_tags", "remove_tags", "update_stack", "delete_stack"}
@@ -210,3 +212,20 @@ def test_the_stacks_snapshots_are_kept_untagged_and_listed(cloud):
     cloud.succeed(abandon(cloud))
     assert not [key for key in ec2.tags_of(ec2.SNAPSHOT.require(snapshot)) if key.startswith("stackstep:")]
     assert snapshot in ids_in(left(cloud)) and stored(cloud) == []
+
+
+@pytest.mark.parametrize("seed", schedules(1, quick=3))
+def test_under_faults_it_deletes_nothing_and_loses_no_id(seed):
+    machine = node(kind="OS::Nova::Server", properties={"image": IMAGE, "flavor": "t3.small"})
+    with OnMoto(seed) as cloud:
+        add_blueprint(cloud.cloud.store, "child", blueprint({"vm": machine}, inputs={"text": {}}))
+        cloud.install(blueprint({"vm": machine, "a": component("x", id="a"), "b": component("x", id="b")}))
+        objects = cloud.in_ec2()
+        cloud.writes.clear()
+        cloud.start("abandon", remove=True)
+        cloud.odds = 0.01
+        while cloud.follow().status != "succeeded":
+            cloud.start("abandon", remove=True)
+        cloud.odds = 0
+        assert {operation for operation, _ in cloud.writes} == {"delete_tags"}
+        assert (cloud.in_ec2(), ids_in(left(cloud)), names(cloud)) == (set(), objects, [])

@@ -272,3 +272,19 @@ def test_an_update_asks_before_it_removes_the_rules_that_an_imported_group_came_
     [question] = plan["questions"]
     assert f"never had: {difference['actual']}." in question and question in plan["warnings"]
     assert cloud.preview(template(22))["questions"] == cloud.preview(template(80))["questions"] == []
+
+
+def test_a_forgotten_server_gets_no_delete_script_from_its_deployment(cloud):
+    sent = []
+    cloud.agent = lambda inputs: sent.append(inputs["deploy_action"]) or {"deploy_status_code": 0}
+    ends = {"config": ref("config"), "server": ref("server")}
+    resources = {
+        "server": server(user_data_format="SOFTWARE_CONFIG"),
+        "config": resource("OS::Heat::SoftwareConfig", group="script", config="true"),
+        "app": resource("OS::Heat::SoftwareDeployment", actions=["CREATE", "DELETE"], **ends),
+    }
+    cloud.install(hot(resources))
+    assert [each["instance"] for each in cloud.dry_run("forget", {"node_ids": ["server"]})["kept"]] == ["server", "app"]
+    cloud.succeed(cloud.run("forget", {"node_ids": ["server"]}))
+    cloud.succeed(cloud.run("uninstall", remove=True))
+    assert sent == ["CREATE"]

@@ -1,7 +1,7 @@
 """What abandoned stacks have left in AWS. It outlives the stack, so that a broken connection loses no id."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from msgspec import Struct
@@ -26,6 +26,8 @@ class Inventory(Struct, frozen=True):
     name: str
     id: str
     resources: list[Left]
+    components: dict[str, str]
+    """By stack id, the instance of each component. What it finds at its own end is added from there."""
 
 
 class AbandonedStore:
@@ -38,14 +40,13 @@ class AbandonedStore:
             return msgspec.json.decode(self._bucket.get(_PREFIX + name_or_id), type=Inventory)
         return None
 
-    def add(self, stack: Stack, more: Iterable[Left]) -> Inventory:
+    def add(self, stack: Stack, more: Iterable[Left], components: Mapping[str, str] | None = None) -> None:
         """Nothing is ever taken out, since a repeated run finds that the records have lost their ids."""
         earlier = self.get(stack.id)
-        resources = earlier.resources if earlier else []
-        known = {each.physical_id for each in resources}
-        inventory = Inventory(
-            stack.name, stack.id, resources + [each for each in more if each.physical_id not in known]
-        )
-        for key in (stack.id, stack.name):
-            self._bucket.put(_PREFIX + key, msgspec.json.encode(inventory))
-        return inventory
+        base = earlier or Inventory(stack.name, stack.id, [], {})
+        known = {each.physical_id for each in base.resources}
+        new = [each for each in dict.fromkeys(more) if each.physical_id not in known]
+        inventory = Inventory(stack.name, stack.id, [*base.resources, *new], {**base.components, **(components or {})})
+        if inventory != earlier:  # so that a late duplicate overwrites nothing
+            for key in (stack.name, stack.id):
+                self._bucket.put(_PREFIX + key, msgspec.json.encode(inventory))

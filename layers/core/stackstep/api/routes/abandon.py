@@ -46,7 +46,7 @@ def show_abandoned(stack: str) -> dict[str, Any]:
         creation.check_name(name)
     if (found := api_call().store.abandoned.get(name)) is None:
         raise NotFound(f"No stack {name} was abandoned in the last {abandoned.DAYS} days.")
-    return {"abandoned": msgspec.to_builtins(found)}
+    return {"abandoned": {"name": found.name, "id": found.id, "resources": msgspec.to_builtins(found.resources)}}
 
 
 def _export(stack: Stack) -> dict[str, Any]:
@@ -87,8 +87,7 @@ class _Export:
 
     def _resource(self, record: Instance) -> dict[str, Any]:
         definition = self._store.stacks.definition(self._stack.at(record.revision))
-        is_known = record.id in definition.instances
-        secret = inventory.generated(self._store, definition, record) if is_known else {}
+        secret = inventory.generated(self._store, definition, record)
         view: dict[str, Any] = {
             "name": nesting.short_name(record.id),
             "resource_id": record.physical_id or self._let_go.get(record.id),

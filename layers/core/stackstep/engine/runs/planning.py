@@ -121,7 +121,7 @@ def plan_for(cloud: Cloud, stack: Stack, run: Run, records: Mapping[str, Instanc
         return plan
     snapshots.begin(cloud.store, stack, run)
     if registry.workflow_of(run.request).abandons:  # before any record loses its id
-        cloud.store.abandoned.add(stack, inventory.of(cloud.store, stack, records))
+        inventory.put_on_record(cloud.store, stack, records)
     plan = _remainder(cloud.store, stack, run.resumes, records) if len(run.phases) == 1 else None
     if plan is None:
         current = current_stack(cloud, stack, records)

@@ -17,6 +17,7 @@ from stackstep.aws.ec2 import (
     tags_of,
 )
 from stackstep.engine.cloud import Cloud
+from stackstep.engine.stacks.abandon import inventory
 from stackstep.model.errors import some_of
 from stackstep.model.records import Event
 from stackstep.model.stack import Stack
@@ -30,8 +31,8 @@ _OURS = "stackstep:"
 def disown(cloud: Cloud, stack: Stack) -> None:
     """It is safe to repeat. Each object is on record before it loses the tags by which it is found."""
     store = cloud.store
-    resources = store.abandoned.add(stack, ()).resources
-    ids = {each.physical_id for each in resources}
+    listed = store.abandoned.get(stack.id)
+    ids = {each.physical_id for each in listed.resources} if listed else set()
     entries = list(_entries(store.networks.read(), stack.name, ids))
     objects = {kind: _objects(cloud, kind, stack, ids, entries) for kind in (*EC2_KINDS, SNAPSHOT)}
     parts = [
@@ -40,25 +41,18 @@ def disown(cloud: Cloud, stack: Stack) -> None:
         for each in found
         if each.get("KeyName") not in ids or kind.name != "key-pair"  # a key pair is on record by its name
     ]
+    for child_id, component in listed.components.items() if listed else ():
+        if inner := store.abandoned.get(child_id):
+            parts += inventory.within(component, inner.resources)
+    if store.stacks.require(stack.id).removed_at:  # what a late duplicate has found may be a new stack's of that name
+        return
     store.abandoned.add(stack, parts)
-    if stack.parent:
-        _tell_parents(cloud, stack, parts)
     for kind, found in objects.items():
         if refused := _untag(kind, found):
             message = f"AWS refused to take the {_OURS} tags off {some_of(refused, 20)}. Remove them yourself."
             store.events.append(stack, [Event("warning", message, stack.run.id if stack.run else "")])
     for entry in entries:
         store.networks.delete(type(entry), entry.id)
-
-
-def _tell_parents(cloud: Cloud, stack: Stack, parts: Sequence[Left]) -> None:
-    while stack.parent and (parent := cloud.store.stacks.get(stack.parent.stack)):
-        if cloud.store.abandoned.get(parent.id) is None:  # the component is abandoned by itself
-            return
-        within = stack.parent.instance
-        parts = [Left(f"{within}/{each.instance}", each.type, each.physical_id, each.note) for each in parts]
-        cloud.store.abandoned.add(parent, parts)
-        stack = parent
 
 
 def _entries(known: Topology, stack_name: str, ids: Collection[str]) -> Iterator[Entry]:

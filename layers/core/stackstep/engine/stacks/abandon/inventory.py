@@ -1,6 +1,6 @@
 """What a stack holds that outlives its abandonment."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -18,12 +18,20 @@ _ID_PROPERTY = "aws_resource_id"
 """The runtime property in which Cloudify's AWS plugin keeps an id."""
 
 
-def of(store: Stores, stack: Stack, records: Mapping[str, Instance]) -> list[Left]:
+def put_on_record(store: Stores, stack: Stack, records: Mapping[str, Instance]) -> None:
+    children = {child.id: name for name, child in components(store, stack, records)}
+    store.abandoned.add(stack, _with_components(store, stack, records), children)
+
+
+def within(component: str, resources: Iterable[Left]) -> list[Left]:
+    return [replace(each, instance=f"{component}/{each.instance}") for each in resources]
+
+
+def _with_components(store: Stores, stack: Stack, records: Mapping[str, Instance]) -> list[Left]:
     """The stack's own resources, then those of its components."""
     found = own(store, stack, records)
     for name, child in components(store, stack, records):
-        inner = of(store, child, store.instances.all(child.id))
-        found += [replace(each, instance=f"{name}/{each.instance}") for each in inner]
+        found += within(name, _with_components(store, child, store.instances.all(child.id)))
     return found
 
 
@@ -52,14 +60,14 @@ def components(store: Stores, stack: Stack, records: Mapping[str, Instance]) -> 
 
 def generated(store: Stores, definition: Definition, record: Instance) -> dict[str, str]:
     """The password or private key that only this record holds, under its attribute's name."""
-    attribute = GENERATED.get(definition.node_of(record.id).builtin)
+    attribute = GENERATED.get(definition.node_of(record.id).builtin) if record.id in definition.instances else None
     value = store.instances.attributes(record).get(attribute) if attribute else None
     return {attribute: value} if attribute and value else {}
 
 
 def _held(store: Stores, stack: Stack, records: Mapping[str, Instance]) -> Iterator[tuple[Instance, Definition, bool]]:
     """Each resource with the definition that made it, and whether a replacement has set it aside."""
-    for record in records.values():
+    for record in () if stack.purge_began else records.values():
         if record.exists:
             yield record, store.stacks.definition(stack.at(record.revision)), False
         for old in record.replaced:
