@@ -3,6 +3,7 @@
 import collections
 import json
 import shlex
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -67,7 +68,14 @@ def agree(plan: Plan, *, assumed: bool) -> dict[str, str]:
     announce({**plan, "warnings": [each for each in plan.get("warnings", ()) if each not in asked]})
     if plan["questions"]:
         output.confirm(" ".join(plan["questions"]), assumed=assumed)
+    elif plan["losses"] and "operations" in plan and would_ask(assumed=assumed):
+        output.confirm("What is listed above cannot be had back.", assumed=False)
     return {"digest": plan["digest"]}
+
+
+def would_ask(*, assumed: bool) -> bool:
+    """A removal names its own losses, so it needs no consent. On a terminal it still gets a last question."""
+    return sys.stdin.isatty() and not assumed
 
 
 def creations(definition: "Definition", preview: Plan, imported: Collection[str]) -> Changes:

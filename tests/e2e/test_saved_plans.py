@@ -63,6 +63,10 @@ def test_a_pull_request_is_planned_and_its_merge_applies_that_plan(runtime, name
     assert (job("apply")[0], runtime.outputs(name), list(runtime.nodes(name))) == (0, {"word": "two"}, ["v"])
 
     job("plan", template("three"))
+    (edited := tmp_path / "edited").write_text((tmp_path / "artifact").read_text().replace("three", "four"))
+    assert "has been edited" in runtime.cli("apply", edited, expect=2).stderr
+    template_file = tmp_path / "plan/t.yaml"
+    assert "not a saved plan" in runtime.cli("plan", template_file, "-s", name, "--out", template_file, expect=2).stderr
     runtime.cli("run", "reinstall", "-s", name)
     status, said = job("apply")
     assert (status, "The plan is stale" in said, runtime.outputs(name)) == (3, True, {"word": "two"})

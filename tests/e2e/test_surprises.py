@@ -188,6 +188,8 @@ def test_down_on_a_terminal_lists_what_holds_data_and_asks(runtime, name, write)
     runtime.cli("up", write(hot({"disk": resource("OS::Cinder::Volume", size=1)})), "-s", name)
     status, said = on_a_terminal(runtime, "down", "-s", name, answer="n")
     assert (status, f"{runtime.nodes(name, 'physical_id')['disk']}) loses its data" in said) == (2, True)
+    for words in (["uninstall"], ["alt_delete"], ["rollback", "-p", "full_rollback=true"]):
+        assert on_a_terminal(runtime, "run", *words, "-s", name, answer="n")[0] == 2
     assert on_a_terminal(runtime, "down", "-s", name, answer="y")[0] == 0
 
 

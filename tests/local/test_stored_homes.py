@@ -2,13 +2,16 @@
 
 import contextlib
 import json
+import shutil
 import sqlite3
 from pathlib import Path
 
 import pytest
+import yaml
 
 from stackstep_local.home import FORMAT
 from tests.local.homes import record, record_features, record_types
+from tests.support.random_stacks import with_names
 from tests.support.runtime import http, until
 
 HOMES = Path(record.__file__).parent
@@ -65,6 +68,20 @@ def test_unchanged_files_of_every_type_plan_nothing_after_an_upgrade(own_runtime
         assert runtime.in_ec2(name) == before[1]
         for instance in runtime.instances(name).values():
             assert instance["runtime_properties"] == before[0][instance["id"]]["runtime_properties"]
+
+
+def test_a_resource_of_every_type_can_be_moved_and_stays_as_it_is(own_runtime, tmp_path):
+    runtime, folder = own_runtime, shutil.copytree(record_types.FILES, tmp_path / "files")
+    start_on(runtime, HOMES / "format-1-types")
+    template = yaml.safe_load((folder / "template.yaml").read_text())
+    names = {name: f"new_{name}" for name in template["resources"]}
+    (folder / "template.yaml").write_text(yaml.safe_dump(with_names(template, names)))
+    words = [*record_types.STACKS["types"], "-s", "types", *(f"--move={old}={new}" for old, new in names.items())]
+    before = sorted(runtime.nodes("types", "physical_id").values())
+    assert [each for each in runtime.json("plan", *words, cwd=folder) if each["change"] != "move"] == []
+    runtime.cli("up", *words, cwd=folder)
+    assert runtime.json("plan", *words, cwd=folder) == []
+    assert sorted(runtime.nodes("types", "physical_id").values()) == before
 
 
 @pytest.mark.parametrize("home", sorted(each.name for each in HOMES.glob("format-*-features")))

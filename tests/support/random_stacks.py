@@ -201,6 +201,8 @@ def with_names(template, names):
             return {names.get(name, name) if has_nodes else name: renamed(each, name) for name, each in value.items()}
         if key in ("get_resource", "target") and isinstance(value, str):
             return names.get(value, value)
+        if key == "depends_on":
+            return [names.get(each, each) for each in ([value] if isinstance(value, str) else value)]
         if isinstance(value, list) and str(key).startswith("get_attr"):
             return [names.get(value[0], value[0]), *value[1:]]
         return [renamed(each) for each in value] if isinstance(value, list) else value

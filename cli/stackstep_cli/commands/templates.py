@@ -39,6 +39,8 @@ def plan(
     """Show what up would create, update, replace and delete, and what it would lose."""
     if out and not stack:
         raise CommandError("A saved plan is for one stack. Name it with -s NAME.")
+    if out:
+        saved_plans.check_writable(out)
     if common.as_json and shown_as is not Format.TEXT:
         raise CommandError("Give --json or --format, not both.")
     project = given.project(file, common, stack)

@@ -1,6 +1,5 @@
 """Commands that start or stop a workflow."""
 
-import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -36,7 +35,8 @@ def run(
     body = {"workflow": workflow, "parameters": values, "rollback": rollback, "force": force} | options.body()
     client = common.connect()
     may_lose_unasked = known and (rollback or known.continues or known.phase in (Phase.IN_PLACE, Phase.ROLLBACK))
-    if dry_run or may_lose_unasked:
+    may_delete = known and known.phase in (Phase.UNINSTALL, Phase.OPERATE)
+    if dry_run or may_lose_unasked or (may_delete and plans.would_ask(assumed=options.yes)):
         foreseen = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
         if dry_run:
             _show_dry_run(foreseen, common)
@@ -117,15 +117,12 @@ def down(
     if not stack:
         emptying.remove_all(client, body | options.body(), common, options)
         return
-    if dry_run or (sys.stdin.isatty() and not options.yes):
+    if dry_run or plans.would_ask(assumed=options.yes):
         foreseen = client.request("POST", "stacks", stack, "executions", body=body | {"dry_run": True})
         if dry_run:
             _show_dry_run(foreseen, common)
             return
-        plans.announce(foreseen)
-        if foreseen["losses"]:
-            output.confirm(f"This removes {stack}, and what is listed above cannot be had back.", assumed=False)
-        body["digest"] = foreseen["digest"]
+        body |= plans.agree(foreseen, assumed=False)
     output.say(f"Removing {stack} from {client.label}.")
     execution = client.request("POST", "stacks", stack, "executions", body=body | options.body())["execution"]
     if execution["status"] == "queued":

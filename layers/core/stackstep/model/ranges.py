@@ -26,7 +26,7 @@ def private_block(addresses: IPv4Network) -> IPv4Network | None:
 
 
 def of_subnet(properties: Mapping[str, Any], name: str) -> IPv4Network | None:
-    """The range that an OS::Neutron::Subnet gets on EC2, or None if it is for IPv6. `name` is its node's."""
+    """The range that an OS::Neutron::Subnet gets on EC2, or None if it is for IPv6. `name` is its node's origin."""
     cidr = properties.get("cidr")
     if ":" in str(cidr) or (not cidr and str(properties.get("ip_version")) == "6"):
         return None

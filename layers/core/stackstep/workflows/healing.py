@@ -70,7 +70,8 @@ def plan_diagnosis(current: CurrentStack, parameters: Parameters) -> Plan:
         if name not in chosen:
             return Task()
         last_resort = _RESTRICTED if "replace" in node.restricted and record.state is State.STARTED else fallback
-        if refusal := current.refusal_to_reinstall(name):
+        refusal = current.refusal_to_reinstall(name)
+        if refusal and (parameters["allow_reinstall"] or parameters["force_reinstall"]):
             last_resort = Fail(refusal, only=(Action.REINSTALL,))
         if parameters["repair_drift"]:
             return drifting.repairing(current, name, [last_resort])

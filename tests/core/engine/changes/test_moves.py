@@ -37,6 +37,27 @@ def test_a_plan_that_deletes_a_thing_and_creates_its_twin_offers_the_move(simula
     assert simulation.preview(hot({"x": DISK, "y": DISK, "b": DISK, "web": server()}))["offered_moves"] == {}
 
 
+def test_a_member_that_is_removed_by_name_is_not_offered_a_move(simulation):
+    def group(**more):
+        return hot({"g": resource("OS::Heat::ResourceGroup", count=2, resource_def=DISK, **more)})
+
+    simulation.install(group())
+    assert simulation.preview(group(removal_policies=[{"resource_list": ["0"]}]))["offered_moves"] == {}
+
+
+def test_a_scaling_group_is_offered_a_move_and_keeps_its_size(simulation):
+    def grouped(name):
+        policy = {"type": "cloudify.policies.scaling", "targets": [name], "properties": {"default_instances": 1}}
+        return blueprint({"n": node()}, groups={name: {"members": ["n"]}}, policies={"size": policy})
+
+    simulation.install(grouped("old"))
+    simulation.run("scale", {"scalable_entity_name": "old"})
+    before = set(simulation.records)
+    assert simulation.preview(grouped("new"))["offered_moves"] == {"old": "new"}
+    move(simulation, grouped("new"), old="new")
+    assert set(simulation.records) == before
+
+
 def test_only_the_tag_changes_and_the_flag_may_stay(simulation):
     simulation.install(hot({"web": server(), "id": value(ref("web"))}))
     before, wanted = ids(simulation), hot({"app": server(), "id": value(ref("app"))})

@@ -7,6 +7,7 @@ from stackstep.formats.precedent import Precedent
 from stackstep.model.alarm_rules import Rule
 from stackstep.model.errors import InvalidInput
 from tests.support.blueprints import blueprint, node
+from tests.support.random_stacks import with_names
 from tests.support.scaling import alarm, alarm_event, call, group, members, policy, scales, scaling_stack
 from tests.support.templates import compiled, hot, ref, resource, server, value
 
@@ -243,3 +244,13 @@ def test_a_rule_in_cloudwatchs_terms(meter, method, granularity, expected):
 def test_what_cloudwatch_lacks_is_refused_by_name(settings, cause):
     with pytest.raises(InvalidInput, match=cause):
         compiled(hot({"web": group(), "up": policy(1), "high": alarm("up", **settings)}))
+
+
+@pytest.mark.parametrize("moved", ["up", "high", "web"])
+def test_an_alarm_goes_on_scaling_after_a_move(simulation, moved):
+    template, moves = scaling_stack(group(max_size=3), high=alarm("up")), {moved: "other"}
+    simulation.install(template)
+    assert simulation.update(with_names(template, moves), moves=moves).status == "succeeded"
+    change(simulation, moves.get("high", "high"), "ALARM")
+    simulation.settle()
+    assert len(simulation.ec2.alive) == 3

@@ -5,6 +5,7 @@ import pytest
 from stackstep.model.errors import Conflict, InvalidInput
 from stackstep.model.run import Status
 from tests.support.networks import attribute, network, routed, server_on, ssh_group
+from tests.support.random_stacks import with_names
 from tests.support.reachability import Reachability
 from tests.support.templates import hot, ref, resource, server
 
@@ -344,3 +345,15 @@ def test_a_rule_that_ec2_never_takes_does_not_hold_up_down(cloud):
     cloud.create(hot(resources))
     assert cloud.run("install").status is Status.FAILED
     assert cloud.remove() == []
+
+
+@pytest.mark.parametrize("subnet", [{}, {"cidr": None, "subnetpool": "pool"}])
+def test_moved_networks_and_subnets_stay_as_they_are(cloud, subnet):
+    template = hot(routed(**subnet) | {"web": server_on()})
+    names = {name: f"new_{name}" for name in template["resources"]}
+    cloud.install(template)
+    before = sorted(cloud.ids.values())
+    plan = cloud.dry_run("update", {}, with_names(template, names), moves=names)
+    assert {each["change"] for each in plan["changes"]} == {"move"}
+    cloud.succeed(cloud.update(with_names(template, names), moves=names))
+    assert (sorted(cloud.ids.values()), cloud.plan(with_names(template, names)), cloud.drift()) == (before, {}, {})

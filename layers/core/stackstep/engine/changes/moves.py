@@ -52,7 +52,8 @@ def check_arrivals(asked: Mapping[str, str], before: Definition, wanted: Definit
 def offered(proposal: Proposal) -> dict[str, str]:
     """For each node that the plan deletes, its only twin among those that it creates."""
     current = proposal.current
-    going = {name for name, change in proposal.changes.items() if change.action is Action.DELETE}
+    deletes = ((name, change) for name, change in proposal.changes.items() if change.action is Action.DELETE)
+    going = {name for name, change in deletes if not proposal.is_named(name, change)}
     old = {node.name: node for node in map(current.node_of, going) if node.name not in current.definition.nodes}
     present = {record.node for record in current.instances.values() if record.exists}
     new = {name: node for name, node in current.definition.nodes.items() if name not in present}
@@ -63,7 +64,13 @@ def offered(proposal: Proposal) -> dict[str, str]:
         news = _grouped((likeness(node), name) for name, node in new.items() if name not in taken)
         pairs = {names[0]: news[key][0] for key, names in olds.items() if len(names) == len(news.get(key, ())) == 1}
         found = {name: to for name, to in _with_contents(pairs | found, old).items() if to in new}
-    return outermost(found)
+    return outermost(found | _renamed_group(current.at(proposal.base), current.definition))
+
+
+def _renamed_group(before: Definition, after: Definition) -> dict[str, str]:
+    """A blueprint's scaling group is no node, and its size goes with its name."""
+    old, new = (each.scales.keys() - each.nodes.keys() for each in (before, after))
+    return dict(zip(old - new, new - old, strict=True)) if len(old - new) == len(new - old) == 1 else {}
 
 
 def outermost(moves: Mapping[str, str]) -> dict[str, str]:

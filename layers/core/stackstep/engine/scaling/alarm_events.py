@@ -27,7 +27,7 @@ def on_state_change(cloud: Cloud, detail: Mapping[str, Any]) -> None:
         nonlocal is_news
         if is_news := name not in queue.alarms or queue.alarms[name].since < status.since:
             queue.alarms[name] = status
-            for policy in alarms.AlarmState(record).policies.get(state, ()):
+            for policy in alarms.policies_of(cloud.store.stacks.origins(stack), record, state):
                 queue.add(policy, time.time(), reason)
 
     queue = cloud.store.scaling.change(stack.id, note)

@@ -98,7 +98,7 @@ def _repeat_alarms(cloud: Cloud, stack: Stack, queue: ScalingQueue, now: float) 
             return True
         settings = alarms.AlarmState(record)
         is_repeated = settings.repeats and status.refused_at != stack.epoch
-        for policy in settings.policies.get(status.state, ()) if is_repeated else ():
+        for policy in alarms.policies_of(scope.definition.origins, record, status.state) if is_repeated else ():
             try:
                 adjustment = _adjustment(scope, policy)
                 due = _next_repeat(stack, adjustment)

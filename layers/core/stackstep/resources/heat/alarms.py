@@ -13,6 +13,7 @@ from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import convert
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE, HEAL
+from stackstep.model.origins import Origins
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Kind, Nodes, Property, TypeSchema, ignored
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
@@ -24,12 +25,17 @@ _MACHINES = "its machines"
 
 class AlarmState(PrivateState):
     policies: Mapping[str, Sequence[str]] = {}
-    """By the alarm's state, the policies that it calls."""
+    """By the alarm's state, the `first_id` of each policy that it calls."""
     repeats: bool = False
     covers_all: bool = False
     """False for one from a release that went by a sample. That may go on doing so."""
     watched: str = ""
     """A fingerprint of its servers."""
+
+
+def policies_of(origins: Origins, alarm: Instance, state: str) -> list[str]:
+    """The instances that an alarm calls in this state."""
+    return [origins.name_of(each) for each in AlarmState(alarm).policies.get(state, ())]
 
 
 def stack_id_in(alarm_name: str) -> str:
@@ -62,7 +68,8 @@ def _put(context: Context) -> Outcome:
             f"CloudWatch combines at most {MAX_MACHINES} machines, so it goes by that many of {len(machines)}."
         )
     settings = rule.in_cloudwatch(properties, machines, _cores(machines) if rule.meter == "cpu" else 1)
-    state.policies = {name: _policies(context, [key]) for name, key in ACTIONS.items() if properties["enabled"]}
+    called = {name: _policies(context, [key]) for name, key in ACTIONS.items() if properties["enabled"]}
+    state.policies = {name: [context.look_up(each).first_id for each in names] for name, names in called.items()}
     state.repeats, context.instance.physical_id = properties["repeat_actions"], _name(context)
     context.save()  # its first event may come at once
     description = text.shorten(properties["description"] or context.instance.id, 1000)

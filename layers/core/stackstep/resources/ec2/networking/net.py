@@ -158,7 +158,7 @@ class Net(Importable):
         node = self.context.node
         if (found := ranges.for_vpc(net_changes.subnet_ranges(self.context, node).values())) is None:
             raise InvalidInput("No VPC can have the ranges of all its subnets. Give some a network of their own.")
-        return found or [ranges.spare(node.name)]
+        return found or [ranges.spare(self.context.definition.origins.of(node.name))]
 
 
 def provide_range(vpc: Described, wanted: IPv4Network) -> None:

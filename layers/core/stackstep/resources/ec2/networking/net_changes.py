@@ -28,7 +28,8 @@ def subnet_ranges(context: Context, net: Node) -> dict[str, IPv4Network]:
     """By node, the ranges of a network's IPv4 subnets in this stack."""
     subnets = (each for each in layout.of(context.definition.nodes).subnets_of(net) if not each.external_id)
     given = {each.name: context.evaluate({key: each.properties.get(key) for key in RANGE_KEYS}) for each in subnets}
-    return {name: found for name, values in given.items() if (found := ranges.of_subnet(values, name))}
+    found = {name: ranges.of_subnet(values, context.definition.origins.of(name)) for name, values in given.items()}
+    return {name: cidr for name, cidr in found.items() if cidr}
 
 
 def revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
@@ -43,9 +44,11 @@ def _causes(context: Context) -> Iterator[str]:
         if placement.zone_named_for_network(context, context.node) not in (None, network.zone):
             yield "its servers' zone"
         wanted, present = subnet_ranges(context, context.node), known.subnets_in(network.id)
-        going = [
-            each for each in present if each.stack == context.stack.name and str(wanted.get(each.node)) != each.cidr
-        ]
+        # In the plan of a move, an entry still has its node's old name.
+        placements = (each for name in wanted for each in context.definition.instances_by_node[name])
+        nodes = {context.look_up(each.id).physical_id: each.node for each in placements}
+        own = (each for each in present if each.stack == context.stack.name)
+        going = [each for each in own if str(wanted.get(nodes.get(each.id, each.node))) != each.cidr]
         added = [cidr for cidr in wanted.values() if all(each in going or each.cidr != str(cidr) for each in present)]
         if (
             _lacks_room(known, network.id, added, going)

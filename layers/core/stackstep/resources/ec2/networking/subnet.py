@@ -296,7 +296,7 @@ def _use_table(subnet_id: str, table_id: str) -> None:
 
 
 def _range(context: Context) -> IPv4Network | None:
-    return ranges.of_subnet(context.properties, context.node.name)
+    return ranges.of_subnet(context.properties, context.definition.origins.of(context.node.name))
 
 
 def _vpc(context: Context) -> str:
