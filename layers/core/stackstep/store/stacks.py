@@ -128,6 +128,8 @@ class StackStore:
         return self._bucket.load(_definition_key(stack), Definition)
 
     def origins(self, stack: Stack) -> Origins:
+        if stack.purge_began:
+            return Origins()
         return self._bucket.load(stack.origins, Origins) if isinstance(stack.origins, str) else stack.origins
 
     def pack_origins(self, stack_id: str, origins: Origins) -> Origins | str:

@@ -12,7 +12,7 @@ from stackstep.engine.runs import cancel, children
 from stackstep.engine.tasks import tickets
 from stackstep.engine.tasks.draft import Superseded
 from stackstep.engine.tasks.scheduler import Scheduler
-from stackstep.engine.tasks.stepper import Stepper
+from stackstep.engine.tasks.stepper import Need, Role, Stepper
 from stackstep.engine.tasks.tickets import Ticket
 from stackstep.model.instance import Callback, Instance, Pause, Scripts
 from stackstep.model.run import Halt, Status
@@ -47,7 +47,7 @@ def _take_turn(phase: RunningPhase, record: Instance, ticket: Ticket) -> dict[st
         return ticket.sent_to("end")
     stepper = Stepper(phase, record)
     try:
-        stepper.proceed()
+        need = stepper.advance(Role.EXECUTION)
     except Superseded:
         phase.store.events.append(phase.stack, stepper.draft.take_events())
         return None
@@ -56,7 +56,7 @@ def _take_turn(phase: RunningPhase, record: Instance, ticket: Ticket) -> dict[st
         seconds = tickets.seconds_of(progress.waiting, phase.run.deadline)
         # Keep the task token: if this call is a duplicate, the execution is still waiting on it.
         progress.due = time.time() + seconds + phase.cloud.grace_seconds
-        if progress.turn >= MAX_TURNS or progress.is_left_to_jobs:
+        if progress.turn >= MAX_TURNS or need is Need.JOBS:
             progress.attempt, progress.turn, progress.token = progress.attempt + 1, 0, ""
             progress.due = time.time() + phase.cloud.grace_seconds
     saved = scheduler.commit(stepper)
@@ -64,7 +64,7 @@ def _take_turn(phase: RunningPhase, record: Instance, ticket: Ticket) -> dict[st
     if not saved:
         return None
     if progress.attempt != ticket.attempt:
-        if not progress.is_left_to_jobs:
+        if need is Need.EXECUTION:
             tickets.start_execution(phase, stepper.instance)
         return ticket.sent_to("end")
     if isinstance(progress.waiting, Pause):

@@ -16,6 +16,7 @@ from stackstep.engine.jobs.payload import Payload
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.runs import cancel
 from stackstep.engine.tasks.scheduler import Scheduler
+from stackstep.engine.tasks.stepper import Role
 from stackstep.model.errors import StackstepError
 from stackstep.model.jobs import CENTRAL, Ending, Job, Result, Slot
 from stackstep.model.run import Halt
@@ -40,7 +41,7 @@ class RequestHandler:
         if message.do in ("next", "report"):
             # The first job of a claim is always run, and only a job that has never run can be given back.
             unstarted = [job for job in lease.slot.running if job.id in message.unstarted and not job.reruns]
-            takes_more = message.do == "next" and lease.slot.lane == CENTRAL and not message.last
+            takes_more = message.do == "next" and lease.executor.shares_work and not message.last
             self._settle([*message.earlier, message], list(filter(lease.is_wanted, unstarted)), takes_more=takes_more)
             documents = self._next() if message.do == "next" else []
             return {"job": documents[0] if documents else None, "more": documents[1:]}
@@ -68,7 +69,7 @@ class RequestHandler:
         # Look for a cancel only now that the results are stored. A cancel that comes later sees them.
         if not ((jobs or unstarted) and (phase := lease.phase) and phase.refresh()):
             return
-        scheduler = Scheduler(phase, is_outside_engine=True)
+        scheduler = Scheduler(phase, role=Role.OUTSIDE)
         scheduler.resume([job.instance for job in (*jobs, *unstarted) if runners.note_end(phase, job)])
         scheduler.drain(more_runners=len(unstarted) - takes_more)
 

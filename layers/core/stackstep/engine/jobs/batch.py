@@ -2,22 +2,22 @@
 
 import json
 import time
+from collections import Counter
 
 from msgspec.structs import replace
 
-from stackstep.engine.jobs import runners
+from stackstep.engine.jobs.executors import executor_of, lane_for
 from stackstep.engine.phase import RunningPhase
 from stackstep.model.drift import SCRIPTED, Difference
 from stackstep.model.instance import Instance, Pause, Scripts
-from stackstep.model.jobs import CENTRAL, Call, Ending, Job, Result, call_of
+from stackstep.model.jobs import Call, Ending, Job, Result, call_of
 from stackstep.model.lifecycle import CHECK
 from stackstep.model.plugins import reports_drift
 from stackstep.model.signing import FAR_FUTURE
-from stackstep.resources import agents
 from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.workflows.registry import workflow_of
 
-_HOST_PATIENCE_SECONDS = 600
+_CHECK_SECONDS = 30
 
 
 def batch_id(instance: Instance) -> str:
@@ -40,11 +40,11 @@ class Batch:
         self.drift: list[Difference] = []
 
     def wait(self) -> Scripts:
-        """A host can vanish without notice, so an execution looks now and then. The watchdog checks runners."""
         waiting, now = self._instance.progress.waiting, time.time()
-        is_on_host = any(call.operation.on_host for call in self.calls.values())
-        until = now + 30 if is_on_host else FAR_FUTURE
-        return replace(waiting, until=until) if isinstance(waiting, Scripts) else Scripts(until, now, is_on_host)
+        lanes = {lane_for(self._definition, call) for call in self.calls.values()}
+        is_watched = any(executor_of(lane).may_vanish for lane in lanes)
+        until = now + _CHECK_SECONDS if is_watched else FAR_FUTURE
+        return replace(waiting, until=until) if isinstance(waiting, Scripts) else Scripts(until, now, is_watched)
 
     def queue_jobs(self) -> bool:
         """Queue the jobs that have not started, and say whether the batch is over. It is safe to repeat."""
@@ -54,7 +54,8 @@ class Batch:
             return self.is_over(started)
         if unstarted := [job for job in self.jobs() if job.call not in started]:
             cloud.store.jobs.queue(stack_id, unstarted)
-            runners.start_runners(self._phase, sum(job.lane == CENTRAL for job in unstarted))
+            for executor, wanted in Counter(executor_of(job.lane) for job in unstarted).items():
+                executor.start(self._phase, wanted)
         return False
 
     def started_jobs(self) -> dict[int, Job]:
@@ -64,7 +65,7 @@ class Batch:
         if self._phase.run.halt:
             self._phase.store.jobs.withdraw(self._phase.stack.id, self.jobs())
         started = self._phase.store.jobs.started(self._phase.stack.id, self.id)
-        return started if self._phase.run.halt else started | self._give_up_on_hosts(started)
+        return started if self._phase.run.halt else started | self._give_up_on_lanes(started)
 
     def is_over(self, started: dict[int, Job]) -> bool:
         if halt := self._phase.run.halt:
@@ -110,38 +111,28 @@ class Batch:
 
     def _is_drift(self, call: Call, result: Result) -> bool:
         if result.ending in (Ending.FAILED, Ending.ABORT) and call.operation.task:
-            is_asked = workflow_of(self._phase.run.request).records_drift and self._step.operation.endswith(
-                ".check_drift"
-            )
-            return is_asked and reports_drift(result.message)
+            is_asked = workflow_of(self._phase.run.request).records_drift
+            return is_asked and self._step.operation.endswith(".check_drift") and reports_drift(result.message)
         return result.ending is Ending.DONE and result.is_drift
 
-    def _give_up_on_hosts(self, started: dict[int, Job]) -> dict[int, Job]:
-        """Make results for jobs whose host is gone: a failure, or in an uninstall a skip with a warning."""
+    def _give_up_on_lanes(self, started: dict[int, Job]) -> dict[int, Job]:
+        """Make results for jobs whose executor is gone: a failure, or in an uninstall a skip with a warning."""
         is_leaving = self._phase.plan.tasks[self._instance.id].action in ("DELETE", "ROLLBACK")
-        waiting = [started.get(job.call, job) for job in self.jobs() if job.lane != CENTRAL]
-        waiting = [job for job in waiting if job.started_at is None]
-        excuses = {lane: self._unavailable_reason(lane, is_leaving) for lane in {job.lane for job in waiting}}
-        stranded = [job for job in waiting if excuses[job.lane]]
+        jobs = (started.get(job.call, job) for job in self.jobs())
+        waiting = [job for job in jobs if job.started_at is None]
+        said = {}
+        for lane in {job.lane for job in waiting}:
+            reason = executor_of(lane).unavailable_reason(self._phase, lane, is_leaving=is_leaving)
+            if reason:
+                said[lane] = f"The script cannot run on {lane}: {reason}."
+        stranded = [job for job in waiting if job.lane in said]
         self._phase.store.jobs.withdraw(self._phase.stack.id, stranded)
-        said = {lane: f"The script cannot run on {lane}: {excuse}." for lane, excuse in excuses.items() if excuse}
         self.warnings = [f"{message} It is skipped." for message in said.values() if is_leaving]
         ending = Ending.DONE if is_leaving else Ending.ABORT
         return {job.call: replace(job, result=Result(ending, said[job.lane])) for job in stranded}
 
-    def _unavailable_reason(self, lane: str, is_leaving: bool) -> str | None:
-        cloud = self._phase.cloud
-        record = cloud.store.instances.get(self._phase.stack.id, lane)
-        host_id = record and agents.AgentState(record).host
-        mailbox = cloud.store.hosts.mailbox(host_id) if host_id else None
-        if (reason := agents.unavailable_reason(mailbox, is_leaving=is_leaving)) or mailbox is None:
-            return reason
-        patience = agents.SILENCE_SECONDS if is_leaving else _HOST_PATIENCE_SECONDS
-        is_silent = agents.silence(mailbox) > patience or (is_leaving and mailbox.poll is None)
-        return agents.describe_silence(mailbox) if is_silent else None
-
     def jobs(self) -> list[Job]:
-        progress, placements = self._instance.progress, self._definition.instances
+        progress = self._instance.progress
         assert isinstance(progress.waiting, Scripts)
         return [
             Job(
@@ -154,7 +145,7 @@ class Batch:
                 position=position,
                 batch_size=len(self.calls),
                 since=progress.waiting.since,
-                lane=(call.operation.on_host and placements[call.runs_at].host) or CENTRAL,
+                lane=lane_for(self._definition, call),
             )
             for position, (index, call) in enumerate(self.calls.items())
         ]
@@ -165,4 +156,4 @@ def _difference(call: Call, result: Result) -> Difference:
         returned = json.loads(result.message)
     except ValueError:  # it was cut short, or a secret in it was masked
         returned = result.message
-    return Difference(SCRIPTED + f".{call.target}" * bool(call.target), None, returned)
+    return Difference(f"{SCRIPTED}.{call.target}" if call.target else SCRIPTED, None, returned)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.jobs import runners
+from stackstep.engine.jobs.executors import executor_of
 from stackstep.engine.phase import RunningPhase
 from stackstep.model.errors import Conflict
-from stackstep.model.jobs import CENTRAL, Job, Slot, call_of
+from stackstep.model.jobs import Job, Slot, call_of
 from stackstep.model.stack import Stack
 from stackstep.store.jobs import SlotLost
 from stackstep.store.table import Key, Write
@@ -27,7 +28,7 @@ class Lease:
     def __init__(self, cloud: Cloud, stack: Stack, slot: Slot, runner: str) -> None:
         self.cloud, self.store, self.stack_id = cloud, cloud.store, stack.id
         self.phase = RunningPhase.current(cloud, stack)
-        self.slot = slot
+        self.slot, self.executor = slot, executor_of(slot.lane)
         self._runner = runner
 
     def is_wanted(self, job: Job) -> bool:
@@ -83,8 +84,7 @@ class Lease:
     def end(self) -> None:
         if not runners.free(self.store, self.stack_id, self.slot):
             raise SlotLost
-        if self.slot.lane == CENTRAL:
-            runners.release_permit(self.cloud, self.stack_id, self.slot.lease)
+        self.executor.release(self.cloud, self.stack_id, self.slot)
 
     def _renew(self) -> None:
         self.slot.runner, self.slot.due = self._runner, time.time() + runners.lease_seconds(self.cloud)
@@ -98,4 +98,4 @@ def _can_share(phase: RunningPhase, job: Job) -> bool:
     """
     step = phase.plan.operation_at(job.instance, job.step)
     call = call_of(phase.definition_for(job.instance), job.instance, step, job.call)
-    return job.lane == CENTRAL and not (call.operation.task or call.target or job.reruns)
+    return executor_of(job.lane).shares_work and not (call.operation.task or call.target or job.reruns)

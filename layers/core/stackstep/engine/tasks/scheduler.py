@@ -10,12 +10,12 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 
 from stackstep.aws import step_functions
-from stackstep.engine.jobs import runners
 from stackstep.engine.jobs.batch import Batch, batch_id
+from stackstep.engine.jobs.executors import LAMBDA
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.tasks import tickets
 from stackstep.engine.tasks.draft import Draft, Superseded
-from stackstep.engine.tasks.stepper import Stepper
+from stackstep.engine.tasks.stepper import Need, Role, Stepper
 from stackstep.model import graph
 from stackstep.model.definition import Node
 from stackstep.model.instance import Instance
@@ -33,15 +33,13 @@ _PASSED_AT_ONCE = 1000
 
 
 class Scheduler:
-    """With `is_outside_engine` it works in the signals function, whose role allows no built-in type's operations."""
-
     def __init__(
-        self, phase: RunningPhase, known: Mapping[str, Instance] | None = None, *, is_outside_engine: bool = False
+        self, phase: RunningPhase, known: Mapping[str, Instance] | None = None, *, role: Role = Role.ENGINE
     ) -> None:
         self._phase = phase
         self._routes = phase.plan.routes
         self._known = dict(known or {})
-        self._is_outside_engine = is_outside_engine
+        self._role = role
         self._ready: deque[str] = deque()
         self._arrivals: dict[int, set[int]] = defaultdict(set)
         self._events: list[Event] = []
@@ -79,9 +77,9 @@ class Scheduler:
             elif not record.progress.is_left_to_jobs:
                 step_functions.wake(record.progress.token)
             else:
-                (stepper := Stepper(phase, record)).proceed(scripts_only=True)
-                if stepper.progress.is_left_to_jobs and batch_id(stepper.instance) == batch_id(record):
-                    Batch(phase, record).queue_jobs()  # or before this
+                stepper = Stepper(phase, record)
+                if stepper.advance(Role.OUTSIDE) is Need.JOBS and batch_id(stepper.instance) == batch_id(record):
+                    Batch(phase, record).queue_jobs()  # the invocation that saved the wait may have died before this
                 else:
                     steppers.append(stepper)
         self._commit_and_pass_on(steppers)
@@ -102,7 +100,7 @@ class Scheduler:
         A runner is started for each job that is queued. `more_runners` adds to that number, or takes from it.
         """
         phase, deadline, passed = self._phase, self._phase.cloud.work_deadline(), list[str]()
-        allowance = _BEGUN_OUTSIDE if self._is_outside_engine else math.inf
+        allowance = _BEGUN_OUTSIDE if self._role is Role.OUTSIDE else math.inf
         self._runners_wanted += more_runners
         has_queued = False
         while True:
@@ -110,7 +108,7 @@ class Scheduler:
                 if scripted := self._take_scripted(min(allowance, TRANSACTION_SIZE)):
                     allowance -= len(scripted)
                     self._begin(scripted)
-                elif self._is_outside_engine:
+                elif self._role is Role.OUTSIDE:
                     passed.append(self._ready.popleft())
                 elif self._is_contested or not self._run_inert_together(deadline):
                     self._begin([self._ready.popleft()])
@@ -176,10 +174,7 @@ class Scheduler:
         if record is None or record.progress.epoch >= phase.epoch or instance_id in phase.finished:
             return None
         stepper = Stepper(phase, record)
-        if self._is_outside_engine:
-            stepper.proceed(scripts_only=True)
-        elif phase.run.halt or stepper.can_start_inline():
-            stepper.proceed()
+        stepper.advance(self._role)
         return stepper
 
     def _begin(self, instance_ids: Sequence[str]) -> None:
@@ -191,11 +186,12 @@ class Scheduler:
     def _commit_and_pass_on(self, steppers: Sequence[Stepper]) -> None:
         """Save tasks that have no execution, and have one started for each that now needs it."""
         due = time.time() + self._phase.cloud.grace_seconds
-        for stepper in filter(_needs_execution, steppers):
-            stepper.progress.due = due
+        for stepper in steppers:
+            if stepper.need is Need.EXECUTION:
+                stepper.progress.due = due
         for start in range(0, len(steppers), TRANSACTION_SIZE):
             saved = self._commit_together(steppers[start : start + TRANSACTION_SIZE])
-            self._unstarted += [stepper.instance for stepper in filter(_needs_execution, saved)]
+            self._unstarted += [stepper.instance for stepper in saved if stepper.need is Need.EXECUTION]
 
     def _commit_together(self, steppers: Sequence[Stepper]) -> Sequence[Stepper]:
         if len(steppers) > 1:
@@ -208,9 +204,9 @@ class Scheduler:
 
     def _follow_up(self, stepper: Stepper) -> None:
         self._events += stepper.draft.take_events()
-        if stepper.progress.status is not Status.RUNNING:
+        if stepper.need is Need.NOTHING:
             self.release(stepper.instance)
-        elif stepper.progress.is_left_to_jobs:
+        elif stepper.need is Need.JOBS:
             self._unqueued.append(stepper.instance)
 
     def _arrive(self, gate: int, instance_id: str) -> None:
@@ -254,11 +250,7 @@ class Scheduler:
         phase.store.jobs.queue(phase.stack.id, jobs)
         wanted = self._runners_wanted + len(jobs)
         self._runners_wanted = min(wanted, 0)
-        runners.start_runners(phase, wanted)
+        LAMBDA.start(phase, wanted)
         while self._unstarted:
             tickets.start_execution(phase, self._unstarted.pop(0))
         return bool(jobs)
-
-
-def _needs_execution(stepper: Stepper) -> bool:
-    return stepper.progress.status is Status.RUNNING and not stepper.progress.is_left_to_jobs

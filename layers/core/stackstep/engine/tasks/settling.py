@@ -5,7 +5,7 @@ from stackstep.engine.cloud import Cloud
 from stackstep.engine.phase import RunningPhase
 from stackstep.engine.tasks.draft import Superseded
 from stackstep.engine.tasks.scheduler import Scheduler
-from stackstep.engine.tasks.stepper import Stepper
+from stackstep.engine.tasks.stepper import Role, Stepper
 from stackstep.model.instance import Instance
 from stackstep.model.records import Event
 from stackstep.model.run import Status
@@ -21,7 +21,7 @@ def settle(cloud: Cloud, stack: Stack, waiter: Instance, signal: Signal, unlogge
     stepper = Stepper(phase, waiter)
     if not stepper.end_wait(signal):
         return False
-    stepper.proceed(scripts_only=True)
+    stepper.advance(Role.OUTSIDE)
     if stepper.progress.status is not Status.SUCCEEDED:
         return False
     try:
@@ -31,7 +31,7 @@ def settle(cloud: Cloud, stack: Stack, waiter: Instance, signal: Signal, unlogge
     unlogged += stepper.draft.take_events()
     phase.store.events.append(stack, unlogged)
     unlogged.clear()
-    scheduler = Scheduler(phase, is_outside_engine=True)
+    scheduler = Scheduler(phase, role=Role.OUTSIDE)
     scheduler.release(stepper.instance)
     scheduler.drain()
     # This comes last. If it is never sent, the wait times out, and the engine releases the dependants again.

@@ -2,6 +2,7 @@
 
 import functools
 import time
+from enum import Enum, auto
 
 from stackstep.engine.changes import apply, read_attributes
 from stackstep.engine.changes.decide import Terms, decide
@@ -29,6 +30,27 @@ _HALT_REASONS = {
     Halt.TIMEOUT: "Timed out",
     Halt.ERROR: "The workflow failed",
 }
+
+
+class Role(Enum):
+    """Who takes a task on. That decides which steps it may run."""
+
+    EXECUTION = auto()
+    """The task's own execution of the instance machine, or the watchdog that ends its wait. It may run any step."""
+    ENGINE = auto()
+    """The engine function, for a task that has no execution. It begins no step that may be slow."""
+    OUTSIDE = auto()
+    """The signals function. Its IAM role allows no built-in type's operation, so it only passes jobs on."""
+
+
+class Need(Enum):
+    """What a task needs after it has been taken on."""
+
+    NOTHING = auto()
+    """It has ended."""
+    JOBS = auto()
+    """Its jobs are to be queued. Whoever stores the last result takes it on again."""
+    EXECUTION = auto()
 
 
 class Stepper:
@@ -60,7 +82,19 @@ class Stepper:
     def _takes_in_attributes(self) -> bool:
         return self._action == "CREATE" or (self._action == "UPDATE" and can_update(self._node))
 
-    def can_start_inline(self) -> bool:
+    @property
+    def need(self) -> Need:
+        if self.progress.status is not Status.RUNNING:
+            return Need.NOTHING
+        return Need.JOBS if self.progress.is_left_to_jobs else Need.EXECUTION
+
+    def advance(self, role: Role) -> Need:
+        """Run steps until the task ends, has to wait, or comes to a step that the role may not run."""
+        if role is not Role.ENGINE or self._phase.run.halt or self._can_start_inline():
+            self._run_steps(role)
+        return self.need
+
+    def _can_start_inline(self) -> bool:
         """Whether the task ends, or reaches a script, with no slow call first. Then it needs no execution yet."""
         if self._task.steps and _precedes_action(self._task.steps[0]):
             return False
@@ -73,15 +107,15 @@ class Stepper:
                     return operation is not None and operation.is_scripted
         return True
 
-    def proceed(self, *, scripts_only: bool = False) -> None:
-        """Run steps until the task ends or has to wait. With `scripts_only`, stop before one that needs the engine."""
+    def _run_steps(self, role: Role) -> None:
         for step in self._task.steps[self.progress.step :]:
             if not (_precedes_action(step) or self._is_under_way()):
                 return
-            if apply.applies(step, self.instance) and (
-                (scripts_only and self._needs_engine(step)) or not self._take(step)
-            ):
-                return
+            if apply.applies(step, self.instance):
+                if role is Role.OUTSIDE and self._needs_engine(step):
+                    return
+                if not self._take(step):
+                    return
             self.progress.next_step()
         if self._is_under_way():
             self._complete()
@@ -141,13 +175,17 @@ class Stepper:
     def _is_under_way(self) -> bool:
         """Begin the task's action if need be, and say whether the task goes on."""
         if not self.progress.begun and self.progress.status is Status.RUNNING:
-            self.interrupt() if self._phase.run.halt else self._begin()
+            if self._phase.run.halt:
+                self.interrupt()
+            else:
+                self._begin()
         return self.progress.status is Status.RUNNING
 
     def _begin(self) -> None:
         """Decide what the task does to the instance, and set its status to in progress."""
         instance, task, phase = self.instance, self._task, self._phase
-        self.progress.begun, change = True, Change(task.decision, ("scripts",)) if task.decision else None
+        self.progress.begun = True
+        change = Change(task.decision, ("scripts",)) if task.decision else None
         try:
             if task.is_diffed:
                 seeds = snapshots.seeds_of_run(phase.store, phase.stack, phase.run)

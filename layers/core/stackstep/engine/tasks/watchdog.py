@@ -9,7 +9,7 @@ from stackstep.engine.phase import RunningPhase
 from stackstep.engine.tasks import tickets
 from stackstep.engine.tasks.draft import Superseded
 from stackstep.engine.tasks.scheduler import Scheduler
-from stackstep.engine.tasks.stepper import Stepper
+from stackstep.engine.tasks.stepper import Need, Role, Stepper
 from stackstep.model.instance import Callback, Instance, Pause, Scripts
 from stackstep.model.jobs import CENTRAL
 from stackstep.model.run import Status
@@ -42,15 +42,15 @@ def inspect(phase: RunningPhase, records: dict[str, Instance]) -> None:
         scheduler.start(instance_id)
     if phase.has_scripts:
         runners.reclaim(phase)
-    must_look_again = _stop_waits(phase, scheduler, running)
-    if not must_look_again:
+    must_run_again = _stop_waits(phase, scheduler, running)
+    if not must_run_again:
         scheduler.resume(_stranded(phase, [r for r in running if r.progress.is_left_to_jobs]))
     driven = (r for r in running if not r.progress.is_left_to_jobs)
     overdue = sorted((r for r in driven if r.progress.due < time.time()), key=lambda record: record.progress.due)
-    for record in [] if must_look_again else overdue[:DESCRIBED_PER_TICK]:
+    for record in [] if must_run_again else overdue[:DESCRIBED_PER_TICK]:
         _check_execution(phase, scheduler, record)
     scheduler.drain()
-    if must_look_again:
+    if must_run_again:
         step_functions.wake(phase.run.token, {"status": Status.RUNNING})
 
 
@@ -76,12 +76,14 @@ def _stop_waits(phase: RunningPhase, scheduler: Scheduler, running: list[Instanc
         waiting = record.progress.waiting
         if (isinstance(waiting, Scripts) and phase.run.halt) or (isinstance(waiting, Callback) and stepper.must_stop()):
             try:
-                stepper.proceed()  # it reads the results that have come, and waits only for running scripts
+                stepper.advance(
+                    Role.EXECUTION
+                )  # it reads the results that have come, and waits only for running scripts
             except Superseded:
                 continue
         elif stepper.must_stop():
             stepper.interrupt()
-        if stepper.progress.status is Status.RUNNING:
+        if stepper.need is not Need.NOTHING:
             continue
         found = True
         if not scheduler.commit(stepper):

@@ -1,0 +1,81 @@
+"""Where jobs run. Each lane of a stack's queue belongs to one executor."""
+
+from typing import Protocol
+
+from stackstep.engine.cloud import Cloud
+from stackstep.engine.jobs import runners
+from stackstep.engine.phase import RunningPhase
+from stackstep.model.definition import Definition
+from stackstep.model.jobs import CENTRAL, Call, Slot
+from stackstep.resources import agents
+
+_HOST_PATIENCE_SECONDS = 600
+
+
+class Executor(Protocol):
+    shares_work: bool
+    """Its workers are alike, so one may claim several jobs at once, and stands in for one that would be started."""
+    may_vanish: bool
+    """It can go without notice, so a task that waits for it keeps an execution, which checks on it."""
+
+    def start(self, phase: RunningPhase, wanted: int) -> None:
+        """Start workers for jobs that have just been queued."""
+
+    def release(self, cloud: Cloud, stack_id: str, slot: Slot) -> None:
+        """Called when a worker has given up its slot."""
+
+    def unavailable_reason(self, phase: RunningPhase, lane: str, *, is_leaving: bool) -> str | None:
+        """Why the lane's queued jobs will not run, if that is known."""
+
+
+class Lambda:
+    """The runner function. The watchdog takes back the jobs of an invocation that goes silent."""
+
+    shares_work = True
+    may_vanish = False
+
+    def start(self, phase: RunningPhase, wanted: int) -> None:
+        runners.start_runners(phase, wanted)
+
+    def release(self, cloud: Cloud, stack_id: str, slot: Slot) -> None:
+        runners.release_permit(cloud, stack_id, slot.lease)
+
+    def unavailable_reason(self, phase: RunningPhase, lane: str, *, is_leaving: bool) -> str | None:
+        return None
+
+
+class Host:
+    """A server's agent. Its lane is the server's instance id."""
+
+    shares_work = False
+    may_vanish = True
+
+    def start(self, phase: RunningPhase, wanted: int) -> None:
+        """The agent finds its jobs when it next polls."""
+
+    def release(self, cloud: Cloud, stack_id: str, slot: Slot) -> None:
+        """An agent holds no permit."""
+
+    def unavailable_reason(self, phase: RunningPhase, lane: str, *, is_leaving: bool) -> str | None:
+        record = phase.store.instances.get(phase.stack.id, lane)
+        host_id = record and agents.AgentState(record).host
+        mailbox = phase.store.hosts.mailbox(host_id) if host_id else None
+        reason = agents.unavailable_reason(mailbox, is_leaving=is_leaving)
+        if reason or mailbox is None:
+            return reason
+        patience = agents.SILENCE_SECONDS if is_leaving else _HOST_PATIENCE_SECONDS
+        is_silent = agents.silence(mailbox) > patience or (is_leaving and mailbox.poll is None)
+        return agents.describe_silence(mailbox) if is_silent else None
+
+
+LAMBDA: Executor = Lambda()
+HOST: Executor = Host()
+
+
+def lane_for(definition: Definition, call: Call) -> str:
+    host = definition.instances[call.runs_at].host if call.operation.on_host else None
+    return host or CENTRAL
+
+
+def executor_of(lane: str) -> Executor:
+    return LAMBDA if lane == CENTRAL else HOST
