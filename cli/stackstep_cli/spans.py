@@ -44,7 +44,7 @@ def of_events(events: Iterable[Mapping[str, Any]], waiters: Container[str], now:
             actions[instance] = Span(instance, event["status"].partition("_")[0].lower(), "wait", at, at)
         elif kind == "resource" and (action := actions.pop(instance, None)):
             has_failed = event["status"].endswith("_FAILED")
-            action.end, action.detail = at, event["message"] * has_failed
+            action.end, action.detail = at, event["message"] if has_failed else ""
             action.kind = "failed" if has_failed else "wait" if instance in waiters else "operation"
             wholes.append(action)
         elif kind == "sending_task":

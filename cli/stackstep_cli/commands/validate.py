@@ -110,4 +110,5 @@ def _templates_in(folder: Path) -> Iterator[Path]:
                 is_template = bool(_VERSION.search(text.decode(read(path))))
             except (StackstepError, UnicodeError):
                 is_template = True
-            yield from [path] * is_template
+            if is_template:
+                yield path

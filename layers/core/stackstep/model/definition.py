@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import force_setattr
 
 from stackstep.model import expressions, graph
 from stackstep.model.aws_schemas import AwsSchema
@@ -268,10 +267,6 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     aws_types: dict[str, AwsSchema] = {}
     """The types that it has made through CloudFormation."""
     origins: Origins = Origins()
-
-    def __post_init__(self) -> None:
-        if self.format == "blueprint" and self.events == HEAT_EVENTS:  # format 1 did not store the style
-            force_setattr(self, "events", CLOUDIFY_EVENTS)
 
     @functools.cached_property
     def views(self) -> dict[str, "Definition"]:

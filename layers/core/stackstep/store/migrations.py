@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from msgspec.structs import force_setattr
+
+from stackstep.model.definition import CLOUDIFY_EVENTS, HEAT_EVENTS, Definition
 from stackstep.model.records import Record
 from stackstep.model.stack import Stack
 
@@ -27,3 +30,10 @@ def tag_steps(plan: Any) -> Any:
         if "defers" in step:
             step["defers"] = "It is to be reinstalled"
     return plan
+
+
+def with_event_style(definition: Definition) -> Definition:
+    """Format 1 did not store a blueprint's style of events. The definition is cached, so it is changed in place."""
+    if definition.format == "blueprint" and definition.events == HEAT_EVENTS:
+        force_setattr(definition, "events", CLOUDIFY_EVENTS)
+    return definition

@@ -125,7 +125,7 @@ class StackStore:
         """A revision, in the names of its own files."""
         if stack.purge_began:
             return Definition(stack.format, {}, {})
-        return self._bucket.load(_definition_key(stack), Definition)
+        return migrations.with_event_style(self._bucket.load(_definition_key(stack), Definition))
 
     def origins(self, stack: Stack) -> Origins:
         if stack.purge_began:

@@ -1,5 +1,6 @@
 """The handlers behind the workflow state machine, which takes one run through its phases."""
 
+import functools
 import time
 import uuid
 from typing import Any
@@ -10,12 +11,10 @@ from msgspec.structs import replace
 
 from stackstep.aws import step_functions
 from stackstep.engine.cloud import Cloud
-from stackstep.engine.handlers import console_input
+from stackstep.engine.handlers import console_input, run_ends
 from stackstep.engine.phase import RunningPhase
-from stackstep.engine.runs import cancel, children, handover, lock, planning
-from stackstep.engine.scaling import calls
-from stackstep.engine.signals import hooks
-from stackstep.engine.stacks import aws_tags, creation, pruning, queue, removal, snapshots, updating
+from stackstep.engine.runs import cancel, handover, lock, planning
+from stackstep.engine.stacks import creation, queue, removal, updating
 from stackstep.engine.tasks import watchdog
 from stackstep.model import text
 from stackstep.model.errors import Busy, Conflict, StackstepError
@@ -85,7 +84,8 @@ def _begin_queued(cloud: Cloud, caller: Caller) -> dict[str, Any]:
 def resume(cloud: Cloud, caller: Caller) -> dict[str, Any]:
     """Write the records of new instances, if this run holds the lock, and say which phase is next."""
     stack = cloud.store.stacks.require(caller.stack)
-    if _driven_run(stack, caller) is stack.run is not None and stack.stored < stack.size and not stack.purge_began:
+    holds_lock = stack.run is not None and _driven_run(stack, caller) is stack.run
+    if holds_lock and stack.stored < stack.size and not stack.purge_began:
         stack = creation.store_instances(cloud, stack)
     return _position(cloud, stack, caller)
 
@@ -230,25 +230,17 @@ def finish(cloud: Cloud, caller: Caller, error: str | None) -> dict[str, Any]:
     if run and run is stack.run:
         if error or run.halt is Halt.ERROR:
             stack = _abandon(cloud, stack, run, error)
-        elif run.phase is Phase.CLEAN_UP and run.outcome is Status.SUCCEEDED:
-            updating.forget_leftovers(cloud.store, stack)
-        snapshots.conclude(cloud.store, stack, run)
+        run_ends.call(run_ends.UNDER_THE_LOCK, cloud, stack, stack.find_run(run.id) or run)
         try:
-            pruning.prune(cloud.store, stack, run)
-            if cloud.store.stacks.definition(stack).has_hooks:
-                hooks.forget(cloud.store, stack, run)
+            run_ends.call(run_ends.TIDYING, cloud, stack, run)
         except Exception:  # the next run tries again, and the lock must still be released
             logger.warning("Could not prune old plans and revisions", exc_info=True)
-        stack = lock.release(cloud, aws_tags.note_new_objects(cloud, stack, run), run.id)
+        stack = lock.release(cloud, stack, run.id, functools.partial(run_ends.call, run_ends.WITH_THE_RELEASE, cloud))
         run = stack.find_run(run.id)
     if run is None or run.status is Status.RUNNING:
         return {"status": SUPERSEDED}
     lock.publish(cloud.store, stack, run)
-    if cloud.store.stacks.definition(stack).scales:
-        calls.look_after(cloud, stack.id, run.id)
-    aws_tags.start_spreading(cloud, stack, run.id)
-    queue.start_next(cloud, stack)
-    children.wake_parent(cloud.store, stack)
+    run_ends.call(run_ends.AFTERWARDS, cloud, stack, run)
     failure = run.cause or run.failure
     where = f" at {failure.instance}" if failure and failure.instance else ""
     summary = f"Workflow {run.request.workflow} {run.status}{where}. For details: stackstep events -s {stack.name}"

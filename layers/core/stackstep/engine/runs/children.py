@@ -9,6 +9,7 @@ import uuid
 from msgspec.structs import replace
 
 from stackstep.aws import step_functions
+from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.runs import cancel, handover, lock
 from stackstep.engine.stacks import components, creation, registry, revisions
@@ -134,8 +135,8 @@ def has_ended(store: Stores, stack_id: str, run_id: str) -> bool:
     return run is None or run.status is not Status.RUNNING
 
 
-def wake_parent(store: Stores, child: Stack) -> None:
-    if child.parent and (component := store.instances.get(child.parent.stack, child.parent.instance)):
+def wake_parent(cloud: Cloud, child: Stack, run: Run) -> None:
+    if child.parent and (component := cloud.store.instances.get(child.parent.stack, child.parent.instance)):
         waiting = component.progress.waiting
         if isinstance(waiting, Callback) and waiting.child_run:
             step_functions.wake(component.progress.token)

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -15,24 +16,40 @@ from stackstep.model.errors import Busy, Conflict, NotFound
 from stackstep.model.plan import Phase
 from stackstep.model.records import Event
 from stackstep.model.run import Failure, Halt, Request, Run, Status
-from stackstep.model.stack import Scaled, Stack
+from stackstep.model.stack import Stack
 from stackstep.store.stores import Stores
 from stackstep.workflows import registry
 
 ROLLBACK = "ROLLBACK"
+Amend = Callable[[Stack, Run], None]
+"""Changes the copy of the stack's record whose write takes or frees the lock for a run."""
 
 
-def start(cloud: Cloud, stack: Stack, request: Request, sources: Sources | None = None) -> Run:
+def _unamended(stack: Stack, run: Run) -> None:
+    pass
+
+
+def start(
+    cloud: Cloud, stack: Stack, request: Request, sources: Sources | None = None, amend: Amend = _unamended
+) -> Run:
     """Take the lock for a request, and start the execution that drives it."""
     run_id = str(uuid.uuid4())
-    stack, run = acquire(cloud, stack, request, run_id, handover.execution_name(stack, request, run_id, 0), sources)
+    execution = handover.execution_name(stack, request, run_id, 0)
+    stack, run = acquire(cloud, stack, request, run_id, execution, sources, amend=amend)
     if run.id == run_id:
         handover.start_execution(cloud, stack, run)
     return run
 
 
 def acquire(
-    cloud: Cloud, stack: Stack, request: Request, run_id: str, execution: str, sources: Sources | None = None
+    cloud: Cloud,
+    stack: Stack,
+    request: Request,
+    run_id: str,
+    execution: str,
+    sources: Sources | None = None,
+    *,
+    amend: Amend = _unamended,
 ) -> tuple[Stack, Run]:
     """Take the lock. A removal or a superseding update may instead become the successor, and wait for it.
 
@@ -80,6 +97,7 @@ def acquire(
         if revise and not latest.run:  # a successor adopts its revision when it gets the lock
             updating.adopt(cloud.store, latest, revise)
         _enter(latest, run)
+        amend(latest, run)
         return True
 
     is_first = (stack.last is None and stack.run is None) or sources is not None
@@ -89,7 +107,7 @@ def acquire(
             raise agreement.stale(stack)
         if workflow.resizes:  # it was worked out from a size and files that may no longer hold
             raise Busy(f"Stack {stack.name} was changed meanwhile. Try again.")
-        return acquire(cloud, stack, asked, run_id, execution)
+        return acquire(cloud, stack, asked, run_id, execution, amend=amend)
     started = f"Stack {run.action} started" if run.action else f"Workflow {request.workflow} started"
     opening = _event(run, "workflow_started", started, "IN_PROGRESS")
     notices = filter(None, [*(definition.warnings if is_first else ()), intent.notice])
@@ -110,8 +128,6 @@ def _enter(stack: Stack, run: Run) -> None:
         stack.run = run
     if run.action:
         stack.status, stack.reason = f"{run.action}_IN_PROGRESS", f"Stack {run.action} started"
-    if run.request.call:
-        stack.last_call = max(stack.last_call, run.request.call.number)
     stack.queued = [each for each in stack.queued if each.id != run.id]
     stack.announce("workflow_start", run=run.id)
     stack.updated_at = run.started_at if is_later else None
@@ -162,7 +178,7 @@ def announce_rollback(store: Stores, stack: Stack, run: Run) -> None:
     store.events.append(stack, [failed, _event(run, "progress", f"Stack {ROLLBACK} started", "IN_PROGRESS")])
 
 
-def release(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
+def release(cloud: Cloud, stack: Stack, run_id: str, amend: Amend) -> Stack:
     """Record a run's outcome and pass the lock on, in one write."""
     if stack.run and stack.run.halt and (stack.had_scripts or cloud.store.stacks.definition(stack).has_scripts):
         runners.revoke(cloud.store, stack.id)
@@ -177,9 +193,9 @@ def release(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
         latest.run, latest.successor, latest.last = latest.successor, None, run
         if run.phase is Phase.INSTALL and run.status is Status.SUCCEEDED:
             latest.settled = latest.revision
+        amend(latest, run)
         if latest.run and latest.run.request.revise and not latest.run.halt:
             updating.switch(cloud.store, latest, latest.run.request.revise.wanted)
-        _note_scale(latest, run)
         if run.action and not (latest.run and latest.run.action):
             reason = _reason(run, run.outcome) if run.outcome is Status.SUCCEEDED else reason_of(run)
             latest.status, latest.reason = f"{run.action}_{_heat_outcome(run)}", reason
@@ -192,13 +208,6 @@ def release(cloud: Cloud, stack: Stack, run_id: str) -> Stack:
     if closed and closed.last and closed.last.status is Status.FAILED:
         metrics.count("FailedWorkflows", cloud.name, stack.id, run_id)
     return closed or cloud.store.stacks.require(stack.id)
-
-
-def _note_scale(stack: Stack, run: Run) -> None:
-    """Start the cooldown. A failed scale has one too, or every call of a burst would fail in its turn."""
-    if run.request.call:
-        scaled = Scaled(time.time(), run.request.call.cooldown, has_failed=run.status is not Status.SUCCEEDED)
-        stack.scaled[run.request.parameters["scalable_entity_name"]] = scaled
 
 
 def publish(store: Stores, stack: Stack, run: Run) -> None:

@@ -12,6 +12,7 @@ from stackstep.engine.signals.receive import log
 from stackstep.model import signals, text
 from stackstep.model.errors import InvalidInput
 from stackstep.model.redaction import Redactor
+from stackstep.model.run import Run
 from stackstep.model.scaling import ScalingQueue
 from stackstep.model.stack import Stack
 
@@ -31,10 +32,12 @@ def look_for_calls(cloud: Cloud, stack_id: str, queue: ScalingQueue) -> None:
     _look(cloud, stack_id, f"call-{queue.calls[0].number}")
 
 
-def look_after(cloud: Cloud, stack_id: str, run_id: str) -> None:
-    queue = cloud.store.scaling.get(stack_id)
-    if queue.calls or queue.alarms:
-        _look(cloud, stack_id, f"after-{run_id}")
+def check_after(cloud: Cloud, stack: Stack, run: Run) -> None:
+    """Calls and alarms wait while a workflow runs, so its end has the scaling machine take them up."""
+    if cloud.store.stacks.definition(stack).scales:
+        queue = cloud.store.scaling.get(stack.id)
+        if queue.calls or queue.alarms:
+            _look(cloud, stack.id, f"after-{run.id}")
 
 
 def look_at(cloud: Cloud, stack_id: str, moment: float) -> None:

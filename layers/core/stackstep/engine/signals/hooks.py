@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 
+from stackstep.engine.cloud import Cloud
 from stackstep.engine.signals import receive
 from stackstep.model.definition import HOOKS, Hook, instance_uuid
 from stackstep.model.errors import InvalidInput, unknown
@@ -52,8 +53,9 @@ def awaited(stack: Stack, records: Iterable[Instance]) -> list[Hook]:
     return list(dict.fromkeys(each.hook for each in waits if isinstance(each, Callback) and each.hook))
 
 
-def forget(store: Stores, stack: Stack, run: Run) -> None:
-    store.channels.close(stack.id, f"hooks/{run.id}")
+def forget(cloud: Cloud, stack: Stack, run: Run) -> None:
+    if cloud.store.stacks.definition(stack).has_hooks:
+        cloud.store.channels.close(stack.id, f"hooks/{run.id}")
 
 
 def _channel_id(stack: Stack, run: Run, hook: Hook) -> str:

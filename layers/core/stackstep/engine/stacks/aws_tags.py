@@ -25,17 +25,14 @@ from stackstep.resources.ec2.tags import mark, stack_tags
 from stackstep.resources.registry import EC2_KINDS, TYPES
 
 
-def note_new_objects(cloud: Cloud, stack: Stack, run: Run) -> Stack:
-    """Called as a run ends. An object is made with the tags, but what comes with it or was imported is not."""
+def note_new_objects(cloud: Cloud, stack: Stack, run: Run) -> None:
+    """An object is made with the tags, but what comes with it or was imported is not."""
+    if stack.shared_tags and run.action in ("CREATE", "UPDATE", "ROLLBACK") and _has_objects(cloud, stack):
+        stack.former_tags = stack.former_tags or []
 
-    def note(latest: Stack) -> bool:
-        latest.former_tags = latest.former_tags or []
-        return True
 
-    is_due = (
-        stack.shared_tags and run.action in ("CREATE", "UPDATE", "ROLLBACK", "RESTORE") and _has_objects(cloud, stack)
-    )
-    return (is_due and cloud.store.stacks.mutate(stack, note)) or stack
+def spread_after(cloud: Cloud, stack: Stack, run: Run) -> None:
+    start_spreading(cloud, stack, run.id)
 
 
 def start_spreading(cloud: Cloud, stack: Stack, name: str = "") -> None:

@@ -1,15 +1,15 @@
 """Deleting the plans and revisions that nothing can use any more, so that a stack's storage does not grow for ever."""
 
+from stackstep.engine.cloud import Cloud
 from stackstep.model.run import Run
 from stackstep.model.stack import Stack
-from stackstep.store.stores import Stores
 
 RECENT_REVISIONS = 5
 """These stay even if unused, since a request that read the stack's record a moment ago may still load them."""
 
 
-def prune(store: Stores, stack: Stack, run: Run) -> None:
-    """Call it at the end of a run, while that still holds the lock."""
+def prune(cloud: Cloud, stack: Stack, run: Run) -> None:
+    store = cloud.store
     if stack.last is None or stack.purge_began:
         return
     # A retry continues the run's last plan or, if it made none, the one that the run itself was to continue.

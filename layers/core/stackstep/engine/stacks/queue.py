@@ -7,6 +7,7 @@ from stackstep.aws.step_functions import name_part
 from stackstep.engine.cloud import Cloud
 from stackstep.model.errors import InvalidInput
 from stackstep.model.records import Event
+from stackstep.model.run import Run
 from stackstep.model.stack import Queued, Stack
 from stackstep.workflows.registry import workflow_of
 
@@ -46,6 +47,10 @@ def start_next(cloud: Cloud, stack: Stack) -> None:
         first = stack.queued[0].id
         name = f"{name_part(stack.name, 18)}-queued-{first}-{stack.last.id[:8] if stack.last else 0}"
         cloud.workflow_machine.start(name, {"stack": stack.id, "queued": first})
+
+
+def start_after(cloud: Cloud, stack: Stack, run: Run) -> None:
+    start_next(cloud, stack)
 
 
 def drop(cloud: Cloud, stack: Stack, entry: Queued, cause: str) -> None:

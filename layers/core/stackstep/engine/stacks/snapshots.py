@@ -6,6 +6,7 @@ import time
 import msgspec
 
 from stackstep.aws.ec2 import SNAPSHOT, Refused
+from stackstep.engine.cloud import Cloud
 from stackstep.model.errors import Busy, Conflict, InvalidInput, NotFound
 from stackstep.model.records import Event
 from stackstep.model.run import Request, Run, Status
@@ -70,10 +71,11 @@ def begin(store: Stores, stack: Stack, run: Run) -> None:
         )
 
 
-def conclude(store: Stores, stack: Stack, run: Run) -> None:
-    """Call it at the end of a run, while that still holds the lock. It is safe to repeat."""
+def conclude(cloud: Cloud, stack: Stack, run: Run) -> None:
+    """Record how the snapshot that a run took has ended."""
     if not registry.workflow_of(run.request).takes_snapshot:
         return
+    store = cloud.store
     begin(store, stack, run)
     states = {name: CopyState(record) for name, record in store.instances.all(stack.id).items()}
     copies = {

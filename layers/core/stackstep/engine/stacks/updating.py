@@ -1,10 +1,12 @@
 """Giving a stack a new revision, going back to the last good one, and forgetting what is gone."""
 
+from stackstep.engine.cloud import Cloud
 from stackstep.model import text
 from stackstep.model.errors import Conflict, InvalidInput, unknown
 from stackstep.model.origins import Origins
+from stackstep.model.plan import Phase
 from stackstep.model.records import Event
-from stackstep.model.run import Revise
+from stackstep.model.run import Revise, Run, Status
 from stackstep.model.stack import Stack
 from stackstep.resources import sharing
 from stackstep.store.stores import Stores
@@ -28,7 +30,9 @@ def protect(store: Stores, stack: Stack, *, is_on: bool, node: str | None = None
         if node is None:
             latest.is_protected = is_on
         else:
-            latest.protected_nodes = tuple(sorted({*latest.protected_nodes} - {node} | {*[node] * is_on}))
+            latest.protected_nodes = tuple(
+                sorted({*latest.protected_nodes, node} if is_on else {*latest.protected_nodes} - {node})
+            )
         if len(latest.protected_nodes) > _MOST_PROTECTED:
             raise InvalidInput(f"At most {_MOST_PROTECTED} nodes can be protected. Protect their group, or the stack.")
         return True
@@ -56,7 +60,7 @@ def switch(store: Stores, stack: Stack, revision: int) -> None:
         stack.origins = store.stacks.pack_origins(stack.id, definition.origins)
         stack.former_tags = stack.former_tags or []  # an object's tags name its node
     earlier = [each for each in stack.with_secrets if each == stack.settled or each in stack.with_secrets[-3:]]
-    stack.with_secrets = list(dict.fromkeys([*earlier, *[revision] * definition.has_secrets]))
+    stack.with_secrets = list(dict.fromkeys([*earlier, revision])) if definition.has_secrets else earlier
     stack.size, stack.stored = len(definition.instances), 0
     stack.labels = definition.labels
     stack.description = text.shorten(definition.description, 2000)
@@ -70,8 +74,11 @@ def rename(store: Stores, stack: Stack, origins: Origins) -> None:
     stack.scaled = {renames.get(name, name): each for name, each in stack.scaled.items()}
 
 
-def forget_leftovers(store: Stores, stack: Stack) -> None:
-    """Delete the records of removed instances. One whose failed delete was ignored stays, for the next try."""
+def forget_leftovers(cloud: Cloud, stack: Stack, run: Run) -> None:
+    """After a change, delete the records of removed instances. One whose failed delete was ignored stays."""
+    if run.phase is not Phase.CLEAN_UP or run.outcome is not Status.SUCCEEDED:
+        return
+    store = cloud.store
     definition, records = store.stacks.definition(stack), store.instances.all(stack.id)
     removed = (record for name, record in records.items() if name not in definition.instances)
     gone = [record.id for record in removed if not (record.exists or record.replaced)]

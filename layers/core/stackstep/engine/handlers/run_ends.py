@@ -1,0 +1,25 @@
+"""What each feature does at the end of a run. Each of these is safe to repeat."""
+
+from collections.abc import Callable
+
+from stackstep.engine.cloud import Cloud
+from stackstep.engine.runs import children
+from stackstep.engine.scaling import calls, cooldowns
+from stackstep.engine.signals import hooks
+from stackstep.engine.stacks import aws_tags, pruning, queue, snapshots, updating
+from stackstep.model.run import Run
+from stackstep.model.stack import Stack
+
+Callbacks = tuple[Callable[[Cloud, Stack, Run], None], ...]
+
+UNDER_THE_LOCK: Callbacks = (updating.forget_leftovers, snapshots.conclude)
+TIDYING: Callbacks = (pruning.prune, hooks.forget)
+"""These run under the lock too. If one fails, the lock is still released."""
+WITH_THE_RELEASE: Callbacks = (cooldowns.note_end, aws_tags.note_new_objects)
+"""Each changes the copy of the stack's record whose write frees the lock."""
+AFTERWARDS: Callbacks = (calls.check_after, aws_tags.spread_after, queue.start_after, children.wake_parent)
+
+
+def call(callbacks: Callbacks, cloud: Cloud, stack: Stack, run: Run) -> None:
+    for callback in callbacks:
+        callback(cloud, stack, run)
