@@ -33,7 +33,7 @@ def show_imports(plan: Mapping[str, Any]) -> None:
         output.say(f"{each.get('name', each['instance'])} takes over {each['id']}{origin}. {verdict}")
         for difference in each["differences"]:
             actual, expected = (json.dumps(difference[key], ensure_ascii=False) for key in ("actual", "expected"))
-            fate = " (this cannot be changed in place)" * (difference["remedy"] == "none")
+            fate = " (this cannot be changed in place)" if difference["remedy"] == "none" else ""
             source = "the stack's tag is" if difference["property"].startswith("tags.") else "the template says"
             output.say(f"  {difference['property']} is {actual}, and {source} {expected}{fate}")
         for warning in each["warnings"]:

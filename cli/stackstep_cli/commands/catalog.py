@@ -78,7 +78,9 @@ def suggest(
     found = []
     for kind, name in sorted(uses - {(entry["kind"], entry["name"]) for entry in present}):
         value, note = suggestions.meaning(kind, name)
-        command = shlex.join(["stackstep", "catalog", "set", *["--"] * name.startswith("-"), kind, name, value])
+        command = shlex.join(
+            ["stackstep", "catalog", "set", *(["--"] if name.startswith("-") else []), kind, name, value]
+        )
         found.append({"kind": kind, "name": name, "value": value, "note": note, "command": command})
     if common.as_json:
         output.show_json(found)

@@ -44,7 +44,7 @@ def drift(
     advice = "Put those back by hand, or change the template to match."
     if any(each["remedy"] != "none" for each in found):
         advice = "The stack's events say why." if repair else f"To put it back: {client.hint('drift --repair', stack)}"
-    count = f"{len(found)} difference{'s' * (len(found) > 1)}"
+    count = f"{len(found)} differences" if len(found) > 1 else f"{len(found)} difference"
     raise CommandError(f"{count} {'left' if repair else 'found'}. {advice}", Exit.WORKFLOW_FAILED)
 
 

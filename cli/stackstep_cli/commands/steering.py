@@ -51,7 +51,7 @@ def approve(
         if not found:
             others = some_of([f"{each['instance']} at {each['hook']}" for each in waiting])
             absence = f"{f'No {name}' if names else 'Nothing'} in {stack} waits at {hook or 'a hook'}."
-            raise CommandError(absence + f" Waiting: {others}." * bool(others), Exit.REFUSED)
+            raise CommandError(absence + (f" Waiting: {others}." if others else ""), Exit.REFUSED)
         chosen += [each for each in found if each not in chosen]
     for each in chosen:
         client.request(

@@ -84,7 +84,7 @@ def _validate_folder(folder: Path, compiled: Callable[[Path], "Definition"], com
             for each in results
         )
         output.show_table(("FILE", "RESULT", "ERRORS", "WARNINGS"), rows)
-        output.show(f"\n{valid} of {len(results)} are valid." + " In the way of the others:" * bool(ranked))
+        output.show(f"\n{valid} of {len(results)} are valid." + (" In the way of the others:" if ranked else ""))
         for cause, files in ranked:
             output.show(f"\n  {cause}\n    {len(files)} {'files' if files[1:] else 'file'}: {some_of(files, 5)}")
     if ranked:

@@ -30,7 +30,9 @@ def findings(cloud: Cloud) -> Iterator[Finding]:
     share = f"The account has {concurrency:,} unreserved Lambda executions. Scripts may use {runners}."
     if concurrency < runners + _SPARE_CONCURRENCY:
         advice = "Signals and the engine share the rest, so work may be throttled. Ask AWS to raise the quota"
-        yield Finding("concurrency", "warning", f"{share} {advice}{', or lower MaxRunners' * bool(cloud.max_runners)}.")
+        if cloud.max_runners:
+            advice += ", or lower MaxRunners"
+        yield Finding("concurrency", "warning", f"{share} {advice}.")
     else:
         yield Finding("concurrency", "ok", share)
     strays = [*_strays(cloud), *_stray_snapshots(cloud)]

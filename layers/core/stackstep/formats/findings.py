@@ -93,7 +93,10 @@ class Findings:
 
     def warnings(self) -> tuple[str, ...]:
         shown, more = list(self._warnings.values())[:MAX_WARNINGS], len(self._warnings) - MAX_WARNINGS
-        return (*map(str, self._masked(shown, is_error=False)), *[f"There are {more:,} more warnings."] * (more > 0))
+        return (
+            *map(str, self._masked(shown, is_error=False)),
+            *([f"There are {more:,} more warnings."] if more > 0 else []),
+        )
 
     def _masked(self, found: list[TemplateError], *, is_error: bool = True) -> list[TemplateError]:
         redactor = Redactor(self.hidden)

@@ -71,7 +71,7 @@ def view(instance: str, difference: Difference) -> dict[str, Any]:
 
 
 def describe(difference: Difference) -> str:
-    subject = f"{difference.within}." * bool(difference.within) + difference.property
+    subject = (f"{difference.within}." if difference.within else "") + difference.property
     expected, actual = (json.dumps(each, ensure_ascii=False) for each in (difference.expected, difference.actual))
     return f"{subject} is {actual}, and should be {expected}"
 

@@ -98,7 +98,7 @@ def near_miss(name: str, known: Iterable[str], cutoff: float = 0.7) -> str:
 
 
 def some_of(names: Sequence[str], most: int = LISTED_NAMES) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:

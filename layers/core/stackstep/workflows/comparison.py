@@ -133,12 +133,16 @@ class Comparison:
         was_in_place = before.node_of(name).in_place
         fixed = [key for key in properties if new.in_place.get(key) is False and not was_in_place.get(key)]
         fixed += self._edited(name, _type)
-        fixed += ["container"] * (before.container_of(name) != self._wanted.container_of(name))
-        fixed += [UNHEALTHY] * (record.meta.is_unhealthy and not self._current.keeps_healthy)
-        fixed += ["an unfinished uninstall"] * (record.state in HALF_REMOVED)
+        if before.container_of(name) != self._wanted.container_of(name):
+            fixed.append("container")
+        if record.meta.is_unhealthy and not self._current.keeps_healthy:
+            fixed.append(UNHEALTHY)
+        if record.state in HALF_REMOVED:
+            fixed.append("an unfinished uninstall")
         if record.state is not State.STARTED:  # nothing half installed is changed in place
             fixed += [key for key in properties if new.in_place.get(key)]
-            fixed += [RELINKED] * bool(self._edited(name, Definition.links_of))
+            if self._edited(name, Definition.links_of):
+                fixed.append(RELINKED)
         causes = [key for key in properties if key not in new.in_place]
         causes += [f"operation {operation.rpartition('.')[2]}" for operation in operations]
         if not fixed and record.state is State.STARTED and can_update(new):

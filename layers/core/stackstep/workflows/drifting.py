@@ -30,14 +30,16 @@ def plan_drift(definition: Definition, instances: Instances, parameters: Paramet
 
     def task_of(name: str) -> Task:
         node, record = definition.node_of(name), instances[name]
-        steps: list[Step] = [Mark(resets_drift=True)] * bool(record.meta.drift and name in chosen)
+        steps: list[Step] = [Mark(resets_drift=True)] if record.meta.drift and name in chosen else []
         if name in chosen and record.state is State.STARTED:
             # These kinds always have an id, unless their delete operation was run by hand.
             has_object = record.physical_id or node.builtin in (*IMPORTABLE_TYPES, *definition.aws_types)
-            steps += [RunOperation(DRIFT)] * bool(node.builtin and has_object and node.computed is None)
+            if node.builtin and has_object and node.computed is None:
+                steps.append(RunOperation(DRIFT))
             if not record.is_suspended:  # its scripts may need a machine that is stopped
                 is_scripted = not node.operations.get(CHECK_DRIFT, Operation()).is_builtin
-                steps += [RunOperation(CHECK_DRIFT)] * is_scripted
+                if is_scripted:
+                    steps.append(RunOperation(CHECK_DRIFT))
                 steps += sequences.links(node, definition.instances[name], "check_drift")
         return Task(tuple(steps))
 

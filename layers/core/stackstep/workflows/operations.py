@@ -35,7 +35,7 @@ def plan_check_drift(definition: Definition, instances: Instances, parameters: M
 
     def task_of(name: str) -> Task:
         node = definition.node_of(name)
-        steps: list[LifecycleStep] = [RunOperation(CHECK_DRIFT)] * (CHECK_DRIFT in node.operations)
+        steps: list[LifecycleStep] = [RunOperation(CHECK_DRIFT)] if CHECK_DRIFT in node.operations else []
         steps += sequences.links(node, definition.instances[name], "check_drift")
         return Task(tuple(sequences.ignoring_failure(steps, parameters["ignore_failure"]) if name in chosen else ()))
 

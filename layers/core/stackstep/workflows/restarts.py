@@ -34,4 +34,4 @@ def starting(current: CurrentStack, instance: str) -> list[Step]:
         return []
     staying = (Action.KEEP, Action.UPDATE)
     start = RunOperation(START, opening="Starting node instance again", only=staying)
-    return [*[start] * is_on_server(current.definition, instance), Mark(needs_start=False, only=staying)]
+    return [*([start] if is_on_server(current.definition, instance) else []), Mark(needs_start=False, only=staying)]

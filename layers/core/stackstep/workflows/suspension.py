@@ -41,7 +41,7 @@ def plan_check(definition: Definition, instances: Instances, parameters: Paramet
 def require_installed(definition: Definition, instances: Instances, parameters: Parameters) -> None:
     for name in sorted(select(definition, parameters)):
         if instances[name].state is not State.STARTED:
-            others = ", choose instances with node_ids, or run the workflow stop" * ("node_ids" in parameters)
+            others = ", choose instances with node_ids, or run the workflow stop" if "node_ids" in parameters else ""
             raise Conflict(
                 f"Only what is installed can be suspended, resumed, checked or scaled,"
                 f" and {name} is {instances[name].state}. Finish the install{others}."

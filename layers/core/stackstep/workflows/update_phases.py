@@ -149,7 +149,7 @@ def plan_converge(
         pauses = (
             []
             if name in unbatched
-            else pause_of(node, "UPDATE") + [Sleep(pause)] * bool(pause and name in turns and record.exists)
+            else pause_of(node, "UPDATE") + ([Sleep(pause)] if pause and name in turns and record.exists else [])
         )
         steps: list[Step] = [replace(step, only=(*_MAKING, Action.UPDATE)) for step in pauses]
         steps += [replace(step, only=_MAKING) for step in making]
@@ -185,7 +185,7 @@ def _holding(current: CurrentStack, name: str, pause: float) -> Task:
     before = current.definition_of(name)
     back = tuple(each for each in current.instances[name].unlinked if each in current.definition.instances)
     links = sequences.links(before.node_of(name), before.instances[name], "establish", back)
-    steps = (*links, Mark(must_reinstall=True, relinked=back), *[Sleep(pause)] * bool(pause))
+    steps = (*links, Mark(must_reinstall=True, relinked=back), *([Sleep(pause)] if pause else []))
     return Task(steps, revision=current.revision_of(name))
 
 

@@ -122,4 +122,7 @@ def _shortened(values: dict[str, Any]) -> dict[str, Any]:
     same = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))) if len({*texts.values()}) > 1 else 0
     start = max(0, same - _CONTEXT_CHARACTERS)
     end = start + _SHOWN_CHARACTERS
-    return {key: "..." * bool(start) + text[start:end] + "..." * (len(text) > end) for key, text in texts.items()}
+    return {
+        key: ("..." if start else "") + text[start:end] + ("..." if len(text) > end else "")
+        for key, text in texts.items()
+    }

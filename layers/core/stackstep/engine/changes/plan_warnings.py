@@ -130,7 +130,7 @@ def edited_scripts(store: Stores, stack: Stack, proposal: Proposal, sources: Sou
     )
     for folder, name in itertools.product((old, new), proposal.current.definition.blueprints if users else ()):
         folder.take_in(name)
-    command = f"stackstep run update -s {stack.name} " * bool(stack.parent)
+    command = f"stackstep run update -s {stack.name} " if stack.parent else ""
     return [
         f"The edited script {path} is stored, but not run. To run it:"
         f" {command}-p 'reinstall_list=[{', '.join(sorted(nodes))}]'"

@@ -41,7 +41,8 @@ def compare(scope: Scope, record: Instance) -> tuple[list[str], list[str]]:
     noted, differing, unknown = record.meta.readings or {}, [], []
     for name, calls in _watched(scope.definition, record.id).items() if noted else ():
         try:
-            differing += [name] * (name in noted and noted[name] != _read(scope, record, calls))
+            if name in noted and noted[name] != _read(scope, record, calls):
+                differing.append(name)
         except UnknownValue:
             unknown.append(name)
     return differing, unknown

@@ -135,7 +135,8 @@ def _recover(phase: RunningPhase, slot: Slot, job: Job, *, is_shared: bool) -> S
     if job.result is None and job.losses < MAX_LOSSES and not danger:
         # The warning comes first, so that a crash in between cannot hide that a script ran twice.
         message = "The script's runner went silent, so the script runs again."
-        message += " It was one of several, and may not have begun." * is_shared
+        if is_shared:
+            message += " It was one of several, and may not have begun."
         operation = phase.plan.operation_at(job.instance, job.step).operation
         cloud.store.events.append(phase.stack, [Event("warning", message, phase.run.id, job.instance, operation)])
         slot = cloud.store.jobs.requeue(stack_id, slot, replace(job, losses=job.losses + 1))

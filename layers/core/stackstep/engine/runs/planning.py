@@ -102,7 +102,7 @@ def check_guards(stack: Stack, intent: Intent) -> None:
     going = stack.protected_nodes if may_take_down else filter(None, map(stack.protection.over, intent.forgets))
     if not stack.purge_began and (node := next(iter(going), None)):
         verb = "forget" if intent.forgets else "delete"
-        raise refusals.protected(stack, f"{verb} it" + " if it failed" * request.rollback, node)
+        raise refusals.protected(stack, f"{verb} it" + (" if it failed" if request.rollback else ""), node)
     if stack.users and not (request.force or stack.purge_began) and intent.takes_down:
         users = ", ".join(sorted(set(stack.users.values())))
         raise Conflict(f"Stack {stack.name} is in use by {users}. Remove that first, or add --force.")

@@ -68,7 +68,7 @@ def new_stack(target: Target, definition: Definition, request: Request) -> Stack
         timeout=target.timeout,
         max_concurrency=request.max_concurrency,
         rolls_back=request.rollback,
-        with_secrets=[1] * definition.has_secrets,
+        with_secrets=[1] if definition.has_secrets else [],
         labels=definition.labels,
         shares_tags=True,
     )

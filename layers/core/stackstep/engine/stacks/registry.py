@@ -91,7 +91,8 @@ def users_of(store: Stores, stored: StoredPlugin) -> list[str]:
     for stack_id, enlisted_at in stored.users.items():
         stack = store.stacks.get(stack_id)
         if stack is None:
-            found += ["a stack that is being created"] * (time.time() < enlisted_at + _STORING_SECONDS)
+            if time.time() < enlisted_at + _STORING_SECONDS:
+                found.append("a stack that is being created")
         elif time.time() < enlisted_at + _STORING_SECONDS and enlisted_at > (stack.updated_at or math.inf):
             found.append(stack.name)  # an update has yet to take the lock
         elif not stack.purge_began:
@@ -99,7 +100,8 @@ def users_of(store: Stores, stored: StoredPlugin) -> list[str]:
             revisions = {stack.revision, stack.settled, *(each.revision for each in records if each.exists)}
             revisions |= {snapshot.revision for snapshot in store.snapshots.all(stack_id)}
             uses = (store.stacks.definition(stack.at(each)).plugins.get(stored.name) for each in revisions)
-            found += [stack.name] * any(use and use.version == stored.version_number for use in uses)
+            if any(use and use.version == stored.version_number for use in uses):
+                found.append(stack.name)
     return sorted(found)
 
 

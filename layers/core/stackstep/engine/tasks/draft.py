@@ -94,7 +94,7 @@ class Draft:
             latest.retag(tags[:MAX_TAGS])
         was_suspended, latest.status = latest.is_suspended, self.instance.status
         # One write may cover several states. Each gets its own notification.
-        for state in self._states_entered or [latest.state] * (was_suspended != latest.is_suspended):
+        for state in self._states_entered or ([latest.state] if was_suspended != latest.is_suspended else []):
             latest.announce("state", state=state)
             latest.state = state
         if self._has_drifted:

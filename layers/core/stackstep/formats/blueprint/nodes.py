@@ -150,7 +150,7 @@ class Nodes:
             and config.get("install_method", "remote") == "remote"
             and (has_login or is_made)
         ):
-            by_user_data = "init_script, which the plugin puts in the machine's user data, or to " * is_made
+            by_user_data = "init_script, which the plugin puts in the machine's user data, or to " if is_made else ""
             self.places[name]["properties"]["agent_config"].warn(
                 f"Stackstep does not install agents over SSH, so the install waits until {name}'s agent calls in."
                 f" Start that with stackstep agent-command, or set install_method to {by_user_data}none."

@@ -52,7 +52,7 @@ class Compilation:
                 raise place.error(f"A file from a URL cannot read '{name}' on this machine.", "file_not_found")
             if (content := self.sources.read(candidate)) is not None:
                 return candidate, content
-        advice = " To have the CLI fetch it, add --allow-urls." * is_url(beside(asker, name))
+        advice = " To have the CLI fetch it, add --allow-urls." if is_url(beside(asker, name)) else ""
         cause = f"The file '{name}' was not found. Files come with the template; URLs are not fetched.{advice}"
         raise place.error(cause, "file_not_found")
 

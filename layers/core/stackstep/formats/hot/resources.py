@@ -205,7 +205,7 @@ class Resource:
     def _deletion_policy(self) -> str:
         given = None if self._member else self._compile(self.place["deletion_policy"])
         policy = "Delete" if given is None or expressions.is_unknown(given) else str(given).capitalize()
-        allowed = ("Delete", "Retain", *["Snapshot"] * self._schema.takes_snapshots)
+        allowed = ("Delete", "Retain", *(["Snapshot"] if self._schema.takes_snapshots else []))
         if policy not in allowed:
             cause = f"The deletion policy of {self.kind} is {' or '.join(allowed)}."
             self.place.findings.note(self.place["deletion_policy"].error(cause))

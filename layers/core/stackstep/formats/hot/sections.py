@@ -41,7 +41,9 @@ class Template:
             raise root.error("A nested template must name its heat_template_version.", "missing_value")
         self.version = read_version(root["heat_template_version"])
         self._has_conditions = bool(condition_functions_of(self.version))
-        more = ["conditions"] * self._has_conditions + ["mappings"] * is_cloudformation(self.version)
+        more = ["conditions"] if self._has_conditions else []
+        if is_cloudformation(self.version):
+            more.append("mappings")
         root.sections((*_SECTIONS, *more), ("parameters", "resources", "conditions"))
         self.parameters = read_parameters(root, compilation, caller)
         compilation.hidden += self.parameters.hidden
@@ -79,7 +81,7 @@ class Template:
         return found
 
     def _output(self, place: Place) -> Output:
-        if "value" not in place.entries(("value", "description", *["condition"] * self._has_conditions)):
+        if "value" not in place.entries(("value", "description", *(["condition"] if self._has_conditions else []))):
             raise place.error("An output needs a value.", "missing_value")
         condition = self.intrinsics.condition(place["condition"]) if "condition" in place else True
         value = None if condition is False else self.intrinsics.compile_output(place["value"])
@@ -135,7 +137,7 @@ class Template:
         return {"OS::stack_id": stack_id, "OS::stack_name": name, "OS::project_id": PROJECT}
 
     def _exists(self, place: Place) -> bool:
-        place.entries((*_KEYS, *["condition", "external_id"] * self._has_conditions))
+        place.entries((*_KEYS, *(["condition", "external_id"] if self._has_conditions else [])))
         condition = self.intrinsics.condition(place["condition"]) if "condition" in place else True
         if not isinstance(condition, bool) and not expressions.is_unknown(condition):
             raise place["condition"].error("Whether a resource exists cannot depend on a value from another resource.")

@@ -98,7 +98,7 @@ def read_version(place: Place) -> str:
 def functions_of(version: str) -> tuple[set[str], set[str]]:
     """The functions that a version has, and those that it no longer has."""
     if is_cloudformation(version):
-        own = ["Fn::FindInMap", "Fn::GetAtt", "Fn::Select", *["Fn::If"] * (version == _AWS_VERSION)]
+        own = ["Fn::FindInMap", "Fn::GetAtt", "Fn::Select", *(["Fn::If"] if version == _AWS_VERSION else [])]
         return {*_CLOUDFORMATION.split(), *own}, set()
     present: set[str] = set()
     gone: set[str] = set()

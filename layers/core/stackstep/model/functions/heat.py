@@ -97,7 +97,11 @@ def make_url(parts: Any) -> str:
         raise EvaluationError("The scheme of make_url cannot have a colon.")
     host = quote(host.strip("[]"), safe=":")
     credentials = quote(user, safe="") + (f":{quote(password, safe='')}" if password else "")
-    place = f"{credentials}{'@' * bool(credentials)}{f'[{host}]' if ':' in host else host}{':' * bool(port)}{port}"
+    place = f"[{host}]" if ":" in host else host
+    if credentials:
+        place = f"{credentials}@{place}"
+    if port:
+        place += f":{port}"
     return urlunsplit((scheme, place, quote(path), urlencode(query, safe="/"), quote(fragment)))
 
 
