@@ -13,12 +13,12 @@ def test_a_failure_blocks_dependants_ends_waits_and_lets_other_branches_finish(r
     resources = {
         "handle": HANDLE,
         "waiter": waiter(timeout=3000),
-        "broken": server(security_groups=["missing"], depends_on=["handle"]),
+        "broken": server(security_groups=[{"get_attr": ["group", "value"]}], depends_on=["handle"]),
         "dependant": value(1, depends_on="broken"),
         "other": server(),
         "beyond_other": server(depends_on=["other"]),
     }
-    ended = runtime.finish(runtime.create(name, hot(resources)))
+    ended = runtime.finish(runtime.create(name, hot(resources | {"group": value("missing")})))
     assert (ended["status"], ended["failure"]["instance"]) == ("failed", "broken")
     assert "has no security group named 'missing'" in ended["reason"]
     statuses = runtime.statuses(name)

@@ -8,6 +8,7 @@ import pytest
 
 from stackstep.model.definition import CLOUDIFY_EVENTS, HEAT_EVENTS, Definition
 from stackstep.model.plan import Announce, Defer, RunOperation
+from stackstep.store import migrations
 from tests.support.blueprints import blueprint, node, python
 
 STEPS = json.loads(Path(__file__).with_name("format_1_steps.json").read_text())
@@ -47,4 +48,4 @@ def test_an_update_goes_on_from_plans_that_have_no_tags(simulation):
 @pytest.mark.parametrize(("kind", "events"), [("blueprint", CLOUDIFY_EVENTS), ("hot", HEAT_EVENTS)])
 def test_a_definition_without_an_event_style_gets_that_of_its_format(kind, events):
     stored = json.dumps({"format": kind, "nodes": {}, "instances": {}})
-    assert msgspec.json.decode(stored, type=Definition).events == events
+    assert migrations.with_event_style(msgspec.json.decode(stored, type=Definition)).events == events
