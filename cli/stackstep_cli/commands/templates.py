@@ -105,18 +105,18 @@ def apply(
 
 
 def _say_if_scripts_are_unconfined(client: Client, definition: "Definition") -> None:
-    from stackstep.model.definition import COMPONENT
+    from stackstep.model.traits import Trait
 
     warning = confinement.script_warning(client.local)
-    if warning and (definition.has_scripts or any(node.builtin == COMPONENT for node in definition.nodes.values())):
+    if warning and (definition.has_scripts or any(node.is_a(Trait.COMPONENT) for node in definition.nodes.values())):
         output.say(f"Warning: {warning}")
 
 
 def _say_what_local_servers_skip(client: Client, stack: str, definition: "Definition") -> None:
-    from stackstep.model.definition import SERVER_TYPES
+    from stackstep.model.traits import Trait
 
     nodes = definition.nodes.values()
-    if not any(node.builtin in SERVER_TYPES for node in nodes):
+    if not any(node.is_a(Trait.SERVER) for node in nodes):
         return
     skipped = [
         node.name

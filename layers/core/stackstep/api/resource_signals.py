@@ -4,9 +4,9 @@ from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.scaling import calls
 from stackstep.engine.signals import hooks, receive
 from stackstep.model import signals
-from stackstep.model.definition import SCALING_POLICY
 from stackstep.model.errors import InvalidInput
 from stackstep.model.instance import Instance
+from stackstep.model.traits import Trait
 from stackstep.resources.heat.deployment_action import DeploymentState
 from stackstep.resources.heat.handles import HandleState
 
@@ -16,7 +16,7 @@ def deliver(scope: Scope, instance: Instance, body: bytes, member: str | None) -
     store, stack, deployment = scope.store, scope.stack, DeploymentState(instance)
     if (hook := _hook_in(body)) is not None:
         hooks.clear(store, stack, instance, hook)
-    elif scope.definition.node_of(instance.id).builtin == SCALING_POLICY and instance.physical_id:
+    elif scope.definition.node_of(instance.id).is_a(Trait.SCALING_POLICY) and instance.physical_id:
         calls.receive(scope.cloud, stack, instance.id, body)
     elif member is not None:
         # As in Heat, a signal to a member that is not waiting has no effect.

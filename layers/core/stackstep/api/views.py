@@ -17,8 +17,9 @@ from stackstep.model.records import Event
 from stackstep.model.run import Run, Status
 from stackstep.model.signals import SUCCESS, Dialect, Signal, tally
 from stackstep.model.stack import Stack
+from stackstep.model.traits import Trait
 from stackstep.resources import agents
-from stackstep.resources.heat import handles, waiters
+from stackstep.resources.heat import handles
 from stackstep.resources.heat.handles import RETRY
 from stackstep.resources.heat.waiters import WaiterState
 from stackstep.store.stores import Stores
@@ -186,8 +187,7 @@ def _waiter(stack: Stack, record: Instance, arrivals: list[Signal], dialect: Dia
 
 def signals(scope: Scope, records: list[Instance]) -> list[dict[str, Any]]:
     stacks, stack = scope.store.stacks, scope.stack
-    builtin = {each.id: stacks.definition(stack.at(each.revision)).node_of(each.id).builtin for each in records}
-    handle_types = {resource_type.schema.name for resource_type in handles.TYPES}
-    waiting = [record for record in records if builtin[record.id] in waiters.NAMES]
-    views = (handle(scope, record, waiting) for record in records if builtin[record.id] in handle_types)
+    nodes = {each.id: stacks.definition(stack.at(each.revision)).node_of(each.id) for each in records}
+    waiting = [record for record in records if nodes[record.id].is_a(Trait.WAITER)]
+    views = (handle(scope, record, waiting) for record in records if nodes[record.id].is_a(Trait.HANDLE))
     return [view for view in views if view]

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from stackstep.formats.document import Place
 from stackstep.formats.sources import Sources, Target
 from stackstep.model.alarm_coverage import most_machines
-from stackstep.model.alarm_rules import ALARM_TYPES, MAX_MACHINES, too_many
+from stackstep.model.alarm_rules import MAX_MACHINES, too_many
 from stackstep.model.definition import Definition
+from stackstep.model.traits import Trait
 
 
 def check_coverage(
@@ -16,7 +17,7 @@ def check_coverage(
     """As with a property that cannot be done as written, a stack that has such an alarm already may keep it."""
     previous = target.previous if target else None
     for alarm in definition.nodes.values():
-        most = most_machines(definition, alarm) if alarm.builtin in ALARM_TYPES else 0
+        most = most_machines(definition, alarm) if alarm.is_a(Trait.ALARM) else 0
         if most <= MAX_MACHINES:
             continue
         place, cause = place_of(alarm.name), too_many("any number" if math.isinf(most) else math.ceil(most))

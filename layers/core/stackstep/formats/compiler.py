@@ -35,7 +35,7 @@ def compile_stack(sources: Sources, catalog: Catalog, target: Target | None = No
     used = (catalog[name] for name in sorted({node.builtin for node in definition.nodes.values()} - {""}))
     aws_types = {schema.name: schema.aws for schema in used if schema.aws}
     origins = target.origins if target else Origins()
-    return replace(definition, warnings=findings.warnings(), aws_types=aws_types, origins=origins)
+    return replace(definition, warnings=findings.warnings(), aws_types=aws_types, origins=origins, has_traits=True)
 
 
 def _compile(root: Place, sources: Sources, catalog: Catalog, target: Target | None) -> Definition:

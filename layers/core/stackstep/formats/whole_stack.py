@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from stackstep.formats.document import Place
 from stackstep.formats.precedent import Precedent, Review
 from stackstep.model import expressions, graph, limits
-from stackstep.model.definition import SCALING_POLICY, Node, Scale
+from stackstep.model.definition import Node, Scale
 from stackstep.model.errors import unknown
 from stackstep.model.schema import BILLED, NOTE, UNMET, WARNING, Catalog, Nodes, Remark, TypeSchema
+from stackstep.model.traits import Trait
 
 
 def resolve_names(catalog: Catalog, nodes: Nodes, refer: Callable[[str], Any]) -> dict[str, Node]:
@@ -62,7 +63,7 @@ def _beyond_limits(catalog: Catalog, nodes: Nodes) -> Iterator[Remark]:
 
 def check_policies(nodes: Nodes, scales: Mapping[str, Scale], place_of: Callable[[str], Place]) -> None:
     """Note each scaling policy that plainly names no group."""
-    for node in (node for node in nodes.values() if node.builtin == SCALING_POLICY):
+    for node in (node for node in nodes.values() if node.is_a(Trait.SCALING_POLICY)):
         group: Any = node.properties.get("auto_scaling_group_id")
         if expressions.is_call(group) and group[expressions.CALL] == "get_resource":
             group = group["args"][0]

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackstep.model import alarm_rules, expressions
-from stackstep.model.definition import SCALING_POLICY, SERVER_TYPES, Definition, Node, Placement
+from stackstep.model.definition import Definition, Node, Placement
 from stackstep.model.functions.conversions import SchemaError, convert_or_none
+from stackstep.model.traits import Trait
 
 _CHOOSING = ("resource_id", "matching_metadata", "query")
 
@@ -24,13 +25,13 @@ def most_machines(definition: Definition, alarm: Node) -> float:
     scaled = {_group_of(policy) for policy in _policies_in(actions, definition.nodes)}
     if alarm_rules.MACHINE_ID in filters or (not filters and None in scaled):
         return 0
-    servers = [each for each in definition.instances.values() if definition.nodes[each.node].builtin in SERVER_TYPES]
+    servers = [each for each in definition.instances.values() if definition.nodes[each.node].is_a(Trait.SERVER)]
     if filters:
         servers = [each for each in servers if filters.items() <= _metering(definition.nodes[each.node]).items()]
     elif scaled:
         servers = [each for each in servers if scaled & {each.node, *each.copies}]
 
-    growing = {_group_of(node) for node in definition.nodes.values() if node.builtin == SCALING_POLICY}
+    growing = {_group_of(node) for node in definition.nodes.values() if node.is_a(Trait.SCALING_POLICY)}
     limits = {name: scale.highest for name, scale in definition.scales.items() if name in growing}
     # An alarm inside a group's member is taken to watch that member.
     own = {group for each in definition.instances_by_node[alarm.name] for group in each.copies}
@@ -61,7 +62,7 @@ def _policies_in(expression: Any, nodes: Mapping[str, Node]) -> Iterator[Node]:
             if name in nodes and name not in seen:
                 seen.add(name)
                 pending.append(nodes[name].computed)
-    return (nodes[name] for name in seen if nodes[name].builtin == SCALING_POLICY)
+    return (nodes[name] for name in seen if nodes[name].is_a(Trait.SCALING_POLICY))
 
 
 def _group_of(policy: Node) -> str | None:

@@ -13,11 +13,6 @@ MAX_MACHINES = 10
 """The most metrics that one CloudWatch alarm can combine."""
 MACHINE_ID = "id"
 ACTIONS = {"ALARM": "alarm_actions", "OK": "ok_actions", "INSUFFICIENT_DATA": "insufficient_data_actions"}
-ALARM_TYPES = {
-    f"OS::{service}::{kind}": kind
-    for kind in ("Alarm", "GnocchiAggregationByResourcesAlarm", "GnocchiResourcesAlarm")
-    for service in ("Aodh", "Ceilometer")
-}
 OPERATORS = {
     "gt": "GreaterThanThreshold",
     "ge": "GreaterThanOrEqualToThreshold",

@@ -13,30 +13,12 @@ from stackstep.model.aws_schemas import AwsSchema
 from stackstep.model.errors import NotFound, near_miss
 from stackstep.model.lifecycle import CONTAINED_IN
 from stackstep.model.origins import Origins
+from stackstep.model.traits import Trait
 
 PROJECT = "stackstep"
 ARN_PREFIX = "arn:openstack:heat::"
 MAX_INSTANCES = 20_000
 MAX_NAME_LENGTH = 200
-SERVER_TYPES = ("OS::Nova::Server", "stackstep.nodes.Server")
-
-IMPORTABLE_TYPES = (
-    *SERVER_TYPES,
-    *("OS::Cinder::Volume", "OS::Neutron::FloatingIP", "OS::Nova::FloatingIP"),
-    *("OS::Neutron::Port", "OS::Neutron::SecurityGroup", "OS::Neutron::Net"),
-)
-LINK_TYPES = (
-    *("OS::Cinder::VolumeAttachment", "OS::Neutron::SecurityGroupRule"),
-    *("OS::Neutron::FloatingIPAssociation", "OS::Nova::FloatingIPAssociation"),
-)
-"""These only join others, or add to them."""
-GROUP_TYPES = ("OS::Heat::ResourceGroup", "OS::Heat::AutoScalingGroup")
-SCALING_POLICY = "OS::Heat::ScalingPolicy"
-COMPONENT = "cloudify.nodes.Component"
-STORED_BLUEPRINT = "cloudify.nodes.Blueprint"
-PASSWORD_SECRET = "cloudify.nodes.PasswordSecret"
-GENERATED = {"OS::Heat::RandomString": "value", "OS::Nova::KeyPair": "private_key"}
-"""By type, the attribute that holds a secret which it has made."""
 ARCHIVE = "stored_archive"
 """The property in which the compiler tells a component where its blueprint is in the stack's folder."""
 HOOKS = tuple(f"{when}-{action}" for action in ("create", "update", "delete") for when in ("pre", "post"))
@@ -138,6 +120,9 @@ class Node(Struct, frozen=True, omit_defaults=True):
     type_hierarchy: tuple[str, ...]
     builtin: str = ""
     """The built-in type that it is or derives from, if any."""
+    traits: tuple[Trait, ...] = ()
+    secret_attribute: str = ""
+    """These two fields are copied from that type's schema."""
     properties: dict[str, Any] = {}
     metadata: Any = None
     operations: dict[str, Operation] = {}
@@ -169,6 +154,10 @@ class Node(Struct, frozen=True, omit_defaults=True):
     """Its own, and those of the nested templates and groups around it that it must wait at."""
     restricted: tuple[str, ...] = ()
     """What an update may not do to it: update, replace, or both."""
+
+    def is_a(self, *kinds: str) -> bool:
+        """Whether it has one of these traits, or its built-in type has one of these names."""
+        return self.builtin in kinds or any(trait in kinds for trait in self.traits)
 
     @property
     def has_scripts(self) -> bool:
@@ -267,6 +256,8 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     aws_types: dict[str, AwsSchema] = {}
     """The types that it has made through CloudFormation."""
     origins: Origins = Origins()
+    has_traits: bool = False
+    """False in a definition that was stored before nodes had traits, until it is migrated."""
 
     @functools.cached_property
     def views(self) -> dict[str, "Definition"]:
@@ -284,11 +275,8 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     @property
     def has_folder(self) -> bool:
         """Whether the blueprint's whole folder is stored with it."""
-        return self.has_scripts or bool(self.blueprints) or any(ARCHIVE in each.properties for each in self._builtins)
-
-    @property
-    def _builtins(self) -> Iterator[Node]:
-        return (node for node in self.nodes.values() if node.builtin.startswith("cloudify."))
+        installers = (node for node in self.nodes.values() if node.is_a(Trait.COMPONENT, Trait.STORED_BLUEPRINT))
+        return self.has_scripts or bool(self.blueprints) or any(ARCHIVE in node.properties for node in installers)
 
     @functools.cached_property
     def has_hooks(self) -> bool:
@@ -336,12 +324,12 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
 
     @functools.cached_property
     def provided(self) -> dict[str, set[str]]:
-        """Those of the same that its own nodes make, so that they need not exist before it is installed."""
+        """The secrets and the stacks that its own nodes make, by function. They need not exist before the install."""
         secrets, stacks = [], []
-        for node in self._builtins:
-            if node.builtin == PASSWORD_SECRET:
+        for node in self.nodes.values():
+            if node.is_a(Trait.STORED_SECRET):
                 secrets.append(node.properties.get("secret_name"))
-            elif node.builtin == COMPONENT:
+            elif node.is_a(Trait.COMPONENT):
                 secrets += node.properties.get("secrets") or ()
                 stacks.append(((node.properties.get("resource_config") or {}).get("deployment") or {}).get("id"))
         found = {"get_secret": secrets, "get_capability": stacks}
@@ -380,7 +368,7 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     @property
     def has_secrets(self) -> bool:
         """Whether a secret of its own, or of another stack, can get into its values."""
-        makes_some = any(node.builtin in (*GENERATED, COMPONENT) for node in self.nodes.values())
+        makes_some = any(node.secret_attribute or node.is_a(Trait.COMPONENT) for node in self.nodes.values())
         return bool(makes_some or self.all_hidden or self.named["get_secret"] or self.named["get_capability"])
 
     @property
@@ -429,7 +417,7 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     def server_of(self, instance: str) -> str | None:
         """The EC2 server that contains it, directly or through other instances."""
         container = self.container_of(instance)
-        if container is None or self.node_of(container).builtin in SERVER_TYPES:
+        if container is None or self.node_of(container).is_a(Trait.SERVER):
             return container
         return self.server_of(container)
 

@@ -4,11 +4,9 @@ import collections
 from typing import Any
 
 from stackstep.model import expressions, references
-from stackstep.model.definition import LINK_TYPES, SERVER_TYPES, Definition
+from stackstep.model.definition import Definition
+from stackstep.model.traits import Trait
 
-PORT = "OS::Neutron::Port"
-VOLUME = "OS::Cinder::Volume"
-ADDRESSES = ("OS::Neutron::FloatingIP", "OS::Nova::FloatingIP")
 _MAPPINGS = ("block_device_mapping", "block_device_mapping_v2")
 
 
@@ -20,7 +18,7 @@ class Equipment:
         self._attached: dict[str, dict[str, str]] = collections.defaultdict(dict)
         self._associated: dict[str, dict[str, int | None]] = collections.defaultdict(dict)
         for name in definition.instances:
-            if definition.node_of(name).builtin in (*ADDRESSES, *LINK_TYPES):
+            if definition.node_of(name).is_a(Trait.ADDRESS, Trait.LINK):
                 self._note_link(name)
 
     def of(self, name: str) -> list[str]:
@@ -31,14 +29,14 @@ class Equipment:
 
     def ports(self, server: str) -> dict[str, int | None]:
         """Each with its place in the server's networks, or None if a function hides that."""
-        return self._in_networks(server, "port", PORT)
+        return self._in_networks(server, "port", Trait.PORT)
 
     def addresses(self, holder: str) -> dict[str, int | None]:
         """Those that lead to a port, or straight to a server. Each has its place in the networks, if that is known."""
-        return self._associated[holder] | self._in_networks(holder, "floating_ip", *ADDRESSES)
+        return self._associated[holder] | self._in_networks(holder, "floating_ip", Trait.ADDRESS)
 
     def mapped_volumes(self, server: str) -> list[str]:
-        return self.named(server, [self._of_server(server, key) for key in _MAPPINGS], VOLUME)
+        return self.named(server, [self._of_server(server, key) for key in _MAPPINGS], Trait.VOLUME)
 
     def attached_volumes(self, server: str) -> dict[str, str]:
         """Each with the instance that attaches it."""
@@ -55,14 +53,14 @@ class Equipment:
     def _note_link(self, name: str) -> None:
         node = self._definition.node_of(name)
         given = node.properties
-        for server in self.named(name, given.get("instance_uuid"), *SERVER_TYPES):
-            self._attached[server] |= dict.fromkeys(self.named(name, given.get("volume_id"), VOLUME), name)
-        addresses = self.named(name, [given.get("floatingip_id"), given.get("floating_ip")], *ADDRESSES)
-        if node.builtin in ADDRESSES and not node.external_id:
+        for server in self.named(name, given.get("instance_uuid"), Trait.SERVER):
+            self._attached[server] |= dict.fromkeys(self.named(name, given.get("volume_id"), Trait.VOLUME), name)
+        addresses = self.named(name, [given.get("floatingip_id"), given.get("floating_ip")], Trait.ADDRESS)
+        if node.is_a(Trait.ADDRESS) and not node.external_id:
             addresses = [name]
-        for holder in self.named(name, given.get("port_id"), PORT, *SERVER_TYPES):
+        for holder in self.named(name, given.get("port_id"), Trait.PORT, Trait.SERVER):
             self._associated[holder] |= dict.fromkeys(addresses)
-        for server in self.named(name, given.get("server_id"), *SERVER_TYPES):
+        for server in self.named(name, given.get("server_id"), Trait.SERVER):
             self._associated[server] |= dict.fromkeys(addresses, 0)
 
     def _in_networks(self, server: str, key: str, *types: str) -> dict[str, int | None]:
@@ -81,4 +79,4 @@ class Equipment:
 
     def _of_server(self, name: str, key: str) -> Any:
         node = self._definition.node_of(name)
-        return node.properties.get(key) if node.builtin in SERVER_TYPES else None
+        return node.properties.get(key) if node.is_a(Trait.SERVER) else None

@@ -4,8 +4,9 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stackstep.model import expressions
+from stackstep.model import expressions, graph
 from stackstep.model.definition import Definition, Node
+from stackstep.model.traits import Trait
 
 
 def read_by(expression: Any, nodes: Mapping[str, Node]) -> list[Node]:
@@ -14,8 +15,8 @@ def read_by(expression: Any, nodes: Mapping[str, Node]) -> list[Node]:
 
 
 def named_by(expression: Any, nodes: Mapping[str, Node], *types: str) -> list[Node]:
-    """The resources of these types whose id the expression may give, even by way of an OS::Heat::Value."""
-    return [node for node in sources_of(expression, nodes) if node.builtin in types]
+    """The resources with these types or traits whose id the expression may give, even by way of a value."""
+    return [node for node in sources_of(expression, nodes) if node.is_a(*types)]
 
 
 def sources_of(expression: Any, nodes: Mapping[str, Node]) -> list[Node]:
@@ -71,6 +72,31 @@ def _follow(expression: Any, nodes: Mapping[str, Node], *, through_values: bool)
                 pending.append(node.computed.get(key) if key else node.computed)
                 continue
             found[node.name] = node
-            if through_values and node.builtin == "OS::Heat::Value":
+            if through_values and node.is_a(Trait.VALUE):
                 pending.append(node.properties)
     return list(found.values())
+
+
+def senders(waiter: Node, nodes: Mapping[str, Node]) -> list[str]:
+    """The nodes that are given the handle's URL, directly or through configs, values and nested outputs."""
+    reads = {
+        name: expressions.nodes_in([node.properties, node.computed, _inputs(node)]) for name, node in nodes.items()
+    }
+    handle = {name for name in graph.reachable(reads, waiter.name) if nodes[name].is_a(Trait.HANDLE)}
+    carriers = {
+        name: [] if nodes[name].is_a(Trait.WAITER, Trait.SERVER) else users
+        for name, users in graph.reverse(reads).items()
+    }
+    users = set().union(*(graph.reachable(carriers, name) for name in handle))
+    needs = {name: [link.target for link in node.relationships] for name, node in nodes.items()}
+    later = graph.reachable(graph.reverse(needs), waiter.name)
+    return sorted(name for name in users - later if _can_send(nodes[name]))
+
+
+def _can_send(node: Node) -> bool:
+    return node.is_a(Trait.SERVER) or (node.has_scripts and not node.is_a(Trait.WAITER))
+
+
+def _inputs(node: Node) -> list[Any]:
+    scripts = [*node.operations.values(), *(script for link in node.relationships for script in link.scripts)]
+    return [script.inputs for script in scripts]

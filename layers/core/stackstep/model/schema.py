@@ -10,6 +10,7 @@ from stackstep.model.errors import near_miss, unknown
 from stackstep.model.expressions import is_call, is_unknown
 from stackstep.model.functions.conversions import SchemaError, convert
 from stackstep.model.lifecycle import Loss
+from stackstep.model.traits import Trait
 
 Kind = Literal["string", "integer", "number", "boolean", "list", "map", "any"]
 
@@ -122,6 +123,9 @@ class TypeSchema:
     """Gives new properties, by node, in which a name of another node is a reference. It is told how to write one."""
     stack_reviews: tuple[Callable[[Nodes], Iterable[Remark]], ...] = ()
     """Checks of how nodes fit together. Like the two above, each is called once for a stack that uses the type."""
+    traits: tuple[Trait, ...] = ()
+    secret_attribute: str = ""
+    """The attribute that holds a secret which the resource has generated. Its value is masked everywhere."""
     can_be_external: bool = False
     takes_snapshots: bool = False
     loses: Callable[[Mapping[str, Any]], Sequence[Loss]] = lambda properties: ()

@@ -6,15 +6,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from stackstep.model.definition import COMPONENT, SERVER_TYPES, Definition, Node, Operation
+from stackstep.model.definition import Definition, Node, Operation
 from stackstep.model.lifecycle import CREATE
 from stackstep.model.private_state import PrivateState
 from stackstep.model.records import Record
+from stackstep.model.traits import Trait
 
 MAX_SNAPSHOTS = 32
 """Of one stack. It is Heat's default too."""
 MAX_NAME_LENGTH = 255
-VOLUME, ATTACHMENT = "OS::Cinder::Volume", "OS::Cinder::VolumeAttachment"
 FROM_SNAPSHOT = "data from the snapshot"
 """The cause of a volume's replacement by a restore."""
 
@@ -76,7 +76,7 @@ class CopyState(PrivateState):
 def is_covered(node: Node) -> bool:
     """Whether a snapshot holds the node's data: it is a volume that Stackstep makes."""
     is_ours = not node.external_id and node.operations.get(CREATE, Operation()).is_builtin
-    return node.builtin == VOLUME and is_ours
+    return node.is_a(Trait.VOLUME) and is_ours
 
 
 def attachments_in_the_way(definition: Definition) -> set[str]:
@@ -85,7 +85,7 @@ def attachments_in_the_way(definition: Definition) -> set[str]:
     def is_reinstalled(name: str) -> bool:
         return is_covered(definition.node_of(name)) and not definition.is_plain(name)
 
-    attachments = (name for name in definition.instances if definition.node_of(name).builtin == ATTACHMENT)
+    attachments = (name for name in definition.instances if definition.node_of(name).is_a(Trait.ATTACHMENT))
     return {name for name in attachments if any(map(is_reinstalled, definition.prerequisites[name]))}
 
 
@@ -93,13 +93,13 @@ def not_covered(definition: Definition) -> dict[str, list[str]]:
     """By what it is, the nodes that may hold data that a snapshot does not."""
     found: dict[str, list[str]] = {}
     for name, node in definition.nodes.items():
-        if node.builtin in SERVER_TYPES:
+        if node.is_a(Trait.SERVER):
             found.setdefault("servers' own disks", []).append(name)
-        elif node.builtin == COMPONENT:
+        elif node.is_a(Trait.COMPONENT):
             found.setdefault("the data in components' stacks", []).append(name)
         elif node.builtin in definition.aws_types:
             found.setdefault("the data in AWS:: resources", []).append(name)
-        elif node.builtin == VOLUME and not is_covered(node):
+        elif node.is_a(Trait.VOLUME) and not is_covered(node):
             found.setdefault("volumes that Stackstep does not make", []).append(name)
         elif node.has_scripts and not is_covered(node):
             found.setdefault("what scripts and plugins have made", []).append(name)

@@ -21,6 +21,7 @@ from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema, co
 from stackstep.model.signals import Signal
 from stackstep.model.snapshots import VolumeCopy
 from stackstep.model.stack import Stack
+from stackstep.model.traits import Trait
 from stackstep.resources.baseline import Baseline, without_defaults
 from stackstep.store.stores import Stores
 
@@ -246,7 +247,10 @@ class ResourceType:
     @functools.cached_property
     def schema(self) -> TypeSchema:
         operations = dict.fromkeys(self.immediate, True) | dict.fromkeys(self.lasting, False)
-        return dataclasses.replace(self.declaration, operations=operations, can_be_external=self.adopt is not None)
+        traits = (*self.declaration.traits, Trait.IMPORTABLE) if self.take_over else self.declaration.traits
+        return dataclasses.replace(
+            self.declaration, operations=operations, traits=traits, can_be_external=self.adopt is not None
+        )
 
     def perform(self, operation: str, context: Context) -> Outcome:
         """Run an operation. An error that is written for the user becomes its failure."""

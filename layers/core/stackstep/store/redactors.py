@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from stackstep.aws.parameters import ParameterFolder
-from stackstep.model.definition import COMPONENT, GENERATED, Definition
+from stackstep.model.definition import Definition, Node
 from stackstep.model.instance import Instance
 from stackstep.model.redaction import Redactor, former
 from stackstep.model.run import Status
 from stackstep.model.stack import Stack
+from stackstep.model.traits import Trait
 from stackstep.store.bucket import MissingObject
 from stackstep.store.instances import InstanceStore
 from stackstep.store.secret_uses import SecretUses, Use
@@ -28,7 +29,7 @@ class _Known:
     redactor: Redactor
     uses: int = 0
     """How many of the stack's uses of secrets it covers."""
-    awaited: dict[str, str] = field(default_factory=dict)
+    awaited: dict[str, Node] = field(default_factory=dict)
     """The instances that the running phase may yet give a new secret, with their types."""
 
 
@@ -70,10 +71,10 @@ class Redactors:
         names = {name for definition in definitions for name in definition.named["get_secret"]}
         providers = {name for definition in definitions for name in definition.named["get_capability"]}
         holders = {
-            placement.id: definition.nodes[placement.node].builtin
+            placement.id: definition.nodes[placement.node]
             for definition in definitions
             for placement in definition.instances.values()
-            if definition.nodes[placement.node].builtin in (*GENERATED, COMPONENT)
+            if _holds_secrets(definition.nodes[placement.node])
         }
         records = self._instances.get_many(stack.id, list(holders))
         secrets = {value for definition in definitions for value in definition.all_hidden}
@@ -90,11 +91,11 @@ class Redactors:
         secrets = self._stored(use.secret for use in new_uses)
         secrets |= self._of_stacks((use.provider for use in new_uses), {stack.id})
         for name, record in records.items():
-            if known.awaited[name] != COMPONENT or name not in awaited:  # a component publishes at its task's end
+            if name not in awaited or not known.awaited[name].is_a(Trait.COMPONENT):  # it publishes at its task's end
                 secrets |= self._held_by(record, known.awaited[name], {stack.id})
         return replace(known, redactor=known.redactor.plus(secrets), uses=len(uses), awaited=awaited)
 
-    def _awaited(self, stack: Stack, holders: dict[str, str], records: dict[str, Instance]) -> dict[str, str]:
+    def _awaited(self, stack: Stack, holders: dict[str, Node], records: dict[str, Instance]) -> dict[str, Node]:
         if not (holders and stack.run):
             return {}
         plan = self._stacks.plan(stack.id, stack.epoch)
@@ -104,14 +105,14 @@ class Redactors:
             if record.progress.epoch == stack.epoch and record.progress.status is not Status.RUNNING
         }
         return {
-            name: kind for name, kind in holders.items() if name not in ended and (plan is None or name in plan.tasks)
+            name: node for name, node in holders.items() if name not in ended and (plan is None or name in plan.tasks)
         }
 
-    def _held_by(self, record: Instance, builtin: str, visited: set[str]) -> set[str]:
-        if builtin == COMPONENT:
+    def _held_by(self, record: Instance, node: Node, visited: set[str]) -> set[str]:
+        if node.is_a(Trait.COMPONENT):
             return self._of_stacks([record.physical_id], visited)
         versions = (record, *map(record.as_it_was, record.replaced))
-        return set(filter(None, (self._instances.attributes(each).get(GENERATED[builtin]) for each in versions)))
+        return set(filter(None, (self._instances.attributes(each).get(node.secret_attribute) for each in versions)))
 
     def _stored(self, names: Iterable[str]) -> set[str]:
         return set(filter(None, map(self._secrets.get, set(names) - {""})))
@@ -136,3 +137,7 @@ class Redactors:
 
 def _names(stack: Stack, definitions: Iterable[Definition]) -> set[str]:
     return {stack.name}.union(*(definition.names for definition in definitions))
+
+
+def _holds_secrets(node: Node) -> bool:
+    return bool(node.secret_attribute) or node.is_a(Trait.COMPONENT)

@@ -125,7 +125,8 @@ class StackStore:
         """A revision, in the names of its own files."""
         if stack.purge_began:
             return Definition(stack.format, {}, {})
-        return migrations.with_event_style(self._bucket.load(_definition_key(stack), Definition))
+        stored = self._bucket.load(_definition_key(stack), Definition)
+        return migrations.add_traits(migrations.with_event_style(stored))
 
     def origins(self, stack: Stack) -> Origins:
         if stack.purge_began:

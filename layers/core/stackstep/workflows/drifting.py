@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stackstep.model import drift, graph
-from stackstep.model.definition import IMPORTABLE_TYPES, SERVER_TYPES, Definition, Node, Operation
+from stackstep.model.definition import Definition, Node, Operation
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import (
@@ -17,6 +17,7 @@ from stackstep.model.lifecycle import (
     State,
 )
 from stackstep.model.plan import Mark, Plan, RunOperation, Step, Task
+from stackstep.model.traits import Trait
 from stackstep.workflows import sequences
 from stackstep.workflows.current_stack import CurrentStack
 from stackstep.workflows.lifecycle import Instances, Parameters
@@ -33,7 +34,7 @@ def plan_drift(definition: Definition, instances: Instances, parameters: Paramet
         steps: list[Step] = [Mark(resets_drift=True)] if record.meta.drift and name in chosen else []
         if name in chosen and record.state is State.STARTED:
             # These kinds always have an id, unless their delete operation was run by hand.
-            has_object = record.physical_id or node.builtin in (*IMPORTABLE_TYPES, *definition.aws_types)
+            has_object = record.physical_id or node.is_a(Trait.IMPORTABLE, *definition.aws_types)
             if node.builtin and has_object and node.computed is None:
                 steps.append(RunOperation(DRIFT))
             if not record.is_suspended:  # its scripts may need a machine that is stopped
@@ -69,7 +70,7 @@ def repairing(current: CurrentStack, name: str, last_resort: Sequence[Step]) -> 
     if needs_replacing(record):  # it is checked once more, since nothing is replaced on old news
         return Task((RunOperation(CHECK, otherwise=Action.REINSTALL), *last_resort), decision=Action.KEEP)
     steps: list[Step] = []
-    if node.builtin in SERVER_TYPES and any(each.property in ("state", "flavor") for each in found):
+    if node.is_a(Trait.SERVER) and any(each.property in ("state", "flavor") for each in found):
         steps.append(Mark(needs_start=True))
     if len(scripted) < len(found):
         # What it refers to may be about to be replaced. It then follows that in the next phase.

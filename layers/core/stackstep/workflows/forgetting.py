@@ -1,18 +1,18 @@
 """Plans the workflow forget, which lets go of what an instance holds and leaves it in AWS."""
 
 from stackstep.model import references
-from stackstep.model.definition import IMPORTABLE_TYPES, LINK_TYPES, Definition
+from stackstep.model.definition import Definition
 from stackstep.model.equipment import Equipment
 from stackstep.model.errors import Conflict, InvalidInput, some_of
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import FORGET, State
 from stackstep.model.plan import Announce, Plan, RunOperation, Task
+from stackstep.model.traits import Trait
 from stackstep.workflows.lifecycle import Instances, Parameters
 from stackstep.workflows.ordering import arrange
 from stackstep.workflows.selection import FILTERS, select
 
 _CLOSING = Announce(closing="Forgot node instance", leave=State.UNINITIALIZED)
-_DEPLOYMENTS = ("OS::Heat::SoftwareDeployment", "OS::Heat::StructuredDeployment")
 
 
 def plan_forget(definition: Definition, instances: Instances, parameters: Parameters) -> Plan:
@@ -37,9 +37,9 @@ def forgotten(definition: Definition, instances: Instances, selected: set[str]) 
 
     def goes_along(name: str) -> bool:
         node = definition.node_of(name)
-        if node.builtin in LINK_TYPES:
+        if node.is_a(Trait.LINK):
             return not going.isdisjoint(_named_by(definition, name, node.properties))
-        if node.builtin in _DEPLOYMENTS:
+        if node.is_a(Trait.DEPLOYMENT):
             return not chosen.isdisjoint(_named_by(definition, name, node.properties.get("server")))
         return not node.builtin and definition.server_of(name) in chosen
 
@@ -50,11 +50,11 @@ def left_behind(definition: Definition, instances: Instances, selected: set[str]
     """A warning if what is forgotten uses something that the stack may still delete."""
     going = forgotten(definition, instances, selected)
     named = {each for name in going for each in _named_by(definition, name, definition.node_of(name).properties)}
-    kinds = (*IMPORTABLE_TYPES, "OS::Neutron::Subnet", *definition.aws_types)
+    kinds = (Trait.IMPORTABLE, Trait.SUBNET, *definition.aws_types)
     used = [
         name
         for name in sorted(named - going)
-        if definition.node_of(name).builtin in kinds and not definition.node_of(name).external_id
+        if definition.node_of(name).is_a(*kinds) and not definition.node_of(name).external_id
         if instances[name].exists
     ]
     fate = "`down` deletes that, or fails if it is in use. Forget what is to be kept, or abandon the whole stack."
@@ -69,7 +69,7 @@ def require_forgettable(definition: Definition, instances: Instances, parameters
         node = definition.node_of(name)
         if node.external_id:
             raise InvalidInput(f"{name} is external, so the stack never deletes it.")
-        if node.builtin not in (*IMPORTABLE_TYPES, *definition.aws_types):
+        if not node.is_a(Trait.IMPORTABLE, *definition.aws_types):
             raise InvalidInput(
                 f"{name} is {node.type}. What can be forgotten is a server, a port, a volume, a floating address, a"
                 " security group, a network, or an AWS:: resource. To keep anything else, give it the deletion policy"

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from stackstep.model import expressions
-from stackstep.model.definition import COMPONENT, SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.lifecycle import CHECK, HEAL, HEAL_OPERATIONS, Action, Loss, State
 from stackstep.model.plan import Fail, Mark, Plan, RunOperation, Step, Task
 from stackstep.model.run import Request
 from stackstep.model.schema import Property
+from stackstep.model.traits import Trait
 from stackstep.workflows import drifting, update_phases
 from stackstep.workflows.current_stack import CurrentStack
 from stackstep.workflows.lifecycle import Parameters
@@ -83,7 +84,7 @@ def plan_diagnosis(current: CurrentStack, parameters: Parameters) -> Plan:
         if parameters["force_reinstall"]:
             return Task((*guard, last_resort), decision=Action.REINSTALL)
         healing = [*update_phases.attempts(node, HEAL_OPERATIONS, Action.REINSTALL), *guard, last_resort]
-        if node.builtin in SERVER_TYPES:
+        if node.is_a(Trait.SERVER):
             healing.insert(0, Mark(needs_start=True, only=(Action.UPDATE,)))
         if_unhealthy = Action.UPDATE if HEAL in node.operations else Action.REINSTALL
         if CHECK in node.operations and parameters["check_status"]:
@@ -103,7 +104,7 @@ def _data_guard(current: CurrentStack, name: str) -> list[Step]:
     holders = [each.record.id for each in subjects if Loss.DATA in each.holds and not each.node.external_id]
     if not holders:
         return []
-    if current.node_of(name).builtin == COMPONENT:
+    if current.node_of(name).is_a(Trait.COMPONENT):
         loss = "Its stack could not be healed, and would be removed and made again."
     elif holders == [name]:
         loss = f"A heal would put an empty resource in the place of {current.instances[name].physical_id}."

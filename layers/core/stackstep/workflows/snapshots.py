@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from stackstep.model import snapshots
-from stackstep.model.definition import SERVER_TYPES, Definition
+from stackstep.model.definition import Definition
 from stackstep.model.errors import Conflict, InvalidInput, some_of
 from stackstep.model.lifecycle import CHECK, SNAPSHOT, State
 from stackstep.model.plan import Plan, RunOperation, Task
+from stackstep.model.traits import Trait
 from stackstep.workflows import update_phases
 from stackstep.workflows.current_stack import CurrentStack
 from stackstep.workflows.lifecycle import Instances, Parameters
@@ -33,11 +34,11 @@ def plan_clean_up(current: CurrentStack, parameters: Parameters) -> Plan:
     tasks = dict(update_phases.plan_clean_up(current, parameters).tasks)
     by_machine: dict[str, list[str]] = {}
     for name, record in current.instances.items():
-        if record.physical_id and current.node_of(name).builtin == snapshots.ATTACHMENT:
+        if record.physical_id and current.node_of(name).is_a(Trait.ATTACHMENT):
             by_machine.setdefault(record.physical_id.partition(":")[2], []).append(name)
     for name in current.definition.instances:
         node, attachments = current.definition.node_of(name), by_machine.get(current.instances[name].physical_id)
-        if attachments and node.builtin in SERVER_TYPES and node.operations[CHECK].is_builtin:
+        if attachments and node.is_a(Trait.SERVER) and node.operations[CHECK].is_builtin:
             task = tasks.get(name, Task())
             leaving = (each for each in attachments if each not in current.definition.instances and each in tasks)
             after = tuple(dict.fromkeys([*task.after, *leaving]))

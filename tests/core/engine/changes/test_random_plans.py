@@ -6,9 +6,10 @@ import re
 
 import pytest
 
-from stackstep.model.definition import LINK_TYPES
 from stackstep.model.errors import Conflict, InvalidInput
 from stackstep.model.run import Status
+from stackstep.model.traits import Trait
+from stackstep.resources.registry import CATALOG
 from tests.support.random_stacks import Choices, World, fresh, random_blueprint, random_template, remove, with_names
 from tests.support.simulation import Simulation
 
@@ -110,7 +111,9 @@ class Trial:
                 assert change["change"] == ("create" if new else "delete"), name
             elif old.state == "started" and (old.incarnation != new.incarnation or name in wiped):
                 # To point a link at another server is to make it anew.
-                assert change["change"] in REMAKING or (change["change"] == "update" and old.type in LINK_TYPES), name
+                assert change["change"] in REMAKING or (
+                    change["change"] == "update" and Trait.LINK in CATALOG[old.type].traits
+                ), name
             elif old.state == "started":
                 assert old.physical_id == new.physical_id or change["change"] == "update", name
                 assert change["change"] not in REMAKING or not change["certain"], name

@@ -13,11 +13,11 @@ from typing import Any
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.model import expressions, redaction
-from stackstep.model.definition import PASSWORD_SECRET
 from stackstep.model.errors import InvalidInput
 from stackstep.model.jobs import CENTRAL, Job
 from stackstep.model.records import Event
 from stackstep.model.stack import Stack
+from stackstep.model.traits import Trait
 from stackstep.store.secret_grants import SecretGrants
 
 _USE_THE_RUNNER = "To allow that, give the operation `executor: central_deployment_agent`."
@@ -145,7 +145,7 @@ class Rights:
     def _own_secrets(self) -> set[str]:
         """Those that the stack's own nodes make."""
         definition = self.scope.definition
-        makers = [name for name in definition.instances if definition.node_of(name).builtin == PASSWORD_SECRET]
+        makers = [name for name in definition.instances if definition.node_of(name).is_a(Trait.STORED_SECRET)]
         records = self._store.instances.get_many(self._stack.id, makers).values()
         return definition.provided["get_secret"] | {record.physical_id for record in records}
 

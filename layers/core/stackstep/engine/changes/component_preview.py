@@ -8,10 +8,10 @@ from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import UnknownValue
 from stackstep.engine.stacks import components, revisions
 from stackstep.formats.archive import Archive
-from stackstep.model.definition import COMPONENT
 from stackstep.model.errors import InvalidInput, StackstepError
 from stackstep.model.lifecycle import Action
 from stackstep.model.run import Request
+from stackstep.model.traits import Trait
 from stackstep.workflows import healing, registry
 
 
@@ -22,7 +22,7 @@ def proposals(cloud: Cloud, proposal: Proposal) -> dict[str, Proposal | None]:
     if registry.workflow_of(proposal.request).abandons:
         return abandon_preview.of_components(cloud, proposal)
     updated = (name for name, change in proposal.changes.items() if change.action is Action.UPDATE)
-    names = [name for name in updated if proposal.node_of(name).builtin == COMPONENT]
+    names = [name for name in updated if proposal.node_of(name).is_a(Trait.COMPONENT)]
     stack, folder = proposal.stack, proposal.revision.folder if proposal.revision else None
     found: dict[str, Proposal | None] = {}
     for name in names:
@@ -50,7 +50,7 @@ def _healed(cloud: Cloud, proposal: Proposal) -> dict[str, Proposal | None]:
     found: dict[str, Proposal | None] = {}
     for name in sorted(healing.covered(current, registry.parameters_of(proposal.request))):
         is_staying = proposal.changes[name].action in (Action.KEEP, Action.UPDATE)
-        if is_staying and current.node_of(name).builtin == COMPONENT:
+        if is_staying and current.node_of(name).is_a(Trait.COMPONENT):
             child = cloud.store.stacks.get(current.instances[name].physical_id)
             if child and not child.purge_began:
                 found[name] = heal_preview.propose(cloud, child, request)

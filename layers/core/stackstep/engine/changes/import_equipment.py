@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from stackstep.aws.ec2 import ADDRESS, MACHINE, NETWORK_TAG, Machine, tags_of
-from stackstep.model.definition import SERVER_TYPES
-from stackstep.model.equipment import PORT, VOLUME, Equipment
+from stackstep.model.equipment import Equipment
 from stackstep.model.errors import Conflict, InvalidInput
+from stackstep.model.traits import Trait
 from stackstep.resources.ec2 import disks
 from stackstep.workflows.current_stack import CurrentStack
 
@@ -28,10 +28,10 @@ class Brought:
         self._ids = {record.id: record.physical_id for record in records if record.holds_resource} | dict(asked)
         self._taken = set(self._ids.values())
         for name, object_id in asked.items():
-            kind = self._definition.node_of(name).builtin
-            if kind == PORT:
+            node = self._definition.node_of(name)
+            if node.is_a(Trait.PORT):
                 self._bring_addresses(name, name, {None: [object_id]})
-            elif kind in SERVER_TYPES and (machine := _machine(object_id)):
+            elif node.is_a(Trait.SERVER) and (machine := _machine(object_id)):
                 self._bring_interfaces(name, machine)
                 self._bring_volumes(name, machine)
 
@@ -72,7 +72,7 @@ class Brought:
         mapped = disks.of(self._definition.node_of(server).properties)
         letters = dict.fromkeys(self._equipment.mapped_volumes(server), "")
         for disk in mapped:
-            named = self._equipment.named(server, disk.volume, VOLUME)
+            named = self._equipment.named(server, disk.volume, Trait.VOLUME)
             letters |= dict.fromkeys(named, disks.letter_of(disk.device) or _ROOT)
         for volume, attachment in self._equipment.attached_volumes(server).items():
             letters[volume] = disks.letter_of(self._definition.node_of(attachment).properties.get("mountpoint"))

@@ -14,7 +14,7 @@ from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.stacks.ownership import holders_by_token, token_in
 from stackstep.model import drift
-from stackstep.model.definition import IMPORTABLE_TYPES, SERVER_TYPES, Definition
+from stackstep.model.definition import Definition
 from stackstep.model.drift import Difference
 from stackstep.model.errors import Conflict, InvalidInput, StackstepError, unknown
 from stackstep.model.instance import Instance
@@ -22,9 +22,9 @@ from stackstep.model.lifecycle import Action, Change
 from stackstep.model.references import lasting_names
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context
 from stackstep.resources.ec2 import launch
-from stackstep.resources.ec2.networking.layout import GROUP
 from stackstep.resources.ec2.resource import Ec2Type, Inspection
 from stackstep.resources.registry import TYPES
 from stackstep.workflows.current_stack import CurrentStack
@@ -93,7 +93,9 @@ def removed_rules(cloud: Cloud, stack: Stack, current: CurrentStack, changes: di
     """An update gives a group exactly its template's rules. These sentences name an imported group's other ones."""
     updated = [name for name, change in changes.items() if change.action is Action.UPDATE]
     groups = [
-        name for name in updated if current.instances[name].meta.imported_as and current.node_of(name).builtin == GROUP
+        name
+        for name in updated
+        if current.instances[name].meta.imported_as and current.node_of(name).is_a(Trait.SECURITY_GROUP)
     ]
     sentences = []
     for name in groups:
@@ -149,7 +151,7 @@ def _pending(current: CurrentStack, request: Request) -> dict[str, str]:
         raise InvalidInput(f"{twice[0]} is to be imported twice.")
     for name, object_id in imports.items():
         node, record = definition.node_of(name), current.instances[name]
-        if node.builtin not in IMPORTABLE_TYPES or node.external_id:
+        if not node.is_a(Trait.IMPORTABLE) or node.external_id:
             raise InvalidInput(
                 f"{name} is {'external' if node.external_id else node.type}. What can be imported is a server, a port,"
                 " a volume, a floating address, a security group or a network. To only use one, give external_id."
@@ -212,9 +214,9 @@ def _warnings(context: Context) -> list[str]:
             f"{name} was not compared in {', '.join(uncompared)}, since that depends on what is yet to be made."
             " After the import, see: stackstep drift"
         )
-    if context.node.builtin in SERVER_TYPES and context.node.properties.get("user_data"):
+    if context.node.is_a(Trait.SERVER) and context.node.properties.get("user_data"):
         warnings.append(f"{name} has booted already, so its user_data does not run, and sends no signal.")
-    if context.node.builtin in SERVER_TYPES and launch.has_agent(context):
+    if context.node.is_a(Trait.SERVER) and launch.has_agent(context):
         command = f"stackstep agent-command -s {context.stack.name}"
         warnings.append(f"{name} needs the agent. To get the command that starts it: {command}")
     return warnings

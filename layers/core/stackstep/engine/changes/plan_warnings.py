@@ -13,10 +13,11 @@ from stackstep.formats.blueprint.folder import Folder
 from stackstep.formats.sources import Sources
 from stackstep.model.errors import InvalidInput, some_of
 from stackstep.model.lifecycle import Action, State
+from stackstep.model.references import senders
 from stackstep.model.stack import Stack
+from stackstep.model.traits import Trait
 from stackstep.resources.baseline import Baseline
 from stackstep.resources.ec2 import catalog
-from stackstep.resources.heat import waiters
 from stackstep.resources.registry import CATALOG
 from stackstep.store.stores import Stores
 
@@ -98,8 +99,8 @@ def _unwatched_batches(proposal: Proposal) -> Iterator[str]:
     batched = {node.name for node in replaced if "UPDATE" in node.turns}
     for name in _staying(proposal) if batched else ():
         node = proposal.node_of(name)
-        is_single_use = node.builtin in waiters.NAMES and not node.properties.get("wait_again")
-        if is_single_use and not batched.isdisjoint(waiters.senders(node, nodes)):
+        is_single_use = node.is_a(Trait.WAITER) and not node.properties.get("wait_again")
+        if is_single_use and not batched.isdisjoint(senders(node, nodes)):
             yield (
                 f"The rolling update does not wait for new servers' signals between batches, since {name} waits"
                 " only once. Give each member a waiter of its own, with wait_again: true."

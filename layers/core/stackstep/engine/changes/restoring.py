@@ -5,8 +5,9 @@ from stackstep.engine.stacks import snapshots
 from stackstep.model.errors import Conflict, some_of
 from stackstep.model.lifecycle import Action
 from stackstep.model.run import Request
-from stackstep.model.snapshots import ATTACHMENT, not_covered
+from stackstep.model.snapshots import not_covered
 from stackstep.model.stack import Stack
+from stackstep.model.traits import Trait
 from stackstep.resources.ec2 import volume_copies
 from stackstep.store.stores import Stores
 from stackstep.workflows import registry
@@ -54,7 +55,7 @@ def _restarted(proposal: Proposal) -> list[str]:
     machines = {
         records[name].physical_id.partition(":")[2]
         for name, change in changes.items()
-        if change.action is not Action.KEEP and proposal.node_of(name).builtin == ATTACHMENT
+        if change.action is not Action.KEEP and proposal.node_of(name).is_a(Trait.ATTACHMENT)
     }
     staying = (name for name, change in changes.items() if change.action in (Action.KEEP, Action.UPDATE))
     return [name for name in staying if records[name].physical_id and records[name].physical_id in machines]

@@ -11,13 +11,14 @@ from stackstep.engine.cloud import Cloud
 from stackstep.engine.stacks import creation, loading, refusals, revisions, updating
 from stackstep.formats.sources import Sources
 from stackstep.model import labels
-from stackstep.model.definition import GROUP_TYPES, Definition
+from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput
 from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import DESTRUCTIVE, Action, Change, Loss
 from stackstep.model.plan import Phase
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
+from stackstep.model.traits import Trait
 from stackstep.resources.ec2.networking import other_stacks
 from stackstep.resources.registry import held_by
 from stackstep.workflows import dry_run, registry, scaling, update_phases
@@ -167,6 +168,6 @@ def _is_one_copy_fewer(current: CurrentStack, instance: str) -> bool:
             group in wanted.nodes and group in before.nodes and wanted.nodes[group].type == before.nodes[group].type
         )
         if is_same_group and member.isdecimal() and f"{group}/{member}" not in wanted.nodes:
-            return wanted.nodes[group].builtin in GROUP_TYPES
+            return wanted.nodes[group].is_a(Trait.GROUP)
         group, _, member = group.rpartition("/")
     return False

@@ -8,7 +8,7 @@ from typing import Any
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.attributes import Attributes, Bound
 from stackstep.model import expressions
-from stackstep.model.definition import GENERATED, Definition
+from stackstep.model.definition import Definition
 from stackstep.model.errors import StackstepError, unknown
 from stackstep.model.functions import EvaluationError, pick
 from stackstep.model.functions.values import within_limits
@@ -105,18 +105,19 @@ class Scope:
 
     def attributes(self, instance_id: str, wanted: str = "") -> dict[str, Any]:
         """The attributes of an instance's built-in type, with queried ones only if `wanted` is one of them."""
-        builtin, computed = self.definition.node_of(instance_id).builtin, self.definition.node_of(instance_id).computed
-        if computed is not None:
+        node = self.definition.node_of(instance_id)
+        if node.computed is not None:
             return {
-                name: None if expressions.failure_in(each) else self.evaluate(each) for name, each in computed.items()
+                name: None if expressions.failure_in(each) else self.evaluate(each)
+                for name, each in node.computed.items()
             }
-        if not builtin:
+        if not node.builtin:
             return {}
         resource_type, context = self.type_of(instance_id), self.context(self.instance(instance_id))
         if wanted in resource_type.queried:
             return {wanted: resource_type.query(context).get(wanted) if context.instance.physical_id else None}
         found = resource_type.attributes(context)
-        if secret := found.get(GENERATED.get(builtin, "")):
+        if secret := found.get(node.secret_attribute):
             self.generated.add(secret)
         return found
 

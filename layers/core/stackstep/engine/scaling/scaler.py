@@ -14,12 +14,12 @@ from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.runs import handover, lock
 from stackstep.engine.scaling import calls, cooldowns
 from stackstep.formats.hot.compilation import DEFAULT_TIMEOUT
-from stackstep.model.definition import SCALING_POLICY
 from stackstep.model.errors import Conflict, NotFound, StackstepError
 from stackstep.model.records import Event
 from stackstep.model.run import PolicyCall, Request
 from stackstep.model.scaling import ScalingQueue, new_size
 from stackstep.model.stack import Stack
+from stackstep.model.traits import Trait
 from stackstep.resources.heat import alarms, scaling_policy
 
 BUSY_SECONDS = 300
@@ -133,7 +133,7 @@ def _note_refusal(cloud: Cloud, stack: Stack, name: str, refusal: Event) -> None
 
 def _adjustment(scope: Scope, policy: str) -> Adjustment:
     definition = scope.definition
-    if policy not in definition.instances or definition.node_of(policy).builtin != SCALING_POLICY:
+    if policy not in definition.instances or not definition.node_of(policy).is_a(Trait.SCALING_POLICY):
         raise NotFound("The stack no longer has this policy.")
     context = scope.context(scope.instance(policy))
     if (group := scaling_policy.group_of(definition, context.instance)) not in definition.scales:

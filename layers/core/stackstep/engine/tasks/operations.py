@@ -15,7 +15,7 @@ from stackstep.engine.runs.children import ChildStacks
 from stackstep.engine.stacks import snapshots
 from stackstep.engine.tasks.draft import Draft, Superseded
 from stackstep.model import drift, losses
-from stackstep.model.definition import GENERATED, Node, Operation
+from stackstep.model.definition import Node, Operation
 from stackstep.model.errors import StackstepError
 from stackstep.model.instance import Pause, Scripts
 from stackstep.model.jobs import TASK_NAME
@@ -98,7 +98,7 @@ class OperationCall:
         return outcome
 
     def _retire_generated(self) -> None:
-        generated = self._context().attributes.get(GENERATED.get(self._node.builtin, ""))
+        generated = self._context().attributes.get(self._node.secret_attribute)
         if generated:
             self._phase.store.secret_uses.note_retired(self._phase.stack, generated)
 

@@ -13,8 +13,9 @@ from stackstep.formats.document import Place
 from stackstep.formats.findings import TemplateError
 from stackstep.formats.sources import Sources, is_url
 from stackstep.model import expressions, text
-from stackstep.model.definition import ARCHIVE, COMPONENT, STORED_BLUEPRINT, Node
+from stackstep.model.definition import ARCHIVE, Node
 from stackstep.model.errors import InvalidInput, StackstepError, TooLarge
+from stackstep.model.traits import Trait
 
 DEFAULT_MAIN_FILE = "blueprint.yaml"
 MAX_DEPTH = 8
@@ -102,8 +103,8 @@ def _sources_in(folder: archive.Archive, main_file: str, path: str) -> Sources:
 
 
 def _config_of(node: Node) -> dict[str, Any] | None:
-    config = node.properties.get("resource_config") if node.builtin in (COMPONENT, STORED_BLUEPRINT) else None
-    config = config.get("blueprint") if node.builtin == COMPONENT and isinstance(config, dict) else config
+    config = node.properties.get("resource_config") if node.is_a(Trait.COMPONENT, Trait.STORED_BLUEPRINT) else None
+    config = config.get("blueprint") if node.is_a(Trait.COMPONENT) and isinstance(config, dict) else config
     return config if isinstance(config, dict) and not expressions.is_call(config) else None
 
 

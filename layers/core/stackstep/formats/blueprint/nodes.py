@@ -94,7 +94,14 @@ class Nodes:
         """The nodes with only their built-in types and properties, which are known before their links."""
         schemas = {name: self._resolver.builtin_of(name) for name in self.places}
         return {
-            name: Node(name, "", (), schema.name if schema else "", self._properties[name])
+            name: Node(
+                name,
+                "",
+                (),
+                schema.name if schema else "",
+                schema.traits if schema else (),
+                properties=self._properties[name],
+            )
             for name, schema in schemas.items()
         }
 
@@ -133,6 +140,8 @@ class Nodes:
             type=list(types)[-1],
             type_hierarchy=tuple(types),
             builtin=schema.name if schema else "",
+            traits=schema.traits if schema else (),
+            secret_attribute=schema.secret_attribute if schema else "",
             properties=self._properties[name],
             operations=own | self._operations(mappings, {"SELF": name}, name),
             relationships=tuple(self._relationship(name, link) for link in self.links[name]),

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from stackstep.model.definition import COMPONENT
 from stackstep.model.lifecycle import CONTAINED_IN, LIFECYCLE, RELATIONSHIP_LIFECYCLE
 from stackstep.model.schema import Catalog
 
@@ -57,7 +56,7 @@ def standard_types(catalog: Catalog) -> dict[str, Any]:
         "cloudify.nodes.CloudifyManager": _derived(
             "cloudify.nodes.SoftwareComponent", cloudify={}, cloudify_packages={}
         ),
-        "cloudify.nodes.ServiceComponent": _derived(COMPONENT),
+        "cloudify.nodes.ServiceComponent": _derived("cloudify.nodes.Component"),
         "cloudify.nodes.FileSystem": {
             "derived_from": ROOT,
             "properties": {"partition_type": {"default": 83}, "fs_type": {}, "fs_mount_path": {}},

@@ -145,6 +145,8 @@ class Resource:
             type=self.kind,
             type_hierarchy=tuple(dict.fromkeys((self._schema.name, self.kind))),
             builtin=self._schema.name,
+            traits=self._schema.traits,
+            secret_attribute=self._schema.secret_attribute,
             properties=properties if computed is None else {},
             metadata=metadata,
             description=str(self.place["description"].value or ""),

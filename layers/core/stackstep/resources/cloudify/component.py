@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import structs
 
 from stackstep.model import drift, limits
-from stackstep.model.definition import ARCHIVE, COMPONENT, STORED_BLUEPRINT
+from stackstep.model.definition import ARCHIVE
 from stackstep.model.errors import Conflict, NameTaken
 from stackstep.model.expressions import call
 from stackstep.model.functions.conversions import SchemaError
@@ -20,6 +20,7 @@ from stackstep.model.losses import always
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.model.stack import Stack
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Children, Context, Done, Failed, Outcome, ResourceType
 from stackstep.resources.cloudify import own_secrets
 from stackstep.resources.cloudify.shared_resource import SAME_MANAGER
@@ -221,7 +222,7 @@ _CONFIG = {
 TYPES = (
     ResourceType(
         TypeSchema(
-            COMPONENT,
+            "cloudify.nodes.Component",
             "A stack of its own, made, updated and removed with this one. cloudify.nodes.ServiceComponent is the same.",
             properties={
                 "resource_config": Property(
@@ -232,6 +233,7 @@ TYPES = (
             },
             attributes={"deployment": "{id: NAME}", "blueprint": "{id: NAME}", "capabilities": "Those of its stack."},
             review=_review,
+            traits=(Trait.COMPONENT,),
             claims=lambda properties, reference: [reference or "its name"],  # the old one may have the same name
             loses=always(Loss.DATA),
         ),
@@ -255,7 +257,7 @@ TYPES = (
     ),
     ResourceType(
         TypeSchema(
-            STORED_BLUEPRINT,
+            "cloudify.nodes.Blueprint",
             "Adds a blueprint to the deployment's, until the node is deleted.",
             properties={
                 "resource_config": Property("map", "The blueprint.", required=True, fields=_BLUEPRINT),
@@ -263,6 +265,7 @@ TYPES = (
                 **_COMMON,
             },
             attributes={"blueprint": "{id: NAME}"},
+            traits=(Trait.STORED_BLUEPRINT,),
             claims=lambda properties, reference: [reference or "its name"],
         ),
         lasting={CREATE: _store_blueprint, APPLY: _store_blueprint, DELETE: _remove_blueprint},

@@ -5,13 +5,13 @@ import string
 from collections.abc import Mapping
 from typing import Any
 
-from stackstep.model.definition import PASSWORD_SECRET
 from stackstep.model.errors import StackstepError
 from stackstep.model.expressions import call
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import CREATE, DELETE, Loss
 from stackstep.model.losses import always
 from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, ResourceType
 from stackstep.resources.cloudify import own_secrets
 
@@ -69,7 +69,7 @@ def _password(context: Context) -> dict[str, Any]:
 TYPES = (
     ResourceType(
         TypeSchema(
-            PASSWORD_SECRET,
+            "cloudify.nodes.PasswordSecret",
             "A random password, kept as a secret until the node is deleted.",
             properties={
                 "length": Property("integer", "Its length.", default=8, minimum=6, maximum=4096),
@@ -83,6 +83,7 @@ TYPES = (
             },
             attributes={"password": "The password.", "secret_name": "The secret's name."},
             review=_review,
+            traits=(Trait.STORED_SECRET,),
             claims=lambda properties, reference: [reference or "its secret"],  # the old one may have the same name
             loses=always(Loss.SECRET),
         ),

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from stackstep.model import expressions, limits
-from stackstep.model.definition import SERVER_TYPES
 from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.functions.conversions import SchemaError, convert_or_none
 from stackstep.model.schema import Nodes, Path, Remark
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.networking.layout import MAPPING_KEYS
@@ -109,7 +109,7 @@ def breaches(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
 
 
 def review(nodes: Nodes) -> Iterator[Remark]:
-    for node in (each for each in nodes.values() if each.builtin in SERVER_TYPES and not each.external_id):
+    for node in (each for each in nodes.values() if each.is_a(Trait.SERVER) and not each.external_id):
         given = [(path, entry) for path, entry in _entries(node.properties) if not expressions.is_call(entry)]
         has_mappings = any(node.properties.get(key) is not None for key in MAPPING_KEYS)
         is_known = len(given) == len(list(_entries(node.properties)))

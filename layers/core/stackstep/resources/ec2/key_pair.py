@@ -59,6 +59,7 @@ class KeyPair(Ec2Resource):
         },
         attributes={"public_key": "In OpenSSH's format.", "private_key": "In PEM format, or empty."},
         review=_review,
+        secret_attribute="private_key",
         loses=lambda properties: () if properties.get("public_key") else (Loss.SECRET,),
         claims=lambda properties, reference: [properties.get("name") and ["key pair", properties["name"]]],
         **neutron.WHOLE_STACK,

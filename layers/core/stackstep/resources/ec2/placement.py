@@ -11,12 +11,13 @@ from typing import Any
 
 from stackstep.aws import ec2
 from stackstep.model import expressions, limits
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import State
 from stackstep.model.references import named_by, read_by
 from stackstep.model.schema import Nodes, Path
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.networking import layout
@@ -125,7 +126,7 @@ def zone_named(context: Context, name: Any) -> str | None:
 def needs(nodes: Nodes) -> Iterator[tuple[str, str]]:
     """Yield (resource, prerequisite) for each group or volume that must read another resource to be placed."""
     stack = Layout(nodes)
-    for node in stack.all(PORT, *SERVER_TYPES):
+    for node in stack.all(PORT, Trait.SERVER):
         network = _network_of(node, nodes)[1]
         for group in named_by(node.properties.get("security_groups"), nodes, GROUP):
             yield from ((group.name, source.name) for source in read_by(network, nodes))
@@ -153,7 +154,7 @@ def zone_of_volume(context: Context, otherwise: str = "") -> str:
     zones = itertools.chain(
         (
             _zone_of_node(context, server)
-            for server in stack.referring_to(volume, " ".join(layout.MAPPING_KEYS), *SERVER_TYPES)
+            for server in stack.referring_to(volume, " ".join(layout.MAPPING_KEYS), Trait.SERVER)
         ),
         (_zone_for_attaching(context, server) for server in servers),
     )
@@ -198,7 +199,7 @@ def network_of_port(context: Context, index: int) -> str | None:
 
 def _zone_for_attaching(context: Context, server: Any) -> str | None:
     """The zone of the server that an expression names, whether or not it exists yet."""
-    for node in named_by(server, _nodes(context), *SERVER_TYPES):
+    for node in named_by(server, _nodes(context), Trait.SERVER):
         if zone := _zone_of_node(context, node):
             return zone
     machine_id = _existing_id(context, server)

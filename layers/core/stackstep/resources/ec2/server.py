@@ -1,6 +1,5 @@
 """OS::Nova::Server and stackstep.nodes.Server, as an EC2 instance."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -40,8 +39,6 @@ class ServerState(PrivateState):
     """The interface of each floating address that its networks name."""
     is_on_own_network: bool = False
     """So it may have an Elastic IP address to go out by."""
-    launched_at: float = 0
-    """Format 1 kept `asked_at` under this name."""
 
 
 class Server(Importable):
@@ -249,10 +246,6 @@ class Server(Importable):
     def forget(self) -> Done:
         exposure.clean_up(self.context)
         return agents.close_host(self.context)
-
-    @property
-    def may_be_hidden(self) -> bool:
-        return super().may_be_hidden or time.time() < ServerState(self.instance).launched_at + self.visible_within
 
     def _settled(self, machine: Machine) -> Outcome:
         """Succeed once it has what its networks ask for. A machine loses its public address when it stops."""

@@ -8,9 +8,9 @@ from typing import Any
 
 from stackstep.aws.ec2 import Described, Kind, unless_gone
 from stackstep.model import limits
-from stackstep.model.definition import SERVER_TYPES
 from stackstep.model.errors import InvalidInput
 from stackstep.model.schema import UNMET, Nodes, Property, Remark, TypeSchema, ignored
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Outcome
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
@@ -51,7 +51,7 @@ def preflight(store: Stores, nodes: Nodes) -> Iterator[Remark]:
             return _can_cluster(catalog.resolve(store, "flavor", flavor))
         return True
 
-    for server in stack.all(*SERVER_TYPES):
+    for server in stack.all(Trait.SERVER):
         hints, flavor = server.properties.get("scheduler_hints"), server.properties.get("flavor")
         name = hints.get("group") if isinstance(hints, dict) else None
         if name and isinstance(name, str) and find(name) is None:
@@ -71,7 +71,7 @@ def _can_cluster(instance_type: str) -> bool:
 def review(nodes: Nodes) -> Iterator[Remark]:
     stack = layout.Layout(nodes)
     for group in stack.all(layout.SERVER_GROUP):
-        members = stack.referring_to(group, "scheduler_hints", *SERVER_TYPES)
+        members = stack.referring_to(group, "scheduler_hints", Trait.SERVER)
         zones = {str(member.properties.get("availability_zone")) for member in members}
         if (group.properties.get("policies") or ["anti-affinity"]) == ["anti-affinity"] and len(members) > _RACKS * len(
             zones

@@ -6,6 +6,7 @@ from stackstep.model import limits
 from stackstep.model.lifecycle import Loss
 from stackstep.model.losses import always
 from stackstep.model.schema import Property, TypeSchema, ignored
+from stackstep.model.traits import Trait
 from stackstep.resources import agents
 from stackstep.resources.ec2 import disks, launch, placement, server_group
 from stackstep.resources.ec2.networking import layout, port
@@ -119,6 +120,7 @@ SERVER = TypeSchema(
     needs=placement.needs,
     stack_reviews=(disks.review, server_group.review),
     loses=always(Loss.MACHINE),
+    traits=(Trait.SERVER,),
 )
 HOST = dataclasses.replace(
     SERVER,

@@ -16,6 +16,7 @@ from stackstep.model.losses import always
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema
 from stackstep.model.snapshots import CopyState
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Failed, Outcome
 from stackstep.resources.ec2 import catalog, disks, placement, volume_copies
 from stackstep.resources.ec2.attached_disks import IMAGE_TAG
@@ -86,6 +87,7 @@ class Volume(Importable):
             **_QUERIED,
         },
         takes_snapshots=True,
+        traits=(Trait.VOLUME,),
         loses=always(Loss.DATA),
     )
     kind = VOLUME

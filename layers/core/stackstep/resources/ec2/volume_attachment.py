@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from stackstep.aws.ec2 import MACHINE, VOLUME, Described, Refused, call, unless_gone
 from stackstep.model import graph
-from stackstep.model.definition import SERVER_TYPES
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
 from stackstep.model.references import named_by
 from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.resources.ec2 import volume_swap
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
@@ -36,6 +36,7 @@ class Attachment(Ec2Resource):
             ),
         },
         attributes={},
+        traits=(Trait.LINK, Trait.ATTACHMENT),
         claims=lambda properties, reference: [properties.get("volume_id")],
     )
     permissions = Permissions(
@@ -145,7 +146,7 @@ class Attachment(Ec2Resource):
     def _stop_server(self) -> bool:
         """Stop a server that is about to be deleted, since EC2 never detaches a mounted volume. True while it stops."""
         context, definition, (volume_id, machine_id) = self.context, self.context.definition, self._ends
-        nodes = named_by(context.node.properties.get("instance_uuid"), definition.nodes, *SERVER_TYPES)
+        nodes = named_by(context.node.properties.get("instance_uuid"), definition.nodes, Trait.SERVER)
         candidates = (each.id for node in nodes for each in definition.instances_by_node[node.name])
         server = next((name for name in candidates if context.look_up(name).physical_id == machine_id), None)
         if not (server and volume_id and context.is_being_deleted(server)) or self._has_scripts_left(server):
@@ -166,7 +167,7 @@ class Attachment(Ec2Resource):
         definition = self.context.definition
         later = graph.reachable(definition.prerequisites, self.instance.id)
         users = {name: definition.node_of(name) for name in graph.reachable(definition.dependants, server) - later}
-        scripted = (name for name, node in users.items() if node.has_scripts or "Deployment" in node.builtin)
+        scripted = (name for name, node in users.items() if node.has_scripts or node.is_a(Trait.DEPLOYMENT))
         return any(self.context.look_up(name).exists for name in scripted)
 
 

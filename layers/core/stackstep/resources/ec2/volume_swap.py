@@ -9,10 +9,11 @@ from collections.abc import Callable
 
 from stackstep.aws.ec2 import MACHINE, Refused, call
 from stackstep.model import graph
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.private_state import PrivateState
 from stackstep.model.references import named_by
 from stackstep.model.run import Status
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.ec2.networking import outbound
 
@@ -96,7 +97,7 @@ def _attachments_of_server(context: Context) -> set[str]:
     definition = context.definition
 
     def servers_of(node: Node) -> set[str]:
-        return {each.name for each in named_by(node.properties.get("instance_uuid"), definition.nodes, *SERVER_TYPES)}
+        return {each.name for each in named_by(node.properties.get("instance_uuid"), definition.nodes, Trait.SERVER)}
 
     servers = servers_of(context.node)
     attachments = (node for node in definition.nodes.values() if node.builtin == context.node.builtin)

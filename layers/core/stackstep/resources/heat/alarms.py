@@ -7,8 +7,8 @@ from typing import Any
 from stackstep.aws import cloudwatch
 from stackstep.aws.ec2 import MACHINE
 from stackstep.model import alarm_coverage, alarm_rules, graph, limits, text
-from stackstep.model.alarm_rules import ACTIONS, ALARM_TYPES, MACHINE_ID, MAX_MACHINES, Rule
-from stackstep.model.definition import SCALING_POLICY, SERVER_TYPES, Placement
+from stackstep.model.alarm_rules import ACTIONS, MACHINE_ID, MAX_MACHINES, Rule
+from stackstep.model.definition import Placement
 from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import convert
 from stackstep.model.instance import Instance
@@ -16,6 +16,7 @@ from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE, HEAL
 from stackstep.model.origins import Origins
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Kind, Nodes, Property, TypeSchema, ignored
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 from stackstep.resources.heat import scaling_policy
 
@@ -109,18 +110,16 @@ def _cores(machines: list[str]) -> int:
 def _policies(context: Context, keys: Iterable[str]) -> list[str]:
     """The policies that these actions lead to. Both a policy's URL and its get_resource hold its id."""
     actions = [action for key in keys for action in context.properties[key] or ()]
-    ids = {each.id: context.look_up(each.id).physical_id for each in _earlier(context, (SCALING_POLICY,))}
+    ids = {each.id: context.look_up(each.id).physical_id for each in _earlier(context, Trait.SCALING_POLICY)}
     return [name for name, id_ in ids.items() if id_ and any(id_ in action for action in actions)]
 
 
-def _earlier(context: Context, types: Sequence[str]) -> list[Placement]:
-    """The instances of these types that the alarm waits for."""
+def _earlier(context: Context, trait: Trait) -> list[Placement]:
+    """The instances with this trait that the alarm waits for."""
     definition = context.definition
     awaited = graph.reachable(definition.prerequisites, context.instance.id)
     return [
-        each
-        for name, each in definition.instances.items()
-        if name in awaited and definition.node_of(name).builtin in types
+        each for name, each in definition.instances.items() if name in awaited and definition.node_of(name).is_a(trait)
     ]
 
 
@@ -133,7 +132,7 @@ def _servers(context: Context) -> list[Instance]:
     if not filters:
         policies = _policies(context, ACTIONS.values())
         groups = {scaling_policy.group_of(context.definition, context.look_up(name)) for name in policies}
-        servers = _earlier(context, SERVER_TYPES)
+        servers = _earlier(context, Trait.SERVER)
         chosen = [each for each in servers if not groups or groups & {each.node, *each.copies}]
     return [record for each in chosen if (record := context.look_up(each.id)).physical_id]
 
@@ -145,12 +144,12 @@ def _matching(context: Context) -> list[Placement]:
         metadata = context.evaluate(context.definition.nodes[server.node].properties.get("metadata"))
         return wanted <= alarm_rules.metering_of(convert("map", metadata or {})).items()
 
-    return list(filter(is_match, _earlier(context, SERVER_TYPES))) if wanted else []
+    return list(filter(is_match, _earlier(context, Trait.SERVER))) if wanted else []
 
 
 def _warnings(context: Context) -> Iterator[str]:
     filters = alarm_rules.filters_of(context.properties)
-    if filters and MACHINE_ID not in filters and not _matching(context) and _earlier(context, SERVER_TYPES):
+    if filters and MACHINE_ID not in filters and not _matching(context) and _earlier(context, Trait.SERVER):
         yield f"No server has the {', '.join(filters)} that it asks for, so it watches none."
     for key in ACTIONS.values():
         if len(_policies(context, [key])) < len(set(context.properties[key] or ())):
@@ -170,9 +169,9 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
 
 def _needs(nodes: Nodes) -> Iterator[tuple[str, str]]:
     """CloudWatch knows a machine by its id, so an alarm waits for every server that its query could match."""
-    servers = [name for name, node in nodes.items() if node.builtin in SERVER_TYPES]
+    servers = [name for name, node in nodes.items() if node.is_a(Trait.SERVER)]
     for name, node in nodes.items():
-        if node.builtin in ALARM_TYPES and not node.properties.get("resource_id"):
+        if node.is_a(Trait.ALARM) and not node.properties.get("resource_id"):
             yield from ((name, server) for server in servers)
 
 
@@ -218,6 +217,11 @@ _KINDS = {
     | {"query": _setting("any", "Chooses servers by their metadata `metering.server_group`.", required=True)},
     "GnocchiResourcesAlarm": _GNOCCHI | {"resource_id": _setting("string", "get_resource of a server.", required=True)},
 }
+_NAMES = {
+    f"OS::{service}::{kind}": kind
+    for kind in ("Alarm", "GnocchiAggregationByResourcesAlarm", "GnocchiResourcesAlarm")
+    for service in ("Aodh", "Ceilometer")
+}
 TYPES = tuple(
     ResourceType(
         TypeSchema(
@@ -227,11 +231,12 @@ TYPES = tuple(
             {},
             review=_review,
             needs=_needs,
+            traits=(Trait.ALARM,),
         ),
         lasting={CREATE: _put, APPLY: _put, HEAL: _put, CHECK: _check, DELETE: _delete},
         abandon=_delete,  # all that it can do is call the stack's policies
         revise=_revise,
         is_disposable=True,
     )
-    for name, kind in ALARM_TYPES.items()
+    for name, kind in _NAMES.items()
 )

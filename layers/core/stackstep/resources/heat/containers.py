@@ -9,6 +9,7 @@ from stackstep.model.lifecycle import CREATE, DELETE
 from stackstep.model.private_state import PrivateState
 from stackstep.model.run import MAX_TIMEOUT
 from stackstep.model.schema import BATCH_SETTINGS, Property, TypeSchema
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, ResourceType
 
 
@@ -87,6 +88,7 @@ RESOURCE_GROUP = ResourceType(
             "refs_map": "The same, by name.",
             "removed_rsrc_list": "The names that are left out.",
         },
+        traits=(Trait.GROUP,),
     ),
     immediate={CREATE: _create, DELETE: Context.forget},
     is_inert=True,
@@ -145,6 +147,7 @@ AUTO_SCALING_GROUP = ResourceType(
             "refs_map": "The same, by name.",
         },
         review=_review_sizes,
+        traits=(Trait.GROUP,),
     ),
     immediate={CREATE: _create, DELETE: Context.forget},
     is_inert=True,

@@ -16,13 +16,14 @@ from stackstep.model.instance import Callback, Pause
 from stackstep.model.lifecycle import APPLY, CREATE, CUSTOM_ACTIONS, DELETE, RESUME, SUSPEND
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.software import RESULTS, UNGROUPED, Config
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, Outcome, ResourceType
 from stackstep.resources.heat import configs, deployment_action
 from stackstep.resources.heat.deployment_action import DeploymentAction, DeploymentState, Member
 
 
 def is_group(node: Node) -> bool:
-    return node.builtin in _NAMES and "servers" in node.properties
+    return node.is_a(Trait.DEPLOYMENT) and "servers" in node.properties
 
 
 def _servers(context: Context) -> dict[str, str]:
@@ -235,7 +236,9 @@ def _deployment(name: str, properties: dict[str, Property]) -> ResourceType:
     )
     actions = {SUSPEND: "SUSPEND", RESUME: "RESUME"}
     return ResourceType(
-        TypeSchema(f"OS::Heat::{name}", description, properties | _COMMON, None, relate=_relate),
+        TypeSchema(
+            f"OS::Heat::{name}", description, properties | _COMMON, None, relate=_relate, traits=(Trait.DEPLOYMENT,)
+        ),
         lasting={operation: functools.partial(_act, action) for operation, action in actions.items()}
         | {CREATE: _converge, APPLY: _converge, DELETE: _delete},
         revise=_revise,
@@ -252,4 +255,3 @@ TYPES = tuple(
     for kind, more in (("Software", {}), ("Structured", _STRUCTURED))
     for suffix, servers in (("", _ONE), ("Group", _MANY), ("s", _MANY))
 )
-_NAMES = {each.schema.name for each in TYPES}

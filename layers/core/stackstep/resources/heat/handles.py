@@ -8,6 +8,7 @@ from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import Dialect
 from stackstep.model.signing import Grant
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, ResourceType
 from stackstep.store.channels import Channel
 
@@ -83,7 +84,9 @@ _ATTRIBUTES = {
 }
 
 SWIFT_SIGNAL_HANDLE = ResourceType(
-    TypeSchema("OS::Heat::SwiftSignalHandle", "A URL that takes signals by PUT.", {}, _ATTRIBUTES),
+    TypeSchema(
+        "OS::Heat::SwiftSignalHandle", "A URL that takes signals by PUT.", {}, _ATTRIBUTES, traits=(Trait.HANDLE,)
+    ),
     immediate={CREATE: _create_swift_handle, DELETE: _delete},
     reference=_url,
 )
@@ -98,13 +101,18 @@ WAIT_CONDITION_HANDLE = ResourceType(
             )
         },
         attributes=_ATTRIBUTES | {"signal": "With a transport other than TOKEN_SIGNAL, JSON that holds alarm_url."},
+        traits=(Trait.HANDLE,),
     ),
     immediate={CREATE: _create_wait_handle, DELETE: _delete},
 )
 
 CFN_HANDLE = ResourceType(
     TypeSchema(
-        "AWS::CloudFormation::WaitConditionHandle", "A URL, from get_resource, that takes cfn-signal's PUT.", {}, {}
+        "AWS::CloudFormation::WaitConditionHandle",
+        "A URL, from get_resource, that takes cfn-signal's PUT.",
+        {},
+        {},
+        traits=(Trait.HANDLE,),
     ),
     immediate={CREATE: _create_cfn_handle, DELETE: _delete},
     reference=lambda context: HandleState(context.instance).url,

@@ -76,6 +76,7 @@ RANDOM_STRING = ResourceType(
         attributes={"value": "The string."},
         review=_review,
         loses=always(Loss.SECRET),
+        secret_attribute="value",
     ),
     immediate={CREATE: _create, DELETE: Context.forget},
     is_inert=True,

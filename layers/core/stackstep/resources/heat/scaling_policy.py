@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stackstep.model.definition import SCALING_POLICY, Definition, instance_uuid
+from stackstep.model.definition import Definition, instance_uuid
 from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.instance import Instance
@@ -14,6 +14,7 @@ from stackstep.model.scaling import ADJUSTMENT_TYPES, PERCENT
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import Dialect
 from stackstep.model.signing import Grant
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, ResourceType
 from stackstep.store.channels import Channel
 
@@ -62,7 +63,7 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
 
 POLICY = ResourceType(
     TypeSchema(
-        SCALING_POLICY,
+        "OS::Heat::ScalingPolicy",
         "A URL that resizes a group when it is called by POST.",
         properties={
             "auto_scaling_group_id": Property(
@@ -89,6 +90,7 @@ POLICY = ResourceType(
         },
         attributes={"alarm_url": "The signed URL.", "signal_url": "The same URL. It needs no token."},
         review=_review,
+        traits=(Trait.SCALING_POLICY,),
     ),
     immediate={CREATE: _create, APPLY: _create, DELETE: _delete},
     release=_delete,

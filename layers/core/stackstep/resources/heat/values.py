@@ -6,6 +6,7 @@ from typing import Any
 from stackstep.model.functions.conversions import PARAMETER_TYPES, convert
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, ResourceType
 
 
@@ -40,6 +41,7 @@ VALUE = ResourceType(
         },
         attributes={"value": "The value."},
         review=_review_value,
+        traits=(Trait.VALUE,),
     ),
     immediate={CREATE: _create_value, APPLY: _create_value, DELETE: Context.forget},
     is_inert=True,

@@ -7,13 +7,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from stackstep.model import expressions, graph
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.instance import Callback
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.private_state import PrivateState
+from stackstep.model.references import senders
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import SUCCESS, Dialect, Signal, tally
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
 from stackstep.resources.ec2 import boot_diagnostics
 from stackstep.resources.heat import handles
@@ -22,7 +23,6 @@ from stackstep.store.channels import Channel
 MAX_TIMEOUT = 43200
 _MOST_UNSEEN = 1000
 """More signals than this are never being stored at once. Earlier gaps are signals that were discarded."""
-_HANDLE_NAMES = [handle.schema.name for handle in handles.TYPES]
 
 
 class WaiterState(PrivateState):
@@ -146,34 +146,9 @@ def _births(context: Context) -> list[float]:
     return [moment for epoch, moment in born if awaited is not None and epoch > awaited]
 
 
-def senders(waiter: Node, nodes: Mapping[str, Node]) -> list[str]:
-    """The nodes that are given the handle's URL, directly or through configs, values and nested outputs."""
-    reads = {
-        name: expressions.nodes_in([node.properties, node.computed, _inputs(node)]) for name, node in nodes.items()
-    }
-    handle = {name for name in graph.reachable(reads, waiter.name) if nodes[name].builtin in _HANDLE_NAMES}
-    carriers = {
-        name: [] if nodes[name].builtin in (*NAMES, *SERVER_TYPES) else users
-        for name, users in graph.reverse(reads).items()
-    }
-    users = set().union(*(graph.reachable(carriers, name) for name in handle))
-    needs = {name: [link.target for link in node.relationships] for name, node in nodes.items()}
-    later = graph.reachable(graph.reverse(needs), waiter.name)
-    return sorted(name for name in users - later if _can_send(nodes[name]))
-
-
-def _can_send(node: Node) -> bool:
-    return node.builtin in SERVER_TYPES or (node.has_scripts and node.builtin not in NAMES)
-
-
 def _follows(waiter: Node, nodes: Mapping[str, Node], in_blueprint: bool) -> list[str]:
     """The senders to wait for in an update. In a blueprint one may be deferred, and an early wait would block it."""
     return senders(waiter, nodes) if waiter.properties.get("wait_again") or in_blueprint else []
-
-
-def _inputs(node: Node) -> list[Any]:
-    scripts = [*node.operations.values(), *(script for link in node.relationships for script in link.scripts)]
-    return [script.inputs for script in scripts]
 
 
 def _begin(context: Context, channel: Channel) -> None:
@@ -214,7 +189,7 @@ def _give_up(context: Context) -> str:
 def _machines(context: Context, counted: Sequence[Signal]) -> dict[str, str]:
     """The EC2 ids of the handle's servers that have not signalled under their own name, the newest first."""
     nodes, heard = senders(context.node, context.definition.nodes), {signal.id for signal in counted}
-    machines = (node for node in nodes if context.definition.nodes[node].builtin in SERVER_TYPES)
+    machines = (node for node in nodes if context.definition.nodes[node].is_a(Trait.SERVER))
     servers = [context.look_up(each.id) for node in machines for each in context.definition.instances_by_node[node]]
     servers.sort(key=lambda server: -server.meta.born[0])
     return {server.id: server.physical_id for server in servers if server.id not in heard}
@@ -232,7 +207,7 @@ def _who_was_silent(context: Context, channel: Channel, counted: Sequence[Signal
     holders = [
         placement.id
         for placement in definition.instances.values()
-        if channel.owner in placement.prerequisites and definition.nodes[placement.node].builtin not in NAMES
+        if channel.owner in placement.prerequisites and not definition.nodes[placement.node].is_a(Trait.WAITER)
     ]
     if not counted:
         who = f"Never called: {', '.join(holders)}." if holders else "No other resource of the stack uses its URL."
@@ -304,6 +279,7 @@ def _waiter(
             attributes={spell("data"): "A JSON string that maps each signal's id to its data."},
             review=_review,
             follows=_follows,
+            traits=(Trait.WAITER,),
         ),
         immediate={DELETE: functools.partial(_delete, dialect)},
         lasting=dict.fromkeys((CREATE, APPLY), functools.partial(_wait, dialect)),
@@ -321,4 +297,3 @@ TYPES = (
     _waiter("OS::Heat::WaitCondition", Dialect.WAIT_CONDITION, _WAIT_HANDLES),
     _waiter("AWS::CloudFormation::WaitCondition", Dialect.WAIT_CONDITION, _WAIT_HANDLES[::-1], str.capitalize),
 )
-NAMES = frozenset(waiter.schema.name for waiter in TYPES)

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from stackstep.model.definition import COMPONENT, GENERATED, PASSWORD_SECRET, STORED_BLUEPRINT, Definition
+from stackstep.model.definition import Definition
 from stackstep.model.instance import Instance
 from stackstep.model.stack import Stack
+from stackstep.model.traits import Trait
 from stackstep.resources.ec2.resource import Ec2Type
 from stackstep.resources.registry import TYPES
 from stackstep.store.abandoned import Left
 from stackstep.store.stores import Stores
 
-_KEPT = (PASSWORD_SECRET, STORED_BLUEPRINT)
+_KEPT = (Trait.STORED_SECRET, Trait.STORED_BLUEPRINT)
 """What these have added to the deployment stays there."""
 _ID_PROPERTY = "aws_resource_id"
 """The runtime property in which Cloudify's AWS plugin keeps an id."""
@@ -39,7 +40,7 @@ def own(store: Stores, stack: Stack, records: Mapping[str, Instance]) -> list[Le
     found, scripted = [], []
     for record, definition, is_replaced in _held(store, stack, records):
         node = definition.node_of(record.id)
-        is_outside = isinstance(TYPES.get(node.builtin), Ec2Type) or node.builtin in (*definition.aws_types, *_KEPT)
+        is_outside = isinstance(TYPES.get(node.builtin), Ec2Type) or node.is_a(*definition.aws_types, *_KEPT)
         if not node.builtin:
             scripted.append(record.id)
         elif is_outside and record.physical_id and not node.external_id:
@@ -52,7 +53,7 @@ def own(store: Stores, stack: Stack, records: Mapping[str, Instance]) -> list[Le
 
 def components(store: Stores, stack: Stack, records: Mapping[str, Instance]) -> Iterator[tuple[str, Stack]]:
     for record, definition, _ in _held(store, stack, records):
-        if definition.node_of(record.id).builtin == COMPONENT and record.physical_id:
+        if definition.node_of(record.id).is_a(Trait.COMPONENT) and record.physical_id:
             child = store.stacks.get(record.physical_id)
             if child and not child.purge_began:
                 yield record.id, child
@@ -60,7 +61,7 @@ def components(store: Stores, stack: Stack, records: Mapping[str, Instance]) -> 
 
 def generated(store: Stores, definition: Definition, record: Instance) -> dict[str, str]:
     """The password or private key that only this record holds, under its attribute's name."""
-    attribute = GENERATED.get(definition.node_of(record.id).builtin) if record.id in definition.instances else None
+    attribute = definition.node_of(record.id).secret_attribute if record.id in definition.instances else None
     value = store.instances.attributes(record).get(attribute) if attribute else None
     return {attribute: value} if attribute and value else {}
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from stackstep.model import limits
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.functions.conversions import convert_or_none
 from stackstep.model.schema import UNMET, Nodes, Remark
+from stackstep.model.traits import Trait
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.networking.layout import Layout
 
@@ -62,7 +63,7 @@ def _can_be_reached(stack: Layout, member: Node) -> Iterator[Remark]:
     if (balancer := stack.first(owner, "loadbalancer", *layout.BALANCERS)) is None:
         return
     [near] = stack.interfaces(balancer)
-    holders = stack.named(member, "address", layout.PORT, *SERVER_TYPES)
+    holders = stack.named(member, "address", layout.PORT, Trait.SERVER)
     ends = (
         stack.interfaces(member)
         if member.properties.get("subnet")

@@ -10,6 +10,7 @@ from stackstep.model.lifecycle import HEAL, Loss
 from stackstep.model.losses import always
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema, ignored
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.ec2.importing import Importable
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
@@ -58,6 +59,7 @@ class FloatingIp(Importable):
         },
         claims=lambda properties, reference: [properties.get("port_id") and reference],
         loses=always(Loss.ADDRESS),
+        traits=(Trait.ADDRESS,),
     )
     kind = ADDRESS
     id_prefix = "eipalloc"
@@ -136,6 +138,7 @@ class NovaFloatingIp(FloatingIp):
         properties={"pool": Property("string", "Any value. The address comes from Amazon's pool.", updatable=True)},
         attributes={"ip": "The public address.", "pool": "As given."},
         loses=always(Loss.ADDRESS),
+        traits=(Trait.ADDRESS,),
     )
 
     def read(self, found: Described) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, Machine
 from stackstep.model.errors import InvalidInput
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Done, Outcome
 from stackstep.resources.ec2.lifecycle import Ec2Resource
 from stackstep.resources.ec2.networking import floating_ip, layout
@@ -21,6 +22,7 @@ class Association(Ec2Resource):
             **floating_ip.FIXED_ADDRESS,
         },
         attributes={},
+        traits=(Trait.LINK,),
         claims=lambda properties, reference: [properties.get("floatingip_id")],
     )
     permissions = floating_ip.ASSOCIATING
@@ -81,6 +83,7 @@ class NovaAssociation(Association):
             "server_id": Property("string", "get_resource of the server.", required=True, updatable=True),
         },
         attributes={},
+        traits=(Trait.LINK,),
         claims=lambda properties, reference: [properties.get("floating_ip")],
     )
 

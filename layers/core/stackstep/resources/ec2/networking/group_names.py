@@ -8,9 +8,10 @@ from typing import Any
 
 from stackstep.aws.ec2 import GROUP, SUBNET, exactly
 from stackstep.model import limits, topology
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.errors import InvalidInput
 from stackstep.model.schema import Nodes, Path, Remark
+from stackstep.model.traits import Trait
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.networking import layout
 from stackstep.store.stores import Stores
@@ -24,7 +25,7 @@ def of_others(nodes: Nodes) -> Iterator[catalog.Use]:
     if not all(isinstance(name, str | None) for name in own):  # one may come to have any name
         return
     known = {"", topology.DEFAULT_GROUP, *own}
-    for node in stack.all(layout.PORT, *SERVER_TYPES, layout.GROUP, layout.RULE):
+    for node in stack.all(layout.PORT, Trait.SERVER, layout.GROUP, layout.RULE):
         for path, name in () if node.external_id else _named_in(node):
             if isinstance(name, str) and name not in known:
                 yield catalog.Use(node.name, path, catalog.GROUP, name)

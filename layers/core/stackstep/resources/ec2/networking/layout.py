@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from stackstep.model import expressions, graph
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.references import named_by
 from stackstep.model.schema import Nodes, Path
+from stackstep.model.traits import Trait
 
 NET = "OS::Neutron::Net"
 SUBNET = "OS::Neutron::Subnet"
@@ -54,11 +55,13 @@ class Layout:
     def __init__(self, nodes: Nodes) -> None:
         self.nodes = nodes
         self._by_type: dict[str, list[Node]] = {}
-        for node in nodes.values():
-            self._by_type.setdefault(node.builtin, []).append(node)
+        for node in sorted(nodes.values(), key=lambda node: node.builtin):
+            for kind in (node.builtin, *node.traits):
+                self._by_type.setdefault(kind, []).append(node)
         self._referrers = functools.cache(self._index)
 
     def all(self, *types: str) -> list[Node]:
+        """Here and below, each of `types` is a type's name or a trait."""
         return [node for name in types for node in self._by_type.get(name, ())]
 
     def named(self, node: Node, keys: str, *types: str) -> list[Node]:
@@ -105,7 +108,7 @@ class Layout:
         return list(found.values())
 
     def interfaces(self, node: Node) -> list[Interface]:
-        if node.builtin not in SERVER_TYPES:
+        if not node.is_a(Trait.SERVER):
             return [self._interface(node, (), node.properties)]
         found, networks = [], node.properties.get("networks") or []
         for index, entry in enumerate(networks if isinstance(networks, list) else [networks]):
@@ -115,7 +118,7 @@ class Layout:
 
     @functools.cached_property
     def all_interfaces(self) -> list[Interface]:
-        users = self.all(PORT, *SERVER_TYPES, *BALANCERS)
+        users = self.all(PORT, Trait.SERVER, *BALANCERS)
         return [each for node in users for each in self.interfaces(node) if each.owner is node]
 
     def volumes_of(self, server: Node) -> list[Any]:
@@ -131,7 +134,7 @@ class Layout:
         """The servers on a network, and on those that must share its zone since a server is on both."""
         edges = self._membership
         together = graph.reachable(edges, net.name) if net.name in edges else ()
-        return [server for server in self.all(*SERVER_TYPES) if server.name in together]
+        return [server for server in self.all(Trait.SERVER) if server.name in together]
 
     def zones_named_for(self, server: Node) -> Iterator[tuple[Node, Any]]:
         """The server and those of its volumes that give a zone, each with the expression that does."""
@@ -154,7 +157,7 @@ class Layout:
     @functools.cached_property
     def _membership(self) -> dict[str, list[str]]:
         edges: dict[str, list[str]] = {}
-        for server in self.all(*SERVER_TYPES):
+        for server in self.all(Trait.SERVER):
             for net in (each.net for each in self.interfaces(server) if each.net):
                 edges.setdefault(server.name, []).append(net.name)
                 edges.setdefault(net.name, []).append(server.name)

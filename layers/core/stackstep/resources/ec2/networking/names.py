@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from stackstep.model import expressions
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.schema import Nodes
+from stackstep.model.traits import Trait
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.networking.layout import Layout
 
@@ -22,7 +23,7 @@ _NAMED_IN = {
     "key_name": layout.KEY_PAIR,
 }
 USERS = (
-    *(*SERVER_TYPES, layout.PORT, layout.SUBNET, layout.ROUTER_INTERFACE, layout.ROUTER_GATEWAY, layout.RULE),
+    *(Trait.SERVER, layout.PORT, layout.SUBNET, layout.ROUTER_INTERFACE, layout.ROUTER_GATEWAY, layout.RULE),
     *(*layout.BALANCERS, *layout.MEMBERS),
 )
 

@@ -10,6 +10,7 @@ from stackstep.model.drift import Difference, Remedy
 from stackstep.model.errors import InvalidInput, StackstepError
 from stackstep.model.functions.conversions import SchemaError, convert_or_none
 from stackstep.model.schema import Limit, Path, Property, TypeSchema, ignored
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, Outcome
 from stackstep.resources.ec2 import placement
 from stackstep.resources.ec2.importing import Importable
@@ -103,6 +104,7 @@ class Port(Importable):
             **_QUERIED,
         },
         limits=_limits,
+        traits=(Trait.PORT,),
         claims=_fixed_addresses,
         needs=placement.needs,
     )

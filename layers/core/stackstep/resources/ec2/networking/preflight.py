@@ -8,9 +8,10 @@ from typing import Any
 
 from stackstep.aws.ec2 import GROUP, INTERFACE, MACHINE, OWNER_TAG, SUBNET, VPC, ranges_of, tags_of
 from stackstep.model import ranges, topology
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.errors import InvalidInput
 from stackstep.model.schema import BILLED, UNMET, Nodes, Remark
+from stackstep.model.traits import Trait
 from stackstep.resources.ec2 import catalog, server_group
 from stackstep.resources.ec2.networking import group_names, layout, reachability
 from stackstep.resources.ec2.networking.layout import Layout
@@ -57,8 +58,8 @@ def check(store: Stores, stack_name: str, nodes: Nodes) -> Iterator[Remark]:
     yield from server_group.preflight(store, nodes)
     for types, look in (
         ((layout.NET,), checker.zones_of_network),
-        (SERVER_TYPES, checker.server),
-        ((layout.PORT, *SERVER_TYPES, *layout.BALANCERS), checker.addresses),
+        ((Trait.SERVER,), checker.server),
+        ((layout.PORT, Trait.SERVER, *layout.BALANCERS), checker.addresses),
         ((layout.SUBNET,), checker.subnet),
         ((layout.ROUTER_INTERFACE, layout.ROUTER_GATEWAY), checker.link),
         ((layout.RULE,), checker.rule),

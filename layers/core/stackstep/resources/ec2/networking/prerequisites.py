@@ -5,9 +5,10 @@ Heat adds some of these too. The rest let a server go out from its first boot, a
 
 from collections.abc import Iterator
 
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.references import named_by, read_by
 from stackstep.model.schema import Nodes
+from stackstep.model.traits import Trait
 from stackstep.resources.ec2.networking import layout, names
 from stackstep.resources.ec2.networking.layout import Layout
 
@@ -31,7 +32,7 @@ def _by_node(stack: Layout) -> Iterator[tuple[Node, list[Node]]]:
         yield net, read_by([ranges, zones], nodes)
     for interface in stack.all_interfaces:
         yield interface.owner, interface.subnets
-    for server in stack.all(*SERVER_TYPES):
+    for server in stack.all(Trait.SERVER):
         subnets = [subnet for interface in stack.interfaces(server) for subnet in interface.subnets]
         yield from ((volume, subnets) for volume in named_by(stack.volumes_of(server), nodes, layout.VOLUME))
     for interface in stack.all_interfaces:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from stackstep.aws.ec2 import ADDRESS, GROUP, INTERFACE, MACHINE, OWNER_TAG, Described, Machine
 from stackstep.model import expressions, limits
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.errors import InvalidInput
 from stackstep.model.schema import NOTE, Nodes, Remark
+from stackstep.model.traits import Trait
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.networking import exposure, layout, outbound, rules
 from stackstep.resources.ec2.networking.layout import Layout
@@ -23,7 +24,7 @@ def notes(store: Stores, stack_name: str, nodes: Nodes) -> Iterator[Remark]:
     stack = Layout(nodes)
     advice = functools.cache(functools.partial(_advice, store, stack_name))
     opens = functools.cache(lambda name: _may_open(stack, nodes[name]))
-    for server in stack.all(*SERVER_TYPES):
+    for server in stack.all(Trait.SERVER):
         if server.external_id or has_floating_address(stack, server):
             continue
         first = next(iter(stack.interfaces(server)), None)

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from ipaddress import IPv4Network
 
 from stackstep.model import expressions, ranges
-from stackstep.model.definition import SERVER_TYPES, Node
+from stackstep.model.definition import Node
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.schema import BILLED, UNMET, WARNING, Nodes, Remark
+from stackstep.model.traits import Trait
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.networking.layout import Interface, Layout
 from stackstep.resources.ec2.networking.prerequisites import RANGE_KEYS
@@ -173,7 +174,7 @@ def _billed(stack: Layout) -> Iterator[Remark]:
         yield from [Remark(node.name, (), _ADDRESSES, BILLED)] * may_go_out(node)
     for node in (each for router in stack.all(layout.ROUTER) for each in stack.gateways_of(router)):
         yield Remark(node.name, (), _ADDRESSES, BILLED)
-    for server in stack.all(*SERVER_TYPES):
+    for server in stack.all(Trait.SERVER):
         links = (link for each in stack.interfaces(server) for net in each.subnets for link in stack.links_of(net))
         if any(map(may_go_out, links)) and not has_floating_address(stack, server):
             yield Remark(server.name, (), PUBLIC_ADDRESS, BILLED)

@@ -11,6 +11,7 @@ from stackstep.model.firewall_rules import ALL_OUT, Rule
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import WARNING, Nodes, Path, Property, Remark, TypeSchema
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Outcome
 from stackstep.resources.ec2 import placement
 from stackstep.resources.ec2.importing import Importable
@@ -80,6 +81,7 @@ class SecurityGroup(Importable):
         attributes={},
         review=_review,
         limits=_limits,
+        traits=(Trait.SECURITY_GROUP,),
         stack_reviews=(_void_rules,),
     )
     kind = GROUP

@@ -12,6 +12,7 @@ from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Failed, Outcome
 from stackstep.resources.ec2.networking import (
     copies,
@@ -56,6 +57,7 @@ class SecurityGroupRule(neutron.Recorded[topology.Rules]):
         attributes={},
         review=_review,
         limits=_limits,
+        traits=(Trait.LINK,),
         **neutron.WHOLE_STACK,
     )
     permissions = copies.PERMISSIONS

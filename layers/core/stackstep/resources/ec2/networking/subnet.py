@@ -13,6 +13,7 @@ from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema, ignored
+from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, Failed, Outcome
 from stackstep.resources.ec2 import catalog, placement
 from stackstep.resources.ec2.lifecycle import Ec2Object, Ec2Resource, Permissions
@@ -123,6 +124,7 @@ class Subnet(Ec2Object):
         },
         review=_review,
         limits=_limits,
+        traits=(Trait.SUBNET,),
         **neutron.WHOLE_STACK,
     )
     kind = SUBNET

@@ -1,0 +1,37 @@
+"""What a type says of itself, so that planners and other types need not know its name."""
+
+from enum import StrEnum
+
+
+class Trait(StrEnum):
+    """The compiler copies a type's traits into each of its nodes, so these values are stored."""
+
+    SERVER = "server"
+    """An EC2 machine."""
+    PORT = "port"
+    VOLUME = "volume"
+    ADDRESS = "address"
+    """A floating address."""
+    SUBNET = "subnet"
+    SECURITY_GROUP = "security_group"
+    LINK = "link"
+    """It only joins other resources, or adds to one. It is forgotten with them."""
+    ATTACHMENT = "attachment"
+    """A link between a volume and a server."""
+    IMPORTABLE = "importable"
+    """It can be imported and forgotten. A type gets this trait by subclassing `Importable`."""
+    VALUE = "value"
+    """It passes its properties on, so a reference can lead through it."""
+    HANDLE = "handle"
+    WAITER = "waiter"
+    DEPLOYMENT = "deployment"
+    """It runs a config on servers."""
+    GROUP = "group"
+    """Its members are copies of one resource."""
+    SCALING_POLICY = "scaling_policy"
+    ALARM = "alarm"
+    COMPONENT = "component"
+    """Its physical id is the id of a child stack."""
+    STORED_BLUEPRINT = "stored_blueprint"
+    STORED_SECRET = "stored_secret"
+    """It adds the secret `secret_name` to the deployment."""
