@@ -1,4 +1,4 @@
-"""Measures the local runtime beside real Heat and Cloudify, and prints the tables of docs/performance.md."""
+"""Measures the local runtime beside real Heat and Cloudify, and prints the tables of docs/reference/performance.md."""
 
 import argparse
 import os

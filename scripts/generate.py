@@ -37,7 +37,7 @@ def openapi() -> str:
 
 def types() -> str:
     lines = ["# Built-in types", "", "`make generate` writes this page from the code. A property that is not marked"]
-    lines += ["*in place* replaces the resource when an [update](updates.md) changes it."]
+    lines += ["*in place* replaces the resource when an [update](reference/updates.md) changes it."]
     for name, schema in sorted(OFFERED.items()):
         newer = name.replace("OS::Ceilometer::", "OS::Aodh::")
         lines += _section(schema) if newer == name else ["", f"## {name}", "", f"The older name of {newer}."]

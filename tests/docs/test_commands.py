@@ -13,8 +13,8 @@ from tests.support.runtime import ROOT
 from tests.support.templates import waiting_stack
 
 BLOCKS = {
-    page.name: blocks
-    for page in [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+    str(page.relative_to(ROOT)): blocks
+    for page in [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
     if (blocks := re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.M | re.S))
 }
 # Each target has a test of its own, or is one. Here it only has to exist.
@@ -52,7 +52,7 @@ def test_its_commands_work(own_runtime, tmp_path, page):
     assert own_runtime.new_faults() == []
 
 
-@pytest.mark.parametrize("page", ["templates.md", "blueprints.md"])
+@pytest.mark.parametrize("page", ["heat/templates.md", "cloudify/blueprints.md"])
 def test_its_first_file_comes_up(runtime, name, tmp_path, page):
     (tmp_path / "file.yaml").write_text(
         re.search(r"^```yaml\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)[1]

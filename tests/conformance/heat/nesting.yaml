@@ -95,7 +95,7 @@ cases:
     steps: *create
 
   files-that-are-not-used-yet-are-kept:
-    resource_statuses: false # a group keeps its own status through an update, as docs/differences.md says
+    resource_statuses: false # a group keeps its own status through an update, as docs/heat/differences.md says
     files:
       note.txt: kept
       member.yaml: {heat_template_version: wallaby, outputs: {said: {value: hello}}}
