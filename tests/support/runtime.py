@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 import urllib.error
 import urllib.request
@@ -24,6 +25,7 @@ from stackstep_cli.client import Client
 from stackstep_local import control
 from stackstep_local.home import Home
 from stackstep_local.template import STACK_NAME
+from tests.support import cli
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
@@ -115,8 +117,12 @@ class Runtime:
         return [sys.executable, "-m", "stackstep_cli", *map(str, words)]
 
     def cli(self, *words, expect=0, **options):
-        options = {"env": self.environment, "stdin": None if "input" in options else subprocess.DEVNULL} | options
-        done = subprocess.run(self.command(*words), capture_output=True, text=True, check=False, **options)
+        """Run a command in this process. It gets its own if it has its own `env`, or is called from a thread."""
+        if "env" in options or threading.current_thread() is not threading.main_thread():
+            options = {"env": self.environment, "stdin": None if "input" in options else subprocess.DEVNULL} | options
+            done = subprocess.run(self.command(*words), capture_output=True, text=True, check=False, **options)
+        else:
+            done = cli.run(words, self.environment, **options)
         assert done.returncode == expect, done.stderr
         assert "Traceback" not in done.stderr or expect == 1, done.stderr
         return done
