@@ -1,8 +1,10 @@
+import functools
 import gc
 import os
 import sys
 
 import pytest
+import yaml
 from hypothesis import HealthCheck, settings
 
 # No test may find a real account, a real deployment or the user's own runtime.
@@ -29,9 +31,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.files import write_yaml  # noqa: E402
 from tests.support.grants import pytest_addoption, pytest_sessionfinish, pytest_testnodedown  # noqa: E402, F401
 from tests.support.runtime import Runtime  # noqa: E402
 from tests.support.schedules import _note_faults, pytest_terminal_summary  # noqa: E402, F401
+from tests.support.templates import hot, value  # noqa: E402
 
 
 def pytest_collection_finish():
@@ -64,3 +68,31 @@ def own_runtime(tmp_path):
 def name(request):
     """A stack name that no other test uses."""
     return "s" + "".join(c if c.isalnum() else "-" for c in request.node.name[4:40]) + os.urandom(3).hex()
+
+
+@pytest.fixture
+def write(tmp_path):
+    return functools.partial(write_yaml, tmp_path)
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Like `write`, but it keeps the order of the keys."""
+
+    def write(template):
+        (path := tmp_path / "t.yaml").write_text(yaml.safe_dump(template, sort_keys=False))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def heat(runtime):
+    return runtime.call_heat
+
+
+@pytest.fixture(params=["instance", "stack"])
+def tags_path(request, runtime, name):
+    execution = runtime.finish(runtime.create(name, hot({"v": value(1)})))
+    owner = f"servers/{runtime.instances(name)['v']['uuid']}"
+    return f"/{owner if request.param == 'instance' else f'stacks/{name}/' + execution['stack_id']}/tags"

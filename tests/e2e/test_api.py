@@ -1,21 +1,8 @@
-import json
-
 import pytest
 
 from tests.support.runtime import ROOT, http
 from tests.support.sample_events import SAMPLE_ANSWERS
 from tests.support.templates import hot, value, waiting_stack
-
-
-@pytest.fixture
-def heat(runtime):
-    def call(method, path, body=b""):
-        url = path if path.startswith("http") else runtime.status["openstack_url"] + path
-        reply = http(method, url, body, X_Auth_Token=runtime.status["token"])
-        reply.json = json.loads(reply.text or "null")
-        return reply
-
-    return call
 
 
 def test_each_door_wants_its_own_credentials(runtime):

@@ -5,15 +5,10 @@ import signal
 import subprocess
 
 import pytest
-import yaml
 
+from tests.support.files import write_yaml
 from tests.support.runtime import http
 from tests.support.templates import hot, value, waiting_stack
-
-
-def write(tmp_path, template, name="t.yaml"):
-    (path := tmp_path / name).write_text(yaml.safe_dump(template))
-    return path
 
 
 def test_inputs_files_and_the_json_shapes(runtime, name, tmp_path):
@@ -25,11 +20,11 @@ def test_inputs_files_and_the_json_shapes(runtime, name, tmp_path):
         "-i",
         "a=007",
         "-i",
-        write(tmp_path, {"b": "file"}, "i.yaml"),
+        write_yaml(tmp_path, {"b": "file"}, "i.yaml"),
         "-e",
-        write(tmp_path, {"parameters": {"c": "env"}}, "e.yaml"),
+        write_yaml(tmp_path, {"parameters": {"c": "env"}}, "e.yaml"),
     ]
-    done = runtime.cli("up", write(tmp_path, template), "-s", name, "--tag", "blue", *given)
+    done = runtime.cli("up", write_yaml(tmp_path, template), "-s", name, "--tag", "blue", *given)
     assert done.stderr.startswith(f"Creating {name} on the local runtime")
     assert "\x1b" not in done.stderr
     assert runtime.json("outputs", "-s", name) == {"v": ["007", "file", "env"]}
@@ -50,7 +45,7 @@ def test_url_talks_to_a_deployment_with_the_callers_aws_credentials(runtime):
 
 def test_ctrl_c_on_a_terminal_detaches(runtime, name, tmp_path):
     terminal, program_side = pty.openpty()
-    command = runtime.command("up", write(tmp_path, waiting_stack()), "-s", name)
+    command = runtime.command("up", write_yaml(tmp_path, waiting_stack()), "-s", name)
     up = subprocess.Popen(
         command,
         env=runtime.environment | {"TERM": "xterm"},
@@ -72,7 +67,7 @@ def test_ctrl_c_on_a_terminal_detaches(runtime, name, tmp_path):
 
 
 def test_mistakes_give_one_message_and_start_no_runtime(own_runtime, tmp_path):
-    bad = write(tmp_path, hot({"a": {"type": "OS::Heat::Valeu"}}))
+    bad = write_yaml(tmp_path, hot({"a": {"type": "OS::Heat::Valeu"}}))
     for words, message in [
         (["validate", bad], f"{bad}:5: resources.a.type: Unknown resource type"),
         (["up", bad, "-s", "a"], "Did you mean 'OS::Heat::Value'?"),
@@ -121,7 +116,9 @@ def test_validate_lists_every_mistake_with_its_code_file_and_line(own_runtime, t
 
 
 def test_up_warns_of_text_that_yaml_changes(runtime, name, tmp_path):
-    path = write(tmp_path, hot(outputs={"o": {"get_param": "version"}}, parameters={"version": {"type": "string"}}))
+    path = write_yaml(
+        tmp_path, hot(outputs={"o": {"get_param": "version"}}, parameters={"version": {"type": "string"}})
+    )
     (tmp_path / "i.yaml").write_text("# inputs\nversion: 1.10\n")
     done = runtime.cli("up", path, "-s", name, "-i", "i.yaml", cwd=tmp_path)
     assert "i.yaml:2" in done.stderr and "uote" in done.stderr

@@ -14,11 +14,6 @@ APPEND = """
 """
 
 
-def install(runtime, name, nodes, outputs=None):
-    execution = runtime.finish(runtime.create(name, blueprint(nodes, outputs), task_retries=0))
-    assert execution["status"] == "succeeded", execution["reason"]
-
-
 def test_the_example_cluster_and_the_stack_that_reads_it(runtime, name):
     addresses = [f"10.0.0.{10 + n}" for n in range(1, 11)]
     assert runtime.json("up", ROOT / "examples/cluster/blueprint.yaml", "-s", name)["outputs"] == {
@@ -42,7 +37,7 @@ def test_the_example_cluster_and_the_stack_that_reads_it(runtime, name):
 def test_a_shared_resource_reads_a_hot_stack_and_force_removes_that(runtime, name):
     runtime.finish(runtime.create(name, hot(outputs={"port": 5432})))
     shared = node(kind="cloudify.nodes.SharedResource", properties={"resource_config": {"deployment": {"id": name}}})
-    install(runtime, f"{name}-user", {"db": shared}, {"port": {"get_attribute": ["db", "capabilities", "port"]}})
+    runtime.install_nodes(f"{name}-user", {"db": shared}, {"port": {"get_attribute": ["db", "capabilities", "port"]}})
     assert runtime.outputs(f"{name}-user") == {"port": 5432}
     runtime.cli("run", "uninstall", "-s", name, expect=3)
     runtime.run(f"{name}-user", "uninstall")
@@ -60,7 +55,7 @@ def test_a_shared_resource_reads_a_hot_stack_and_force_removes_that(runtime, nam
 def test_writers_of_one_key_lose_nothing_and_use_up_no_retry(runtime, name):
     gather = link("database", postconfigure=python(APPEND.format(end="source", other="target")))
     register = link("registry", establish=python(APPEND.format(end="target", other="source")))
-    install(runtime, name, {"registry": host(), "database": host(register, count=6), "coordinator": host(gather)})
+    runtime.install_nodes(name, {"registry": host(), "database": host(register, count=6), "coordinator": host(gather)})
     properties = runtime.nodes(name, "runtime_properties")
     assert sorted(properties["coordinator"]["members"]) == sorted(properties["registry"]["members"]) == [*range(1, 7)]
     assert "Another script changed the runtime property 'members'" in runtime.messages(name, "warning")[0]
@@ -68,14 +63,16 @@ def test_writers_of_one_key_lose_nothing_and_use_up_no_retry(runtime, name):
 
 def test_many_instances_write_their_own_keys_to_a_coordinator_with_no_rerun(runtime, name):
     register = shell('sleep 0.2; ctx target instance runtime-properties "member_$(ctx source instance index)" @true')
-    install(runtime, name, {"coordinator": host(), "worker": node(link("coordinator", establish=register), count=8)})
+    runtime.install_nodes(
+        name, {"coordinator": host(), "worker": node(link("coordinator", establish=register), count=8)}
+    )
     assert runtime.nodes(name, "runtime_properties")["coordinator"] == {f"member_{n}": True for n in range(1, 9)}
     assert len(runtime.messages(name, "task_started")) == 8
 
 
 def test_update_with_on_conflict_merges_without_a_rerun(runtime, name):
     count = python("ctx.target.instance.update(lambda mine, latest: {**latest, 'count': latest.get('count', 0) + 1})")
-    install(runtime, name, {"counter": node(), "worker": node(link("counter", establish=count), count=8)})
+    runtime.install_nodes(name, {"counter": node(), "worker": node(link("counter", establish=count), count=8)})
     assert runtime.nodes(name, "runtime_properties")["counter"] == {"count": 8}
     assert len(runtime.messages(name, "task_started")) == 8
 
@@ -87,7 +84,7 @@ def test_many_keys_and_large_values_are_saved_and_read_back(runtime, name):
         kept = ctx.instance.runtime_properties
         print(kept['k249'], 'k250' in kept, len(kept['large']), len(json.loads(json.dumps(kept))), len({**kept}))
     """)
-    install(runtime, name, {"n": node(create=write, start=read)})
+    runtime.install_nodes(name, {"n": node(create=write, start=read)})
     assert runtime.messages(name, "log") == ["249 False 400000 251 251"]
 
 

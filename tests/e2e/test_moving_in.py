@@ -9,21 +9,13 @@ import ssl
 import threading
 
 import pytest
-import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.files import write_all
 from tests.support.networks import attribute, routed, server_on
 from tests.support.templates import hot, resource, server, value
-
-
-def write(folder, **files):
-    for name, content in files.items():
-        path = folder / f"{name.replace('__', '/')}.yaml"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content))
-    return path
 
 
 def self_signed(path):
@@ -64,19 +56,19 @@ def site(tmp_path, runtime):
 
 
 def test_urls_are_fetched_by_the_cli_and_only_when_allowed(runtime, name, site, tmp_path):
-    write(
+    write_all(
         tmp_path,
         site__lib__inner=hot(outputs={"text": {"get_file": "../texts/hello.yaml"}}),
         site__texts__hello="hello",
     )
-    environment = write(
+    environment = write_all(
         tmp_path, environment={"resource_registry": {"base_url": f"{site.url}/lib", "My::Inner": "inner.yaml"}}
     )
     resources = {"direct": resource(f"{site.url}/lib/inner.yaml"), "mapped": resource("My::Inner")}
     outputs = {key: attribute(key, "text") for key in resources} | {
         "file": {"get_file": f"{site.url}/texts/hello.yaml"}
     }
-    words = (write(tmp_path, stack=hot(resources, outputs)), "-e", environment, "-s", name)
+    words = (write_all(tmp_path, stack=hot(resources, outputs)), "-e", environment, "-s", name)
     assert "add --allow-urls" in runtime.cli("up", *words, expect=2, env=site.trusting).stderr
     assert "CERTIFICATE_VERIFY_FAILED" in runtime.cli("up", *words, "--allow-urls", expect=2).stderr
     assert site.asked == []
@@ -91,20 +83,20 @@ def test_urls_are_fetched_by_the_cli_and_only_when_allowed(runtime, name, site, 
     [("file://SECRET", "cannot read 'file:"), ("SECRET", "404"), ("http://example.invalid/a", "only https URLs")],
 )
 def test_a_fetched_template_reads_no_file_of_the_users_and_nothing_in_the_clear(runtime, site, tmp_path, named, cause):
-    secret = write(tmp_path, secret="hunter2")
-    write(tmp_path, site__inner=hot({"copy": value({"get_file": named.replace("SECRET", str(secret))})}))
-    stack = write(tmp_path, stack=hot({"inner": resource(f"{site.url}/inner.yaml")}))
+    secret = write_all(tmp_path, secret="hunter2")
+    write_all(tmp_path, site__inner=hot({"copy": value({"get_file": named.replace("SECRET", str(secret))})}))
+    stack = write_all(tmp_path, stack=hot({"inner": resource(f"{site.url}/inner.yaml")}))
     assert cause in runtime.cli("validate", stack, "--allow-urls", expect=2, env=site.trusting).stderr
 
 
 def test_validate_sums_up_a_folder(runtime, tmp_path):
-    write(
+    write_all(
         tmp_path,
         good=hot(routed()),
         environment={"parameters": {}},
         broken="heat_template_version: wallaby\nresources: [",
     )
-    write(
+    write_all(
         tmp_path,
         a__one=hot({"db": resource("OS::Trove::Instance")}),
         a__two=hot({"other": resource("OS::Trove::Instance")}),
@@ -121,7 +113,7 @@ def test_the_suggested_commands_add_all_that_a_template_needs(runtime, name, tmp
         "a": server_on(image=image, flavor=f"{name} large"),
         "b": server(networks=[{"network": name}], availability_zone="nova"),
     }
-    stack = write(tmp_path, stack=hot(resources))
+    stack = write_all(tmp_path, stack=hot(resources))
     commands = [
         shlex.split(line, comments=True) for line in runtime.cli("catalog", "suggest", stack).stdout.splitlines()
     ]

@@ -1,14 +1,8 @@
 """Private servers, the catalog's entries and refused properties, through the CLI and with the real roles."""
 
-import yaml
-
+from tests.support.files import written
 from tests.support.networks import ssh_group
-from tests.support.templates import hot, ref, resource, server
-
-
-def written(folder, resources):
-    (path := folder / "t.yaml").write_text(yaml.safe_dump(hot(resources)))
-    return path
+from tests.support.templates import ref, resource, server
 
 
 def test_the_plan_says_how_to_open_a_server_and_doctor_finds_one_that_was_opened(own_runtime, tmp_path):

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from stackstep_local.home import LocalError
+from tests.support.agents import agents_of, posted
 from tests.support.blueprints import blueprint, link, node, python, shell
 from tests.support.ports import answers, free_port
 from tests.support.runtime import ROOT, http, until
@@ -20,10 +21,6 @@ from tests.support.templates import OWN_SERVER, component, deployment, hot, serv
 
 WITH_AGENT = {"user_data_format": "SOFTWARE_CONFIG"}
 MACHINE = {"image": "ami-0123456789abcdef0", "flavor": "t3.small"}
-
-
-def agents_of(runtime, name):
-    return until(lambda: runtime.api.get("stacks", name, "agents")["agents"])
 
 
 @contextlib.contextmanager
@@ -43,14 +40,6 @@ def own_agent(runtime, name, folder, *server):
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-
-
-def posted(url, action):
-    """The inputs of each deployment that is posted for an action."""
-    inputs = [
-        {i["name"]: i["value"] for i in job["inputs"]} for job in json.loads(http("GET", url).text)["deployments"]
-    ]
-    return [found for found in inputs if found["deploy_action"] == action]
 
 
 def test_the_example_answers_stops_on_suspend_answers_on_resume_and_vanishes(own_runtime):

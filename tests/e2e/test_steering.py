@@ -1,17 +1,10 @@
 """Hooks, restricted actions, unhealthy marks and superseding updates, through the CLI and Heat's door."""
 
-import json
-
 import yaml
 
 from tests.support.blueprints import blueprint, node, shell
-from tests.support.runtime import http, until
+from tests.support.runtime import until
 from tests.support.templates import hot, resource, value
-
-
-def heat(runtime, method, path, body=b""):
-    reply = http(method, runtime.status["openstack_url"] + path, body, X_Auth_Token=runtime.status["token"])
-    return json.loads(reply.text) if reply.status == 200 and reply.text else reply.status
 
 
 def test_a_blueprint_waits_for_approval(runtime, name, tmp_path):
@@ -40,21 +33,21 @@ def test_heats_client_clears_a_hook_marks_a_resource_and_supersedes_an_update(ru
     install = runtime.create(name, template("one"), environment=hooks)
     stack = f"/stacks/{name}/{install['stack_id']}"
     until(lambda: runtime.messages(name, "hook"))
-    assert heat(runtime, "POST", stack + "/resources/b/signal", {"unset_hook": "pre-update"}) == 400
-    assert heat(runtime, "POST", stack + "/resources/b/signal", {"unset_hook": "pre-create"}) == 200
+    assert runtime.ask_heat("POST", stack + "/resources/b/signal", {"unset_hook": "pre-update"}) == 400
+    assert runtime.ask_heat("POST", stack + "/resources/b/signal", {"unset_hook": "pre-create"}) == 200
     runtime.finish(install)
 
     before = runtime.nodes(name, "physical_id")
-    assert heat(runtime, "PATCH", f"{stack}/resources/{before['a']}", {"mark_unhealthy": True}) == 200
+    assert runtime.ask_heat("PATCH", f"{stack}/resources/{before['a']}", {"mark_unhealthy": True}) == 200
     assert runtime.statuses(name)["a"] == "CHECK_FAILED"
     runtime.cli("mark-unhealthy", "a", "-s", name, "--off")
     runtime.cli("mark-unhealthy", "b", "-s", name)
-    assert heat(runtime, "PUT", stack, {"template": template("two")}) == 202
+    assert runtime.ask_heat("PUT", stack, {"template": template("two")}) == 202
     runtime.reach(name, a="UPDATE_IN_PROGRESS")
     (file := tmp_path / "t.yaml").write_text(yaml.safe_dump(hot({"b": value(2)})))
     assert "is busy" in runtime.cli("up", file, "-s", name, expect=3).stderr
-    assert heat(runtime, "PUT", stack, {"template": hot({"b": value(1)})}) == 202
-    until(lambda: heat(runtime, "GET", stack)["stack"]["stack_status"] == "UPDATE_COMPLETE")
+    assert runtime.ask_heat("PUT", stack, {"template": hot({"b": value(1)})}) == 202
+    until(lambda: runtime.ask_heat("GET", stack)["stack"]["stack_status"] == "UPDATE_COMPLETE")
     assert runtime.nodes(name, "physical_id")["b"] != before["b"]
 
     (tmp_path / "e.yaml").write_text("resource_registry: {resources: {b: {restricted_actions: update}}}")
@@ -72,22 +65,23 @@ def test_a_group_of_deployments_to_unseen_servers_is_a_nested_stack(runtime, nam
     )
     install = runtime.create(name, hot({"config": config, "all": group}))
     until(lambda: sum("knows no agent" in each for each in runtime.messages(name, "warning")) == 2)
-    shown = heat(runtime, "GET", f"/stacks/{name}/{install['stack_id']}/resources/all")["resource"]
+    shown = runtime.ask_heat("GET", f"/stacks/{name}/{install['stack_id']}/resources/all")["resource"]
     nested = shown["links"][-1]["href"].removeprefix(runtime.status["openstack_url"])
-    left, right = heat(runtime, "GET", nested + "/resources")["resources"]
+    left, right = runtime.ask_heat("GET", nested + "/resources")["resources"]
     assert (left["resource_name"], right["resource_status"]) == ("left", "CREATE_IN_PROGRESS")
-    deployment = heat(runtime, "GET", f"/software_deployments/{left['physical_resource_id']}")["software_deployment"]
-    derived = heat(runtime, "GET", f"/software_configs/{deployment['config_id']}")["software_config"]
+    deployment = runtime.ask_heat("GET", f"/software_deployments/{left['physical_resource_id']}")["software_deployment"]
+    derived = runtime.ask_heat("GET", f"/software_configs/{deployment['config_id']}")["software_config"]
     assert (deployment["input_values"], derived["inputs"][0]["value"]) == ({"port": "80"}, "80")
     assert (
-        heat(runtime, "GET", f"/software_deployments/metadata/{name}-1")["metadata"][0]["inputs"] == derived["inputs"]
+        runtime.ask_heat("GET", f"/software_deployments/metadata/{name}-1")["metadata"][0]["inputs"]
+        == derived["inputs"]
     )
     for member in servers:
-        assert heat(runtime, "POST", f"{nested}/resources/{member}/signal", {"deploy_stdout": member}) == 200
+        assert runtime.ask_heat("POST", f"{nested}/resources/{member}/signal", {"deploy_stdout": member}) == 200
     assert runtime.finish(install)["status"] == "succeeded"
     assert runtime.instances(name)["all"]["runtime_properties"]["deploy_stdouts"] == {"left": "left", "right": "right"}
     runtime.cli("down", "-s", name)
-    assert heat(runtime, "GET", f"/software_deployments/metadata/{name}-1") == {"metadata": []}
+    assert runtime.ask_heat("GET", f"/software_deployments/metadata/{name}-1") == {"metadata": []}
 
 
 def test_heats_shapes(runtime, name):
@@ -98,7 +92,7 @@ def test_heats_shapes(runtime, name):
     template = hot({"n": resource("n.yaml", size=2), "t": value("x", description="Text")}, {"o": {"get_resource": "t"}})
     body = {"template": template, "files": {"n.yaml": inner}, "stack_name": name, "tags": "z,a"}
     described = {"Type": "Number", "Description": "", "Label": "size", "NoEcho": "false", "Default": 1, "Value": 2}
-    assert heat(runtime, "POST", "/validate?show_nested=True", body) == {
+    assert runtime.ask_heat("POST", "/validate?show_nested=True", body) == {
         "Description": "No description",
         "Parameters": {},
         "NestedParameters": {
@@ -116,7 +110,7 @@ def test_heats_shapes(runtime, name):
             "resource_registry": {"resources": {}, "n.yaml": "n.yaml"},
         },
     }
-    preview = heat(runtime, "POST", "/stacks/preview", body)["stack"]
+    preview = runtime.ask_heat("POST", "/stacks/preview", body)["stack"]
     [[inside], text] = preview["resources"]
     assert (inside["stack_name"], inside["parent_resource"], inside["properties"]) == (
         f"{name}-n",
@@ -132,15 +126,15 @@ def test_heats_shapes(runtime, name):
     install = runtime.api.request("POST", "stacks", body=body)["execution"]
     runtime.finish(install)
     stack = f"/stacks/{name}/{install['stack_id']}"
-    assert heat(runtime, "GET", stack)["stack"]["tags"] == ["z", "a"]
-    assert heat(runtime, "GET", stack + "/outputs") == {
+    assert runtime.ask_heat("GET", stack)["stack"]["tags"] == ["z", "a"]
+    assert runtime.ask_heat("GET", stack + "/outputs") == {
         "outputs": [{"output_key": "o", "description": "No description given"}]
     }
-    last = heat(runtime, "GET", stack + "/resources/t/events")["events"][-1]
-    event = heat(runtime, "GET", f"{stack}/resources/t/events/{last['id']}")["event"]
+    last = runtime.ask_heat("GET", stack + "/resources/t/events")["events"][-1]
+    event = runtime.ask_heat("GET", f"{stack}/resources/t/events/{last['id']}")["event"]
     assert event == last | {"resource_type": "OS::Heat::Value", "resource_properties": {"value": "x"}}
     for query, unchanged in (("", ["t"]), ("?show_nested=True", ["t", "v"])):
-        changes = heat(runtime, "PUT", f"{stack}/preview{query}", body)["resource_changes"]
+        changes = runtime.ask_heat("PUT", f"{stack}/preview{query}", body)["resource_changes"]
         assert [sorted(each["resource_name"] for each in changes[key]) for key in ("unchanged", "updated")] == [
             unchanged,
             ["n"],

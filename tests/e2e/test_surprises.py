@@ -5,21 +5,11 @@ import pty
 import subprocess
 
 import pytest
-import yaml
 
 from stackstep_cli.errors import CommandError
 from tests.support.blueprints import blueprint, node, python
 from tests.support.runtime import until
 from tests.support.templates import hot, ref, resource, server, value
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(template):
-        (path := tmp_path / "t.yaml").write_text(yaml.safe_dump(template))
-        return path
-
-    return write
 
 
 def on_a_terminal(runtime, *words, answer):

@@ -6,7 +6,6 @@ from keystoneauth1 import session, token_endpoint
 from novaclient import client as nova_client
 from novaclient import exceptions
 
-from tests.support.runtime import http
 from tests.support.templates import hot, server, value, waiting_stack
 
 AWKWARD = [
@@ -26,25 +25,11 @@ AWKWARD = [
 ]
 
 
-@pytest.fixture
-def door(runtime):
-    return lambda method, path, body=b"": http(
-        method, runtime.status["openstack_url"] + path, body, X_Auth_Token=runtime.status["token"]
-    )
-
-
-@pytest.fixture(params=["instance", "stack"])
-def tags_path(request, runtime, name):
-    execution = runtime.finish(runtime.create(name, hot({"v": value(1)})))
-    owner = f"servers/{runtime.instances(name)['v']['uuid']}"
-    return f"/{owner if request.param == 'instance' else f'stacks/{name}/' + execution['stack_id']}/tags"
-
-
-def test_novas_six_routes_with_its_statuses_and_limits(door, tags_path):
+def test_novas_six_routes_with_its_statuses_and_limits(heat, tags_path):
     def status(method, tag="", body=b""):
-        return door(method, tags_path + (f"/{tag}" if tag else ""), body).status
+        return heat(method, tags_path + (f"/{tag}" if tag else ""), body).status
 
-    created = door("PUT", f"{tags_path}/a%20b")
+    created = heat("PUT", f"{tags_path}/a%20b")
     assert (created.status, created.headers["Location"].endswith("/tags/a%20b")) == (201, True)
     assert [status(method, "a%20b") for method in ("PUT", "GET", "DELETE", "GET", "DELETE")] == [
         204,
@@ -57,10 +42,10 @@ def test_novas_six_routes_with_its_statuses_and_limits(door, tags_path):
     assert status("GET", "a,b") == 404
     bad = [{}, {"tags": "a"}, {"tags": [1]}, {"tags": [""]}, {"tags": [], "more": 1}, {"tags": ["same"] * 51}]
     assert {status("PUT", body=body) for body in bad} == {400}
-    assert door("PUT", tags_path, {"tags": ["b", "a", "b"]}).text == '{"tags":["a","b"]}'
+    assert heat("PUT", tags_path, {"tags": ["b", "a", "b"]}).text == '{"tags":["a","b"]}'
     assert status("PUT", body={"tags": [str(n) for n in range(50)]}) == 200
     assert [status("PUT", "one-more"), status("PUT", "7"), status("DELETE")] == [400, 204, 204]
-    assert door("GET", tags_path).text == '{"tags":[]}'
+    assert heat("GET", tags_path).text == '{"tags":[]}'
     for tag in AWKWARD:
         assert [status(method, quote(tag, safe="+").replace("..", "%2E%2E")) for method in ("PUT", "GET")] == [
             201,
@@ -68,19 +53,19 @@ def test_novas_six_routes_with_its_statuses_and_limits(door, tags_path):
         ], tag
 
 
-def test_concurrent_writers_lose_nothing_and_cannot_pass_50(runtime, door, tags_path):
+def test_concurrent_writers_lose_nothing_and_cannot_pass_50(runtime, heat, tags_path):
     with ThreadPoolExecutor(16) as pool:
-        statuses = list(pool.map(lambda n: door("PUT", f"{tags_path}/t{n}").status, range(70)))
+        statuses = list(pool.map(lambda n: heat("PUT", f"{tags_path}/t{n}").status, range(70)))
     assert sorted(statuses) == [201] * 50 + [400] * 20
     assert set(runtime.api.get(*tags_path.split("/")[1:])["tags"]) == {f"t{n}" for n in range(70) if statuses[n] == 201}
 
 
-def test_an_instance_that_is_being_built_takes_no_tags(runtime, door, name):
+def test_an_instance_that_is_being_built_takes_no_tags(runtime, heat, name):
     runtime.create(name, waiting_stack())
     runtime.reach(name, waiter="CREATE_IN_PROGRESS")
     path = f"/servers/{runtime.instances(name)['waiter']['uuid']}/tags"
-    assert [door("PUT", f"{path}/a").status, door("GET", path).status] == [409, 200]
-    assert door("GET", "/servers/00000000-0000-4000-8000-000000000000/tags").status == 404
+    assert [heat("PUT", f"{path}/a").status, heat("GET", path).status] == [409, 200]
+    assert heat("GET", "/servers/00000000-0000-4000-8000-000000000000/tags").status == 404
     runtime.cli("cancel", "-s", name)
 
 

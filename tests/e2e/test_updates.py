@@ -3,21 +3,9 @@
 import html.parser
 import json
 
-import pytest
-import yaml
-
 from tests.support.blueprints import blueprint, node, python, shell
 from tests.support.runtime import ROOT
 from tests.support.templates import HANDLE, equipped_server, hot, resource, server, value, waiter
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(template):
-        (path := tmp_path / "t.yaml").write_text(yaml.safe_dump(template, sort_keys=False))
-        return path
-
-    return write
 
 
 def test_plan_update_protect_and_down(runtime, name, save):

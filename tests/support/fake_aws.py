@@ -3,10 +3,17 @@
 import copy
 import io
 import json
+import operator
 import re
 from types import SimpleNamespace
 
 from botocore.exceptions import ClientError
+
+_LABEL_CONDITIONS = {
+    "": lambda label, given: True,
+    "#label > :label": operator.gt,
+    "#label = :label": operator.eq,
+}
 
 
 def error(code, status=400, **more):
@@ -35,11 +42,27 @@ class FakeDynamoDb:
 
     def query(self, **request):
         values = {name: value["S"] for name, value in request["ExpressionAttributeValues"].items()}
+        if "IndexName" in request:
+            return self._search(request, values)
         after = request.get("ExclusiveStartKey", {"sk": {"S": ""}})["sk"]["S"]
         items = self.partitions.get(values[":pk"], {})
         keys = [key for key in sorted(items) if key > after and key.startswith(values.get(":prefix", ""))]
         found = [items[key] for key in keys if values.get(":first", key) <= key <= values.get(":last", key)]
         page = found[: min(self.PAGE, request.get("Limit", self.PAGE))]
+        return {"Items": page, "LastEvaluatedKey": page[-1] if len(page) < len(found) else None}
+
+    def _search(self, request, values):
+        """A page of the index of tags."""
+
+        def place(item):
+            return item["label"]["S"], item["pk"]["S"], item["sk"]["S"]
+
+        compare = _LABEL_CONDITIONS[request["KeyConditionExpression"].partition(" AND ")[2]]
+        after = place(request["ExclusiveStartKey"]) if "ExclusiveStartKey" in request else ()
+        items = (item for partition in self.partitions.values() for item in partition.values())
+        listed = sorted((item for item in items if item.get("listing") == {"S": values[":listing"]}), key=place)
+        found = [item for item in listed if place(item) > after and compare(item["label"]["S"], values.get(":label"))]
+        page = found[: self.PAGE]
         return {"Items": page, "LastEvaluatedKey": page[-1] if len(page) < len(found) else None}
 
     def put_item(self, **request):

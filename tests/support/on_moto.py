@@ -18,6 +18,7 @@ from stackstep.aws import ec2
 from stackstep.model.run import Status
 from stackstep.resources.registry import EC2_KINDS
 from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.moto_patches import apps
 from stackstep_local.moto_patches import ec2 as local_ec2
 from stackstep_local.moto_patches.apps import MotoApp
 from stackstep_local.moto_patches.cloudformation import CloudFormation
@@ -28,6 +29,7 @@ from tests.support.fake_ec2 import NEW_FOR_SECONDS
 from tests.support.hostile import READS, HostileSimulation, Proxy
 
 _current = SimpleNamespace(service=None)
+apps.install()
 
 
 @functools.cache

@@ -22,10 +22,12 @@ from botocore.credentials import Credentials
 from stackstep.aws import ec2
 from stackstep.resources.registry import EC2_KINDS
 from stackstep_cli.client import Client
+from stackstep_cli.following import read_log
 from stackstep_local import control
 from stackstep_local.home import Home
 from stackstep_local.template import STACK_NAME
 from tests.support import cli
+from tests.support.blueprints import blueprint
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
@@ -58,7 +60,90 @@ def http(method, url, body=b"", **headers):
     return reply
 
 
-class Runtime:
+class Driver:
+    """What a user does through the CLI and the API. A subclass gives `api`, `aws`, `status` and the CLI's `environment`."""
+
+    def cli(self, *words, expect=0, **options):
+        done = self._run_command(words, **options)
+        assert done.returncode == expect, done.stderr
+        assert "Traceback" not in done.stderr or expect == 1, done.stderr
+        return done
+
+    def _run_command(self, words, **options):
+        return cli.run(words, self.environment, **options)
+
+    def json(self, *words, **options):
+        return json.loads(self.cli(*words, "--json", **options).stdout)
+
+    def create(self, name, template, **body):
+        """Create a stack through the API, and return its first execution."""
+        text = template if isinstance(template, str) else yaml.safe_dump(template, sort_keys=False)
+        return self.api.request("POST", "stacks", body={"stack_name": name, "template": text, **body})["execution"]
+
+    def install_nodes(self, name, nodes, outputs=None):
+        execution = self.finish(self.create(name, blueprint(nodes, outputs), task_retries=0))
+        assert execution["status"] == "succeeded", execution["reason"]
+
+    def call_heat(self, method, path, body=b""):
+        """A request to the OpenStack door."""
+        url = path if path.startswith("http") else self.status["openstack_url"] + path
+        reply = http(method, url, body, X_Auth_Token=self.status["token"])
+        reply.json = json.loads(reply.text or "null")
+        return reply
+
+    def ask_heat(self, method, path, body=b""):
+        """The reply's document, or its status if it is a refusal or is empty."""
+        reply = self.call_heat(method, path, body)
+        return reply.json if reply.status == 200 and reply.text else reply.status
+
+    def start_workflow(self, name, workflow, **body):
+        return self.api.request("POST", "stacks", name, "executions", body={"workflow": workflow, **body})["execution"]
+
+    def run(self, name, workflow, **body):
+        return self.finish(self.start_workflow(name, workflow, **body))
+
+    def finish(self, execution, patience=240, pause=0.1):
+        def ended():
+            found = self.api.get("stacks", execution["stack_id"], "executions", execution["id"])["execution"]
+            return found["ended_at"] and found
+
+        return until(ended, f"the workflow {execution['workflow']} to end", patience, pause)
+
+    def instances(self, name):
+        return {instance["id"]: instance for instance in self.api.instances(name)}
+
+    def nodes(self, name, field="state"):
+        """A field of each node's last instance."""
+        return {instance["node"]: instance[field] for instance in self.api.instances(name)}
+
+    def messages(self, name, kind):
+        return [event["message"] for event in self.events(name) if event["type"] == kind]
+
+    def statuses(self, name):
+        return {id_: instance["status"] for id_, instance in self.instances(name).items()}
+
+    def reach(self, name, **statuses):
+        until(lambda: statuses.items() <= self.statuses(name).items(), str(statuses))
+
+    def outputs(self, name):
+        return {o["output_key"]: o["output_value"] for o in self.api.get("stacks", name, "outputs")["outputs"]}
+
+    def events(self, name):
+        return list(read_log(self.api, name))
+
+    def machines(self, name):
+        filters = [{"Name": "tag:stackstep:stack", "Values": [name]}]
+        reservations = self.aws("ec2").describe_instances(Filters=filters)["Reservations"]
+        return [machine for reservation in reservations for machine in reservation["Instances"]]
+
+    def in_ec2(self, name, tag="stack"):
+        """The ids of all that a stack has in EC2 and Elastic Load Balancing."""
+        with mock.patch.object(ec2, "client", self.aws):
+            found = ((kind, each) for kind in EC2_KINDS for each in kind.tagged(f"stackstep:{tag}", name))
+            return {each[kind.id_key] for kind, each in found if not kind.is_gone(each)}
+
+
+class Runtime(Driver):
     deployment = STACK_NAME
 
     def __init__(self, path):
@@ -116,47 +201,12 @@ class Runtime:
     def command(self, *words):
         return [sys.executable, "-m", "stackstep_cli", *map(str, words)]
 
-    def cli(self, *words, expect=0, **options):
-        """Run a command in this process. It gets its own if it has its own `env`, or is called from a thread."""
-        if "env" in options or threading.current_thread() is not threading.main_thread():
-            options = {"env": self.environment, "stdin": None if "input" in options else subprocess.DEVNULL} | options
-            done = subprocess.run(self.command(*words), capture_output=True, text=True, check=False, **options)
-        else:
-            done = cli.run(words, self.environment, **options)
-        assert done.returncode == expect, done.stderr
-        assert "Traceback" not in done.stderr or expect == 1, done.stderr
-        return done
-
-    def json(self, *words, **options):
-        return json.loads(self.cli(*words, "--json", **options).stdout)
-
-    def create(self, name, template, **body):
-        """Create a stack through the API, and return its first execution."""
-        text = template if isinstance(template, str) else yaml.safe_dump(template, sort_keys=False)
-        return self.api.request("POST", "stacks", body={"stack_name": name, "template": text, **body})["execution"]
-
-    def start_workflow(self, name, workflow, **body):
-        return self.api.request("POST", "stacks", name, "executions", body={"workflow": workflow, **body})["execution"]
-
-    def run(self, name, workflow, **body):
-        return self.finish(self.start_workflow(name, workflow, **body))
-
-    def finish(self, execution, patience=240, pause=0.1):
-        def ended():
-            found = self.api.get("stacks", execution["stack_id"], "executions", execution["id"])["execution"]
-            return found["ended_at"] and found
-
-        return until(ended, f"the workflow {execution['workflow']} to end", patience, pause)
-
-    def instances(self, name):
-        return {instance["id"]: instance for instance in self.api.instances(name)}
-
-    def nodes(self, name, field="state"):
-        """A field of each node's last instance."""
-        return {instance["node"]: instance[field] for instance in self.api.instances(name)}
-
-    def messages(self, name, kind):
-        return [event["message"] for event in self.events(name) if event["type"] == kind]
+    def _run_command(self, words, **options):
+        """A command gets a process of its own if it has its own `env`, or is run from a thread."""
+        if "env" not in options and threading.current_thread() is threading.main_thread():
+            return super()._run_command(words, **options)
+        options = {"env": self.environment, "stdin": None if "input" in options else subprocess.DEVNULL} | options
+        return subprocess.run(self.command(*words), capture_output=True, text=True, check=False, **options)
 
     def usage(self):
         return Counter(json.loads(self._control("meter", {}).text))
@@ -193,31 +243,6 @@ class Runtime:
             for found in client.list_executions(stateMachineArn=machine, maxResults=5)["executions"]
         ]
         return max(len(client.get_execution_history(executionArn=arn)["events"]) for arn in arns)
-
-    def statuses(self, name):
-        return {id_: instance["status"] for id_, instance in self.instances(name).items()}
-
-    def reach(self, name, **statuses):
-        until(lambda: statuses.items() <= self.statuses(name).items(), str(statuses))
-
-    def outputs(self, name):
-        return {o["output_key"]: o["output_value"] for o in self.api.get("stacks", name, "outputs")["outputs"]}
-
-    def events(self, name):
-        from stackstep_cli.following import read_log
-
-        return list(read_log(self.api, name))
-
-    def machines(self, name):
-        filters = [{"Name": "tag:stackstep:stack", "Values": [name]}]
-        reservations = self.aws("ec2").describe_instances(Filters=filters)["Reservations"]
-        return [machine for reservation in reservations for machine in reservation["Instances"]]
-
-    def in_ec2(self, name, tag="stack"):
-        """The ids of all that a stack has in EC2 and Elastic Load Balancing."""
-        with mock.patch.object(ec2, "client", self.aws):
-            found = ((kind, each) for kind in EC2_KINDS for each in kind.tagged(f"stackstep:{tag}", name))
-            return {each[kind.id_key] for kind, each in found if not kind.is_gone(each)}
 
     def console(self, document):
         """Start the workflow machine as its console would, and return the execution's ARN."""

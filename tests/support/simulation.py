@@ -3,6 +3,7 @@
 Executions and runners are generators. Each yields what it waits for, and the seed picks who goes next.
 """
 
+import base64
 import contextlib
 import functools
 import itertools
@@ -72,6 +73,24 @@ def sources(template, inputs=None):
     text = json.dumps({key: value for key, value in template.items() if key not in ("files", "environment")})
     environments = (("env.yaml", json.dumps(template["environment"])),) if "environment" in template else ()
     return Sources("t.yaml", text, files.get, inputs or {}, environments, pack=lambda: archive.pack([]))
+
+
+def gateway_event(method, door, path, body, headers=None, host="127.0.0.1"):
+    """What API Gateway hands to a function."""
+    route, _, query = path.partition("?")
+    values = parse_qs(query, keep_blank_values=True)
+    return {
+        "resource": f"/{door}/{{proxy+}}",
+        "path": f"/{door}{route}",
+        "httpMethod": method,
+        "headers": headers or {},
+        "queryStringParameters": {name: each[-1] for name, each in values.items()} or None,
+        "multiValueQueryStringParameters": values or None,
+        "pathParameters": {"proxy": route.removeprefix("/")},
+        "requestContext": {"path": f"/api/{door}{route}", "domainName": host, "stage": "api"},
+        "body": base64.b64encode(body).decode() or None,
+        "isBase64Encoded": bool(body),
+    }
 
 
 def at(path, document):
@@ -214,21 +233,12 @@ class Simulation:
 
     def api(self, method, path, body=None, door="v1"):
         """A request to the API, past its authentication. Gives the status and the body."""
-        route, _, query = path.partition("?")
-        values = parse_qs(query)
-        event = {
-            "resource": f"/{door}/{{proxy+}}",
-            "path": f"/{door}{route}",
-            "httpMethod": method,
-            "headers": {},
-            "queryStringParameters": {name: each[-1] for name, each in values.items()},
-            "multiValueQueryStringParameters": values,
-            "pathParameters": {"proxy": route.removeprefix("/")},
-            "requestContext": {"path": f"/api/{door}{route}", "domainName": "127.0.0.1", "stage": "api"},
-            "body": None if body is None else json.dumps(body),
-        }
-        reply = app.serve(self.cloud, event, SimpleNamespace(aws_request_id="request"))
+        event = gateway_event(method, door, path, b"" if body is None else json.dumps(body).encode())
+        reply = self.call_api(event)
         return reply["statusCode"], json.loads(reply["body"] or "null")
+
+    def call_api(self, event):
+        return app.serve(self.cloud, event, SimpleNamespace(aws_request_id="request"))
 
     def settle(self):
         """Go on until nothing is left to happen, and return the last run."""
