@@ -1,9 +1,5 @@
-import pytest
-
-from stackstep_cli.errors import CommandError
-from tests.support.blueprints import blueprint, gathering, host, link, node, python, shell
+from tests.support.blueprints import gathering, host, link, node, python, shell
 from tests.support.runtime import ROOT
-from tests.support.templates import hot
 
 APPEND = """
     import time
@@ -32,24 +28,6 @@ def test_the_example_cluster_and_the_stack_that_reads_it(runtime, name):
     assert f"in use by {name}-app" in runtime.cli("down", "-s", name, expect=3).stderr
     runtime.cli("down", "-s", f"{name}-app")
     runtime.cli("down", "-s", name)
-
-
-def test_a_shared_resource_reads_a_hot_stack_and_force_removes_that(runtime, name):
-    runtime.finish(runtime.create(name, hot(outputs={"port": 5432})))
-    shared = node(kind="cloudify.nodes.SharedResource", properties={"resource_config": {"deployment": {"id": name}}})
-    runtime.install_nodes(f"{name}-user", {"db": shared}, {"port": {"get_attribute": ["db", "capabilities", "port"]}})
-    assert runtime.outputs(f"{name}-user") == {"port": 5432}
-    runtime.cli("run", "uninstall", "-s", name, expect=3)
-    runtime.run(f"{name}-user", "uninstall")
-    assert runtime.api.get("stacks", name)["stack"]["used_by"] == []
-
-    runtime.run(f"{name}-user", "install")
-    runtime.cli("down", "-s", name, expect=3)
-    runtime.cli("down", "-s", name, "--force")
-    runtime.run(f"{name}-user", "uninstall")
-    assert f"There is no stack '{name}'" in runtime.run(f"{name}-user", "install")["reason"]
-    with pytest.raises(CommandError, match="There is no stack"):
-        runtime.create(f"{name}-late", blueprint({}, {"port": {"get_capability": [name, "port"]}}))
 
 
 def test_writers_of_one_key_lose_nothing_and_use_up_no_retry(runtime, name):

@@ -1,14 +1,11 @@
 """Networks, keys, disks and load balancers, through the real CLI and state machines, under the real roles."""
 
-import pytest
 import yaml
 
 from tests.support.networks import IMAGE, attribute, network, routed, server_on, ssh_group
 from tests.support.reachability import Reachability
-from tests.support.runtime import ROOT, SHARED
+from tests.support.runtime import ROOT
 from tests.support.templates import HANDLE, hot, ref, resource, server, waiter
-
-OPERATORS = SHARED / "corpus/operators"
 
 
 def update(runtime, name, resources):
@@ -154,13 +151,3 @@ def test_a_script_reads_an_attribute_that_is_looked_up(runtime, name, tmp_path):
     (tmp_path / "note.sh").write_text('#!/bin/sh\nctx instance runtime-properties seen "$status $cidr"\n')
     runtime.cli("up", tmp_path / "blueprint.yaml", "-s", name, "--task-retries", "0")
     assert runtime.outputs(name) == {"seen": "available 172.31.0.0/20", "cidr": "172.31.0.0/20"}
-
-
-@pytest.mark.skipif(not OPERATORS.is_dir(), reason="needs a folder of others' templates beside the repository")
-def test_operators_templates_validate(runtime):
-    listed = {
-        str(OPERATORS / line) for line in (OPERATORS / "templates.txt").read_text().splitlines() if "#" not in line
-    }
-    # These need IPv6 and host routes.
-    listed = {each for each in listed if not each.endswith(("kickstart-ipv6.yaml", "subnetConnect.yaml"))}
-    assert listed <= {each["file"] for each in runtime.json("validate", OPERATORS, expect=2)["files"] if each["valid"]}

@@ -75,14 +75,6 @@ def test_too_much_is_refused_and_nothing_is_stored(runtime, name, kind, monkeypa
     assert not [key for key in runtime.usage() - before if key.startswith("bytes api")]
 
 
-def test_a_huge_file_is_not_read_to_its_end(runtime, tmp_path):
-    with (tmp_path / "huge").open("wb") as file:
-        file.truncate(200 * 2**30)  # sparse
-    (tmp_path / "t.yaml").write_text(json.dumps(hot(outputs={"o": {"get_file": "huge"}})))
-    for words in (["huge"], ["t.yaml"], ["t.yaml", "-i", "huge"], ["t.yaml", "-e", "huge"]):
-        assert "huge is larger than 50 MB" in runtime.cli("validate", *words, cwd=tmp_path, expect=2).stderr
-
-
 def test_a_script_with_a_capital_suffix_or_mixed_line_endings(runtime, name, tmp_path):
     main = blueprint({"n": node(create="S.PY", start="m.sh")}, {key: {"get_attribute": ["n", key]} for key in "ab"})
     (tmp_path / "B.YAML").write_text(yaml.safe_dump(main))

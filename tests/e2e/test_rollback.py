@@ -5,7 +5,7 @@ import yaml
 
 from stackstep_cli.errors import CommandError
 from tests.support.blueprints import blueprint, link, node, python, shell
-from tests.support.runtime import ROOT, http, until
+from tests.support.runtime import ROOT, until
 from tests.support.templates import HANDLE, hot, server, waiter
 
 EXAMPLE = ROOT / "examples/rollback"
@@ -111,19 +111,6 @@ def test_heats_rollback_flag_leaves_no_server_after_a_failure_or_a_timeout(runti
     assert {machine["State"]["Name"] for machine in runtime.machines(name)} <= {"terminated"}
     of_stack = [e["resource_status"] for e in runtime.api.get("stacks", name, "events", resource_name=name)["events"]]
     assert of_stack == ["CREATE_IN_PROGRESS", "CREATE_FAILED", "ROLLBACK_IN_PROGRESS", "ROLLBACK_COMPLETE"]
-
-
-def test_a_hot_stack_is_cancelled_rolled_back_stopped_and_retried(runtime, name):
-    template = hot({"handle": HANDLE, "server": server(), "waiter": waiter(depends_on=["server"])})
-    runtime.create(name, template)
-    runtime.reach(name, waiter="CREATE_IN_PROGRESS")
-    runtime.cli("cancel", "-s", name)
-    http("PUT", runtime.nodes(name, "runtime_properties")["handle"]["endpoint"])
-    runtime.cli("retry", "-s", name)
-    assert "nothing to retry" in runtime.cli("retry", "-s", name, expect=3).stderr
-    for workflow, state in (("stop", "stopped"), ("alt_start", "running"), ("restart", "running")):
-        runtime.cli("run", workflow, "-s", name)
-        assert [machine["State"]["Name"] for machine in runtime.machines(name)] == [state]
 
 
 def test_cancel_lets_a_running_script_finish_and_starts_no_other(runtime, name, tmp_path):

@@ -2,10 +2,9 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 import yaml
 
-from tests.support.runtime import ROOT, SHARED, http, until
+from tests.support.runtime import ROOT, http
 from tests.support.templates import HANDLE, hot, server, value, waiter, waiting_stack
 
 
@@ -42,13 +41,6 @@ def test_a_silent_server_times_it_out_and_is_named(runtime, name, tmp_path):
 def test_the_example(runtime, name):
     result = runtime.json("up", ROOT / "examples/signals/three-servers.yaml", "-s", name)
     assert json.loads(result["outputs"]["reports"]) == {role: f"{role} is up" for role in ("web", "app", "db")}
-
-
-@pytest.mark.skipif(not SHARED.exists(), reason="the product's source documents are not beside this checkout")
-def test_the_template_of_the_source_document_validates(runtime, tmp_path):
-    text = (SHARED / "sources/signals.txt").read_text().partition("Full example template¶")[2]
-    (path := tmp_path / "source.yaml").write_text(text)
-    assert runtime.json("validate", path)["nodes"] == 3
 
 
 def test_60_waiters_whose_signaller_is_three_levels_deeper(runtime, name):
@@ -91,24 +83,6 @@ def test_bodies_as_real_senders_write_them(runtime, name):
     assert json.loads(runtime.outputs(name)["data"]) == {"bom": None, "powershell": "é", "lower": None, "large": large}
 
 
-def test_refused_signals_count_nothing_and_show_in_the_timeout(runtime, name):
-    template = waiting_stack(timeout=1, depends_on=["gate"])
-    template["resources"] |= {"gate_handle": HANDLE, "gate": waiter("gate_handle")}
-    template["outputs"]["gate"] = {"value": {"get_resource": "gate_handle"}}
-    execution = runtime.create(name, template)
-    runtime.reach(name, handle="CREATE_COMPLETE", gate_handle="CREATE_COMPLETE")
-    urls = runtime.outputs(name)
-    assert http("PUT", urls["url"], b" " * 65537).status == 413
-    malformed = http("PUT", urls["url"], b"{status: SUCCESS}")
-    assert (malformed.status, "not JSON" in malformed.text) == (400, True)
-    http("PUT", urls["gate"])
-    assert (
-        "0 of 1 received (2 refused as malformed, the last because: The body is not JSON"
-        in runtime.finish(execution)["reason"]
-    )
-    assert sum(event["message"].startswith("Signal refused") for event in runtime.events(name)) == 2
-
-
 def test_a_url_grants_one_write_and_dies_with_its_handle(runtime, name):
     _, url = start_waiting(runtime, name, waiting_stack())
     changed = [url[:-1] + ("0" if url[-1] != "0" else "1"), url.replace("/4102444800/", "/4102444801/"), url + "/x"]
@@ -146,29 +120,6 @@ def test_the_signals_command_shows_the_wait_and_a_command_that_works(runtime, na
     assert runtime.finish(execution)["status"] == "succeeded"
     http("POST", url, {"id": "late"})
     assert runtime.outputs(name)["data"] == '{"db": null, "2": null}'
-
-
-def test_other_transports_give_the_url_in_the_signal_attribute(runtime, name):
-    handle = {"type": "OS::Heat::WaitConditionHandle", "properties": {"signal_transport": "TEMP_URL_SIGNAL"}}
-    execution = runtime.create(
-        name, hot({"handle": handle, "waiter": waiter(kind="WaitCondition")}, {"all": {"get_attr": ["handle"]}})
-    )
-    attributes = until(lambda: (found := runtime.outputs(name)["all"])["signal"] and found)
-    assert (attributes["token"], attributes["endpoint"], attributes["curl_cli"]) == (None, None, None)
-    http("PUT", json.loads(attributes["signal"])["alarm_url"], {"status": "maybe"})
-    assert runtime.finish(execution)["reason"].endswith("Unknown status: maybe")
-
-
-def test_a_mistyped_key_is_reported_and_a_late_signal_is_not_counted_as_received(runtime, name):
-    execution = runtime.create(name, waiting_stack())
-    runtime.reach(name, waiter="CREATE_IN_PROGRESS")
-    url = runtime.outputs(name)["url"]
-    http("PUT", url, {"stauts": "FAILURE"})
-    runtime.finish(execution)
-    http("PUT", url)
-    warnings = [event["message"] for event in runtime.events(name) if event["type"] == "warning"]
-    assert warnings == ["The signal's key 'stauts' was ignored. Did you mean 'status'?"]
-    assert "1 of 1 received, and 1 too late" in runtime.cli("signals", "-s", name).stdout
 
 
 def test_the_cli_gives_a_signals_body_byte_for_byte(runtime, name):

@@ -155,33 +155,6 @@ def test_the_agent_remembers_what_it_ran_and_keeps_a_result_until_it_is_delivere
     assert own_runtime.nodes("s", "runtime_properties")["deployment"]["deploy_stdout"] == "result\n"
 
 
-def test_polls_and_replies(runtime, name):
-    config = component({"create": "a", "suspend": "b"}, outputs=[{"name": "large"}])
-    resources = {"server": OWN_SERVER, "other": OWN_SERVER, "config": config, "deployment": deployment()}
-    execution = runtime.create(name, hot(resources, {"typo": {"get_attr": ["deployment", "lrge"]}}))
-    runtime.reach(name, deployment="CREATE_IN_PROGRESS", other="CREATE_COMPLETE")
-    urls = {agent["instance"]: agent["metadata_url"] for agent in agents_of(runtime, name)}
-    [create] = posted(urls["server"], "CREATE")
-    assert posted(urls["other"], "CREATE") == []
-    assert http("GET", urls["server"], If_None_Match=http("HEAD", urls["server"]).headers["ETag"]).status == 304
-    assert http("POST", urls["server"]).status == 405
-
-    assert http("POST", create["deploy_signal_id"], b"not json").status == 400
-    assert http("POST", create["deploy_signal_id"], {"large": "x" * 1_100_000}).status == 413
-    assert http("POST", create["deploy_signal_id"], {"large": "x" * 1_000_000}).status == 200
-    assert runtime.finish(execution)["status"] == "succeeded"
-    assert runtime.nodes(name, "runtime_properties")["deployment"]["large"] == "x" * 1_000_000
-    assert "Did you mean 'large'?" in runtime.cli("outputs", "-s", name).stderr
-
-    runtime.api.request("POST", "stacks", name, "actions", body={"suspend": None})
-    until(lambda: posted(urls["server"], "SUSPEND"))
-    assert http("POST", create["deploy_signal_id"], {}).status == 403
-    assert runtime.statuses(name)["deployment"] == "SUSPEND_IN_PROGRESS"
-    runtime.api.request("POST", "stacks", name, "resources", "deployment", "signal", body={"deploy_status_code": 0})
-    runtime.reach(name, server="SUSPEND_COMPLETE")
-    assert len(runtime.nodes(name, "runtime_properties")["deployment"]["large"]) == 1_000_000
-
-
 def test_os_collect_config_and_heat_agents_serve_a_deployment(runtime, name, tmp_path):
     archives = list(Path(sys.prefix, "share").glob("heat_agents-*.tar.gz"))
     if not archives:

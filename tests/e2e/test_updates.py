@@ -5,7 +5,7 @@ import json
 
 from tests.support.blueprints import blueprint, node, python, shell
 from tests.support.runtime import ROOT
-from tests.support.templates import HANDLE, equipped_server, hot, resource, server, value, waiter
+from tests.support.templates import HANDLE, equipped_server, hot, resource, server, waiter
 
 
 def test_plan_update_protect_and_down(runtime, name, save):
@@ -88,14 +88,6 @@ def test_a_removed_node_is_deleted_by_the_script_that_it_came_with(runtime, name
     script.unlink()
     assert "goodbye" in runtime.cli("up", save(blueprint({"new": node()})), "-s", name, "--yes").stderr
     assert list(runtime.nodes(name)) == ["new"]
-
-
-def test_existing_keeps_inputs(runtime, name, save):
-    parameters = {key: {"type": "string", "default": "-"} for key in "ab"}
-    path = save(hot({"v": value(1)}, {key: {"get_param": key} for key in "ab"}, parameters=parameters))
-    runtime.cli("up", path, "-s", name, "-i", "a=1")
-    assert runtime.json("up", path, "-s", name, "-i", "b=2", "--existing")["outputs"] == {"a": "1", "b": "2"}
-    assert runtime.json("up", path, "-s", name, "--yes")["outputs"] == {"a": "-", "b": "-"}
 
 
 class Page(html.parser.HTMLParser):

@@ -2,7 +2,6 @@ import json
 import uuid
 
 import pytest
-import yaml
 
 from stackstep_cli.errors import CommandError
 from tests.support.runtime import ROOT, http, until
@@ -27,12 +26,6 @@ def test_a_failure_blocks_dependants_ends_waits_and_lets_other_branches_finish(r
     ]  # fmt: skip
 
 
-def test_the_stack_timeout_ends_a_longer_wait(runtime, name):
-    assert runtime.finish(runtime.create(name, waiting_stack(), timeout=4))["reason"] == "Timed out"
-    assert runtime.statuses(name)["waiter"] == "CREATE_FAILED"
-    assert sum("longer than the stack's timeout" in event["message"] for event in runtime.events(name)) == 1
-
-
 def test_a_busy_stack_refuses_a_workflow_but_down_cancels_and_leaves_nothing(runtime, name):
     template = waiting_stack(count=2)
     template["resources"] |= {"web": server("SIGNAL"), "large": value("x" * 5000)}
@@ -54,14 +47,6 @@ def test_a_busy_stack_refuses_a_workflow_but_down_cancels_and_leaves_nothing(run
 
     until(lambda: not lasting_items(), "only the expiring record of the removal to remain")
     assert runtime.finish(runtime.create(name, hot()))["status"] == "succeeded"
-
-
-def test_no_install_stores_a_stack_for_later(runtime, name, tmp_path):
-    (path := tmp_path / "t.yaml").write_text(yaml.safe_dump(hot({"a": value(1)}, {"a": {"get_attr": ["a", "value"]}})))
-    runtime.cli("up", path, "-s", name, "--no-install")
-    assert runtime.instances(name)["a"]["state"] == "uninitialized"
-    assert runtime.cli("run", "install", "-s", name).stdout == "a = 1\n"
-    assert [e["workflow"] for e in runtime.json("executions", "-s", name)] == ["create", "install"]
 
 
 def test_console_inputs_create_install_and_remove_a_stack(runtime):

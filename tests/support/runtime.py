@@ -61,7 +61,7 @@ def http(method, url, body=b"", **headers):
 
 
 class Driver:
-    """What a user does through the CLI and the API. A subclass gives `api`, `aws`, `status` and the CLI's `environment`."""
+    """What a user does through the CLI and the API. A subclass gives `api`, `aws`, `status` and `environment`."""
 
     def cli(self, *words, expect=0, **options):
         done = self._run_command(words, **options)
