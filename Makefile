@@ -13,17 +13,29 @@ export AWS_EC2_METADATA_DISABLED := true
 endif
 export SAM_CLI_TELEMETRY := 0
 
-.PHONY: demo test test-quick test-browser test-docs faults fuzz test-deployment test-packages smoke lint bench generate vendor install constraints
+.PHONY: demo test test-quick test-e2e test-browser test-docs faults fuzz test-deployment test-packages smoke lint bench generate vendor install constraints
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
 
-# Three workers fill two cores, since many tests wait for a timer.
-test: $(VENV)/.test $(VENV)/.hooks $(VENV)/.wheels
-	$(BIN)/pytest --numprocesses 3 --dist worksteal --check-grants
+IN_PROCESS := tests/interfaces tests/core tests/scripting tests/project
+# Each main feature once, on the local runtime.
+FEATURES := \
+	tests/e2e/test_signals.py::test_the_example \
+	tests/e2e/test_software.py::test_the_example_answers_stops_on_suspend_answers_on_resume_and_vanishes \
+	tests/e2e/test_coordinators.py::test_the_example_cluster_and_the_stack_that_reads_it \
+	tests/e2e/test_rollback.py::test_the_story_by_cli \
+	tests/e2e/test_notifications.py::test_a_stacks_life_matches_the_schemas_and_the_samples_on_the_topic_and_the_bus
+
+test: $(VENV)/.test
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FEATURES) $(IN_PROCESS)
 
 test-quick: $(VENV)/.test
-	$(BIN)/pytest --numprocesses 2 --dist worksteal tests/core tests/scripting tests/project
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(IN_PROCESS)
+
+# Three workers fill two cores, since many tests wait for a timer. No other suite is needed to use every grant.
+test-e2e: $(VENV)/.test $(VENV)/.hooks $(VENV)/.wheels
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --check-grants tests/e2e tests/local
 
 # Only this needs Chromium.
 test-browser: $(VENV)/.test

@@ -20,7 +20,7 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     SAM_CLI_TELEMETRY="0",
     no_proxy="127.0.0.1",
-    UV_OFFLINE="1",  # plugins are built from the wheels that `make test` has fetched
+    UV_OFFLINE="1",  # plugins are built from the wheels that `make test-e2e` has fetched
     UV_NO_CACHE="1",
     UV_FIND_LINKS=os.path.join(sys.prefix, "share/wheels"),
 )
