@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote
 
-from stackstep.aws.ec2 import SNAPSHOT
-from stackstep.resources.registry import EC2_CREATES
 from stackstep_local.home import ACCOUNT, REGION
+from stackstep_local.made_objects import made_by
 from stackstep_local.web import Request
 
 TagsOf = Callable[[str], Mapping[str, str]]
@@ -38,7 +37,7 @@ _EC2_KINDS = {
     "pg": "placement-group",
     "vpc-cidr-assoc": "vpc",
 }
-MADE_BY = {kind.create.title().replace("_", ""): kind for kind in (*EC2_CREATES, SNAPSHOT)}
+_ELB_KINDS = {"CreateListener": "listener", "CreateLoadBalancer": "loadbalancer", "CreateTargetGroup": "targetgroup"}
 
 
 class Need(NamedTuple):
@@ -134,8 +133,9 @@ def _ec2_needs(given: Mapping[str, str], tags_of: TagsOf) -> Iterator[Need]:
     tags = tags_in(given)
     keys: dict[str, Any] = {f"aws:RequestTag/{key}": value for key, value in tags.items()}
     keys |= {"aws:TagKeys": list(tags), "ec2:MetadataHttpTokens": given.get("MetadataOptions.HttpTokens")}
-    if name in MADE_BY:
-        yield Need(action, f"{prefix}:{MADE_BY[name].name}/new", keys)
+    made = made_by(name)
+    if made:
+        yield Need(action, f"{prefix}:{made.kind}/new", keys)
     if name == "DisassociateAddress":
         yield Need(action, f"{prefix}:elastic-ip/any", keys)
     if group := given.get("Placement.GroupName") or (name == "DeletePlacementGroup" and given["GroupName"]):
@@ -155,7 +155,7 @@ def _ec2_needs(given: Mapping[str, str], tags_of: TagsOf) -> Iterator[Need]:
         elif kind:
             own = _resource_keys(tags_of(value))
             # The tags of a create are those of what it makes, not of what it uses.
-            yield Need(action, f"{prefix}:{kind}/{value}", own | ({} if name in MADE_BY else keys))
+            yield Need(action, f"{prefix}:{kind}/{value}", own | ({} if made else keys))
 
 
 def _elb_needs(given: Mapping[str, str], tags_of: TagsOf) -> Iterator[Need]:
@@ -169,9 +169,9 @@ def _elb_needs(given: Mapping[str, str], tags_of: TagsOf) -> Iterator[Need]:
         if name.startswith("Describe")
         else [arn for key, arn in given.items() if re.fullmatch(r"\w+Arn(s\.member\.\d+)?", key)]
     )
-    new = f"arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:{MADE_BY[name].name}/new" if name in MADE_BY else "*"
+    new = f"arn:aws:elasticloadbalancing:{REGION}:{ACCOUNT}:{_ELB_KINDS[name]}/new" if name in _ELB_KINDS else "*"
     yield from [Need(action, arn, _resource_keys(tags_of(arn))) for arn in subjects] or [Need(action, new, keys)]
-    if name in MADE_BY and keys:
+    if name in _ELB_KINDS and keys:
         yield Need("elasticloadbalancing:AddTags", new, {"elasticloadbalancing:CreateAction": name})
 
 

@@ -12,8 +12,11 @@ from typing import Any, NamedTuple
 from botocore import xform_name
 from moto.backends import get_backend
 
-from stackstep.aws.ec2 import tag_list
 from stackstep_local.home import ACCOUNT, REGION
+
+
+def _tag_list(tags: Mapping[str, str]) -> list[dict[str, str]]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
 
 
 class Kept(NamedTuple):
@@ -99,11 +102,11 @@ _TAGS = {
     ),
     "AWS::IAM::Role": Field(
         lambda role: {each["Key"]: each["Value"] for each in role.tags},
-        lambda role, tags: setattr(role, "tags", tag_list(tags)),
+        lambda role, tags: setattr(role, "tags", _tag_list(tags)),
     ),
     "AWS::DynamoDB::Table": Field(
         lambda table: {each["Key"]: each["Value"] for each in table.tags or ()},
-        lambda table, tags: setattr(table, "tags", tag_list(tags)),
+        lambda table, tags: setattr(table, "tags", _tag_list(tags)),
     ),
 }
 

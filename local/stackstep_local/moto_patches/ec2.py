@@ -16,13 +16,13 @@ from urllib.parse import parse_qsl
 
 import boto3
 
-from stackstep.aws.ec2 import MACHINE, tags_of
 from stackstep_local.disk import Disk
 from stackstep_local.home import ACCOUNT, REGION
 from stackstep_local.instance_profiles import InstanceProfiles
+from stackstep_local.made_objects import made_by
 from stackstep_local.moto_patches import journal
 from stackstep_local.moto_patches.apps import MotoApp
-from stackstep_local.needs import MADE_BY, tags_in
+from stackstep_local.needs import tags_in
 from stackstep_local.servers import Servers
 from stackstep_local.sigv4 import scope_of
 from stackstep_local.web import Request, Response, aws_error
@@ -59,7 +59,7 @@ class Ec2:
                 return dict(self._balancers.tags_of(object_id))
             for group in _patches().additions.placement_groups(self._backend).values():
                 if object_id in (group["GroupName"], group["GroupId"]):
-                    return tags_of(group)
+                    return {tag["Key"]: tag["Value"] for tag in group.get("Tags") or ()}
             for vpc in self._backend.vpcs.values():
                 object_id = vpc.id if object_id in vpc._cidr_block_association_set else object_id
             return dict(self._backend.tags.get(object_id) or self._tags_at_launch(object_id))
@@ -152,15 +152,8 @@ class Ec2:
         if parameters["Action"] == "CreateTags":
             self._show_tags_at_launch(parameters)
         response = self._serve(request)
-        if (
-            response.status == 200
-            and (kind := MADE_BY.get(parameters["Action"]))
-            and kind.id_key.endswith("Id")
-            and kind is not MACHINE
-        ):
-            # Many of moto's creates ignore their tags.
-            made = re.findall(rf"(?i)<{kind.id_key}>([^<]+)", response.body.decode())[:1]
-            self._backend.create_tags(made, tags_in(parameters))
+        if response.status == 200:
+            self._tag_what_was_made(parameters, response)
         if response.status == 200 and "ClientToken" in parameters:
             self._launches[parameters["ClientToken"]] = (parameters, response)
         if response.status == 200 and parameters["Action"] == "RunInstances":
@@ -172,6 +165,14 @@ class Ec2:
             if interface.instance:  # or moto would go on listing the groups that it was launched with
                 interface.instance.security_groups = list(interface._group_set)
         return response
+
+    def _tag_what_was_made(self, parameters: dict[str, str], response: Response) -> None:
+        """Many of moto's creates ignore their tags."""
+        made = made_by(parameters["Action"])
+        if made and made.id_key.endswith("Id") and made.kind != "instance":
+            ids = re.findall(rf"(?i)<{made.id_key}>([^<]+)", response.body.decode())[:1]
+            own = {key: value for key, value in parameters.items() if key.startswith("TagSpecification")}
+            self._backend.create_tags(ids, tags_in(own))
 
     def _follow(self, instance: Any) -> None:
         user_data = base64.b64decode(str(instance.user_data or ""))

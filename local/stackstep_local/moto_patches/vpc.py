@@ -20,11 +20,11 @@ from moto.ec2.models.subnets import Subnet, SubnetBackend
 from moto.ec2.responses.elastic_ip_addresses import ElasticIPAddresses
 from moto.ec2.responses.elastic_network_interfaces import ElasticNetworkInterfaces
 
-from stackstep.aws.ec2 import OWNER_TAG
+_OWNER_TAG = "stackstep:deployment"
 
 
 def is_own(thing: Any) -> bool:
-    return OWNER_TAG in thing.ec2_backend.tags.get(thing.id, ())
+    return _OWNER_TAG in thing.ec2_backend.tags.get(thing.id, ())
 
 
 def wrap(owner: Any, name: str) -> Callable[[Any], None]:

@@ -4,10 +4,14 @@ import ipaddress
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from stackstep.model import ranges
 from stackstep_local.moto_patches.vpc import elastic_addresses, is_own
 
 Refusal = tuple[str, str]
+Range = ipaddress.IPv4Network
+
+# The restrictions on adding a range to a VPC, from AWS's VPC guide.
+_MAX_RANGES = 5
+_RFC_1918 = (Range("10.0.0.0/8"), Range("172.16.0.0/12"), Range("192.168.0.0/16"))
 
 
 def refusal(backend: Any, given: Mapping[str, str]) -> Refusal | None:
@@ -21,13 +25,13 @@ def _refusals(backend: Any, given: Mapping[str, str]) -> Iterator[Refusal]:
         for holder in _holders(backend, action, given):
             yield "DependencyViolation", f"It is in use by {holder}."
     elif action == "AssociateVpcCidrBlock" and vpc:
-        held, new = _ranges(vpc), ipaddress.IPv4Network(given["CidrBlock"])
-        if ranges.overlap([new], [each for other in (vpc, *_peers(backend, vpc)) for each in _ranges(other)]):
+        held, new = _ranges(vpc), Range(given["CidrBlock"])
+        if _overlap([new], [each for other in (vpc, *_peers(backend, vpc)) for each in _ranges(other)]):
             yield "CidrConflict", f"{new} overlaps a range of the VPC or of a peer."
-        elif not ranges.can_hold(held, new):
+        elif _is_restricted(held, new):
             yield "InvalidVpc.Range", f"{new} is restricted."
     elif action == "CreateVpcPeeringConnection" and vpc and (peer := backend.vpcs.get(given.get("PeerVpcId"))):
-        if ranges.overlap(_ranges(vpc), _ranges(peer)):
+        if _overlap(_ranges(vpc), _ranges(peer)):
             yield "InvalidParameterValue", "The VPCs' ranges overlap."
     elif action.startswith("AuthorizeSecurityGroup"):
         group, other = (
@@ -81,13 +85,26 @@ def _mixed(backend: Any, given: Mapping[str, str], subnets: list[Any]) -> Iterat
         yield "InvalidParameter", "You have specified two resources that belong to different networks."
 
 
-def _ranges(vpc: Any) -> list[ipaddress.IPv4Network]:
+def _overlap(some: list[Range], others: list[Range]) -> bool:
+    return any(one.overlaps(other) for one in some for other in others)
+
+
+def _is_restricted(held: list[Range], new: Range) -> bool:
+    """`held` begins with the VPC's primary range."""
+    if len(held) >= _MAX_RANGES:
+        return True
+    if any(new.subnet_of(block) and not held[0].subnet_of(block) for block in _RFC_1918):
+        return True
+    if new.subnet_of(Range("10.0.0.0/16")):
+        return _overlap(held, [Range("10.0.0.0/15")])
+    if new.subnet_of(Range("172.31.0.0/16")):
+        return _overlap(held, [Range("172.16.0.0/12")])
+    return False
+
+
+def _ranges(vpc: Any) -> list[Range]:
     blocks = vpc._cidr_block_association_set.values()
-    return [
-        ipaddress.IPv4Network(each["cidr_block"])
-        for each in blocks
-        if each["cidr_block_state"]["state"] == "associated"
-    ]
+    return [Range(each["cidr_block"]) for each in blocks if each["cidr_block_state"]["state"] == "associated"]
 
 
 def _peers(backend: Any, vpc: Any) -> Iterator[Any]:
