@@ -26,7 +26,7 @@ def written_into(template: str) -> str:
 
 def _changing() -> Iterator[str]:
     creates, changes = (_qualified(a for each in _DECLARED for a in getattr(each, key)) for key in ("create", "change"))
-    strict = {each.kinds[0].name: each.permissions for each in EC2_TYPES if each.permissions.create_only_if}
+    strict = {each.kinds()[0].name: each.permissions for each in EC2_TYPES if each.permissions.create_only_if}
     plain = creates - _qualified(each.create[0] for each in strict.values())
     yield from _allow("MakeOnlyWithOurTag", _of("ec2", plain), [_arn("*")], _TAGGED)
     for kind, each in strict.items():

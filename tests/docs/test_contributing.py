@@ -26,6 +26,6 @@ def test_a_new_type_takes_one_file_and_its_test(tmp_path):
             [sys.executable, "-m", *command], cwd=project, env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
-    assert "1 passed" in done.stdout
+    assert "2 passed" in done.stdout
     assert "ec2:CreateCustomerGateway" in (project / "template.yaml").read_text()
     assert "## Example::CustomerGateway" in (project / "docs/types.md").read_text()

@@ -1,7 +1,8 @@
 """What a built-in type declares, and the checking of values against it."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from stackstep.model.aws_schemas import AwsSchema
@@ -140,6 +141,16 @@ class TypeSchema:
     """What cannot be done as written, beyond each property's own `limit`. It is given values or expressions."""
     refusal: str = ""
     """Why the type cannot be used at all."""
+
+    @functools.cached_property
+    def bare_rules(self) -> dict[str, Property]:
+        """The properties without their defaults, for checking and converting values without filling anything in."""
+        return {name: _without_defaults(rule) for name, rule in (self.properties or {}).items()}
+
+
+def _without_defaults(rule: Property) -> Property:
+    fields = rule.fields and {name: _without_defaults(field) for name, field in rule.fields.items()}
+    return replace(rule, default=None, items=rule.items and _without_defaults(rule.items), fields=fields)
 
 
 Catalog = Mapping[str, TypeSchema]

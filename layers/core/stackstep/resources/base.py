@@ -1,28 +1,42 @@
 """What a built-in type is, what its operations are given, and what they may answer."""
 
+import abc
 import dataclasses
 import functools
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, cast
 
 import msgspec
 
-from stackstep.aws.ec2 import Ec2
+from stackstep.aws.ec2 import Described, Ec2, Kind
 from stackstep.model.definition import Definition, Node
 from stackstep.model.drift import Difference
 from stackstep.model.errors import StackstepError
 from stackstep.model.functions import fingerprint
 from stackstep.model.instance import Callback, Instance, Pause
-from stackstep.model.lifecycle import ABANDON, APPLY, CREATE, DELETE, DRIFT, FORGET, REPAIR, SNAPSHOT
-from stackstep.model.schema import Nodes, Path, Property, Remark, TypeSchema, conform
+from stackstep.model.lifecycle import (
+    ABANDON,
+    APPLY,
+    CHECK,
+    CREATE,
+    DELETE,
+    DRIFT,
+    FORGET,
+    HEAL,
+    REPAIR,
+    RESUME,
+    SNAPSHOT,
+    SUSPEND,
+)
+from stackstep.model.schema import Nodes, Remark, TypeSchema, conform
 from stackstep.model.signals import Signal
 from stackstep.model.snapshots import VolumeCopy
 from stackstep.model.stack import Stack
 from stackstep.model.traits import Trait
-from stackstep.resources.baseline import Baseline, without_defaults
+from stackstep.resources.baseline import Baseline
 from stackstep.store.stores import Stores
 
 
@@ -40,8 +54,8 @@ class Failed:
     label: str = "Error"
     """The name of the exception that Heat would report."""
     attributes: dict[str, Any] | None = None
-    is_repairable: bool = False
-    """From a check: the type's own heal operation should mend this, with no replacement."""
+    can_heal: bool = False
+    """From a check: the type's `heal` should mend this, with no replacement."""
 
 
 class ResourceInError(StackstepError):
@@ -87,7 +101,7 @@ class Context:
     inputs: dict[str, Any] = field(default_factory=dict)
     """What the workflow gives every operation."""
     imported_id: str = ""
-    """What the workflow is to take over for this instance, in the place of making something."""
+    """What the workflow is to import for this instance, in the place of making something."""
     is_restore: bool = False
     """The workflow restores a snapshot, or rolls that back."""
     seed: VolumeCopy | None = None
@@ -172,151 +186,282 @@ class Context:
         return Done({})
 
 
-Perform = Callable[[Context], Outcome]
 Preflight = Callable[[Stores, str, Nodes], Iterable[Remark]]
-"""Is given the stores, the stack's name and its nodes."""
+"""Checks a stack against what the deployment has. It is given the stores, the stack's name and its nodes."""
+_READ_EXTERNAL = "read_external"
 
 
-@dataclass(frozen=True)
-class ResourceType:
-    """A built-in type. An operation is called again after each pause, callback and crash, so it must be repeatable."""
+class ResourceType(abc.ABC):
+    """A built-in type. An object of the class stands for one resource, for the length of one call.
 
-    declaration: TypeSchema
-    immediate: Mapping[str, Perform] = field(default_factory=dict)
-    """Operations that always answer Done or Failed, which lets them run in bulk with no execution."""
-    lasting: Mapping[str, Perform] = field(default_factory=dict)
-    """Operations that call AWS or may have to wait. Each runs under an execution of the instance machine."""
-    live_attributes: Callable[[Context], dict[str, Any]] | None = None
-    """Attributes that are worked out on each read."""
-    queried: tuple[str, ...] = ()
-    """Attributes that other resources change. `query` looks them up, only when one is asked for by name."""
-    query: Callable[[Context], dict[str, Any]] = lambda context: {}
-    reference: Callable[[Context], Any] = lambda context: context.instance.physical_id or None
-    """The value of get_resource."""
-    preflight: Preflight | None = None
-    """Checks a stack against what the deployment has. It is called once for a stack that uses the type."""
-    catalog_names: Callable[[Mapping[str, Any]], Iterable[tuple[Path, str, Any]]] = lambda properties: ()
-    """Lists the place, the kind and the value of each name in the properties that the catalog is to resolve."""
-    spent_at_create: tuple[str, ...] = ()
-    """Properties for which those two do not refuse an unchanged resource, such as an image that is since retired."""
-    custom: Callable[[str, Context], Outcome] | None = None
-    """Runs the operations that `TypeSchema.relate` adds to one node, such as a component's own actions."""
-    on_signal: Callable[[Context, Signal], Done | None] | None = None
-    """Ends a wait that signals have satisfied, or gives None. It runs in the signals function, so without EC2."""
-    interrupt: Callable[[Context], str] | None = None
-    """Called when a wait for a callback is given up. It withdraws its request, and says how far that got."""
-    adopt: Perform | None = None
-    """Reads what `external_id` names, which is the instance's physical id by then."""
-    release: Perform = Context.forget
-    """Takes the place of delete for what is retained. It drops only Stackstep's own records."""
-    drift: Perform = lambda context: Done()
-    """Compares what is live with the properties, and answers with the differences. It changes nothing."""
-    drift_takes_time: bool = False
-    """That check may have to wait, so it runs under an execution."""
-    repair: Perform = lambda context: Done()
-    """Puts back in place what that check finds."""
-    snapshot: Perform = lambda context: Done()
-    """Copies its data for the stack's snapshot that is being taken."""
-    take_over: Perform | None = None
-    """Takes the place of create for an import. It changes nothing in AWS."""
-    forget: Perform | None = None
-    """Drops the records of something that is to stay, if that takes more than `release` does."""
-    abandon: Perform | None = None
-    """The same, when the whole stack is let go. It deletes what is of no use without Stackstep."""
-    revise: Callable[[Context, dict[str, bool]], dict[str, bool]] = lambda context, changes: changes
-    """Lets a type override which property changes force a replacement. It gets and returns {name: replaces}."""
-    claims_clash: Callable[[Context], bool] = lambda context: True
-    """Whether a claim that the old resource and the new one share is on the same thing. An address may not be."""
-    dry_run: Callable[[Context], None] | None = None
-    """Raises if a create would plainly fail. It is called before an old one is deleted to make way."""
-    is_inert: bool = False
+    A type has a `schema` and a `create`. It gains more operations by also subclassing the capabilities below.
+    An operation is called again after each pause, callback and crash, so it must be safe to repeat.
+    """
+
+    schema: ClassVar[TypeSchema]
+    immediate: ClassVar[Collection[str]] = ()
+    """The operations that always answer Done or Failed and do not call AWS. They run in bulk, with no execution."""
+    is_inert: ClassVar[bool] = False
     """Its operations change nothing but its record, so many instances can be saved in one write."""
-    is_disposable: bool = False
+    is_disposable: ClassVar[bool] = False
     """Nothing is lost with it, so a heal may replace a healthy one to follow what it refers to."""
-    restarted_by: tuple[str, ...] = ()
+    is_in_aws: ClassVar[bool] = False
+    """Its objects get the stack's tags, and are listed when the stack is abandoned."""
+    drift_takes_time: ClassVar[bool] = False
+    """`drift` may have to wait, so it runs under an execution."""
+    preflights: ClassVar[tuple[Preflight, ...]] = ()
+    """Each is called once for a stack, however many of its types name it."""
+    spent_at_create: ClassVar[tuple[str, ...]] = ()
+    """Properties that preflights skip when an update leaves the resource unchanged, such as a retired image."""
+    restarted_by: ClassVar[tuple[str, ...]] = ()
     """The properties whose update in place stops and starts the machine."""
-    stable_attributes: tuple[str, ...] = ()
-    """Those that no update in place changes, so that a plan knows them."""
-    labels: tuple[str, ...] = ()
+    labels: ClassVar[tuple[str, ...]] = ()
     """Properties that only describe it. An update of these changes no attribute but the one of the same name."""
-    named_by: str = ""
-    """The property that get_resource gives, if one does, so that a plan knows that before the resource is made."""
-    has_fixed_attributes: bool = False
+    named_by: ClassVar[str] = ""
+    """The property that get_resource gives, if one does, so that a plan knows the value before the resource is made."""
+    stable_attributes: ClassVar[tuple[str, ...]] = ()
+    """The attributes that no update in place changes, so that a plan knows them."""
+    queried: ClassVar[tuple[str, ...]] = ()
+    """Attributes that other resources change. `query` looks them up, only when one is asked for by name."""
+    has_fixed_attributes: ClassVar[bool] = False
     """Its schema lists no attributes, but the create fixes their names. Reading any other is then an error."""
 
-    @functools.cached_property
-    def schema(self) -> TypeSchema:
-        operations = dict.fromkeys(self.immediate, True) | dict.fromkeys(self.lasting, False)
-        traits = (*self.declaration.traits, Trait.IMPORTABLE) if self.take_over else self.declaration.traits
+    def __init__(self, context: Context) -> None:
+        self.context, self.instance, self.store, self.stack = context, context.instance, context.store, context.stack
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return self.context.properties
+
+    @abc.abstractmethod
+    def create(self) -> Outcome: ...
+
+    def delete(self) -> Outcome:
+        return self.context.forget()
+
+    def retain(self) -> Outcome:
+        """Takes the place of `delete` for a resource that is retained or external. It drops only our own records."""
+        return self.context.forget()
+
+    def forget(self) -> Outcome:
+        """Let go of this one resource, for the workflow forget."""
+        return self.retain()
+
+    def abandon(self) -> Outcome:
+        """Let go of it with the whole stack, and delete what is of no use without Stackstep."""
+        return self.retain()
+
+    def drift(self) -> Outcome:
+        """Compare what is live with the properties, and answer with the differences. It changes nothing."""
+        return Done()
+
+    def repair(self) -> Outcome:
+        """Put back in place what `drift` finds."""
+        return Done()
+
+    def snapshot(self) -> Outcome:
+        """Copy its data for the stack's snapshot that is being taken."""
+        return Done()
+
+    def on_signal(self, latest: Signal) -> Done | None:
+        """End a wait if signals have satisfied it. This runs in the signals function, so it cannot call EC2."""
+        return None
+
+    def interrupt(self) -> str:
+        """Withdraw the request behind a wait for a callback that is given up, and say how far it got."""
+        return ""
+
+    def reference(self) -> Any:
+        """The value of get_resource."""
+        return self.instance.physical_id or None
+
+    def live_attributes(self) -> dict[str, Any]:
+        """Attributes that are worked out on each read."""
+        return {}
+
+    def query(self) -> dict[str, Any]:
+        """The attributes in `queried`."""
+        return {}
+
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        """Correct a planned update. `changes` has its causes, each with whether it replaces the resource."""
+        return changes
+
+    def claims_clash(self) -> bool:
+        """Whether a claim that the old resource and the new one share is on the same thing. An address may not be."""
+        return True
+
+    def dry_run(self) -> None:
+        """Raise if a create would plainly fail. It is called before an old resource is deleted to make way."""
+        return
+
+    @classmethod
+    def operations(cls) -> dict[str, Callable[[Self], Outcome]]:
+        """The method for each operation that its nodes have. Each capability adds its own."""
+        return {CREATE: cls.create, DELETE: cls.delete}
+
+    def run(self, operation: str) -> Outcome:
+        """Call an operation's method. A family of types may wrap this, as EC2's does to try again."""
+        if operation == _READ_EXTERNAL and isinstance(self, External):
+            return self.read_external()
+        if operation == DRIFT:
+            return self.drift()
+        if operation == REPAIR:
+            return self.repair()
+        return self.operations()[operation](self)
+
+    @classmethod
+    def with_schema(cls, schema: TypeSchema) -> type[Self]:
+        """Another type that works in the same way."""
+        return cast(type[Self], type(cls.__name__, (cls,), {"schema": schema}))
+
+    # What follows is for the registry and the engine. No type overrides it.
+
+    @classmethod
+    def full_schema(cls) -> TypeSchema:
+        """The schema for the compilers, with what follows from the type's capabilities."""
         return dataclasses.replace(
-            self.declaration, operations=operations, traits=traits, can_be_external=self.adopt is not None
+            cls.schema,
+            operations={name: name in cls.immediate for name in cls.operations()},
+            traits=(*cls.schema.traits, Trait.IMPORTABLE) if issubclass(cls, Importable) else cls.schema.traits,
+            can_be_external=issubclass(cls, External),
         )
 
-    def perform(self, operation: str, context: Context) -> Outcome:
+    @classmethod
+    def perform(cls, operation: str, context: Context) -> Outcome:
         """Run an operation. An error that is written for the user becomes its failure."""
         try:
-            return self._perform(operation, context)
+            return cls(context)._perform(operation)
         except StackstepError as error:
             return Failed(str(error), "ResourceInError" if isinstance(error, ResourceInError) else "Error")
 
-    def _perform(self, operation: str, context: Context) -> Outcome:
-        node, instance = context.node, context.instance
-        if operation == DELETE and (node.external_id or node.deletion_policy == "Retain"):
-            retained, outcome = "" if node.external_id else instance.physical_id, self.release(context)
+    @classmethod
+    def end_wait(cls, operation: str, context: Context, latest: Signal) -> Outcome | None:
+        """The operation's outcome, if the signals that have come make it succeed."""
+        resource = cls(context)
+        done = resource.on_signal(latest)
+        return resource._concluded(operation, done) if done else None
+
+    @classmethod
+    def claims(cls, values: Mapping[str, Any]) -> list[str]:
+        return [fingerprint(claim) for claim in cls.schema.claims(values, None) if claim] if cls.schema.claims else []
+
+    def attributes(self) -> dict[str, Any]:
+        declared = (name for name in self.schema.attributes or () if name not in self.queried)
+        return dict.fromkeys(declared) | self.context.attributes | self.live_attributes()
+
+    def _perform(self, operation: str) -> Outcome:
+        context, node, instance = self.context, self.context.node, self.instance
+        if operation in (DELETE, ABANDON) and node.external_id:
+            return self.retain()
+        if operation == DELETE and node.deletion_policy == "Retain":
+            retained, outcome = instance.physical_id, self.retain()
             if retained and isinstance(outcome, Done):
                 context.warn(f"{retained} is retained, and Stackstep no longer keeps track of it.")
             return outcome
-        if operation == CREATE and node.external_id and self.adopt:
-            instance.physical_id = node.external_id
+        if operation in (DRIFT, REPAIR) and not instance.physical_id and node.has_scripts:
+            return Done()  # A script took the place of its create.
+        method = {FORGET: self.forget, ABANDON: self.abandon, SNAPSHOT: self.snapshot}.get(operation)
+        if method:
+            return method()
+        return self._begin_create() if operation == CREATE else self._concluded(operation, self.run(operation))
+
+    def _begin_create(self) -> Outcome:
+        context, instance = self.context, self.instance
+        if context.node.external_id and isinstance(self, External):
+            instance.physical_id = context.node.external_id
             instance.meta.baseline = msgspec.to_builtins(Baseline.present(self.schema))
-            return self.adopt(context)
-        if operation in (DRIFT, REPAIR) and not instance.physical_id and node.has_scripts:  # one replaced its create
-            return Done()
-        if hook := {DRIFT: self.drift, REPAIR: self.repair, FORGET: self.forget or self.release}.get(operation):
-            return hook(context)
-        if operation == SNAPSHOT:
-            return self.snapshot(context)
-        if operation == ABANDON:
-            return self.release(context) if node.external_id else (self.abandon or self.release)(context)
-        if self.custom and operation not in self.schema.operations:
-            return self.custom(operation, context)
-        if operation == CREATE and instance.meta.applied is None:
+            return self.run(_READ_EXTERNAL)
+        if instance.meta.applied is None:
             instance.meta.baseline = msgspec.to_builtins(Baseline.present(self.schema))
-            self._record_applied(context)
+            self._record_applied()
             instance.meta.born = [instance.progress.epoch, time.time()]
-        if operation == CREATE and self.take_over and context.imported_id and not instance.holds_resource:
-            return self.take_over(context)
-        return self._concluded(operation, context, (self.immediate.get(operation) or self.lasting[operation])(context))
+        if context.imported_id and not instance.holds_resource and isinstance(self, Importable):
+            return self.import_existing()
+        return self.run(CREATE)
 
-    def end_wait(self, operation: str, context: Context, latest: Signal) -> Outcome | None:
-        """The operation's outcome, if the signals that have come make it succeed."""
-        done = self.on_signal(context, latest) if self.on_signal else None
-        return self._concluded(operation, context, done) if done else None
-
-    def _concluded(self, operation: str, context: Context, outcome: Outcome) -> Outcome:
+    def _concluded(self, operation: str, outcome: Outcome) -> Outcome:
         if operation == APPLY and isinstance(outcome, Done):
-            self._record_applied(context)
-            context.instance.meta.baseline = msgspec.to_builtins(context.baseline)
+            self._record_applied()
+            self.instance.meta.baseline = msgspec.to_builtins(self.context.baseline)
         return outcome
 
-    @functools.cached_property
-    def bare_rules(self) -> dict[str, Property]:
-        return without_defaults(self.schema.properties or {})
-
-    def claims(self, values: Mapping[str, Any]) -> list[str]:
-        return [fingerprint(claim) for claim in self.schema.claims(values, None) if claim] if self.schema.claims else []
-
-    def _record_applied(self, context: Context) -> None:
+    def _record_applied(self) -> None:
         """Fingerprint the properties, so that the next update can tell which of them changed."""
-        found, meta = {}, context.instance.meta
+        found, context, meta = {}, self.context, self.instance.meta
         if self.schema.properties and context.node.computed is None:
-            claims, rules = self.claims(context.properties), self.bare_rules
+            claims, rules = self.claims(context.properties), self.schema.bare_rules
             written = conform(rules, {name: context.written.get(name) for name in rules})
             found = {name: context.baseline.fingerprint(name, rule, written[name]) for name, rule in rules.items()}
             meta.claims = claims
         meta.applied = {name: each for name, each in found.items() if each}
 
-    def attributes(self, context: Context) -> dict[str, Any]:
-        live = self.live_attributes(context) if self.live_attributes else {}
-        declared = (name for name in self.declaration.attributes or () if name not in self.queried)
-        return dict.fromkeys(declared) | context.attributes | live
+
+class Updatable(ResourceType):
+    @abc.abstractmethod
+    def apply(self) -> Outcome:
+        """Change `updatable` properties in place. `context.changed` names them."""
+
+    @classmethod
+    def operations(cls) -> dict[str, Callable[[Self], Outcome]]:
+        return {**super().operations(), APPLY: cls.apply}
+
+
+class Checkable(ResourceType):
+    @abc.abstractmethod
+    def check(self) -> Outcome:
+        """Fail if the resource does not work. It only reads."""
+
+    @classmethod
+    def operations(cls) -> dict[str, Callable[[Self], Outcome]]:
+        return {**super().operations(), CHECK: cls.check}
+
+
+class Healable(Checkable):
+    @abc.abstractmethod
+    def heal(self) -> Outcome:
+        """Mend in place a failure that `check` has marked `can_heal`. If this fails, the resource is replaced."""
+
+    @classmethod
+    def operations(cls) -> dict[str, Callable[[Self], Outcome]]:
+        return {**super().operations(), HEAL: cls.heal}
+
+
+class Suspendable(ResourceType):
+    @abc.abstractmethod
+    def suspend(self) -> Outcome: ...
+
+    @abc.abstractmethod
+    def resume(self) -> Outcome: ...
+
+    @classmethod
+    def operations(cls) -> dict[str, Callable[[Self], Outcome]]:
+        return {**super().operations(), SUSPEND: cls.suspend, RESUME: cls.resume}
+
+
+class External(ResourceType):
+    """It takes `external_id`, which names something that the stack only reads."""
+
+    @abc.abstractmethod
+    def read_external(self) -> Outcome:
+        """Answer with the attributes. The external id is the instance's physical id by now."""
+
+
+class ImportPreview(NamedTuple):
+    found: Described
+    parts: list[tuple[Kind, Described]]
+    """The objects that come with it, such as a machine's root disk."""
+    differences: list[Difference]
+    warnings: Sequence[str] = ()
+
+
+class Importable(ResourceType):
+    """A stack can come to own the object that `context.imported_id` names, and can forget it again."""
+
+    @abc.abstractmethod
+    def preview_import(self) -> ImportPreview:
+        """Look at the object, for a plan. It changes nothing."""
+
+    @abc.abstractmethod
+    def import_existing(self) -> Outcome:
+        """Takes the place of `create`. It changes nothing that runs."""

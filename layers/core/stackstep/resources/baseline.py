@@ -3,7 +3,6 @@
 A resource keeps the defaults that it was made with, and what was ignored then stays ignored until it is replaced.
 """
 
-import dataclasses
 import functools
 from collections.abc import Collection, Iterator, Mapping
 from importlib import resources
@@ -74,16 +73,6 @@ class Baseline(msgspec.Struct, frozen=True, omit_defaults=True):
             for key, field in rule.fields.items()
         }
         return {key: field for key, field in fields.items() if field is not None or f"{path}.{key}" in self.defaults}
-
-
-def without_defaults(rules: Mapping[str, Property]) -> dict[str, Property]:
-    """The same rules, for checking and converting values without filling anything in."""
-
-    def bare(rule: Property) -> Property:
-        fields = None if rule.fields is None else without_defaults(rule.fields)
-        return dataclasses.replace(rule, default=None, items=rule.items and bare(rule.items), fields=fields)
-
-    return {name: bare(rule) for name, rule in rules.items()}
 
 
 def _paths(rules: Mapping[str, Property], prefix: str = "") -> Iterator[tuple[str, Property]]:

@@ -1,4 +1,8 @@
-"""Every built-in type, by name. A module under heat/, cloudify/ or ec2/ offers its types in a tuple named TYPES."""
+"""Every built-in type, by name.
+
+A class under heat/, cloudify/ or ec2/ is a type if it has a schema of its own. A module that makes types with
+`with_schema` lists those in a tuple named TYPES.
+"""
 
 import dataclasses
 import functools
@@ -17,28 +21,31 @@ from stackstep.resources import cloudify, ec2, heat
 from stackstep.resources.base import ResourceType
 from stackstep.resources.cloudformation import types as aws_types
 from stackstep.resources.ec2 import catalog
-from stackstep.resources.ec2.resource import Ec2Type
+from stackstep.resources.ec2.resource import Ec2Resource
 from stackstep.resources.heat import containers
 from stackstep.store.stores import Stores
 
 
-def _discover() -> Iterator[ResourceType]:
+def _discover() -> Iterator[type[ResourceType]]:
     for folder in (heat, cloudify, ec2):
-        for module in pkgutil.walk_packages(folder.__path__, f"{folder.__name__}."):
-            yield from getattr(importlib.import_module(module.name), "TYPES", ())
+        for found in pkgutil.walk_packages(folder.__path__, f"{folder.__name__}."):
+            names = vars(importlib.import_module(found.name))
+            for each in (*names.values(), *names.get("TYPES", ())):
+                if isinstance(each, type) and "schema" in vars(each) and issubclass(each, ResourceType):
+                    yield each
 
 
 TYPES = {resource_type.schema.name: resource_type for resource_type in _discover()}
-EC2_TYPES = [resource_type for resource_type in TYPES.values() if isinstance(resource_type, Ec2Type)]
-EC2_CREATES = list(dict.fromkeys(kind for each in EC2_TYPES for kind in each.kinds))
+EC2_TYPES = [resource_type for resource_type in TYPES.values() if issubclass(resource_type, Ec2Resource)]
+EC2_CREATES = list(dict.fromkeys(kind for each in EC2_TYPES for kind in each.kinds()))
 """One for each call that makes an object."""
 EC2_KINDS = list({kind.name: kind for kind in EC2_CREATES}.values())
-CATALOG: Catalog = {name: resource_type.schema for name, resource_type in TYPES.items()}
-OFFERED = {name: schema for name, schema in CATALOG.items() if name != containers.NESTED_STACK.schema.name}
+CATALOG: Catalog = {name: resource_type.full_schema() for name, resource_type in TYPES.items()}
+OFFERED = {name: schema for name, schema in CATALOG.items() if name != containers.NestedStack.schema.name}
 """The types that a file can name. OS::Heat::Stack is left out: it only stands for nested templates."""
 
 
-def type_of(definition: Definition, node: Node) -> ResourceType:
+def type_of(definition: Definition, node: Node) -> type[ResourceType]:
     aws = definition.aws_types.get(node.builtin)
     return aws_types.resource_type(aws) if aws else TYPES[node.builtin]
 
@@ -81,8 +88,9 @@ def catalog_for(store: Stores, stack_name: str, previous: Definition | None) -> 
 
     def remarks(nodes: Nodes) -> Iterator[Remark]:
         yield from catalog.missing(store, stack_name, catalog_names(nodes))
-        for check in dict.fromkeys(TYPES[node.builtin].preflight for node in nodes.values() if node.builtin in TYPES):
-            yield from check(store, stack_name, nodes) if check else ()
+        used = (TYPES[node.builtin] for node in nodes.values() if node.builtin in TYPES)
+        for check in dict.fromkeys(check for resource_type in used for check in resource_type.preflights):
+            yield from check(store, stack_name, nodes)
 
     checked = {
         name: dataclasses.replace(schema, stack_reviews=(*schema.stack_reviews, preflight))
@@ -99,7 +107,8 @@ def catalog_names(nodes: Nodes) -> Iterator[catalog.Use]:
 def catalog_values(nodes: Nodes) -> Iterator[tuple[str, Path, str, Any]]:
     """The node, the place, the kind and the value or expression of each."""
     for node in nodes.values():
-        if isinstance(resource_type := TYPES.get(node.builtin), Ec2Type) and not node.external_id:
+        resource_type = TYPES.get(node.builtin)
+        if resource_type and issubclass(resource_type, Ec2Resource) and not node.external_id:
             rules = resource_type.schema.properties or {}
             values = conform(rules, node.properties, compiled=True, report=lambda error: None)
             yield from ((node.name, *each) for each in resource_type.catalog_names(values))
@@ -109,9 +118,9 @@ def with_present_operations(definition: Definition) -> Definition:
     """A stored definition, with the operations that built-in types have gained since it was compiled."""
     renewed = {}
     for name, node in definition.nodes.items():
-        offered = type_of(definition, node).schema.operations if node.builtin else {}
+        offered = type_of(definition, node).operations() if node.builtin else {}
         gained = {key for key in offered if key not in node.operations and (key == CHECK or not node.external_id)}
         if gained:
-            added = {key: Operation(immediate=offered[key]) for key in gained}
+            added = {key: Operation(immediate=key in type_of(definition, node).immediate) for key in gained}
             renewed[name] = replace(node, operations=added | node.operations)
     return replace(definition, nodes=definition.nodes | renewed) if renewed else definition

@@ -71,9 +71,8 @@ def require_forgettable(definition: Definition, instances: Instances, parameters
             raise InvalidInput(f"{name} is external, so the stack never deletes it.")
         if not node.is_a(Trait.IMPORTABLE, *definition.aws_types):
             raise InvalidInput(
-                f"{name} is {node.type}. What can be forgotten is a server, a port, a volume, a floating address, a"
-                " security group, a network, or an AWS:: resource. To keep anything else, give it the deletion policy"
-                " Retain."
+                f"{name} is {node.type}. What can be forgotten is an AWS:: resource, or a type that can be imported."
+                " To keep anything else, give it the deletion policy Retain."
             )
         if instances[name].exists and instances[name].state is not State.STARTED:
             raise Conflict(f"{name} is {instances[name].state}. Finish or roll back its install first.")

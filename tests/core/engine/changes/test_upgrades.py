@@ -22,15 +22,22 @@ def release(monkeypatch):
     """Changes a built-in type, as a later release might."""
 
     def change(name, properties=None, attributes=None, operations=None):
-        old = TYPES[name]
-        declaration = dataclasses.replace(
-            old.declaration,
-            properties=old.declaration.properties | (properties or {}),
-            attributes=old.declaration.attributes | (attributes or {}),
-        )
-        new = dataclasses.replace(old, declaration=declaration, immediate=old.immediate | (operations or {}))
-        monkeypatch.setitem(TYPES, name, new)
-        monkeypatch.setitem(CATALOG, name, new.schema)
+        old, gained = TYPES[name], operations or {}
+
+        class New(old):
+            schema = dataclasses.replace(
+                old.schema,
+                properties=old.schema.properties | (properties or {}),
+                attributes=old.schema.attributes | (attributes or {}),
+            )
+            immediate = (*old.immediate, *gained)
+
+            @classmethod
+            def operations(cls):
+                return super().operations() | gained
+
+        monkeypatch.setitem(TYPES, name, New)
+        monkeypatch.setitem(CATALOG, name, New.full_schema())
 
     return change
 
@@ -126,7 +133,7 @@ def test_a_new_attribute_does_not_change_what_reads_them_all(simulation, release
 def test_an_operation_that_a_type_gains_reinstalls_no_scripted_node(simulation, release, operation):
     template = blueprint({"n": node(kind="OS::Heat::RandomString", configure=python("pass"))})
     simulation.install(template)
-    release("OS::Heat::RandomString", operations={operation: lambda context: Done()})
+    release("OS::Heat::RandomString", operations={operation: lambda resource: Done()})
     simulation.trace.clear()
     assert simulation.plan(template) == {}
     assert (simulation.update(template).status, simulation.trace) == (Status.SUCCEEDED, [])
@@ -134,7 +141,7 @@ def test_an_operation_that_a_type_gains_reinstalls_no_scripted_node(simulation, 
 
 def test_a_stack_gets_the_checks_that_its_types_gain_without_an_update(simulation, release):
     simulation.install(hot({"word": resource("OS::Heat::RandomString")}))
-    release("OS::Heat::RandomString", operations={CHECK: lambda context: Failed("It is too short.")})
+    release("OS::Heat::RandomString", operations={CHECK: lambda resource: Failed("It is too short.")})
     assert "It is too short." in simulation.run("check").failure.reason
 
 

@@ -74,10 +74,10 @@ def _follow(scope: Scope, record: Instance, *, may_reinstall: bool) -> Change:
     return Change(Action.KEEP, causes) if is_installed else Change(Action.CREATE)
 
 
-def with_what_is_known(context: Context, resource_type: ResourceType) -> tuple[Context, dict[str, Any], set[str]]:
+def with_what_is_known(context: Context, resource_type: type[ResourceType]) -> tuple[Context, dict[str, Any], set[str]]:
     """A context for a plan, the known properties as they were written, and the unknown ones that may not differ."""
     written, unknown, uncertain = dict[str, Any](), set[str](), set[str]()
-    for name, rule in resource_type.bare_rules.items():
+    for name, rule in resource_type.schema.bare_rules.items():
         try:
             written |= conform({name: rule}, {name: context.evaluate(context.node.properties.get(name))})
         except UnknownValue as pending:
@@ -152,12 +152,12 @@ class _Difference:
         pending = {name: _known_parts(context, context.node.properties.get(name)) for name in context.unknown}
         if not set(meta.claims).isdisjoint(self.type.claims({**context.properties, **pending})):
             try:
-                self.is_in_the_way |= self.type.claims_clash(context)
+                self.is_in_the_way |= self.type(context).claims_clash()
             except UnknownValue:
                 self.is_in_the_way = True
         known = set(self.changes)
         try:
-            self.changes = self.type.revise(context, self.changes)
+            self.changes = self.type(context).revise(self.changes)
         except UnknownValue:
             self.changes["its targets"] = False
             self._uncertain.add("its targets")

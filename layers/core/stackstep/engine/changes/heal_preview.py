@@ -117,7 +117,7 @@ def _diagnose(scope: Scope, current: CurrentStack, name: str, task: Task, *, may
     if not isinstance(outcome, Failed):
         return None
     causes = (scope.redactor().error(outcome.reason),)
-    if HEAL in node.operations and (outcome.is_repairable or not node.operations[HEAL].is_builtin):
+    if HEAL in node.operations and (outcome.can_heal or not node.operations[HEAL].is_builtin):
         return Change(Action.UPDATE, causes)
     return Change(Action.REINSTALL, causes, is_gone=_is_gone(scope, record))
 

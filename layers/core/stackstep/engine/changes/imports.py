@@ -23,9 +23,7 @@ from stackstep.model.references import lasting_names
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Context
-from stackstep.resources.ec2 import launch
-from stackstep.resources.ec2.resource import Ec2Type, Inspection
+from stackstep.resources.base import Context, Importable, ImportPreview
 from stackstep.resources.registry import TYPES
 from stackstep.workflows.current_stack import CurrentStack
 from stackstep.workflows.registry import workflow_of
@@ -113,18 +111,18 @@ def removed_rules(cloud: Cloud, stack: Stack, current: CurrentStack, changes: di
 
 def _extra_rules(scope: Scope, record: Instance) -> set[str]:
     try:
-        _, inspection = _inspect(scope, record.copy())
+        _, previewed = _preview(scope, record.copy())
     except StackstepError:  # the group is gone, or the update fails on the same error before it changes a rule
         return set()
-    return {each.actual for each in inspection.differences if each.property == "rules" and each.expected is None}
+    return {each.actual for each in previewed.differences if each.property == "rules" and each.expected is None}
 
 
-def _inspect(scope: Scope, record: Instance) -> tuple[Context, Inspection]:
-    resource_type = TYPES[scope.definition.node_of(record.id).builtin]
-    assert isinstance(resource_type, Ec2Type) and resource_type.inspect
+def _preview(scope: Scope, record: Instance) -> tuple[Context, ImportPreview]:
+    resource_type = scope.type_of(record.id)
+    assert issubclass(resource_type, Importable)
     context, written, _ = diff.with_what_is_known(scope.context(record), resource_type)
     context.imported_id, context.written = record.physical_id, written
-    return context, resource_type.inspect(context)
+    return context, resource_type(context).preview_import()
 
 
 def _by_instance(definition: Definition, names: dict[str, str], given: dict[str, str]) -> dict[str, str]:
@@ -152,9 +150,10 @@ def _pending(current: CurrentStack, request: Request) -> dict[str, str]:
     for name, object_id in imports.items():
         node, record = definition.node_of(name), current.instances[name]
         if not node.is_a(Trait.IMPORTABLE) or node.external_id:
+            kinds = ", ".join(sorted(kind for kind, each in TYPES.items() if issubclass(each, Importable)))
             raise InvalidInput(
-                f"{name} is {'external' if node.external_id else node.type}. What can be imported is a server, a port,"
-                " a volume, a floating address, a security group or a network. To only use one, give external_id."
+                f"{name} is {'external' if node.external_id else node.type}. What can be imported is one of {kinds}."
+                " To only use something, give external_id."
             )
         if record.holds_resource and record.physical_id != object_id:
             raise Conflict(f"{name} has {record.physical_id or 'something'} already. To let that go: stackstep forget")
@@ -163,7 +162,7 @@ def _pending(current: CurrentStack, request: Request) -> dict[str, str]:
 
 def _takeover(scope: Scope, record: Instance, imported: set[str], brought: Brought) -> Takeover:
     object_id = record.physical_id
-    context, (found, parts, differences) = _inspect(scope, record)
+    context, (found, parts, differences, warnings) = _preview(scope, record)
     if owner := _owner(scope.cloud, found):
         raise Conflict(f"It belongs to {owner}.")
     free = [each[kind.id_key] for kind, each in parts if not _owner(scope.cloud, each)]
@@ -180,7 +179,12 @@ def _takeover(scope: Scope, record: Instance, imported: set[str], brought: Broug
         ],
         [object_id, *(each for each in free if each not in imported)],
         tags | origin_tags(scope.stack.name, context.node.name),
-        [*_warnings(context), *brought.warnings.get(record.id, ()), *_other_users(record.id, found, imported)],
+        [
+            *_uncompared(context),
+            *warnings,
+            *brought.warnings.get(record.id, ()),
+            *_other_users(record.id, found, imported),
+        ],
         brought.comes_with.get(record.id),
     )
 
@@ -207,16 +211,10 @@ def _other_users(name: str, found: Described, imported: set[str]) -> list[str]:
     ]
 
 
-def _warnings(context: Context) -> list[str]:
-    name, warnings = context.instance.id, []
-    if uncompared := sorted(context.unknown - {"user_data"}):
-        warnings.append(
-            f"{name} was not compared in {', '.join(uncompared)}, since that depends on what is yet to be made."
-            " After the import, see: stackstep drift"
-        )
-    if context.node.is_a(Trait.SERVER) and context.node.properties.get("user_data"):
-        warnings.append(f"{name} has booted already, so its user_data does not run, and sends no signal.")
-    if context.node.is_a(Trait.SERVER) and launch.has_agent(context):
-        command = f"stackstep agent-command -s {context.stack.name}"
-        warnings.append(f"{name} needs the agent. To get the command that starts it: {command}")
-    return warnings
+def _uncompared(context: Context) -> list[str]:
+    names = ", ".join(sorted(context.unknown - {"user_data"}))
+    warning = (
+        f"{context.instance.id} was not compared in {names}, since that depends on what is yet to be made."
+        " After the import, see: stackstep drift"
+    )
+    return [warning] if names else []

@@ -89,7 +89,7 @@ class PlanValues:
         node = old.definition.node_of(record.id)
         if expressions.is_constant(node.properties.get(name)):
             return True
-        if not node.builtin or not (rule := old.type_of(record.id).bare_rules.get(name)):
+        if not node.builtin or not (rule := old.type_of(record.id).schema.bare_rules.get(name)):
             return bool(values["old"] != values.get("new"))
         with contextlib.suppress(StackstepError):
             written = conform({name: rule}, {name: values["old"]})[name]

@@ -94,7 +94,7 @@ class Scope:
         provider = self._provider(stack)
         return {name: provider.evaluate(provider.definition.shared[name].value) for name in names}
 
-    def type_of(self, instance_id: str) -> ResourceType:
+    def type_of(self, instance_id: str) -> type[ResourceType]:
         return type_of(self.definition, self.definition.node_of(instance_id))
 
     def context(self, instance: Instance) -> Context:
@@ -115,8 +115,8 @@ class Scope:
             return {}
         resource_type, context = self.type_of(instance_id), self.context(self.instance(instance_id))
         if wanted in resource_type.queried:
-            return {wanted: resource_type.query(context).get(wanted) if context.instance.physical_id else None}
-        found = resource_type.attributes(context)
+            return {wanted: resource_type(context).query().get(wanted) if context.instance.physical_id else None}
+        found = resource_type(context).attributes()
         if secret := found.get(node.secret_attribute):
             self.generated.add(secret)
         return found
@@ -147,7 +147,7 @@ class Scope:
         context = self.context(self.instance(instance_id))
         if "OS::stack_id" in (context.node.computed or ()):
             return self._attribute(instance_id, "OS::stack_id")
-        return self.type_of(instance_id).reference(context)
+        return self.type_of(instance_id)(context).reference()
 
     def _attribute(self, instance_id: str, *name: Any) -> Any:
         computed = self.definition.node_of(instance_id).computed or {}

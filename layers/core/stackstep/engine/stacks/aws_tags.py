@@ -20,9 +20,9 @@ from stackstep.model.run import Run
 from stackstep.model.stack import Stack
 from stackstep.resources.cloudformation import tagging
 from stackstep.resources.cloudformation.resource import CfnState
-from stackstep.resources.ec2.resource import Ec2State, Ec2Type
+from stackstep.resources.ec2.resource import Ec2State
 from stackstep.resources.ec2.tags import mark, stack_tags
-from stackstep.resources.registry import EC2_KINDS, TYPES
+from stackstep.resources.registry import EC2_KINDS, type_of
 
 
 def note_new_objects(cloud: Cloud, stack: Stack, run: Run) -> None:
@@ -110,5 +110,4 @@ def _objects(kind: Kind, stack: Stack, holders: Mapping[str, Instance]) -> list[
 
 def _has_objects(cloud: Cloud, stack: Stack) -> bool:
     definition = cloud.store.stacks.definition(stack)
-    types = {node.builtin for node in definition.nodes.values()}
-    return bool(definition.aws_types) or any(isinstance(TYPES.get(name), Ec2Type) for name in types)
+    return any(type_of(definition, node).is_in_aws for node in definition.nodes.values() if node.builtin)

@@ -52,7 +52,7 @@ class OperationCall:
         return self._declared.immediate
 
     @property
-    def _type(self) -> ResourceType:
+    def _type(self) -> type[ResourceType]:
         return self._scope.type_of(self._instance.id)
 
     def perform(self) -> Outcome | Scripts:
@@ -73,8 +73,7 @@ class OperationCall:
 
     def interrupt(self) -> str:
         """Tell the type that its wait for a callback is given up. Returns what it says of how far it got."""
-        hook = self._type.interrupt
-        return hook(self._context()) if hook else ""
+        return self._type(self._context()).interrupt()
 
     def _run_builtin(self) -> Outcome:
         old, instance = self._old, self._instance

@@ -196,8 +196,8 @@ class Stepper:
                 return
             if change and change.refusal:
                 raise Conflict(change.refusal)
-            if change and change.old_goes_first and (dry_run := phase.scope().type_of(instance.id).dry_run):
-                dry_run(phase.scope().context(instance))
+            if change and change.old_goes_first:
+                phase.scope().type_of(instance.id)(phase.scope().context(instance)).dry_run()
         except StackstepError as error:
             self.progress.decision = Action.UPDATE if instance.exists else Action.CREATE
             self.fail(f"Error: resources.{instance.id}: {error}")

@@ -15,7 +15,7 @@ from stackstep.model.functions import fingerprint
 from stackstep.model.instance import Instance, Pause
 from stackstep.model.private_state import PrivateState
 from stackstep.model.stack import Stack
-from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceInError
+from stackstep.resources.base import Checkable, Context, Done, Failed, Outcome, ResourceInError, Updatable
 from stackstep.resources.cloudformation import template
 from stackstep.resources.cloudformation.template import Template
 from stackstep.resources.ec2.tags import stack_tags
@@ -39,146 +39,154 @@ class CfnState(PrivateState):
     """Fingerprints of the parts of properties that cannot change in place."""
 
 
-def create(context: Context) -> Outcome:
-    state, found = CfnState(context.instance), _find(context)
-    if found is None and not state.cfn_stack:
-        wanted, tags, role = Template(context), tags_for(context.ec2, context.stack, context.instance), _role(context)
-        is_first_try, context.instance.meta.unconfirmed = not context.instance.meta.unconfirmed, True
-        context.save()
-        try:
-            state.cfn_stack = CfnStack.create(_name(context), wanted.body, wanted.parameters, tags, role)
-        except Refused:
-            if is_first_try:
-                context.forget()
-            raise
-        found = _find(context)
-    if found is None and time.time() > context.started_at + _VISIBLE_WITHIN_SECONDS:
-        context.forget()
-        return Failed("Its CloudFormation stack no longer exists.", "ResourceInError")
-    if found is None or found.is_busy:
-        return context.later()
-    if found.status in _SOUND:
-        return _done(context, found)
-    reason = found.failure()
-    if found.status == "DELETE_COMPLETE":
-        context.forget()
-    return Failed(reason, "ResourceInError")
+class CfnResource(Updatable, Checkable):
+    is_in_aws = True
+    drift_takes_time = True
 
-
-def apply(context: Context) -> Outcome:
-    found, wanted = _require(context), Template(context)
-    if found.is_busy:
-        return context.later()
-    if found.get("Description") == wanted.description and found.status in _SOUND:
-        return _done(context, found)
-    if _was_asked(context, "update"):
+    def create(self) -> Outcome:
+        state, found = CfnState(self.instance), _find(self.context)
+        if found is None and not state.cfn_stack:
+            wanted, tags, role = (
+                Template(self.context),
+                tags_for(self.context.ec2, self.stack, self.instance),
+                _role(self.context),
+            )
+            is_first_try, self.instance.meta.unconfirmed = not self.instance.meta.unconfirmed, True
+            self.context.save()
+            try:
+                state.cfn_stack = CfnStack.create(_name(self.context), wanted.body, wanted.parameters, tags, role)
+            except Refused:
+                if is_first_try:
+                    self.context.forget()
+                raise
+            found = _find(self.context)
+        if found is None and time.time() > self.context.started_at + _VISIBLE_WITHIN_SECONDS:
+            self.context.forget()
+            return Failed("Its CloudFormation stack no longer exists.", "ResourceInError")
+        if found is None or found.is_busy:
+            return self.context.later()
+        if found.status in _SOUND:
+            return _done(self.context, found)
         reason = found.failure()
-        advice = " To replace it, mark it unhealthy and update again." * ("stack policy" in reason)
-        return Failed(reason + advice, "ResourceInError")
-    if found.change(wanted.body, wanted.parameters, RoleARN=_role(context)):
-        _note_asking(context, "update")
-    return context.later()
+        if found.status == "DELETE_COMPLETE":
+            self.context.forget()
+        return Failed(reason, "ResourceInError")
 
+    def apply(self) -> Outcome:
+        found, wanted = _require(self.context), Template(self.context)
+        if found.is_busy:
+            return self.context.later()
+        if found.get("Description") == wanted.description and found.status in _SOUND:
+            return _done(self.context, found)
+        if _was_asked(self.context, "update"):
+            reason = found.failure()
+            advice = " To replace it, mark it unhealthy and update again." if "stack policy" in reason else ""
+            return Failed(reason + advice, "ResourceInError")
+        if found.change(wanted.body, wanted.parameters, RoleARN=_role(self.context)):
+            _note_asking(self.context, "update")
+        return self.context.later()
 
-def delete(context: Context, policy: str = "") -> Outcome:
-    """Deleting the stack deletes the resource, unless the template has first been given another policy."""
-    policy, found = policy or context.node.deletion_policy, _find(context)
-    if found is None or found.status == "DELETE_COMPLETE":
-        return context.forget()
-    if found.is_busy:
-        return context.later()
-    if _was_asked(context, "delete"):
-        return Failed(found.failure(), "ResourceInError") if found.status == "DELETE_FAILED" else context.later()
-    if policy == "Retain" and found.status == "DELETE_FAILED":
-        found.delete(RetainResources=[LOGICAL_ID])
-    elif policy == "Delete" or (body := found.template())["Resources"][LOGICAL_ID].get("DeletionPolicy") == policy:
-        found.delete()
-    elif _was_asked(context, "policy"):
-        return Failed(f"It is kept, since CloudFormation did not take its deletion policy: {found.failure()}")
-    else:
-        # CloudFormation may see no change in the policy alone.
-        body["Resources"][LOGICAL_ID] |= {"DeletionPolicy": policy, "Metadata": {"DeletionPolicy": policy}}
-        if found.change(body | {"Description": f"Made by Stackstep. To be deleted with the policy {policy}"}):
-            _note_asking(context, "policy")
-        return context.later()
-    _note_asking(context, "delete")
-    return context.later()
+    def delete(self, policy: str = "") -> Outcome:
+        """Deleting the stack deletes the resource, unless the template has first been given another policy."""
+        policy, found = policy or self.context.node.deletion_policy, _find(self.context)
+        if found is None or found.status == "DELETE_COMPLETE":
+            return self.context.forget()
+        if found.is_busy:
+            return self.context.later()
+        if _was_asked(self.context, "delete"):
+            return (
+                Failed(found.failure(), "ResourceInError") if found.status == "DELETE_FAILED" else self.context.later()
+            )
+        if policy == "Retain" and found.status == "DELETE_FAILED":
+            found.delete(RetainResources=[LOGICAL_ID])
+        elif policy == "Delete" or (body := found.template())["Resources"][LOGICAL_ID].get("DeletionPolicy") == policy:
+            found.delete()
+        elif _was_asked(self.context, "policy"):
+            return Failed(f"It is kept, since CloudFormation did not take its deletion policy: {found.failure()}")
+        else:
+            # CloudFormation may see no change in the policy alone.
+            body["Resources"][LOGICAL_ID] |= {"DeletionPolicy": policy, "Metadata": {"DeletionPolicy": policy}}
+            if found.change(body | {"Description": f"Made by Stackstep. To be deleted with the policy {policy}"}):
+                _note_asking(self.context, "policy")
+            return self.context.later()
+        _note_asking(self.context, "delete")
+        return self.context.later()
 
+    def retain(self) -> Outcome:
+        return self.delete("Retain")
 
-def release(context: Context) -> Outcome:
-    return delete(context, "Retain")
+    def forget(self) -> Outcome:
+        """Take our tags off the resource, and then retain it. Tags that CloudFormation cannot remove stay."""
+        found = _find(self.context)
+        is_first = not any(_was_asked(self.context, deed) for deed in ("untag", "policy", "delete"))
+        if found and is_first and found.status in _CHANGEABLE:
+            tags = tags_of(found)
+            others = {key: value for key, value in tags.items() if not key.startswith("stackstep:")}
+            body = found.template()
+            # This is the last update that the engine is allowed, so the policy comes with it.
+            body["Resources"][LOGICAL_ID] |= {"DeletionPolicy": "Retain", "Metadata": {"DeletionPolicy": "Retain"}}
+            if others != tags and found.change(body, Tags=tag_list(others)):
+                _note_asking(self.context, "untag")
+                return self.context.later()
+        if found and _was_asked(self.context, "untag") and not found.is_busy and OWNER_TAG in tags_of(found):
+            self.context.warn(f"{self.instance.physical_id} keeps its stackstep: tags. {found.failure()}")
+        return self.retain()
 
+    abandon = forget
 
-def let_go(context: Context) -> Outcome:
-    """Take our tags off the resource, and then release it. Tags that CloudFormation cannot remove stay."""
-    found = _find(context)
-    is_first = not any(_was_asked(context, deed) for deed in ("untag", "policy", "delete"))
-    if found and is_first and found.status in _CHANGEABLE:
-        tags = tags_of(found)
-        others = {key: value for key, value in tags.items() if not key.startswith("stackstep:")}
-        body = found.template()
-        # This is the last update that the engine is allowed, so the policy comes with it.
-        body["Resources"][LOGICAL_ID] |= {"DeletionPolicy": "Retain", "Metadata": {"DeletionPolicy": "Retain"}}
-        if others != tags and found.change(body, Tags=tag_list(others)):
-            _note_asking(context, "untag")
-            return context.later()
-    if found and _was_asked(context, "untag") and not found.is_busy and OWNER_TAG in tags_of(found):
-        context.warn(f"{context.instance.physical_id} keeps its stackstep: tags. {found.failure()}")
-    return release(context)
+    def check(self) -> Outcome:
+        """It fails only for what is surely gone, since a heal then deletes the stack."""
+        try:
+            outcome = self.drift()
+        except Refused as refusal:
+            self.context.warn(f"It could not be checked. {refusal}")
+            return Done()
+        if isinstance(outcome, Done) and drift.gone() in outcome.differences:
+            return Failed(f"{self.instance.physical_id} no longer exists.", "ResourceInError")
+        return outcome if isinstance(outcome, Pause) else Done()
 
+    def drift(self) -> Outcome:
+        if (found := _find(self.context)) is None or found.status == "DELETE_COMPLETE":
+            return Done(differences=[drift.gone()])
+        if found.is_busy:
+            return self.context.later()
+        if (detected := found.drift()) is None:
+            self.context.warn(f"CloudFormation cannot tell whether an {self.context.node.builtin} has drifted.")
+            return Done()
+        if detected["StackResourceDriftStatus"] == "UNKNOWN":
+            return Failed(detected.get("DriftStatusReason") or "CloudFormation could not check it.")
+        if detected["StackResourceDriftStatus"] == "DELETED":
+            return Done(differences=[drift.gone()])
+        # It may compare the mask of a hidden parameter with the real value.
+        sure = [each for each in detected.get("PropertyDifferences", ()) if "****" not in each["ExpectedValue"]]
+        return Done(differences=[_difference(each) for each in sure])
 
-def check(context: Context) -> Outcome:
-    """It fails only for what is surely gone, since a heal then deletes the stack."""
-    try:
-        outcome = find_drift(context)
-    except Refused as refusal:
-        context.warn(f"It could not be checked. {refusal}")
-        return Done()
-    if isinstance(outcome, Done) and drift.gone() in outcome.differences:
-        return Failed(f"{context.instance.physical_id} no longer exists.", "ResourceInError")
-    return outcome if isinstance(outcome, Pause) else Done()
+    def repair(self) -> Outcome:
+        if (found := _require(self.context)).is_busy:
+            return self.context.later()
+        if _was_asked(self.context, "repair"):
+            return _done(self.context, found) if found.status == "UPDATE_COMPLETE" else Failed(found.failure())
+        progress = self.instance.progress
+        change_set = found.reverting_change_set(name := f"repair-{progress.epoch}-{progress.step}")
+        if change_set["Status"] == "FAILED":
+            is_empty = re.search("didn't contain changes|No updates", change_set.get("StatusReason", ""))
+            return Done() if is_empty else Failed(change_set.get("StatusReason", "The change set failed."))
+        if change_set["Status"] == "CREATE_COMPLETE":
+            found.execute(name)
+            _note_asking(self.context, "repair")
+        return self.context.later()
 
-
-def find_drift(context: Context) -> Outcome:
-    if (found := _find(context)) is None or found.status == "DELETE_COMPLETE":
-        return Done(differences=[drift.gone()])
-    if found.is_busy:
-        return context.later()
-    if (detected := found.drift()) is None:
-        context.warn(f"CloudFormation cannot tell whether an {context.node.builtin} has drifted.")
-        return Done()
-    if detected["StackResourceDriftStatus"] == "UNKNOWN":
-        return Failed(detected.get("DriftStatusReason") or "CloudFormation could not check it.")
-    if detected["StackResourceDriftStatus"] == "DELETED":
-        return Done(differences=[drift.gone()])
-    # It may compare the mask of a hidden parameter with the real value.
-    sure = [each for each in detected.get("PropertyDifferences", ()) if "****" not in each["ExpectedValue"]]
-    return Done(differences=[_difference(each) for each in sure])
-
-
-def repair(context: Context) -> Outcome:
-    if (found := _require(context)).is_busy:
-        return context.later()
-    if _was_asked(context, "repair"):
-        return _done(context, found) if found.status == "UPDATE_COMPLETE" else Failed(found.failure())
-    progress = context.instance.progress
-    change_set = found.reverting_change_set(name := f"repair-{progress.epoch}-{progress.step}")
-    if change_set["Status"] == "FAILED":
-        is_empty = re.search("didn't contain changes|No updates", change_set.get("StatusReason", ""))
-        return Done() if is_empty else Failed(change_set.get("StatusReason", "The change set failed."))
-    if change_set["Status"] == "CREATE_COMPLETE":
-        found.execute(name)
-        _note_asking(context, "repair")
-    return context.later()
-
-
-def revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
-    """A part of a property may replace the resource. An attribute that is newly read needs a new output."""
-    before = CfnState(context.instance).cfn_fixed
-    moved = (path for path, now in _fixed_parts(context).items() if before.get(path, now) != now)
-    replacing = {name: True for path in moved if (name := path.partition(".")[0]) in changes.keys() - context.unknown}
-    is_unread = context.instance.physical_id and {*template.attributes_read(context)} - context.attributes.keys()
-    return changes | replacing | ({READS: False} if is_unread else {})
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        """A part of a property may replace the resource. An attribute that is newly read needs a new output."""
+        before = CfnState(self.instance).cfn_fixed
+        moved = (path for path, now in _fixed_parts(self.context).items() if before.get(path, now) != now)
+        replacing = {
+            name: True for path in moved if (name := path.partition(".")[0]) in changes.keys() - self.context.unknown
+        }
+        is_unread = (
+            self.instance.physical_id and {*template.attributes_read(self.context)} - self.context.attributes.keys()
+        )
+        return changes | replacing | ({READS: False} if is_unread else {})
 
 
 def tags_for(ec2: Ec2, stack: Stack, instance: Instance) -> dict[str, str]:

@@ -9,7 +9,7 @@ from stackstep.aws import cloudformation
 from stackstep.aws.ec2 import Refused
 from stackstep.model import aws_schemas
 from stackstep.model.aws_schemas import AwsSchema, Document
-from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE, Loss
+from stackstep.model.lifecycle import Loss
 from stackstep.model.losses import always
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources.base import ResourceType
@@ -24,7 +24,7 @@ _WITH_SNAPSHOTS = (
 
 
 @functools.lru_cache(maxsize=256)
-def resource_type(aws: AwsSchema) -> ResourceType:
+def resource_type(aws: AwsSchema) -> type[ResourceType]:
     def claims(properties: Mapping[str, Any], reference: Any) -> list[Any]:
         names = [properties.get(name) for name in aws.identifiers]
         return [[aws.name, *names]] if names and all(names) else []
@@ -43,22 +43,13 @@ def resource_type(aws: AwsSchema) -> ResourceType:
         loses=always(Loss.DATA),
         aws=aws,
     )
-    return ResourceType(
-        schema,
-        lasting={CREATE: resource.create, APPLY: resource.apply, DELETE: resource.delete, CHECK: resource.check},
-        release=resource.release,
-        forget=resource.let_go,
-        abandon=resource.let_go,
-        drift=resource.find_drift,
-        drift_takes_time=True,
-        repair=resource.repair,
-        revise=resource.revise,
-        stable_attributes=("Arn", *aws.identifiers),
-    )
+    made = resource.CfnResource.with_schema(schema)
+    made.stable_attributes = ("Arn", *aws.identifiers)
+    return made
 
 
 def schema_from(document: Document) -> TypeSchema:
-    schema = resource_type(aws_schemas.summarise(document)).schema
+    schema = resource_type(aws_schemas.summarise(document)).full_schema()
     return dataclasses.replace(schema, mistakes=functools.partial(aws_schemas.mistakes, document))
 
 

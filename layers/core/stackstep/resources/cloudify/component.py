@@ -1,11 +1,10 @@
 """cloudify.nodes.Component, a stack that is made, updated and removed with its parent; and cloudify.nodes.Blueprint."""
 
-import functools
 import itertools
 import json
 import uuid
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 from msgspec import structs
 
@@ -15,13 +14,13 @@ from stackstep.model.errors import Conflict, NameTaken
 from stackstep.model.expressions import call
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.instance import Waiting
-from stackstep.model.lifecycle import APPLY, CHECK, CHECK_DRIFT, CREATE, DELETE, HEAL, RESUME, START, SUSPEND, Loss
+from stackstep.model.lifecycle import CHECK_DRIFT, START, Loss
 from stackstep.model.losses import always
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.model.stack import Stack
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Children, Context, Done, Failed, Outcome, ResourceType
+from stackstep.resources.base import Children, Context, Done, Failed, Healable, Outcome, Suspendable, Updatable
 from stackstep.resources.cloudify import own_secrets
 from stackstep.resources.cloudify.shared_resource import SAME_MANAGER
 
@@ -44,29 +43,8 @@ def _child(context: Context) -> Stack | None:
 
 def _asked_name(context: Context) -> str:
     deployment = context.properties["resource_config"]["deployment"] or {}
-    return str(deployment.get("id") or context.instance.id) + "+" * bool(deployment.get("auto_inc_suffix"))
-
-
-def _create(context: Context) -> Outcome:
-    state, asked = ComponentState(context.instance), _asked_name(context)
-    numbered = (f"{asked[:-1]}-{number}" for number in itertools.count(1))
-    if not state.child_name:
-        state.child_name = (
-            next(name for name in numbered if not context.store.stacks.find(name)) if asked[-1] == "+" else asked
-        )
-    state.asked_name, context.instance.physical_id = asked, str(uuid.uuid5(context.incarnation, "stack"))
-    context.save()
-    _put_secrets(context)
-    try:
-        _children(context).create(context, state.child_name)
-    except NameTaken:
-        if asked[-1] != "+":
-            raise Conflict(
-                f"A stack named {asked} exists already. Give the component another id, or auto_inc_suffix."
-            ) from None
-        state.child_name = ""
-        return context.later()
-    return Done(_attributes(context, {}))
+    name = str(deployment.get("id") or context.instance.id)
+    return f"{name}+" if deployment.get("auto_inc_suffix") else name
 
 
 def _put_secrets(context: Context) -> None:
@@ -92,72 +70,6 @@ def _run_and_read(workflow: str, context: Context) -> Outcome:
     return Done(_attributes(context, _capabilities(context))) if isinstance(outcome, Done) else outcome
 
 
-def _start(context: Context) -> Outcome:
-    return _run_and_read("install", context) if context.action == "CREATE" else Done()
-
-
-def _update(context: Context) -> Outcome:
-    if context.changed <= {"capabilities"}:
-        return Done(_attributes(context, _capabilities(context)))
-    if not context.instance.progress.waiting:
-        _put_secrets(context)
-    if isinstance(outcome := _run_and_read("update", context), Done):
-        own_secrets.keep_only(context, context.properties["secrets"] or ())
-    return outcome
-
-
-def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
-    """Another name means another stack. And its attribute follows the stack's capabilities."""
-    if "resource_config" in changes and "resource_config" not in context.unknown:
-        return changes | {"resource_config": _asked_name(context) != ComponentState(context.instance).asked_name}
-    child = None if changes or context.instance.status.endswith("_FAILED") else _child(context)
-    is_stale = child and not child.purge_began and _capabilities(context) != context.attributes.get("capabilities")
-    return {"capabilities": False} if is_stale else changes
-
-
-def _check(context: Context) -> Outcome:
-    if _child(context) is None:
-        return Failed("Its stack has been removed.")
-    return context.children.run(context, "check") if context.children else Done()
-
-
-def _drift(context: Context) -> Outcome:
-    if (child := _child(context)) is None:
-        return Done(differences=[drift.gone()])
-    if not isinstance(outcome := _children(context).run(context, "drift"), Done):
-        return outcome
-    found = [
-        structs.replace(each, within=drift.view(name, each)["instance"])
-        for name, record in context.store.instances.all(child.id).items()
-        for each in drift.recorded(record)
-    ]
-    return Done(differences=found)
-
-
-def _delete(context: Context) -> Outcome:
-    child = _child(context)
-    # As in any rollback, what is half installed is undone first, by operations that may fail.
-    is_half_installed = child and child.status in ("CREATE_IN_PROGRESS", "CREATE_FAILED", "ROLLBACK_IN_PROGRESS")
-    if is_half_installed and isinstance(outcome := _children(context).run(context, "rollback"), Waiting):
-        return outcome
-    if child and not isinstance(outcome := _children(context).run(context, "uninstall"), Done):
-        return outcome
-    own_secrets.keep_only(context, ())
-    return context.forget()
-
-
-def _abandon(context: Context) -> Outcome:
-    """Its secrets stay, since what runs on may use them."""
-    if _child(context) and not isinstance(outcome := _children(context).run(context, "abandon"), Done):
-        return outcome
-    return context.forget()
-
-
-def _cancel(context: Context) -> str:
-    _children(context).cancel(context)
-    return ""
-
-
 def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
     config = properties.get("resource_config") or {}
     if (config.get("deployment") or {}).get("external_resource"):
@@ -169,24 +81,6 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
             ("resource_config", "blueprint"), "It needs an id or a blueprint_archive.", code="missing_value"
         )
     return []
-
-
-def _store_blueprint(context: Context) -> Done:
-    config = context.properties["resource_config"]
-    name = config["id"] or context.instance.id
-    if not config["external_resource"]:
-        if not context.instance.physical_id and context.store.blueprints.has(name):
-            raise Conflict(f"The blueprint '{name}' exists already, and would be deleted with this node.")
-        context.instance.physical_id = name
-        context.save()
-        _children(context).store_blueprint(context, name)
-    return Done({"blueprint": {"id": name}})
-
-
-def _remove_blueprint(context: Context) -> Done:
-    if context.instance.physical_id:
-        context.store.blueprints.remove(context.instance.physical_id)
-    return context.forget()
 
 
 _BLUEPRINT = {
@@ -219,56 +113,159 @@ _CONFIG = {
     "executions_start_args": Property("any", limit=_PLAIN_START),
 }
 
-TYPES = (
-    ResourceType(
-        TypeSchema(
-            "cloudify.nodes.Component",
-            "A stack of its own, made, updated and removed with this one. cloudify.nodes.ServiceComponent is the same.",
-            properties={
-                "resource_config": Property(
-                    "map", "Its blueprint and its inputs.", required=True, fields=_CONFIG, updatable=True
-                ),
-                "secrets": Property("map", "Secrets to set first, and to delete with it.", updatable=True),
-                **_COMMON,
-            },
-            attributes={"deployment": "{id: NAME}", "blueprint": "{id: NAME}", "capabilities": "Those of its stack."},
-            review=_review,
-            traits=(Trait.COMPONENT,),
-            claims=lambda properties, reference: [reference or "its name"],  # the old one may have the same name
-            loses=always(Loss.DATA),
-        ),
-        lasting={
-            CREATE: _create,
-            START: _start,
-            APPLY: _update,
-            DELETE: _delete,
-            CHECK: _check,
-            HEAL: functools.partial(_run_and_read, "heal"),
-            SUSPEND: lambda context: _children(context).run(context, "suspend"),
-            RESUME: functools.partial(_run_and_read, "resume"),
-            CHECK_DRIFT: lambda context: _children(context).run(context, "check_drift"),
+
+class Component(Updatable, Healable, Suspendable):
+    schema = TypeSchema(
+        "cloudify.nodes.Component",
+        "A stack of its own, made, updated and removed with this one. cloudify.nodes.ServiceComponent is the same.",
+        properties={
+            "resource_config": Property(
+                "map", "Its blueprint and its inputs.", required=True, fields=_CONFIG, updatable=True
+            ),
+            "secrets": Property("map", "Secrets to set first, and to delete with it.", updatable=True),
+            **_COMMON,
         },
-        interrupt=_cancel,
-        abandon=_abandon,
-        drift=_drift,
-        drift_takes_time=True,
-        repair=functools.partial(_run_and_read, "heal"),
-        revise=_revise,
-    ),
-    ResourceType(
-        TypeSchema(
-            "cloudify.nodes.Blueprint",
-            "Adds a blueprint to the deployment's, until the node is deleted.",
-            properties={
-                "resource_config": Property("map", "The blueprint.", required=True, fields=_BLUEPRINT),
-                **limits.unsupported("secrets", limits.never("Set them with stackstep secrets set.")),
-                **_COMMON,
-            },
-            attributes={"blueprint": "{id: NAME}"},
-            traits=(Trait.STORED_BLUEPRINT,),
-            claims=lambda properties, reference: [reference or "its name"],
-        ),
-        lasting={CREATE: _store_blueprint, APPLY: _store_blueprint, DELETE: _remove_blueprint},
-        is_disposable=True,
-    ),
-)
+        attributes={"deployment": "{id: NAME}", "blueprint": "{id: NAME}", "capabilities": "Those of its stack."},
+        review=_review,
+        traits=(Trait.COMPONENT,),
+        claims=lambda properties, reference: [reference or "its name"],  # the old one may have the same name
+        loses=always(Loss.DATA),
+    )
+    drift_takes_time = True
+
+    @classmethod
+    def operations(cls) -> dict[str, Callable[[Self], Outcome]]:
+        return {**super().operations(), START: cls.start, CHECK_DRIFT: cls.check_drift}
+
+    def create(self) -> Outcome:
+        state, asked = ComponentState(self.instance), _asked_name(self.context)
+        numbered = (f"{asked[:-1]}-{number}" for number in itertools.count(1))
+        if not state.child_name:
+            state.child_name = (
+                next(name for name in numbered if not self.store.stacks.find(name)) if asked[-1] == "+" else asked
+            )
+        state.asked_name, self.instance.physical_id = asked, str(uuid.uuid5(self.context.incarnation, "stack"))
+        self.context.save()
+        _put_secrets(self.context)
+        try:
+            _children(self.context).create(self.context, state.child_name)
+        except NameTaken:
+            if asked[-1] != "+":
+                raise Conflict(
+                    f"A stack named {asked} exists already. Give the component another id, or auto_inc_suffix."
+                ) from None
+            state.child_name = ""
+            return self.context.later()
+        return Done(_attributes(self.context, {}))
+
+    def start(self) -> Outcome:
+        return _run_and_read("install", self.context) if self.context.action == "CREATE" else Done()
+
+    def apply(self) -> Outcome:
+        if self.context.changed <= {"capabilities"}:
+            return Done(_attributes(self.context, _capabilities(self.context)))
+        if not self.instance.progress.waiting:
+            _put_secrets(self.context)
+        if isinstance(outcome := _run_and_read("update", self.context), Done):
+            own_secrets.keep_only(self.context, self.properties["secrets"] or ())
+        return outcome
+
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        """Another name means another stack. And its attribute follows the stack's capabilities."""
+        if "resource_config" in changes and "resource_config" not in self.context.unknown:
+            return changes | {"resource_config": _asked_name(self.context) != ComponentState(self.instance).asked_name}
+        child = None if changes or self.instance.status.endswith("_FAILED") else _child(self.context)
+        is_stale = (
+            child
+            and not child.purge_began
+            and _capabilities(self.context) != self.context.attributes.get("capabilities")
+        )
+        return {"capabilities": False} if is_stale else changes
+
+    def check(self) -> Outcome:
+        if _child(self.context) is None:
+            return Failed("Its stack has been removed.")
+        return self.context.children.run(self.context, "check") if self.context.children else Done()
+
+    def heal(self) -> Outcome:
+        return _run_and_read("heal", self.context)
+
+    def suspend(self) -> Outcome:
+        return _children(self.context).run(self.context, "suspend")
+
+    def resume(self) -> Outcome:
+        return _run_and_read("resume", self.context)
+
+    def check_drift(self) -> Outcome:
+        return _children(self.context).run(self.context, "check_drift")
+
+    def drift(self) -> Outcome:
+        if (child := _child(self.context)) is None:
+            return Done(differences=[drift.gone()])
+        if not isinstance(outcome := _children(self.context).run(self.context, "drift"), Done):
+            return outcome
+        found = [
+            structs.replace(each, within=drift.view(name, each)["instance"])
+            for name, record in self.store.instances.all(child.id).items()
+            for each in drift.recorded(record)
+        ]
+        return Done(differences=found)
+
+    repair = heal
+
+    def delete(self) -> Outcome:
+        child = _child(self.context)
+        # As in any rollback, what is half installed is undone first, by operations that may fail.
+        is_half_installed = child and child.status in ("CREATE_IN_PROGRESS", "CREATE_FAILED", "ROLLBACK_IN_PROGRESS")
+        if is_half_installed and isinstance(outcome := _children(self.context).run(self.context, "rollback"), Waiting):
+            return outcome
+        if child and not isinstance(outcome := _children(self.context).run(self.context, "uninstall"), Done):
+            return outcome
+        own_secrets.keep_only(self.context, ())
+        return self.context.forget()
+
+    def abandon(self) -> Outcome:
+        """Its secrets stay, since what runs on may use them."""
+        if _child(self.context) and not isinstance(
+            outcome := _children(self.context).run(self.context, "abandon"), Done
+        ):
+            return outcome
+        return self.context.forget()
+
+    def interrupt(self) -> str:
+        _children(self.context).cancel(self.context)
+        return ""
+
+
+class StoredBlueprint(Updatable):
+    schema = TypeSchema(
+        "cloudify.nodes.Blueprint",
+        "Adds a blueprint to the deployment's, until the node is deleted.",
+        properties={
+            "resource_config": Property("map", "The blueprint.", required=True, fields=_BLUEPRINT),
+            **limits.unsupported("secrets", limits.never("Set them with stackstep secrets set.")),
+            **_COMMON,
+        },
+        attributes={"blueprint": "{id: NAME}"},
+        traits=(Trait.STORED_BLUEPRINT,),
+        claims=lambda properties, reference: [reference or "its name"],
+    )
+    is_disposable = True
+
+    def create(self) -> Done:
+        config = self.properties["resource_config"]
+        name = config["id"] or self.instance.id
+        if not config["external_resource"]:
+            if not self.instance.physical_id and self.store.blueprints.has(name):
+                raise Conflict(f"The blueprint '{name}' exists already, and would be deleted with this node.")
+            self.instance.physical_id = name
+            self.context.save()
+            _children(self.context).store_blueprint(self.context, name)
+        return Done({"blueprint": {"id": name}})
+
+    apply = create
+
+    def delete(self) -> Done:
+        if self.instance.physical_id:
+            self.store.blueprints.remove(self.instance.physical_id)
+        return self.context.forget()

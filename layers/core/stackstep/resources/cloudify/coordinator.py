@@ -8,7 +8,7 @@ from stackstep.model.expressions import call
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.resources.base import Context, Done, ResourceType
+from stackstep.resources.base import Context, Done, Updatable
 
 
 def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
@@ -20,12 +20,6 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
             if section == "maps" and name in properties.get("lists", {}):
                 raise SchemaError((section, name), "This name is in lists too.")
     return []
-
-
-def _gather(context: Context) -> Done:
-    _review(context.properties, None)
-    lists = {name: list(_collect(context, wanted).values()) for name, wanted in context.properties["lists"].items()}
-    return Done(lists | {name: _collect(context, wanted) for name, wanted in context.properties["maps"].items()})
 
 
 def _collect(context: Context, attribute: Any) -> dict[str, Any]:
@@ -47,8 +41,8 @@ def _collect(context: Context, attribute: Any) -> dict[str, Any]:
     return found
 
 
-COORDINATOR = ResourceType(
-    TypeSchema(
+class Coordinator(Updatable):
+    schema = TypeSchema(
         "stackstep.nodes.Coordinator",
         "Gathers attributes from all its targets, once they are started.",
         properties={
@@ -59,10 +53,18 @@ COORDINATOR = ResourceType(
         },
         attributes=None,
         review=_review,
-    ),
-    immediate={CREATE: _gather, APPLY: _gather, DELETE: Context.forget},
-    revise=lambda context, changes: (
-        changes | ({} if _gather(context).attributes == context.attributes else {"its targets": False})
-    ),
-)
-TYPES = (COORDINATOR,)
+    )
+    immediate = (CREATE, APPLY, DELETE)
+
+    def create(self) -> Done:
+        _review(self.properties, None)
+        lists = {
+            name: list(_collect(self.context, wanted).values()) for name, wanted in self.properties["lists"].items()
+        }
+        return Done(lists | {name: _collect(self.context, wanted) for name, wanted in self.properties["maps"].items()})
+
+    apply = create
+
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        is_current = self.create().attributes == self.context.attributes
+        return changes if is_current else changes | {"its targets": False}

@@ -1,28 +1,14 @@
 """Machines that Stackstep did not launch. Their owner starts the agent on them."""
 
 import shlex
+from collections.abc import Callable
+from typing import Self
 
 from stackstep.model.instance import Callback
 from stackstep.model.lifecycle import APPLY, AWAIT_AGENT, CREATE, DELETE, DISMISS_AGENT, RESUME, SUSPEND
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.resources import agents
-from stackstep.resources.base import Context, Done, Outcome, ResourceType
-
-
-def _create_deployed(context: Context) -> Done:
-    context.instance.physical_id = str(context.incarnation)
-    return Done({"name": context.properties["name"] or context.physical_name} | agents.open_host(context))
-
-
-def _await_own_agent(context: Context) -> Outcome:
-    if not context.instance.progress.waiting:
-        context.instance.physical_id = str(context.incarnation)
-        agents.open_host(context)
-        context.save()  # so that the command works by the time that it is announced
-        if isinstance(outcome := agents.await_agent(context), Callback):
-            _announce_wait(context)
-        return outcome
-    return agents.await_agent(context)
+from stackstep.resources.base import Context, Done, Outcome, ResourceType, Suspendable, Updatable
 
 
 def _announce_wait(context: Context) -> None:
@@ -34,8 +20,8 @@ def _announce_wait(context: Context) -> None:
     context.emit("agent_wanted", f"Waiting for an agent. For the line that starts it: {hint}")
 
 
-DEPLOYED_SERVER = ResourceType(
-    TypeSchema(
+class DeployedServer(Updatable, Suspendable):
+    schema = TypeSchema(
         "OS::Heat::DeployedServer",
         "A machine of your own, which deployments can be sent to.",
         properties={
@@ -45,29 +31,55 @@ DEPLOYED_SERVER = ResourceType(
             "deployment_swift_data": Property("any", ignored="there is no Swift here."),
         },
         attributes={"name": "Its name."} | agents.COLLECTOR_ATTRIBUTE,
-    ),
-    immediate={
-        CREATE: _create_deployed,
-        APPLY: lambda context: Done(context.attributes | {"name": context.properties["name"] or context.physical_name}),
-        SUSPEND: lambda context: agents.mark_suspended(context, True),
-        RESUME: lambda context: agents.mark_suspended(context, False),
-        DELETE: agents.close_host,
-    },
-    release=agents.close_host,
-)
+    )
+    immediate = (CREATE, APPLY, SUSPEND, RESUME, DELETE)
+
+    def create(self) -> Done:
+        self.instance.physical_id = str(self.context.incarnation)
+        return Done({"name": self.properties["name"] or self.context.physical_name} | agents.open_host(self.context))
+
+    def apply(self) -> Outcome:
+        return Done(self.context.attributes | {"name": self.properties["name"] or self.context.physical_name})
+
+    def suspend(self) -> Outcome:
+        return agents.mark_suspended(self.context, True)
+
+    def resume(self) -> Outcome:
+        return agents.mark_suspended(self.context, False)
+
+    def delete(self) -> Outcome:
+        return agents.close_host(self.context)
+
+    retain = delete
 
 
-OWN_HOST = ResourceType(
-    TypeSchema(
+class OwnHost(ResourceType):
+    schema = TypeSchema(
         "stackstep.nodes.Host",
         "A machine of your own, whose agent the install waits for. A plain Compute that wants an agent is one.",
         properties={},
         attributes={},
         is_host=True,
-    ),
-    immediate={DISMISS_AGENT: agents.close_host},
-    lasting={AWAIT_AGENT: _await_own_agent},
-    interrupt=lambda context: "no agent has polled",
-)
+    )
+    immediate = (DISMISS_AGENT,)
 
-TYPES = (DEPLOYED_SERVER, OWN_HOST)
+    @classmethod
+    def operations(cls) -> dict[str, Callable[[Self], Outcome]]:
+        """The machine's own create and delete are left to the blueprint."""
+        return {AWAIT_AGENT: cls.create, DISMISS_AGENT: cls.delete}
+
+    def create(self) -> Outcome:
+        if not self.instance.progress.waiting:
+            self.instance.physical_id = str(self.context.incarnation)
+            agents.open_host(self.context)
+            self.context.save()  # so that the command works by the time that it is announced
+            if isinstance(outcome := agents.await_agent(self.context), Callback):
+                _announce_wait(self.context)
+            return outcome
+        return agents.await_agent(self.context)
+
+    def delete(self) -> Outcome:
+        return agents.close_host(self.context)
+
+    def interrupt(self) -> str:
+        return "no agent has polled"

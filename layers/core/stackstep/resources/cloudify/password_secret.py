@@ -8,11 +8,11 @@ from typing import Any
 from stackstep.model.errors import StackstepError
 from stackstep.model.expressions import call
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import CREATE, DELETE, Loss
+from stackstep.model.lifecycle import Loss
 from stackstep.model.losses import always
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Context, Done, ResourceType
+from stackstep.resources.base import Done, ResourceType
 from stackstep.resources.cloudify import own_secrets
 
 _CHARACTERS = {
@@ -42,52 +42,44 @@ def _generate(properties: Mapping[str, Any]) -> str:
     return "".join(secrets.SystemRandom().sample(chosen, len(chosen)))
 
 
-def _create(context: Context) -> Done:
-    name = context.properties["secret_name"] or f"ps_{context.stack.name}_{context.instance.id}"
-    may_exist = (
-        context.properties["use_secret_if_exists"] or name in own_secrets.SecretsState(context.instance).own_secrets
+class PasswordSecret(ResourceType):
+    schema = TypeSchema(
+        "cloudify.nodes.PasswordSecret",
+        "A random password, kept as a secret until the node is deleted.",
+        properties={
+            "length": Property("integer", "Its length.", default=8, minimum=6, maximum=4096),
+            **dict.fromkeys(
+                _CHARACTERS, Property("integer", "At least this many, or none if -1.", default=0, minimum=-1)
+            ),
+            "secret_name": Property("string", "Without it, ps_STACK_INSTANCE."),
+            "use_secret_if_exists": Property(
+                "boolean", "Take a secret of that name as it is, and leave it.", default=False
+            ),
+        },
+        attributes={"password": "The password.", "secret_name": "The secret's name."},
+        review=_review,
+        traits=(Trait.STORED_SECRET,),
+        claims=lambda properties, reference: [reference or "its secret"],  # the old one may have the same name
+        loses=always(Loss.SECRET),
     )
-    context.instance.physical_id = name
-    if not (may_exist and context.store.secrets.get(name)):
-        own_secrets.put(context, name, _generate(context.properties))
-    return Done({"secret_name": name})
 
+    def create(self) -> Done:
+        name = self.properties["secret_name"] or f"ps_{self.stack.name}_{self.instance.id}"
+        may_exist = (
+            self.properties["use_secret_if_exists"] or name in own_secrets.SecretsState(self.instance).own_secrets
+        )
+        self.instance.physical_id = name
+        if not (may_exist and self.store.secrets.get(name)):
+            own_secrets.put(self.context, name, _generate(self.properties))
+        return Done({"secret_name": name})
 
-def _delete(context: Context) -> Done:
-    own_secrets.keep_only(context, ())
-    return context.forget()
+    def delete(self) -> Done:
+        own_secrets.keep_only(self.context, ())
+        return self.context.forget()
 
-
-def _password(context: Context) -> dict[str, Any]:
-    name = context.attributes.get("secret_name")
-    try:
-        return {"password": name and context.evaluate(call("get_secret", name))}
-    except StackstepError:  # someone has removed the secret
-        return {}
-
-
-TYPES = (
-    ResourceType(
-        TypeSchema(
-            "cloudify.nodes.PasswordSecret",
-            "A random password, kept as a secret until the node is deleted.",
-            properties={
-                "length": Property("integer", "Its length.", default=8, minimum=6, maximum=4096),
-                **dict.fromkeys(
-                    _CHARACTERS, Property("integer", "At least this many, or none if -1.", default=0, minimum=-1)
-                ),
-                "secret_name": Property("string", "Without it, ps_STACK_INSTANCE."),
-                "use_secret_if_exists": Property(
-                    "boolean", "Take a secret of that name as it is, and leave it.", default=False
-                ),
-            },
-            attributes={"password": "The password.", "secret_name": "The secret's name."},
-            review=_review,
-            traits=(Trait.STORED_SECRET,),
-            claims=lambda properties, reference: [reference or "its secret"],  # the old one may have the same name
-            loses=always(Loss.SECRET),
-        ),
-        lasting={CREATE: _create, DELETE: _delete},
-        live_attributes=_password,
-    ),
-)
+    def live_attributes(self) -> dict[str, Any]:
+        name = self.context.attributes.get("secret_name")
+        try:
+            return {"password": name and self.context.evaluate(call("get_secret", name))}
+        except StackstepError:  # someone has removed the secret
+            return {}

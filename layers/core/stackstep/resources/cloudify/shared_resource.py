@@ -4,30 +4,8 @@ from stackstep.model import limits
 from stackstep.model.expressions import call
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.schema import Limit, Property, TypeSchema
-from stackstep.resources.base import Context, Done, ResourceType
+from stackstep.resources.base import Done, Updatable
 from stackstep.resources.sharing import end_use, find_installed_provider, note_use
-
-
-def _create(context: Context) -> Done:
-    provider = find_installed_provider(context.store, context.properties["resource_config"]["deployment"]["id"])
-    note_use(context.store, context.stack, provider, context.instance.id)
-    capabilities = context.evaluate(call("get_capabilities", provider.id))
-    return Done({"deployment": {"id": provider.name}, "capabilities": capabilities})
-
-
-def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
-    """Its attribute is a copy of the other stack's capabilities, so it is updated when they change."""
-    provider = None if changes else context.store.stacks.find(context.properties["resource_config"]["deployment"]["id"])
-    if provider is None or provider.purge_began or provider.status == "DELETE_COMPLETE":
-        return changes
-    is_current = context.evaluate(call("get_capabilities", provider.id)) == context.attributes.get("capabilities")
-    return {} if is_current else {"capabilities": False}
-
-
-def _delete(context: Context) -> Done:
-    end_use(context.store, context.stack, context.instance.id)
-    return context.forget()
-
 
 SAME_MANAGER = Limit(
     "The other stack is always in this deployment of Stackstep.",
@@ -36,8 +14,9 @@ SAME_MANAGER = Limit(
 )
 _DEPLOYMENT = Property("map", required=True, fields={"id": Property("string", "The stack's name.", required=True)})
 
-SHARED_RESOURCE = ResourceType(
-    TypeSchema(
+
+class SharedResource(Updatable):
+    schema = TypeSchema(
         "cloudify.nodes.SharedResource",
         "Stands for another stack, which cannot be removed while this is installed.",
         properties={
@@ -47,12 +26,30 @@ SHARED_RESOURCE = ResourceType(
             **limits.unsupported("client", SAME_MANAGER),
         },
         attributes={"deployment": "{id: NAME}", "capabilities": "The other stack's, as they were at the last update."},
-        claims=lambda properties, reference: [
-            reference or "its use"
-        ],  # the old one must go first, or its delete would end the new one's use
-    ),
-    immediate={CREATE: _create, APPLY: _create, DELETE: _delete},
-    revise=_revise,
-    is_disposable=True,
-)
-TYPES = (SHARED_RESOURCE,)
+        # The old one must go first, or its delete would end the new one's use.
+        claims=lambda properties, reference: [reference or "its use"],
+    )
+    immediate = (CREATE, APPLY, DELETE)
+    is_disposable = True
+
+    def create(self) -> Done:
+        provider = find_installed_provider(self.store, self.properties["resource_config"]["deployment"]["id"])
+        note_use(self.store, self.stack, provider, self.instance.id)
+        capabilities = self.context.evaluate(call("get_capabilities", provider.id))
+        return Done({"deployment": {"id": provider.name}, "capabilities": capabilities})
+
+    apply = create
+
+    def delete(self) -> Done:
+        end_use(self.store, self.stack, self.instance.id)
+        return self.context.forget()
+
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        """Its attribute is a copy of the other stack's capabilities, so it is updated when they change."""
+        provider = None if changes else self.store.stacks.find(self.properties["resource_config"]["deployment"]["id"])
+        if provider is None or provider.purge_began or provider.status == "DELETE_COMPLETE":
+            return changes
+        is_current = self.context.evaluate(call("get_capabilities", provider.id)) == self.context.attributes.get(
+            "capabilities"
+        )
+        return {} if is_current else {"capabilities": False}

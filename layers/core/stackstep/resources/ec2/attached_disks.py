@@ -108,7 +108,7 @@ def missing(context: Context, machine: Machine) -> Failed | None:
             return Failed(
                 f"{disk.volume} is no longer attached to {machine.id}.",
                 "ResourceInError",
-                is_repairable=bool(disk.device),
+                can_heal=bool(disk.device),
             )
     return None
 

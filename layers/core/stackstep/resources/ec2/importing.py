@@ -1,19 +1,19 @@
-"""Taking over an object that exists already. The engine's role cannot tag it, so whoever asks has done that."""
+"""Importing an object that exists already. The engine's role cannot tag it, so whoever asks has done that."""
 
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
 from stackstep.aws.ec2 import LAUNCH_TAG, OWNER_TAG, Described, Kind, tags_of
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
-from stackstep.resources.base import Context, Failed, Outcome
+from stackstep.resources.base import Context, Failed, Importable, ImportPreview, Outcome
 from stackstep.resources.ec2 import tags as ec2_tags
 from stackstep.resources.ec2.lifecycle import Ec2Object
 from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS
-from stackstep.resources.ec2.resource import Ec2State, Ec2Type, Inspection
+from stackstep.resources.ec2.resource import Ec2State
 
 
 def import_token(context: Context, object_id: str) -> str:
@@ -22,10 +22,11 @@ def import_token(context: Context, object_id: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, " ".join(whose)))
 
 
-class Importable(Ec2Object):
+class ImportableObject(Ec2Object, Importable):
     """An import changes nothing that runs. What differs from the properties stays, as drift."""
 
     id_prefix: ClassVar[str]
+    """What its ids begin with, such as vol."""
 
     def parts_of(self, found: Any) -> list[tuple[Kind, Described]]:
         """The objects that belong to it, and so are tagged with it."""
@@ -41,15 +42,15 @@ class Importable(Ec2Object):
     def unregister(self) -> None:
         """Drop those records, and leave the object."""
 
-    def inspect(self) -> Inspection:
+    def preview_import(self) -> ImportPreview:
         found = self._named_object()
         self.instance.physical_id = self.context.imported_id
         self.instance.meta.imported_as = import_token(self.context, self.context.imported_id)
         tags = [each for each in self.tag_drift(self.kind, found) if not each.property.startswith("tags.")]
         tags += self._tag_clashes(found)
-        return Inspection(found, self.parts_of(found), [*self.fixed_differences(found), *self.compare(found), *tags])
+        return ImportPreview(found, self.parts_of(found), [*self.fixed_differences(found), *self.compare(found), *tags])
 
-    def take_over(self) -> Outcome:
+    def import_existing(self) -> Outcome:
         context, found = self.context, self._named_object()
         token, tags = import_token(context, context.imported_id), tags_of(found)
         if (tags.get(OWNER_TAG), tags.get(LAUNCH_TAG)) != (self.ec2.deployment, token):
@@ -62,13 +63,13 @@ class Importable(Ec2Object):
         context.emit("progress", f"Imported {context.imported_id}")
         return self.done(found)
 
-    def let_go(self) -> Outcome:
+    def forget(self) -> Outcome:
         self.unregister()
-        return self.forget()
+        return self.drop_record()
 
     @property
     def _stack_tags(self) -> dict[str, str]:
-        return ec2_tags.stack_tags(self.context.stack.shared_tags, self._metadata)
+        return ec2_tags.stack_tags(self.stack.shared_tags, self._metadata)
 
     def _tag_clashes(self, found: Described) -> list[Difference]:
         """The stack's tags that it has with another value. Those that it lacks are added."""
@@ -90,10 +91,3 @@ class Importable(Ec2Object):
                 f"'{self.context.imported_id}' is not its kind of id, which begins with {self.id_prefix}-."
             )
         return self.kind.require(self.context.imported_id)
-
-    @classmethod
-    def resource_type(cls, more: Mapping[str, Callable[[Self], Outcome]] | None = None, **hooks: Any) -> Ec2Type:
-        hooks["inspect"] = lambda context: cls(context).inspect()
-        hooks["take_over"] = lambda context: cls(context).take_over()
-        hooks["forget"] = lambda context: cls(context).let_go()
-        return super().resource_type(more, **hooks)

@@ -13,7 +13,7 @@ from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import Loss
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Nodes, Property, Remark, TypeSchema, ignored
-from stackstep.resources.base import Done, Outcome, ResourceInError
+from stackstep.resources.base import Done, External, Outcome, ResourceInError
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
 from stackstep.resources.ec2.networking import layout, neutron
 from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS, NotYet
@@ -42,7 +42,20 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     return []
 
 
-class KeyPair(Ec2Resource):
+def _preflight(store: Stores, stack_name: str, nodes: Nodes) -> Iterator[Remark]:
+    seen = set()
+    for node in (each for each in nodes.values() if each.builtin == layout.KEY_PAIR and not each.external_id):
+        if isinstance(name := node.properties.get("name"), str):
+            if name in seen:
+                yield Remark(
+                    node.name, ("name",), f"Another key pair of this stack is named '{name}' too.", "invalid_value"
+                )
+            elif (found := named(name)) and tags_of(found).get("stackstep:stack") != stack_name:
+                yield Remark(node.name, ("name",), _taken(name), "invalid_value")
+            seen.add(name)
+
+
+class KeyPair(Ec2Resource, External):
     schema = TypeSchema(
         layout.KEY_PAIR,
         "An EC2 key pair, imported or generated. A server keeps the key that it was made with.",
@@ -68,6 +81,8 @@ class KeyPair(Ec2Resource):
     permissions = Permissions(
         describe=["DescribeKeyPairs"], create=["CreateKeyPair", "ImportKeyPair"], change=["DeleteKeyPair"]
     )
+    preflights = (_preflight,)
+    named_by = "name"
 
     def create(self) -> Outcome:
         state = KeyState(self.instance)
@@ -118,10 +133,10 @@ class KeyPair(Ec2Resource):
         return outcome
 
     def check(self) -> Outcome:
-        self.adopt()
+        self.read_external()
         return Done()
 
-    def drift(self) -> Iterable[Difference]:
+    def differences(self) -> Iterable[Difference]:
         if (found := named(self.instance.physical_id)) is None:
             return [self.gone()]
         if self.is_comparable and tags_of(found).get(LAUNCH_TAG) != self.token:
@@ -135,7 +150,7 @@ class KeyPair(Ec2Resource):
             self.repair_tags(KEY_PAIR, found)
         return Done()
 
-    def adopt(self) -> Outcome:
+    def read_external(self) -> Outcome:
         if (found := named(self.instance.physical_id)) is None:
             raise ResourceInError(f"There is no key pair '{self.instance.physical_id}'.")
         return Done({"public_key": found.get("PublicKey", "").strip(), "private_key": ""})
@@ -156,19 +171,3 @@ def named(name: str) -> Described | None:
 
 def _taken(name: str) -> str:
     return f"EC2 has a key pair named '{name}' already. Take another name, or use that one by external_id."
-
-
-def _preflight(store: Stores, stack_name: str, nodes: Nodes) -> Iterator[Remark]:
-    seen = set()
-    for node in (each for each in nodes.values() if each.builtin == layout.KEY_PAIR and not each.external_id):
-        if isinstance(name := node.properties.get("name"), str):
-            if name in seen:
-                yield Remark(
-                    node.name, ("name",), f"Another key pair of this stack is named '{name}' too.", "invalid_value"
-                )
-            elif (found := named(name)) and tags_of(found).get("stackstep:stack") != stack_name:
-                yield Remark(node.name, ("name",), _taken(name), "invalid_value")
-            seen.add(name)
-
-
-TYPES = (KeyPair.resource_type(preflight=_preflight, named_by="name"),)

@@ -6,14 +6,14 @@ and delete. Any other type subclasses `Ec2Resource`.
 
 import abc
 import time
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 from stackstep.aws.ec2 import Kind, Refused
 from stackstep.model.drift import Difference
-from stackstep.resources.base import Done, Failed, Outcome
+from stackstep.resources.base import Done, External, Failed, Outcome
 from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS
-from stackstep.resources.ec2.resource import Ec2Resource, Ec2State, Ec2Type, Permissions
+from stackstep.resources.ec2.resource import Ec2Resource, Ec2State, Permissions
 
 __all__ = ["Ec2Object", "Ec2Resource", "Permissions"]
 
@@ -21,7 +21,7 @@ _MADE_ALREADY = ("Group.Duplicate", "Subnet.Conflict")
 """EC2's answers to a create that the SDK sent twice."""
 
 
-class Ec2Object(Ec2Resource):
+class Ec2Object(Ec2Resource, External):
     """A type defines `request` and `read`, and `update` if a property can change in place. `found` is a `Described`."""
 
     kind: ClassVar[Kind]
@@ -51,7 +51,7 @@ class Ec2Object(Ec2Resource):
         """How the live object differs from the properties, apart from its tags. It only reads."""
         return ()
 
-    def restore(self, found: Any) -> Outcome:
+    def repair_object(self, found: Any) -> Outcome:
         """Put back what `compare` finds."""
         return self.update(found)
 
@@ -82,17 +82,16 @@ class Ec2Object(Ec2Resource):
         self.require()
         return Done()
 
-    def drift(self) -> Iterable[Difference]:
+    def differences(self) -> Iterable[Difference]:
         if (found := self.find()) is None or self.kind.is_gone(found):
             return [self.gone()]
         return [*self.compare(found), *self.tag_drift(self.kind, found)] if self.is_comparable else []
 
     def repair(self) -> Outcome:
         self.repair_tags(self.kind, found := self.require())
-        return self.restore(found)
+        return self.repair_object(found)
 
-    def adopt(self) -> Outcome:
-        """Read the object that `external_id` names."""
+    def read_external(self) -> Outcome:
         return self.done(self.require())
 
     def delete(self) -> Outcome:
@@ -113,16 +112,17 @@ class Ec2Object(Ec2Resource):
         if objects:  # so that a clean-up that has to wait does not take the object for hidden
             Ec2State(self.instance).asked_at = 0
         self.clean_up()
-        return self.forget()
+        return self.drop_record()
 
     def lost(self, found: Any) -> Outcome:
         """The answer of a create whose object has vanished. The next create makes another."""
         reason = f"{self.instance.physical_id} no longer exists."
         self.clean_up()
-        self.forget()
+        self.drop_record()
         return Failed(reason)
 
-    def forget(self) -> Done:
+    def drop_record(self) -> Done:
+        """Record that the instance no longer has the object."""
         return self.context.forget()
 
     def find(self) -> Any:
@@ -149,8 +149,8 @@ class Ec2Object(Ec2Resource):
         return super().tags() | (self._metadata if with_metadata else {})
 
     @classmethod
-    def resource_type(cls, more: Mapping[str, Callable[[Self], Outcome]] | None = None, **hooks: Any) -> Ec2Type:
-        return super().resource_type(more, kinds=(cls.kind, *cls.other_kinds), **hooks)
+    def kinds(cls) -> tuple[Kind, ...]:
+        return cls.kind, *cls.other_kinds
 
     def _make(self) -> Any:
         """Ask EC2 for the object, unless that could make a second one. None until EC2 shows it."""
@@ -159,7 +159,7 @@ class Ec2Object(Ec2Resource):
             return None
         is_first_try = not instance.meta.unconfirmed
         if is_first_try:
-            state.stack_tags = list(self.context.stack.shared_tags) or ()
+            state.stack_tags = list(self.stack.shared_tags) or ()
         request = {"TagSpecifications": self.ec2.tagging(self.token, self.tags(), self.kind.name), **self.request()}
         instance.meta.unconfirmed, state.asked_at, state.tag_keys = True, time.time(), list(self._metadata)
         self.context.save()
@@ -171,7 +171,7 @@ class Ec2Object(Ec2Resource):
             if is_first_try and state.parts:  # so only those were made
                 state.asked_at = 0
             elif is_first_try:
-                self.forget()
+                self.drop_record()
             raise
         instance.meta.unconfirmed = False
         self.context.save()

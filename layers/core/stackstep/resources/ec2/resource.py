@@ -1,23 +1,30 @@
 """The contract for EC2 types: their permissions, their operations, and patience with EC2's eventual consistency.
 
-A type that subclasses `Ec2Resource` writes its four operations itself, and `adopt` if it takes `external_id`.
+A type that subclasses `Ec2Resource` writes `create`, `check`, `apply` and `delete` itself.
 """
 
 import abc
-import dataclasses
 import functools
-import operator
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from stackstep.aws.ec2 import OWNER_TAG, Described, Kind, Refused, origin_tags, was_missed
 from stackstep.model import drift, limits
 from stackstep.model.drift import Difference, Remedy
-from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE
+from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE, DRIFT, REPAIR
 from stackstep.model.private_state import PrivateState
-from stackstep.model.schema import TypeSchema
-from stackstep.resources.base import Context, Done, Outcome, Perform, ResourceInError, ResourceType
+from stackstep.model.schema import Path
+from stackstep.resources.base import (
+    Checkable,
+    Context,
+    Done,
+    Healable,
+    Outcome,
+    ResourceInError,
+    ResourceType,
+    Updatable,
+)
 from stackstep.resources.ec2 import tags as ec2_tags
 from stackstep.resources.ec2.patience import VISIBLE_WITHIN_SECONDS, NotYet, patience, used_by
 
@@ -50,22 +57,6 @@ class Permissions(NamedTuple):
             change=[*self.change, *other.change],
             use={name: [*self.use.get(name, ()), *other.use.get(name, ())] for name in {*self.use, *other.use}},
         )
-
-
-class Inspection(NamedTuple):
-    found: Described
-    parts: list[tuple[Kind, Described]]
-    """The objects that come with it, such as a machine's root disk."""
-    differences: list[Difference]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Ec2Type(ResourceType):
-    permissions: Permissions
-    kinds: tuple[Kind, ...] = ()
-    """What it makes in EC2, its own kind first."""
-    inspect: Callable[[Context], "Inspection"] | None = None
-    """Looks at what an import names, and changes nothing."""
 
 
 class Ec2State(PrivateState):
@@ -113,31 +104,6 @@ def _once_visible(method: Callable[[R], Outcome]) -> Callable[[R], Outcome]:
     return attempt
 
 
-def _within_limits(perform: Perform) -> Perform:
-    """Makes an operation refuse what cannot be done as written, if a function hid that from the compiler."""
-
-    def attempt(context: Context) -> Outcome:
-        for breach in limits.breaches(context.schema, context.written):
-            is_new = not context.instance.holds_resource or breach.path[0] in context.changed
-            compiled = (each.path for each in limits.breaches(context.schema, context.node.properties))
-            if is_new and not any(breach.path[: len(path)] == path for path in compiled):
-                raise breach
-        return perform(context)
-
-    return attempt
-
-
-def _drift(resource: "Ec2Resource") -> Outcome:
-    """Like a check, it waits for a new object. A hidden one that the resource refers to may be the cause too."""
-    found = list(resource.drift())
-    is_gone = any(each.property == drift.EXISTS for each in found)
-    if (is_gone and resource.may_yet_appear()) or (found and _refers_to_what_is_hidden(resource.context)):
-        return resource.context.later()
-    if any(each.property == "peering" for each in found) and _has_new_dependant(resource.context):
-        return resource.context.later()
-    return Done(differences=found)
-
-
 def _has_new_dependant(context: Context) -> bool:
     """A router's peering connections have no records. Each is made with one of the router's interfaces."""
     dependants = (name for name, needs in context.definition.prerequisites.items() if context.instance.id in needs)
@@ -152,31 +118,51 @@ def _refers_to_what_is_hidden(context: Context) -> bool:
     return False
 
 
-class Ec2Resource(abc.ABC):
-    """One resource, for the length of one call. Each operation may be called again, so it must be safe to repeat."""
-
-    schema: ClassVar[TypeSchema]
+class Ec2Resource(Updatable, Checkable):
     permissions: ClassVar[Permissions]
     other_kinds: ClassVar[tuple[Kind, ...]] = ()
     """What it makes besides an object of its own kind. `doctor` looks for these too."""
+    is_in_aws = True
+    labels = ("name", "description", "metadata", "tags")
 
     def __init__(self, context: Context) -> None:
-        self.context, self.instance, self.ec2 = context, context.instance, context.ec2
+        super().__init__(context)
+        self.ec2 = context.ec2
 
-    @property
-    def properties(self) -> dict[str, Any]:
-        return self.context.properties
+    @classmethod
+    def kinds(cls) -> tuple[Kind, ...]:
+        """What it makes in EC2, its own kind first."""
+        return cls.other_kinds
 
-    @abc.abstractmethod
-    def create(self) -> Outcome: ...
+    @staticmethod
+    def catalog_names(properties: Mapping[str, Any]) -> Iterable[tuple[Path, str, Any]]:
+        """The place, the kind and the value of each name in the properties that the catalog is to resolve."""
+        return ()
 
-    @abc.abstractmethod
-    def check(self) -> Outcome:
-        """Fail if the resource is not as it was made. It only reads."""
+    def variant(self) -> "Ec2Resource":
+        """Lets a type hand the operations on some of its resources to another class."""
+        return self
 
-    @abc.abstractmethod
-    def apply(self) -> Outcome:
-        """Update the resource in place. `context.changed` names the properties."""
+    def run(self, operation: str) -> Outcome:
+        def call(resource: Ec2Resource) -> Outcome:
+            return ResourceType.run(resource, operation)
+
+        if operation in (CREATE, APPLY):
+            self._require_within_limits()
+        if operation in (CREATE, APPLY, DELETE, REPAIR):
+            return patiently(call)(self.variant())
+        if operation in (CHECK, DRIFT):
+            return _once_visible(call)(self.variant())
+        return call(self.variant())
+
+    def _require_within_limits(self) -> None:
+        """Refuse what cannot be done as written, if a function hid that from the compiler."""
+        context = self.context
+        for breach in limits.breaches(context.schema, context.written):
+            is_new = not self.instance.holds_resource or breach.path[0] in context.changed
+            compiled = (each.path for each in limits.breaches(context.schema, context.node.properties))
+            if is_new and not any(breach.path[: len(path)] == path for path in compiled):
+                raise breach
 
     @abc.abstractmethod
     def delete(self) -> Outcome: ...
@@ -185,11 +171,17 @@ class Ec2Resource(abc.ABC):
         """Whether it is so new that "not found" may only mean that EC2 is late to show it."""
         return time.time() < Ec2State(self.instance).asked_at + VISIBLE_WITHIN_SECONDS
 
-    def heal(self) -> Outcome:
-        """Mend what a check has found repairable. A type offers this by naming HEAL in `resource_type`."""
-        return patiently(type(self).create)(self)
+    def drift(self) -> Outcome:
+        """Differences may come of EC2 being late to show this object or one that it refers to. It then waits."""
+        found = list(self.differences())
+        is_gone = any(each.property == drift.EXISTS for each in found)
+        if (is_gone and self.may_yet_appear()) or (found and _refers_to_what_is_hidden(self.context)):
+            return self.context.later()
+        if any(each.property == "peering" for each in found) and _has_new_dependant(self.context):
+            return self.context.later()
+        return Done(differences=found)
 
-    def drift(self) -> Iterable[Difference]:
+    def differences(self) -> Iterable[Difference]:
         """How what is live differs from the properties. Unless a type says more, it exists if its check passes."""
         try:
             is_there = isinstance(self.check(), Done)
@@ -200,8 +192,7 @@ class Ec2Resource(abc.ABC):
         return [] if is_there else [self.gone(Remedy.IN_PLACE)]
 
     def repair(self) -> Outcome:
-        """Put back what `drift` finds and can be put back in place."""
-        return self.heal()
+        return self.create()
 
     def gone(self, remedy: Remedy = Remedy.REPLACE) -> Difference:
         return drift.gone(Remedy.NONE if self.context.node.external_id else remedy)
@@ -285,26 +276,10 @@ class Ec2Resource(abc.ABC):
         state.parts = {name: each for name, each in {**state.parts, key: note}.items() if each}
         self.context.save()
 
-    @classmethod
-    def variant(cls, context: Context) -> "Ec2Resource":
-        """Lets a type hand some of its resources to another class."""
-        return cls(context)
 
-    @classmethod
-    def resource_type(cls, more: Mapping[str, Callable[[Self], Outcome]] | None = None, **hooks: Any) -> Ec2Type:
-        """The type for the registry. `more` adds methods as operations, and `hooks` are other fields of `Ec2Type`."""
-        lasting = {CHECK: cls._bound("check", _once_visible)} | {
-            key: cls._bound(each.__name__) for key, each in (more or {}).items()
-        }
-        lasting[CREATE] = _within_limits(cls._bound("create", patiently))
-        lasting[APPLY] = _within_limits(cls._bound("apply", patiently))
-        lasting[DELETE] = cls._bound("delete", patiently)
-        hooks = {"kinds": cls.other_kinds, "adopt": cls._bound("adopt") if hasattr(cls, "adopt") else None} | hooks
-        hooks["drift"] = lambda context: _once_visible(_drift)(cls.variant(context))
-        hooks["labels"] = ("name", "description", "metadata", "tags")
-        hooks["repair"] = cls._bound("repair", patiently)
-        return Ec2Type(cls.schema, lasting=lasting, permissions=cls.permissions, **hooks)
+class HealedByCreate(Ec2Resource, Healable):
+    """Its create makes only what is missing, and so also heals."""
 
-    @classmethod
-    def _bound(cls, name: str, wrap: Callable[[Any], Any] = lambda method: method) -> Perform:
-        return lambda context: wrap(operator.methodcaller(name))(cls.variant(context))
+    @patiently
+    def heal(self) -> Outcome:
+        return self.create()

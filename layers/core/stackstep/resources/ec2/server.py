@@ -1,15 +1,23 @@
 """OS::Nova::Server and stackstep.nodes.Server, as an EC2 instance."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, OWNER_TAG, VOLUME, Described, Kind, Machine, call, tags_of
 from stackstep.model import drift, tags
 from stackstep.model.drift import Difference
-from stackstep.model.lifecycle import AWAIT_AGENT, HEAL, RESUME, START, STOP, SUSPEND
+from stackstep.model.lifecycle import AWAIT_AGENT, START, STOP
 from stackstep.model.private_state import PrivateState
 from stackstep.resources import agents
-from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceInError
+from stackstep.resources.base import (
+    Done,
+    Failed,
+    Healable,
+    ImportPreview,
+    Outcome,
+    ResourceInError,
+    Suspendable,
+)
 from stackstep.resources.ec2 import (
     addresses,
     attached_disks,
@@ -22,7 +30,7 @@ from stackstep.resources.ec2 import (
     server_drift,
     server_schema,
 )
-from stackstep.resources.ec2.importing import Importable
+from stackstep.resources.ec2.importing import ImportableObject
 from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import exposure, firewall, floating_ip, layout, outbound, preflight
 from stackstep.resources.ec2.resource import patiently
@@ -41,7 +49,7 @@ class ServerState(PrivateState):
     """So it may have an Elastic IP address to go out by."""
 
 
-class Server(Importable):
+class Server(ImportableObject, Healable, Suspendable):
     schema = server_schema.SERVER
     kind = MACHINE
     id_prefix = "i"
@@ -71,6 +79,16 @@ class Server(Importable):
         .plus(attached_disks.PERMISSIONS)
         .plus(outbound.PERMISSIONS)
     )
+    preflights = (preflight.check,)
+    spent_at_create = (*layout.MAPPING_KEYS, "security_groups")
+    restarted_by = ("flavor",)
+    stable_attributes = ("first_address", "ip", "instance_name", "os_collect_config")
+    queried = ("tags",)
+    catalog_names = staticmethod(launch.catalog_names)
+
+    @classmethod
+    def operations(cls) -> dict[str, Callable[[Self], Outcome]]:
+        return {**super().operations(), START: cls.start, STOP: cls.stop}
 
     def request(self) -> dict[str, Any]:
         arguments = launch.request(self.context, self.tags())
@@ -121,7 +139,7 @@ class Server(Importable):
         yield from drift.compare("state", self._wanted_state, found.state)
         yield from server_drift.differences(self.context, found)
 
-    def restore(self, found: Machine) -> Outcome:
+    def repair_object(self, found: Machine) -> Outcome:
         context, groups = self.context, self.properties["security_groups"]
         if not self._resize(found, server_drift.flavor_of(context)):
             return context.later()
@@ -136,6 +154,15 @@ class Server(Importable):
         for address, interface_id in self._floating_addresses(found):
             floating_ip.take_back(context, address, interface_id)
         return self.finish_create(found)
+
+    def preview_import(self) -> ImportPreview:
+        name, warnings = self.instance.id, []
+        if self.context.node.properties.get("user_data"):
+            warnings.append(f"{name} has booted already, so its user_data does not run, and sends no signal.")
+        if launch.has_agent(self.context):
+            command = f"stackstep agent-command -s {self.stack.name}"
+            warnings.append(f"{name} needs the agent. To get the command that starts it: {command}")
+        return super().preview_import()._replace(warnings=warnings)
 
     def parts_of(self, found: Machine) -> list[tuple[Kind, Described]]:
         """What EC2 deletes with it."""
@@ -174,7 +201,7 @@ class Server(Importable):
 
     def check(self) -> Outcome:
         if (machine := self.require()).state != "running":
-            return Failed(self._describe_state(machine), "ResourceInError", is_repairable=True)
+            return Failed(self._describe_state(machine), "ResourceInError", can_heal=True)
         broken = (floating_ip.broken_association(*pair) for pair in self._floating_addresses(machine))
         return next(filter(None, broken), None) or attached_disks.missing(self.context, machine) or self.done(machine)
 
@@ -188,7 +215,7 @@ class Server(Importable):
         if not is_over:
             return self.context.later()
         self.clean_up()
-        return self.forget()
+        return self.drop_record()
 
     def clean_up(self) -> None:
         self._give_back_addresses()
@@ -230,8 +257,23 @@ class Server(Importable):
         started = self.start()
         return self.create() if isinstance(started, Done) and not self.context.node.external_id else started
 
-    def await_agent(self) -> Outcome:
-        return agents.await_agent(self.context) if isinstance(started := self.start(), Done) else started
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        """The update policies say whether a new flavor or new user data replaces the machine."""
+        properties = self.properties
+        if "flavor" in changes:
+            changes["flavor"] = properties["flavor_update_policy"] == "REPLACE"
+        if properties["user_data_update_policy"] == "IGNORE":
+            changes.pop("user_data", None)
+        return changes
+
+    def dry_run(self) -> None:
+        launch.dry_run(self.context, self.tags())
+
+    def query(self) -> dict[str, Any]:
+        return {"tags": list(self.instance.tags)}
+
+    def retain(self) -> Outcome:
+        return agents.close_host(self.context)
 
     def require(self) -> Machine:
         return self._alive(self.find())
@@ -240,10 +282,10 @@ class Server(Importable):
         reason = self._describe_state(found)
         boot_diagnostics.keep(self.context, {self.instance.id: self.instance.physical_id})
         self.clean_up()
-        self.forget()
+        self.drop_record()
         return Failed(reason, "ResourceInError")
 
-    def forget(self) -> Done:
+    def drop_record(self) -> Done:
         exposure.clean_up(self.context)
         return agents.close_host(self.context)
 
@@ -318,42 +360,14 @@ class Server(Importable):
 class Host(Server):
     schema = server_schema.HOST
 
+    @classmethod
+    def operations(cls) -> dict[str, Callable[[Self], Outcome]]:
+        return {**super().operations(), AWAIT_AGENT: cls.await_agent}
 
-def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
-    """The update policies say whether a new flavor or new user data replaces the machine."""
-    properties = context.properties
-    if "flavor" in changes:
-        changes["flavor"] = properties["flavor_update_policy"] == "REPLACE"
-    if properties["user_data_update_policy"] == "IGNORE":
-        changes.pop("user_data", None)
-    return changes
+    def await_agent(self) -> Outcome:
+        started = self.start()
+        return agents.await_agent(self.context) if isinstance(started, Done) else started
 
-
-def _give_up(context: Context) -> str:
-    boot_diagnostics.keep_if_timed_out(context, {context.instance.id: context.instance.physical_id})
-    return "the server never polled"
-
-
-_OPERATIONS = {
-    HEAL: Server.heal,
-    START: Server.start,
-    STOP: Server.stop,
-    SUSPEND: Server.suspend,
-    RESUME: Server.resume,
-}
-_HOOKS = {
-    "preflight": preflight.check,
-    "catalog_names": launch.catalog_names,
-    "spent_at_create": (*layout.MAPPING_KEYS, "security_groups"),
-    "queried": ("tags",),
-    "query": lambda context: {"tags": list(context.instance.tags)},
-    "revise": _revise,
-    "dry_run": lambda context: launch.dry_run(context, Server(context).tags()),
-    "release": agents.close_host,
-    "restarted_by": ("flavor",),
-    "stable_attributes": ("first_address", "ip", "instance_name", "os_collect_config"),
-}
-TYPES = (
-    Server.resource_type(_OPERATIONS, **_HOOKS),
-    Host.resource_type({**_OPERATIONS, AWAIT_AGENT: Host.await_agent}, interrupt=_give_up, **_HOOKS),
-)
+    def interrupt(self) -> str:
+        boot_diagnostics.keep_if_timed_out(self.context, {self.instance.id: self.instance.physical_id})
+        return "the server never polled"

@@ -133,6 +133,3 @@ def placement_of(context: Context, instance_type: str) -> Mapping[str, str]:
     else:
         return {"GroupName": found["GroupName"]}
     return {}
-
-
-TYPES = (ServerGroup.resource_type(),)

@@ -20,8 +20,8 @@ from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Failed, Outcome
 from stackstep.resources.ec2 import catalog, disks, placement, volume_copies
 from stackstep.resources.ec2.attached_disks import IMAGE_TAG
-from stackstep.resources.ec2.importing import Importable
-from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
+from stackstep.resources.ec2.importing import ImportableObject
+from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.resource import Ec2State
 from stackstep.store.stores import Stores
@@ -49,7 +49,24 @@ class VolumeState(PrivateState):
     """As it was last made or updated. An image, or a shrink that EBS refused, makes it more than the property."""
 
 
-class Volume(Importable):
+def _preflight(store: Stores, stack_name: str, nodes: Nodes) -> Iterator[Remark]:
+    @functools.cache
+    def objection(name: str) -> str | None:
+        with contextlib.suppress(InvalidInput):  # the catalog's own check reports a name that it lacks
+            meaning = catalog.resolve(store, "image", name)
+            try:
+                _readable_image(meaning)
+            except InvalidInput as error:
+                return str(error)
+        return None
+
+    for node in (each for each in nodes.values() if each.builtin == layout.VOLUME and not each.external_id):
+        name = node.properties.get("image") or node.properties.get("imageRef")
+        if isinstance(name, str) and (cause := objection(name)):
+            yield Remark(node.name, ("image",), cause)
+
+
+class Volume(ImportableObject):
     schema = TypeSchema(
         layout.VOLUME,
         "An encrypted EBS volume, in the zone of its server. It takes the deletion policy Snapshot.",
@@ -100,6 +117,9 @@ class Volume(Importable):
         query=["DescribeVolumes"],
         preflight=["DescribeImages", "DescribeSnapshots"],
     )
+    preflights = (_preflight,)
+    spent_at_create = ("image", "imageRef")
+    queried = tuple(_QUERIED)
 
     def request(self) -> dict[str, Any]:
         size, snapshot, kind = (self.properties[name] for name in ("size", "snapshot_id", "volume_type"))
@@ -107,7 +127,7 @@ class Volume(Importable):
         if seed:
             size, snapshot = max(size or 0, seed.size), seed.snapshot_id
             tags |= {IMAGE_TAG: seed.image} if seed.image else {}
-            CopyState(self.instance).restored_in = self.context.stack.revision
+            CopyState(self.instance).restored_in = self.stack.revision
         elif name := self.properties["image"] or self.properties["imageRef"]:
             image = _readable_image(catalog.look_up(self.context, "image", name))
             if size and size < image.size:
@@ -161,7 +181,7 @@ class Volume(Importable):
         yield from drift.compare("size", size, found["Size"], Remedy.IN_PLACE if size > found["Size"] else Remedy.NONE)
         yield from drift.compare("volume_type", kind, found["VolumeType"])
 
-    def restore(self, found: Described) -> Outcome:
+    def repair_object(self, found: Described) -> Outcome:
         size, kind = self._wanted(found)
         return self._modify(found, max(size, found["Size"]), kind)
 
@@ -192,7 +212,9 @@ class Volume(Importable):
                 return self.context.later()
         return self.done(found | {"Size": size, "VolumeType": kind})
 
-    check = Ec2Object.adopt  # a check also reads the attributes again
+    def check(self) -> Outcome:
+        """A check also reads the attributes again."""
+        return self.done(self.require())
 
     def prepare_delete(self, found: Described) -> bool:
         """Under the deletion policy Snapshot, take one and wait for it."""
@@ -210,6 +232,45 @@ class Volume(Importable):
             raise InvalidInput(f"The snapshot {state.snapshot} failed, so the volume is kept.")
         return status == "completed"
 
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        """Refuse a smaller size in a plan, whose revision is not stored. A rollback must be able to go back to one."""
+        if "size" in changes and not any(changes.values()) and self.stack.revision < 0:
+            present = VolumeState(self.instance).size or self.context.attributes.get("size") or 0
+            if (self.properties["size"] or present) < present:
+                raise InvalidInput(_no_shrinking(present))
+        return changes
+
+    @staticmethod
+    def catalog_names(properties: Mapping[str, Any]) -> Iterator[tuple[Path, str, Any]]:
+        yield ("availability_zone",), "zone", properties.get("availability_zone")
+        yield ("volume_type",), catalog.VOLUME_TYPE, properties.get("volume_type")
+        yield from (((key,), "image", properties.get(key)) for key in ("image", "imageRef"))
+
+    def query(self) -> dict[str, Any]:
+        if (found := VOLUME.get(self.instance.physical_id)) is None:
+            return {"status": "deleted"}
+        attachments = [
+            {"server_id": each["InstanceId"], "device": each["Device"], "volume_id": found["VolumeId"]}
+            for each in found["Attachments"]
+        ]
+        tags = tags_of(found)
+        metadata = {key: tags[key] for key in Ec2State(self.instance).tag_keys if key in tags}
+        return {
+            "status": found["State"],
+            "attachments_list": attachments,
+            "attachments": json.dumps(attachments),
+            "snapshot_id": found.get("SnapshotId") or None,
+            "bootable": IMAGE_TAG in tags,
+            "encrypted": found["Encrypted"],
+            "created_at": found["CreateTime"].isoformat(),
+            "metadata_values": metadata,
+            "metadata": json.dumps(metadata),
+            "multiattach": False,
+        }
+
+    def snapshot(self) -> Outcome:
+        return volume_copies.take(self.context)
+
 
 def _no_shrinking(size: int) -> str:
     return f"EBS cannot shrink a volume, and this one has {size} GiB. Keep that size, or add a new volume."
@@ -218,15 +279,6 @@ def _no_shrinking(size: int) -> str:
 def _is_undoing(context: Context) -> bool:
     run = context.stack.run
     return run is not None and (run.cause is not None or run.undoes_cancel)
-
-
-def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
-    """Refuse a smaller size in a plan, whose revision is not stored. A rollback must be able to go back to one."""
-    if "size" in changes and not any(changes.values()) and context.stack.revision < 0:
-        present = VolumeState(context.instance).size or context.attributes.get("size") or 0
-        if (context.properties["size"] or present) < present:
-            raise InvalidInput(_no_shrinking(present))
-    return changes
 
 
 def _readable_image(name: str) -> ec2.Image:
@@ -238,62 +290,3 @@ def _readable_image(name: str) -> ec2.Image:
             " into your account, or give it as the image of the boot disk in block_device_mapping_v2."
         )
     return image
-
-
-def _preflight(store: Stores, stack_name: str, nodes: Nodes) -> Iterator[Remark]:
-    @functools.cache
-    def objection(name: str) -> str | None:
-        with contextlib.suppress(InvalidInput):  # the catalog's own check reports a name that it lacks
-            meaning = catalog.resolve(store, "image", name)
-            try:
-                _readable_image(meaning)
-            except InvalidInput as error:
-                return str(error)
-        return None
-
-    for node in (each for each in nodes.values() if each.builtin == layout.VOLUME and not each.external_id):
-        name = node.properties.get("image") or node.properties.get("imageRef")
-        if isinstance(name, str) and (cause := objection(name)):
-            yield Remark(node.name, ("image",), cause)
-
-
-def _catalog_names(properties: Mapping[str, Any]) -> Iterator[tuple[Path, str, Any]]:
-    yield ("availability_zone",), "zone", properties.get("availability_zone")
-    yield ("volume_type",), catalog.VOLUME_TYPE, properties.get("volume_type")
-    yield from (((key,), "image", properties.get(key)) for key in ("image", "imageRef"))
-
-
-def _query(context: Context) -> dict[str, Any]:
-    if (found := VOLUME.get(context.instance.physical_id)) is None:
-        return {"status": "deleted"}
-    attachments = [
-        {"server_id": each["InstanceId"], "device": each["Device"], "volume_id": found["VolumeId"]}
-        for each in found["Attachments"]
-    ]
-    tags = tags_of(found)
-    metadata = {key: tags[key] for key in Ec2State(context.instance).tag_keys if key in tags}
-    return {
-        "status": found["State"],
-        "attachments_list": attachments,
-        "attachments": json.dumps(attachments),
-        "snapshot_id": found.get("SnapshotId") or None,
-        "bootable": IMAGE_TAG in tags,
-        "encrypted": found["Encrypted"],
-        "created_at": found["CreateTime"].isoformat(),
-        "metadata_values": metadata,
-        "metadata": json.dumps(metadata),
-        "multiattach": False,
-    }
-
-
-TYPES = (
-    Volume.resource_type(
-        preflight=_preflight,
-        revise=_revise,
-        snapshot=volume_copies.take,
-        spent_at_create=("image", "imageRef"),
-        catalog_names=_catalog_names,
-        queried=tuple(_QUERIED),
-        query=_query,
-    ),
-)

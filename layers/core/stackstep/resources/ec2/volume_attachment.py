@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from stackstep.aws.ec2 import MACHINE, VOLUME, Described, Refused, call, unless_gone
 from stackstep.model import graph
 from stackstep.model.drift import Difference, Remedy
-from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
 from stackstep.model.references import named_by
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Done, Failed, Outcome
+from stackstep.resources.base import Done, Failed, Healable, Outcome
 from stackstep.resources.ec2 import volume_swap
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
 from stackstep.resources.ec2.networking import layout
@@ -24,7 +23,7 @@ class AttachmentState(PrivateState):
     """The epoch of the last update that has detached the volume, and so has only to attach it."""
 
 
-class Attachment(Ec2Resource):
+class Attachment(Ec2Resource, Healable):
     schema = TypeSchema(
         layout.ATTACHMENT,
         "Attaches a volume to a server.",
@@ -45,6 +44,7 @@ class Attachment(Ec2Resource):
         # The volume may be the user's own. The server at the other end must still have our tag.
         use={"AttachVolume": ["volume"], "DetachVolume": ["volume"]},
     )
+    is_disposable = True
 
     def create(self) -> Outcome:
         volume_id, machine_id, wanted = (self.properties[name] for name in ("volume_id", "instance_uuid", "mountpoint"))
@@ -82,14 +82,17 @@ class Attachment(Ec2Resource):
     def check(self) -> Outcome:
         if self.read().get("State") == "attached":
             return Done()
-        return Failed("{} is no longer attached to {}.".format(*self._ends), "ResourceInError", is_repairable=True)
+        return Failed("{} is no longer attached to {}.".format(*self._ends), "ResourceInError", can_heal=True)
 
-    def drift(self) -> Iterable[Difference]:
+    def heal(self) -> Outcome:
+        return self.create()
+
+    def differences(self) -> Iterable[Difference]:
         volume_id, machine_id = self._ends
         holders = (each for each in (VOLUME.get(volume_id) or {}).get("Attachments", ()) if each["State"] == "attached")
         if (holder := next((each["InstanceId"] for each in holders), machine_id)) != machine_id and not self.read():
             return [Difference("instance_uuid", machine_id, holder, Remedy.NONE)]  # it may be mounted there
-        return super().drift()
+        return super().differences()
 
     def apply(self) -> Outcome:
         if not (self.context.is_restore or volume_swap.SwapState(self.instance).stopped_machine):
@@ -174,6 +177,3 @@ class Attachment(Ec2Resource):
 def _attachment(volume: Described, machine_id: str) -> Described:
     live = (each for each in volume.get("Attachments", ()) if each["State"] != "detached")
     return next((each for each in live if each["InstanceId"] == machine_id), {})
-
-
-TYPES = (Attachment.resource_type({HEAL: Attachment.create}, is_disposable=True),)

@@ -12,12 +12,11 @@ from stackstep.model.definition import Placement
 from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import convert
 from stackstep.model.instance import Instance
-from stackstep.model.lifecycle import APPLY, CHECK, CREATE, DELETE, HEAL
 from stackstep.model.origins import Origins
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Kind, Nodes, Property, TypeSchema, ignored
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
+from stackstep.resources.base import Context, Done, Failed, Healable, Outcome, Updatable
 from stackstep.resources.heat import scaling_policy
 
 _MACHINES = "its machines"
@@ -49,51 +48,6 @@ def _name(context: Context) -> str:
         r"[^\w./-]", "_", f"{context.stack.name[:40]}/{context.instance.made_as[0][-40:]}", flags=re.ASCII
     )
     return f"stackstep/{context.ec2.deployment}/{readable}/{context.stack.id}/{context.incarnation}"
-
-
-def _put(context: Context) -> Outcome:
-    properties, state = context.properties, AlarmState(context.instance)
-    rule = Rule.of(properties)
-    assert rule
-    named, servers = alarm_rules.filters_of(properties).get(MACHINE_ID), _servers(context)
-    machines = [named] if named else [server.physical_id for server in servers]
-    if not context.instance.physical_id or context.changed - {_MACHINES}:
-        for warning in _warnings(context):
-            context.warn(warning)
-    state.covers_all |= not context.instance.physical_id
-    if len(machines) > MAX_MACHINES:
-        # The compiler lets through only what a stack has already, and what a function hid from it.
-        if state.covers_all and alarm_coverage.most_machines(context.definition, context.node) <= MAX_MACHINES:
-            return Failed(alarm_rules.too_many(len(machines)))
-        context.warn(
-            f"CloudWatch combines at most {MAX_MACHINES} machines, so it goes by that many of {len(machines)}."
-        )
-    settings = rule.in_cloudwatch(properties, machines, _cores(machines) if rule.meter == "cpu" else 1)
-    called = {name: _policies(context, [key]) for name, key in ACTIONS.items() if properties["enabled"]}
-    state.policies = {name: [context.look_up(each).first_id for each in names] for name, names in called.items()}
-    state.repeats, context.instance.physical_id = properties["repeat_actions"], _name(context)
-    context.save()  # its first event may come at once
-    description = text.shorten(properties["description"] or context.instance.id, 1000)
-    cloudwatch.put_alarm(context.instance.physical_id, settings | {"AlarmDescription": description})
-    state.watched = _fingerprint(servers)
-    return Done()
-
-
-def _check(context: Context) -> Outcome:
-    if cloudwatch.has_alarm(context.instance.physical_id):
-        return Done()
-    return Failed(f"The alarm {context.instance.physical_id} no longer exists.", "ResourceInError", is_repairable=True)
-
-
-def _delete(context: Context) -> Done:
-    if context.instance.physical_id:
-        cloudwatch.delete_alarm(context.instance.physical_id)
-    return context.forget()
-
-
-def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
-    is_current = bool(changes) or _fingerprint(_servers(context)) == AlarmState(context.instance).watched
-    return changes if is_current else {_MACHINES: False}
 
 
 def _fingerprint(servers: list[Instance]) -> str:
@@ -222,8 +176,66 @@ _NAMES = {
     for kind in ("Alarm", "GnocchiAggregationByResourcesAlarm", "GnocchiResourcesAlarm")
     for service in ("Aodh", "Ceilometer")
 }
+
+
+class Alarm(Updatable, Healable):
+    is_disposable = True
+
+    def create(self) -> Outcome:
+        properties, state = self.properties, AlarmState(self.instance)
+        rule = Rule.of(properties)
+        assert rule
+        named, servers = alarm_rules.filters_of(properties).get(MACHINE_ID), _servers(self.context)
+        machines = [named] if named else [server.physical_id for server in servers]
+        if not self.instance.physical_id or self.context.changed - {_MACHINES}:
+            for warning in _warnings(self.context):
+                self.context.warn(warning)
+        state.covers_all |= not self.instance.physical_id
+        if len(machines) > MAX_MACHINES:
+            # The compiler lets through only what a stack has already, and what a function hid from it.
+            if (
+                state.covers_all
+                and alarm_coverage.most_machines(self.context.definition, self.context.node) <= MAX_MACHINES
+            ):
+                return Failed(alarm_rules.too_many(len(machines)))
+            self.context.warn(
+                f"CloudWatch combines at most {MAX_MACHINES} machines, so it goes by that many of {len(machines)}."
+            )
+        settings = rule.in_cloudwatch(properties, machines, _cores(machines) if rule.meter == "cpu" else 1)
+        called = {name: _policies(self.context, [key]) for name, key in ACTIONS.items() if properties["enabled"]}
+        state.policies = {
+            name: [self.context.look_up(each).first_id for each in names] for name, names in called.items()
+        }
+        state.repeats, self.instance.physical_id = properties["repeat_actions"], _name(self.context)
+        self.context.save()  # its first event may come at once
+        description = text.shorten(properties["description"] or self.instance.id, 1000)
+        cloudwatch.put_alarm(self.instance.physical_id, settings | {"AlarmDescription": description})
+        state.watched = _fingerprint(servers)
+        return Done()
+
+    apply = heal = create
+
+    def check(self) -> Outcome:
+        if cloudwatch.has_alarm(self.instance.physical_id):
+            return Done()
+        return Failed(f"The alarm {self.instance.physical_id} no longer exists.", "ResourceInError", can_heal=True)
+
+    def delete(self) -> Done:
+        if self.instance.physical_id:
+            cloudwatch.delete_alarm(self.instance.physical_id)
+        return self.context.forget()
+
+    def abandon(self) -> Outcome:
+        """All that it can do is call the stack's policies."""
+        return self.delete()
+
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        is_current = bool(changes) or _fingerprint(_servers(self.context)) == AlarmState(self.instance).watched
+        return changes if is_current else {_MACHINES: False}
+
+
 TYPES = tuple(
-    ResourceType(
+    Alarm.with_schema(
         TypeSchema(
             name,
             "A CloudWatch alarm over the stack's machines, which calls scaling policies.",
@@ -232,11 +244,7 @@ TYPES = tuple(
             review=_review,
             needs=_needs,
             traits=(Trait.ALARM,),
-        ),
-        lasting={CREATE: _put, APPLY: _put, HEAL: _put, CHECK: _check, DELETE: _delete},
-        abandon=_delete,  # all that it can do is call the stack's policies
-        revise=_revise,
-        is_disposable=True,
+        )
     )
     for name, kind in _NAMES.items()
 )

@@ -13,28 +13,7 @@ from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import CREATE, DELETE
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.software import COMPONENT, UNGROUPED, Config
-from stackstep.resources.base import Context, Done, ResourceType
-
-
-def _software(context: Context) -> Config:
-    properties = context.properties
-    group, content = properties.get("group"), properties.get("config")
-    if properties.get("configs") is not None:
-        group, content = COMPONENT, {"configs": software.component_entries(properties["configs"])}
-    return Config(str(group), content, properties["options"], properties["inputs"], properties["outputs"])
-
-
-def _cloud_config(context: Context) -> Config:
-    return Config(UNGROUPED, "#cloud-config\n" + yaml.safe_dump(context.properties["cloud_config"]))
-
-
-def _multipart(context: Context) -> Config:
-    parts = context.properties["parts"]
-    split = (
-        multipart.parts_of(context.store.configs.text_of(part["config"]), part["filename"], part["subtype"])
-        for part in parts
-    )
-    return Config(context.properties["group"], multipart.join(part for pieces in split for part in pieces))
+from stackstep.resources.base import Done, Outcome, ResourceType
 
 
 def _check_component(node: Node, referenced: Callable[[Any], Node | None]) -> list[str]:
@@ -63,30 +42,6 @@ def custom_actions(config: Node) -> list[str]:
     return [action for entry in entries for action in entry["actions"] if action not in software.ACTIONS]
 
 
-def _delete(context: Context) -> Done:
-    context.store.configs.remove(str(context.incarnation))
-    return context.forget()
-
-
-def _config_type(
-    name: str, description: str, properties: Mapping[str, Property], build: Callable[[Context], Config]
-) -> ResourceType:
-    attributes = {"config": "The config."} if name != "SoftwareComponent" else {}
-    attributes |= {"configs": "The list of {actions, config, tool}."} if "configs" in properties else {}
-
-    def create(context: Context) -> Done:
-        config = build(context)
-        context.instance.physical_id = str(context.incarnation)
-        context.store.configs.add(context.instance.physical_id, context.physical_name, config, context.stack.id)
-        values = config.config if config.group == COMPONENT and isinstance(config.config, dict) else {}
-        return Done({key: values.get(key) if key == "configs" else config.config for key in attributes})
-
-    schema = TypeSchema(
-        f"OS::Heat::{name}", description, properties, attributes, review=_review, relate=_check_component
-    )
-    return ResourceType(schema, immediate={CREATE: create, DELETE: _delete}, abandon=_delete, is_disposable=True)
-
-
 _NAMED = {
     "name": Property("string", required=True),
     "description": Property("string"),
@@ -101,6 +56,7 @@ INTERFACE = {
 }
 _GROUP = {"group": Property("string", "The hook that runs it, such as script.", default=UNGROUPED)}
 _CONFIGS = "A list of {actions, config, tool}, or a map of scripts by action."
+_TEXT = {"config": Property("string", "The text.", default=""), "configs": Property("any", _CONFIGS)}
 _PART = {
     "config": Property("string", "A config's id, or text.", required=True),
     "filename": Property("string"),
@@ -108,37 +64,77 @@ _PART = {
     "subtype": Property("string", "By default, told from the first line."),
 }
 
-TYPES = (
-    _config_type(
-        "SoftwareConfig",
-        "A script, or other text.",
-        {"config": Property("string", "The text.", default=""), "configs": Property("any", _CONFIGS)}
-        | _GROUP
-        | INTERFACE,
-        _software,
-    ),
-    _config_type(
+
+def _schema(name: str, description: str, properties: Mapping[str, Property]) -> TypeSchema:
+    attributes = {"config": "The config."} if name != "SoftwareComponent" else {}
+    attributes |= {"configs": "The list of {actions, config, tool}."} if "configs" in properties else {}
+    return TypeSchema(f"OS::Heat::{name}", description, properties, attributes, review=_review, relate=_check_component)
+
+
+class SoftwareConfig(ResourceType):
+    schema = _schema("SoftwareConfig", "A script, or other text.", _TEXT | _GROUP | INTERFACE)
+    immediate = (CREATE, DELETE)
+    is_disposable = True
+
+    def build(self) -> Config:
+        properties = self.properties
+        group, content = properties.get("group"), properties.get("config")
+        if properties.get("configs") is not None:
+            group, content = COMPONENT, {"configs": software.component_entries(properties["configs"])}
+        return Config(str(group), content, properties["options"], properties["inputs"], properties["outputs"])
+
+    def create(self) -> Outcome:
+        config = self.build()
+        self.instance.physical_id = str(self.context.incarnation)
+        self.store.configs.add(self.instance.physical_id, self.context.physical_name, config, self.stack.id)
+        values = config.config if config.group == COMPONENT and isinstance(config.config, dict) else {}
+        return Done(
+            {key: values.get(key) if key == "configs" else config.config for key in self.schema.attributes or ()}
+        )
+
+    def delete(self) -> Done:
+        self.store.configs.remove(str(self.context.incarnation))
+        return self.context.forget()
+
+    abandon = delete
+
+
+class StructuredConfig(SoftwareConfig):
+    schema = _schema(
         "StructuredConfig",
         "A config that is a map.",
         {"config": Property("map", "The map.", default={})} | _GROUP | INTERFACE,
-        _software,
-    ),
-    _config_type(
+    )
+
+
+class SoftwareComponent(SoftwareConfig):
+    schema = _schema(
         "SoftwareComponent",
         "A script for each action of the stack's life.",
         {"configs": Property("any", _CONFIGS, required=True)} | INTERFACE,
-        _software,
-    ),
-    _config_type(
-        "CloudConfig",
-        "Settings for cloud-init.",
-        {"cloud_config": Property("map", "The settings.", default={})},
-        _cloud_config,
-    ),
-    _config_type(
+    )
+
+
+class CloudConfig(SoftwareConfig):
+    schema = _schema(
+        "CloudConfig", "Settings for cloud-init.", {"cloud_config": Property("map", "The settings.", default={})}
+    )
+
+    def build(self) -> Config:
+        return Config(UNGROUPED, "#cloud-config\n" + yaml.safe_dump(self.properties["cloud_config"]))
+
+
+class MultipartMime(SoftwareConfig):
+    schema = _schema(
         "MultipartMime",
         "Several configs as one piece of user data.",
         {"parts": Property("list", "In order.", default=[], items=Property("map", fields=_PART))} | _GROUP,
-        _multipart,
-    ),
-)
+    )
+
+    def build(self) -> Config:
+        parts = self.properties["parts"]
+        split = (
+            multipart.parts_of(self.store.configs.text_of(part["config"]), part["filename"], part["subtype"])
+            for part in parts
+        )
+        return Config(self.properties["group"], multipart.join(part for pieces in split for part in pieces))

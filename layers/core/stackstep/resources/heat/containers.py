@@ -10,23 +10,12 @@ from stackstep.model.private_state import PrivateState
 from stackstep.model.run import MAX_TIMEOUT
 from stackstep.model.schema import BATCH_SETTINGS, Property, TypeSchema
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Context, Done, ResourceType
+from stackstep.resources.base import Done, ResourceType
 
 
 class NestedState(PrivateState):
     arn: str = ""
     """What get_resource gives. One that an earlier release made has none, and goes on giving its id."""
-
-
-def _create(context: Context) -> Done:
-    context.instance.physical_id = context.instance.uuid  # the API finds a nested stack by it
-    return Done()
-
-
-def _create_nested(context: Context) -> Done:
-    name, nested_id = nested_identity(context.stack.name, context.stack.id, context.instance.first_id)
-    NestedState(context.instance).arn = stack_arn(name, nested_id)
-    return _create(context)
 
 
 def _review_sizes(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
@@ -43,23 +32,38 @@ def _size(description: str, *, required: bool = True) -> Property:
     return Property("integer", description, required=required, minimum=0, updatable=True)
 
 
-NESTED_STACK = ResourceType(
-    TypeSchema(
+_MEMBER = {"type": Property("string", required=True), "properties": Property("map"), "metadata": Property("map")}
+
+
+class _Container(ResourceType):
+    immediate = (CREATE, DELETE)
+    is_inert = True
+
+    def create(self) -> Done:
+        self.instance.physical_id = self.instance.uuid  # the API finds a nested stack by it
+        return Done()
+
+
+class NestedStack(_Container):
+    schema = TypeSchema(
         "OS::Heat::Stack",
         "What a resource is whose type names a template. Its properties are that template's parameters, and its"
         " attributes are the outputs and resource.NAME.ATTRIBUTE.",
         None,
         None,
-    ),
-    immediate={CREATE: _create_nested, DELETE: Context.forget},
-    is_inert=True,
-    reference=lambda context: NestedState(context.instance).arn or context.instance.physical_id or None,
-)
+    )
 
-_MEMBER = {"type": Property("string", required=True), "properties": Property("map"), "metadata": Property("map")}
+    def create(self) -> Done:
+        name, nested_id = nested_identity(self.stack.name, self.stack.id, self.instance.first_id)
+        NestedState(self.instance).arn = stack_arn(name, nested_id)
+        return super().create()
 
-RESOURCE_GROUP = ResourceType(
-    TypeSchema(
+    def reference(self) -> Any:
+        return NestedState(self.instance).arn or super().reference()
+
+
+class ResourceGroup(_Container):
+    schema = TypeSchema(
         "OS::Heat::ResourceGroup",
         "Copies of one resource, named 0, 1 and so on. A member's attribute gives a list, [attributes, NAME] a map,"
         " and resource.N.NAME one member's.",
@@ -89,13 +93,11 @@ RESOURCE_GROUP = ResourceType(
             "removed_rsrc_list": "The names that are left out.",
         },
         traits=(Trait.GROUP,),
-    ),
-    immediate={CREATE: _create, DELETE: Context.forget},
-    is_inert=True,
-)
+    )
 
-RESOURCE_CHAIN = ResourceType(
-    TypeSchema(
+
+class ResourceChain(_Container):
+    schema = TypeSchema(
         "OS::Heat::ResourceChain",
         "One resource of each listed type, named 0, 1 and so on. Their attributes are read as a ResourceGroup's.",
         properties={
@@ -109,13 +111,11 @@ RESOURCE_CHAIN = ResourceType(
             "resource_properties": Property("map", "The properties of every member.", updatable=True),
         },
         attributes={"refs": "get_resource of each member."},
-    ),
-    immediate={CREATE: _create, DELETE: Context.forget},
-    is_inert=True,
-)
+    )
 
-AUTO_SCALING_GROUP = ResourceType(
-    TypeSchema(
+
+class AutoScalingGroup(_Container):
+    schema = TypeSchema(
         "OS::Heat::AutoScalingGroup",
         "Copies of one resource, whose number policies change. [outputs, NAME] gives a map of the members' attribute,"
         " [outputs_list, NAME] a list, and resource.N.NAME that of one member, counting from the oldest.",
@@ -148,8 +148,4 @@ AUTO_SCALING_GROUP = ResourceType(
         },
         review=_review_sizes,
         traits=(Trait.GROUP,),
-    ),
-    immediate={CREATE: _create, DELETE: Context.forget},
-    is_inert=True,
-)
-TYPES = (NESTED_STACK, RESOURCE_GROUP, RESOURCE_CHAIN, AUTO_SCALING_GROUP)
+    )

@@ -1,17 +1,14 @@
 """Types that only take time, or fail when asked to."""
 
-import functools
+import abc
 import random
 import time
 
 from stackstep.model.instance import Pause
-from stackstep.model.lifecycle import APPLY, CREATE, DELETE, RESUME, SUSPEND
 from stackstep.model.run import MAX_TIMEOUT
 from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.model.software import ACTIONS
-from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
-
-_OPERATIONS = {CREATE: "CREATE", APPLY: "UPDATE", DELETE: "DELETE", SUSPEND: "SUSPEND", RESUME: "RESUME"}
+from stackstep.resources.base import Context, Done, External, Failed, Outcome, Suspendable, Updatable
 
 
 def _after(context: Context, seconds: float, action: str) -> Outcome:
@@ -23,33 +20,26 @@ def _after(context: Context, seconds: float, action: str) -> Outcome:
     return Done()
 
 
-def _delay(action: str, context: Context) -> Outcome:
-    properties = context.properties
-    share = random.Random(f"{context.incarnation} {context.started_at}").random()  # the same each time that it is asked
-    seconds = properties["min_wait"] + share * properties["max_jitter"] * properties["jitter_multiplier"]
-    return _after(context, seconds if action in properties["actions"] else 0, action)
-
-
-def _test(action: str, context: Context) -> Outcome:
-    properties = context.properties
-    own_wait = (properties["action_wait_secs"] or {}).get(action.lower())
-    seconds = properties["wait_secs"] if own_wait is None else own_wait
-    if action == "UPDATE" and "value" not in context.changed:
-        seconds = 0
-    if seconds < 0:
-        return Pause(time.time() + MAX_TIMEOUT)
-    if properties["fail"] and action != "DELETE" and time.time() >= context.started_at + seconds:
-        return Failed(f"Test Resource failed {context.instance.id.rpartition('/')[2]}", "ValueError")
-    outcome = _after(context, seconds, action)
-    return Done({"output": properties["value"]}) if isinstance(outcome, Done) and action != "DELETE" else outcome
-
-
 def _seconds(description: str, default: float | None = 0, minimum: float = 0) -> Property:
     return Property("number", description, default=default, minimum=minimum, maximum=21600, updatable=True)
 
 
-DELAY = ResourceType(
-    TypeSchema(
+class _Timed(Updatable):
+    @abc.abstractmethod
+    def act(self, action: str) -> Outcome: ...
+
+    def create(self) -> Outcome:
+        return self.act("CREATE")
+
+    def apply(self) -> Outcome:
+        return self.act("UPDATE")
+
+    def delete(self) -> Outcome:
+        return self.act("DELETE")
+
+
+class Delay(_Timed, Suspendable):
+    schema = TypeSchema(
         "OS::Heat::Delay",
         "Waits for min_wait, and a random share of max_jitter times jitter_multiplier.",
         properties={
@@ -61,12 +51,23 @@ DELAY = ResourceType(
             ),
         },
         attributes={},
-    ),
-    lasting={operation: functools.partial(_delay, action) for operation, action in _OPERATIONS.items()},
-)
+    )
 
-TEST_RESOURCE = ResourceType(
-    TypeSchema(
+    def act(self, action: str) -> Outcome:
+        properties, seed = self.properties, f"{self.context.incarnation} {self.context.started_at}"
+        share = random.Random(seed).random()  # The seed gives each repeated call the same share.
+        seconds = properties["min_wait"] + share * properties["max_jitter"] * properties["jitter_multiplier"]
+        return _after(self.context, seconds if action in properties["actions"] else 0, action)
+
+    def suspend(self) -> Outcome:
+        return self.act("SUSPEND")
+
+    def resume(self) -> Outcome:
+        return self.act("RESUME")
+
+
+class TestResource(_Timed, External):
+    schema = TypeSchema(
         "OS::Heat::TestResource",
         "Holds a value, takes time, or fails, for trying out templates.",
         properties={
@@ -87,11 +88,25 @@ TEST_RESOURCE = ResourceType(
             **ignored("it slows down Heat's engine.", "attr_wait_secs constraint_prop_secs"),
         },
         attributes={"output": "The value."},
-    ),
-    lasting={operation: functools.partial(_test, _OPERATIONS[operation]) for operation in (CREATE, APPLY, DELETE)},
-    adopt=lambda context: Done(),
-    revise=lambda context, changes: (
-        changes | ({"value": True} if "value" in changes and context.properties["update_replace"] else {})
-    ),
-)
-TYPES = (DELAY, TEST_RESOURCE)
+    )
+
+    def act(self, action: str) -> Outcome:
+        properties = self.properties
+        own_wait = (properties["action_wait_secs"] or {}).get(action.lower())
+        seconds = properties["wait_secs"] if own_wait is None else own_wait
+        if action == "UPDATE" and "value" not in self.context.changed:
+            seconds = 0
+        if seconds < 0:
+            return Pause(time.time() + MAX_TIMEOUT)
+        if properties["fail"] and action != "DELETE" and time.time() >= self.context.started_at + seconds:
+            return Failed(f"Test Resource failed {self.instance.id.rpartition('/')[2]}", "ValueError")
+        outcome = _after(self.context, seconds, action)
+        return Done({"output": properties["value"]}) if isinstance(outcome, Done) and action != "DELETE" else outcome
+
+    def read_external(self) -> Outcome:
+        return Done()
+
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        if "value" in changes and self.properties["update_replace"]:
+            return changes | {"value": True}
+        return changes

@@ -1,6 +1,5 @@
 """Deployments: they run a config on servers at the actions that it names."""
 
-import functools
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -13,11 +12,11 @@ from stackstep.model.expressions import is_call
 from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.instance import Callback, Pause
-from stackstep.model.lifecycle import APPLY, CREATE, CUSTOM_ACTIONS, DELETE, RESUME, SUSPEND
+from stackstep.model.lifecycle import CUSTOM_ACTIONS
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.software import RESULTS, UNGROUPED, Config
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Context, Done, Outcome, ResourceType
+from stackstep.resources.base import Context, Done, Outcome, Suspendable, Updatable
 from stackstep.resources.heat import configs, deployment_action
 from stackstep.resources.heat.deployment_action import DeploymentAction, DeploymentState, Member
 
@@ -51,28 +50,6 @@ def _act(action: str, context: Context, servers: Mapping[str, str] | None = None
         return outcome
     attributes = _attributes(context, config, list(_servers(context)), run.results)
     return replace(outcome, attributes=attributes) if outcome else Done(attributes)
-
-
-def _converge(context: Context) -> Outcome:
-    """Run a create or an update, one batch of servers at a time, each with the action that it needs."""
-    state, progress = DeploymentState(context.instance), context.instance.progress
-    if state.batches_of != [progress.epoch, progress.step]:
-        state.batches_of, state.batches, state.lap = [progress.epoch, progress.step], _batches(context), 0
-    if state.sent is None:
-        _remember(context)
-    while state.batches:
-        if time.time() < state.not_before:
-            return Pause(state.not_before)
-        action, names, pause = state.batches[0]
-        if not isinstance(outcome := _fire_batch(context, action, names), Done):
-            return outcome
-        context.instance.attributes = context.store.instances.pack(context.stack.id, outcome.attributes or {})
-        state.batches, state.lap, state.not_before = state.batches[1:], state.lap + 1, pause and time.time() + pause
-        if state.batches:
-            context.save()  # the next batch closes this one's channel
-    _remember(context)
-    state.not_before = 0
-    return Done(_attributes(context, _config(context), list(_servers(context)), {}))
 
 
 def _batches(context: Context) -> list[list[Any]]:
@@ -122,14 +99,6 @@ def _pinned(context: Context) -> dict[str, str]:
     return {each["name"]: fingerprint(each["value"]) for each in inputs if each.get("replace_on_change")}
 
 
-def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
-    before = DeploymentState(context.instance).pinned
-    if not before or changes.keys().isdisjoint(("config", "input_values")):
-        return changes
-    now = _pinned(context) if context.unknown.isdisjoint(("config", "input_values")) else dict.fromkeys(before)
-    return changes | {f"input_values.{name}": True for name, value in before.items() if now.get(name, value) != value}
-
-
 def _attributes(
     context: Context, config: Config, members: list[str], results: dict[str, dict[str, Any]]
 ) -> dict[str, Any]:
@@ -142,25 +111,6 @@ def _attributes(
         key = f"{name}s" if name in RESULTS else name
         by_member[key] = {m: results.get(m, {}).get(name, earlier.get(key, {}).get(m)) for m in members}
     return by_member
-
-
-def _delete(context: Context) -> Outcome:
-    state = DeploymentState(context.instance)
-    if state.sent is not None and not state.is_deleted and _can_still_run(_as_sent(context)):
-        outcome = _act("DELETE", _as_sent(context), state.servers)
-        if not isinstance(outcome, Done):
-            return outcome
-        state.is_deleted = True
-        context.save()  # the reply is about to go, and the script must not be waited for again
-    return _release(context)
-
-
-def _release(context: Context) -> Done:
-    state = DeploymentState(context.instance)
-    _drop(context, list(state.hosts))
-    if state.channel:
-        context.store.channels.close(context.stack.id, state.channel)
-    return context.forget()
 
 
 def _drop(context: Context, names: list[str]) -> None:
@@ -227,27 +177,85 @@ _STRUCTURED = {
 }
 
 
-def _deployment(name: str, properties: dict[str, Property]) -> ResourceType:
+class Deployment(Updatable, Suspendable):
+    has_fixed_attributes = True
+    is_disposable = True
+
+    def create(self) -> Outcome:
+        """Run a create or an update, one batch of servers at a time, each with the action that it needs."""
+        state, progress = DeploymentState(self.instance), self.instance.progress
+        if state.batches_of != [progress.epoch, progress.step]:
+            state.batches_of, state.batches, state.lap = [progress.epoch, progress.step], _batches(self.context), 0
+        if state.sent is None:
+            _remember(self.context)
+        while state.batches:
+            if time.time() < state.not_before:
+                return Pause(state.not_before)
+            action, names, pause = state.batches[0]
+            if not isinstance(outcome := _fire_batch(self.context, action, names), Done):
+                return outcome
+            self.instance.attributes = self.store.instances.pack(self.stack.id, outcome.attributes or {})
+            state.batches, state.lap, state.not_before = state.batches[1:], state.lap + 1, pause and time.time() + pause
+            if state.batches:
+                self.context.save()  # the next batch closes this one's channel
+        _remember(self.context)
+        state.not_before = 0
+        return Done(_attributes(self.context, _config(self.context), list(_servers(self.context)), {}))
+
+    apply = create
+
+    def suspend(self) -> Outcome:
+        return _act("SUSPEND", self.context)
+
+    def resume(self) -> Outcome:
+        return _act("RESUME", self.context)
+
+    def run(self, operation: str) -> Outcome:
+        if operation.startswith(CUSTOM_ACTIONS):
+            return _act(operation.removeprefix(CUSTOM_ACTIONS), self.context)
+        return super().run(operation)
+
+    def delete(self) -> Outcome:
+        state = DeploymentState(self.instance)
+        if state.sent is not None and not state.is_deleted and _can_still_run(_as_sent(self.context)):
+            outcome = _act("DELETE", _as_sent(self.context), state.servers)
+            if not isinstance(outcome, Done):
+                return outcome
+            state.is_deleted = True
+            self.context.save()  # the reply is about to go, and the script must not be waited for again
+        return self.retain()
+
+    def retain(self) -> Done:
+        state = DeploymentState(self.instance)
+        _drop(self.context, list(state.hosts))
+        if state.channel:
+            self.store.channels.close(self.stack.id, state.channel)
+        return self.context.forget()
+
+    def interrupt(self) -> str:
+        return deployment_action.give_up(self.context)
+
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        before = DeploymentState(self.instance).pinned
+        if not before or changes.keys().isdisjoint(("config", "input_values")):
+            return changes
+        is_known = self.context.unknown.isdisjoint(("config", "input_values"))
+        now = _pinned(self.context) if is_known else dict.fromkeys(before)
+        changed = (name for name, value in before.items() if now.get(name, value) != value)
+        return changes | {f"input_values.{name}": True for name in changed}
+
+
+def _deployment(name: str, properties: dict[str, Property]) -> type[Deployment]:
     description = (
         "Runs a config on several servers. The attributes deploy_stdouts, deploy_stderrs, deploy_status_codes and"
         " each output are maps by server."
         if "servers" in properties
         else "Runs a config on a server. Attributes: deploy_stdout, deploy_stderr, deploy_status_code, each output."
     )
-    actions = {SUSPEND: "SUSPEND", RESUME: "RESUME"}
-    return ResourceType(
-        TypeSchema(
-            f"OS::Heat::{name}", description, properties | _COMMON, None, relate=_relate, traits=(Trait.DEPLOYMENT,)
-        ),
-        lasting={operation: functools.partial(_act, action) for operation, action in actions.items()}
-        | {CREATE: _converge, APPLY: _converge, DELETE: _delete},
-        revise=_revise,
-        custom=lambda operation, context: _act(operation.removeprefix(CUSTOM_ACTIONS), context),
-        interrupt=deployment_action.give_up,
-        release=_release,
-        has_fixed_attributes=True,
-        is_disposable=True,
+    schema = TypeSchema(
+        f"OS::Heat::{name}", description, properties | _COMMON, None, relate=_relate, traits=(Trait.DEPLOYMENT,)
     )
+    return Deployment.with_schema(schema)
 
 
 TYPES = tuple(

@@ -9,7 +9,7 @@ from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import Dialect
 from stackstep.model.signing import Grant
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Context, Done, ResourceType
+from stackstep.resources.base import Done, ResourceType
 from stackstep.store.channels import Channel
 
 _TOKEN_SIGNAL = "TOKEN_SIGNAL"
@@ -30,47 +30,6 @@ class HandleState(PrivateState):
     url: str | None = None
 
 
-def _open(context: Context, dialect: Dialect, method: str) -> str:
-    channel = Channel(str(context.incarnation), context.instance.id, dialect)
-    context.store.channels.open(context.stack.id, channel)
-    context.instance.physical_id = channel.id
-    url = context.store.signed_url(context.stack, Grant(method, context.stack.id, "handle", channel.id))
-    state = HandleState(context.instance)
-    state.method, state.url = method, url
-    return url
-
-
-def _create_swift_handle(context: Context) -> Done:
-    url = _open(context, Dialect.SWIFT, "PUT")
-    return Done({"endpoint": url, "token": "", "curl_cli": f"curl -i -X PUT {RETRY} '{url}'"})
-
-
-def _create_wait_handle(context: Context) -> Done:
-    transport = context.properties["signal_transport"]
-    url = _open(context, Dialect.WAIT_CONDITION, _METHODS[transport])
-    if transport != _TOKEN_SIGNAL:
-        return Done({"signal": json.dumps({} if transport == "NO_SIGNAL" else {"alarm_url": url})})
-    # The URL alone is enough. The token is there for scripts that send it.
-    token = url.rpartition("/")[2]
-    headers = f"-H 'X-Auth-Token: {token}' -H 'Content-Type: application/json' -H 'Accept: application/json'"
-    command = f"curl -i -X POST {RETRY} {headers} {url}"
-    return Done({"endpoint": url, "token": token, "curl_cli": command, "signal": "{}"})
-
-
-def _create_cfn_handle(context: Context) -> Done:
-    _open(context, Dialect.WAIT_CONDITION, "PUT")
-    return Done({})
-
-
-def _delete(context: Context) -> Done:
-    context.store.channels.close(context.stack.id, str(context.incarnation))
-    return context.forget()
-
-
-def _url(context: Context) -> Any:
-    return context.attributes.get("endpoint")
-
-
 def channel_id(reference: str) -> str:
     """The channel behind the value of get_resource for either kind of handle."""
     parts = reference.split("/")
@@ -83,16 +42,39 @@ _ATTRIBUTES = {
     "curl_cli": "A curl command that sends a signal. Append --data-binary and the body.",
 }
 
-SWIFT_SIGNAL_HANDLE = ResourceType(
-    TypeSchema(
-        "OS::Heat::SwiftSignalHandle", "A URL that takes signals by PUT.", {}, _ATTRIBUTES, traits=(Trait.HANDLE,)
-    ),
-    immediate={CREATE: _create_swift_handle, DELETE: _delete},
-    reference=_url,
-)
 
-WAIT_CONDITION_HANDLE = ResourceType(
-    TypeSchema(
+class _Handle(ResourceType):
+    immediate = (CREATE, DELETE)
+
+    def _open(self, dialect: Dialect, method: str) -> str:
+        channel = Channel(str(self.context.incarnation), self.instance.id, dialect)
+        self.store.channels.open(self.stack.id, channel)
+        self.instance.physical_id = channel.id
+        url = self.store.signed_url(self.stack, Grant(method, self.stack.id, "handle", channel.id))
+        state = HandleState(self.instance)
+        state.method, state.url = method, url
+        return url
+
+    def delete(self) -> Done:
+        self.store.channels.close(self.stack.id, str(self.context.incarnation))
+        return self.context.forget()
+
+
+class SwiftSignalHandle(_Handle):
+    schema = TypeSchema(
+        "OS::Heat::SwiftSignalHandle", "A URL that takes signals by PUT.", {}, _ATTRIBUTES, traits=(Trait.HANDLE,)
+    )
+
+    def create(self) -> Done:
+        url = self._open(Dialect.SWIFT, "PUT")
+        return Done({"endpoint": url, "token": "", "curl_cli": f"curl -i -X PUT {RETRY} '{url}'"})
+
+    def reference(self) -> Any:
+        return self.context.attributes.get("endpoint")
+
+
+class WaitConditionHandle(_Handle):
+    schema = TypeSchema(
         "OS::Heat::WaitConditionHandle",
         "A URL that takes signals by POST.",
         properties={
@@ -102,20 +84,32 @@ WAIT_CONDITION_HANDLE = ResourceType(
         },
         attributes=_ATTRIBUTES | {"signal": "With a transport other than TOKEN_SIGNAL, JSON that holds alarm_url."},
         traits=(Trait.HANDLE,),
-    ),
-    immediate={CREATE: _create_wait_handle, DELETE: _delete},
-)
+    )
 
-CFN_HANDLE = ResourceType(
-    TypeSchema(
+    def create(self) -> Done:
+        transport = self.properties["signal_transport"]
+        url = self._open(Dialect.WAIT_CONDITION, _METHODS[transport])
+        if transport != _TOKEN_SIGNAL:
+            return Done({"signal": json.dumps({} if transport == "NO_SIGNAL" else {"alarm_url": url})})
+        # The URL alone is enough. The token is there for scripts that send it.
+        token = url.rpartition("/")[2]
+        headers = f"-H 'X-Auth-Token: {token}' -H 'Content-Type: application/json' -H 'Accept: application/json'"
+        command = f"curl -i -X POST {RETRY} {headers} {url}"
+        return Done({"endpoint": url, "token": token, "curl_cli": command, "signal": "{}"})
+
+
+class CfnHandle(_Handle):
+    schema = TypeSchema(
         "AWS::CloudFormation::WaitConditionHandle",
         "A URL, from get_resource, that takes cfn-signal's PUT.",
         {},
         {},
         traits=(Trait.HANDLE,),
-    ),
-    immediate={CREATE: _create_cfn_handle, DELETE: _delete},
-    reference=lambda context: HandleState(context.instance).url,
-)
+    )
 
-TYPES = (SWIFT_SIGNAL_HANDLE, WAIT_CONDITION_HANDLE, CFN_HANDLE)
+    def create(self) -> Done:
+        self._open(Dialect.WAIT_CONDITION, "PUT")
+        return Done({})
+
+    def reference(self) -> Any:
+        return HandleState(self.instance).url

@@ -9,7 +9,7 @@ from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import CREATE, DELETE, Loss
 from stackstep.model.losses import always
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.resources.base import Context, Done, ResourceType
+from stackstep.resources.base import Done, ResourceType
 
 _CLASSES = {
     "lettersdigits": string.ascii_letters + string.digits,
@@ -42,22 +42,13 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     return []
 
 
-def _create(context: Context) -> Done:
-    pools = _pools(context.properties)
-    chosen = [secrets.choice(characters) for characters, fewest in pools for _ in range(fewest)]
-    everything = sorted({character for characters, _ in pools for character in characters})
-    chosen += [secrets.choice(everything) for _ in range(context.properties["length"] - len(chosen))]
-    secrets.SystemRandom().shuffle(chosen)
-    context.instance.physical_id = context.physical_name
-    return Done({"value": "".join(chosen)})
-
-
 _MIN = {"min": Property("integer", default=1, minimum=1, maximum=512)}
 _CLASS = {"class": Property("string", default="lettersdigits", allowed=tuple(_CLASSES))}
 _SEQUENCE = {"sequence": Property("string", required=True)}
 
-RANDOM_STRING = ResourceType(
-    TypeSchema(
+
+class RandomString(ResourceType):
+    schema = TypeSchema(
         "OS::Heat::RandomString",
         "A secure random string, which get_resource gives too.",
         properties={
@@ -77,9 +68,18 @@ RANDOM_STRING = ResourceType(
         review=_review,
         loses=always(Loss.SECRET),
         secret_attribute="value",
-    ),
-    immediate={CREATE: _create, DELETE: Context.forget},
-    is_inert=True,
-    reference=lambda context: context.attributes.get("value"),
-)
-TYPES = (RANDOM_STRING,)
+    )
+    immediate = (CREATE, DELETE)
+    is_inert = True
+
+    def create(self) -> Done:
+        pools = _pools(self.properties)
+        chosen = [secrets.choice(characters) for characters, fewest in pools for _ in range(fewest)]
+        everything = sorted({character for characters, _ in pools for character in characters})
+        chosen += [secrets.choice(everything) for _ in range(self.properties["length"] - len(chosen))]
+        secrets.SystemRandom().shuffle(chosen)
+        self.instance.physical_id = self.context.physical_name
+        return Done({"value": "".join(chosen)})
+
+    def reference(self) -> Any:
+        return self.context.attributes.get("value")

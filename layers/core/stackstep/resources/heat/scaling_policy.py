@@ -15,7 +15,7 @@ from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import Dialect
 from stackstep.model.signing import Grant
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Context, Done, ResourceType
+from stackstep.resources.base import Context, Done, Updatable
 from stackstep.store.channels import Channel
 
 
@@ -37,21 +37,6 @@ def _named_group(context: Context) -> str:
     raise InvalidInput(f"auto_scaling_group_id: {unknown('group that scales', given, scales)}")
 
 
-def _create(context: Context) -> Done:
-    PolicyState(context.instance).group = context.definition.origins.of(_named_group(context))
-    _review(context.properties, None)
-    channel = Channel(str(context.incarnation), context.instance.id, Dialect.AGENT)
-    context.store.channels.open(context.stack.id, channel)
-    context.instance.physical_id = channel.id
-    url = context.store.signed_url(context.stack, Grant("POST", context.stack.id, "policy", channel.id))
-    return Done({"alarm_url": url, "signal_url": url})
-
-
-def _delete(context: Context) -> Done:
-    context.store.channels.close(context.stack.id, str(context.incarnation))
-    return context.forget()
-
-
 def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
     if properties.get("adjustment_type", PERCENT) != PERCENT:
         if properties.get("min_adjustment_step") is not None:
@@ -61,8 +46,8 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     return []
 
 
-POLICY = ResourceType(
-    TypeSchema(
+class ScalingPolicy(Updatable):
+    schema = TypeSchema(
         "OS::Heat::ScalingPolicy",
         "A URL that resizes a group when it is called by POST.",
         properties={
@@ -91,9 +76,23 @@ POLICY = ResourceType(
         attributes={"alarm_url": "The signed URL.", "signal_url": "The same URL. It needs no token."},
         review=_review,
         traits=(Trait.SCALING_POLICY,),
-    ),
-    immediate={CREATE: _create, APPLY: _create, DELETE: _delete},
-    release=_delete,
-    is_disposable=True,
-)
-TYPES = (POLICY,)
+    )
+    immediate = (CREATE, APPLY, DELETE)
+    is_disposable = True
+
+    def create(self) -> Done:
+        PolicyState(self.instance).group = self.context.definition.origins.of(_named_group(self.context))
+        _review(self.properties, None)
+        channel = Channel(str(self.context.incarnation), self.instance.id, Dialect.AGENT)
+        self.store.channels.open(self.stack.id, channel)
+        self.instance.physical_id = channel.id
+        url = self.store.signed_url(self.stack, Grant("POST", self.stack.id, "policy", channel.id))
+        return Done({"alarm_url": url, "signal_url": url})
+
+    apply = create
+
+    def delete(self) -> Done:
+        self.store.channels.close(self.stack.id, str(self.context.incarnation))
+        return self.context.forget()
+
+    retain = delete

@@ -7,7 +7,7 @@ from stackstep.model.functions.conversions import PARAMETER_TYPES, convert
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Context, Done, ResourceType
+from stackstep.resources.base import Done, External, Outcome, Updatable
 
 
 def _typed_value(properties: Mapping[str, Any]) -> Any:
@@ -20,19 +20,8 @@ def _review_value(properties: Mapping[str, Any], stack_timeout: int | None) -> l
     return []
 
 
-def _create_value(context: Context) -> Done:
-    value = _typed_value(context.properties)
-    context.instance.physical_id = context.physical_name
-    return Done({"value": value})
-
-
-def _create_nothing(context: Context) -> Done:
-    context.instance.physical_id = str(context.incarnation)
-    return Done()
-
-
-VALUE = ResourceType(
-    TypeSchema(
+class Value(Updatable):
+    schema = TypeSchema(
         "OS::Heat::Value",
         "Holds a value for other resources and outputs to use.",
         properties={
@@ -42,16 +31,28 @@ VALUE = ResourceType(
         attributes={"value": "The value."},
         review=_review_value,
         traits=(Trait.VALUE,),
-    ),
-    immediate={CREATE: _create_value, APPLY: _create_value, DELETE: Context.forget},
-    is_inert=True,
-)
+    )
+    immediate = (CREATE, APPLY, DELETE)
+    is_inert = True
 
-NONE = ResourceType(
-    TypeSchema("OS::Heat::None", "Does nothing. It takes any properties, and every attribute is null.", None, None),
-    immediate={CREATE: _create_nothing, DELETE: Context.forget},
-    is_inert=True,
-    adopt=lambda context: Done(),
-)
+    def create(self) -> Done:
+        value = _typed_value(self.properties)
+        self.instance.physical_id = self.context.physical_name
+        return Done({"value": value})
 
-TYPES = (VALUE, NONE)
+    apply = create
+
+
+class Nothing(External):
+    schema = TypeSchema(
+        "OS::Heat::None", "Does nothing. It takes any properties, and every attribute is null.", None, None
+    )
+    immediate = (CREATE, DELETE)
+    is_inert = True
+
+    def create(self) -> Done:
+        self.instance.physical_id = str(self.context.incarnation)
+        return Done()
+
+    def read_external(self) -> Outcome:
+        return Done()

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from stackstep.model.definition import Node
 from stackstep.model.instance import Callback
-from stackstep.model.lifecycle import APPLY, CREATE, DELETE
+from stackstep.model.lifecycle import DELETE
 from stackstep.model.private_state import PrivateState
 from stackstep.model.references import senders
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import SUCCESS, Dialect, Signal, tally
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType
+from stackstep.resources.base import Context, Done, Failed, Outcome, ResourceType, Updatable
 from stackstep.resources.ec2 import boot_diagnostics
 from stackstep.resources.heat import handles
 from stackstep.store.channels import Channel
@@ -70,54 +70,6 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
 def _settings(context: Context) -> dict[str, Any]:
     """CloudFormation's waiter has the same properties, with capitals."""
     return {name.lower(): value for name, value in context.properties.items()}
-
-
-def _wait(dialect: Dialect, context: Context) -> Outcome:
-    """Count the handle's signals, and succeed, fail or wait. An update waits for a raised count and new servers."""
-    properties, stack_id, state = _settings(context), context.stack.id, WaiterState(context.instance)
-    channel_id = handles.channel_id(properties["handle"])[:100]
-    deadline = context.started_at + properties["timeout"]
-    channel, is_late = None, time.time() >= deadline
-    if is_late or not context.instance.progress.waiting:  # in between, only the signals are needed
-        channel = context.store.channels.get(stack_id, channel_id)
-        if channel is None or channel.dialect is not dialect:
-            return Failed(f"The handle is not a {dialect}Handle of this stack.")
-        if not context.instance.progress.waiting:
-            _begin(context, channel)
-    arrivals = context.store.channels.signals(stack_id, channel_id)
-    demands = _demands(context)
-    if demands:
-        state.last_seen, state.unseen = None, ()
-    for since, count in demands:
-        considered = [signal for signal in arrivals if signal.time >= since]
-        counted = tally(considered, dialect)
-        state.count, state.since = count, since
-        if failures := [signal for signal in counted if signal.status != SUCCESS]:
-            state.failed_on = [signal.position for signal in considered if signal.status != SUCCESS]
-            state.close(arrivals)
-            boot_diagnostics.keep(context, _failed_machines(context, counted))
-            return Failed(
-                context.masked(";".join(signal.failure_reason or "" for signal in failures)), f"{dialect}Failure"
-            )
-        if len(counted) < count:
-            if is_late and channel:
-                state.close(arrivals)
-                return _time_out(context, channel, counted)
-            return Callback(deadline, channel_id, len(arrivals), enough=len(arrivals) + count - len(counted))
-    return _succeed(dialect, context, arrivals, demands)
-
-
-def _succeed_if_satisfied(dialect: Dialect, context: Context, latest: Signal) -> Done | None:
-    """A failure or a timeout is left to `_wait`, since it reads the servers' consoles."""
-    state = WaiterState(context.instance)
-    demands = [_Demand(0, state.count)] if state.awaited is None else _demands(context)
-    is_only_one = latest.position == 1 and demands == [_Demand(0, 1)]  # the usual case, which needs no reading
-    arrivals = [latest] if is_only_one else context.store.channels.signals(context.stack.id, state.channel)
-    for since, count in demands:
-        counted = tally([signal for signal in arrivals if signal.time >= since], dialect)
-        if len(counted) < count or any(signal.status != SUCCESS for signal in counted):
-            return None
-    return _succeed(dialect, context, arrivals, demands)
 
 
 def _demands(context: Context) -> list[_Demand]:
@@ -181,11 +133,6 @@ def _time_out(context: Context, channel: Channel, counted: Sequence[Signal]) -> 
     return Failed(reason, f"{channel.dialect}Timeout")
 
 
-def _give_up(context: Context) -> str:
-    boot_diagnostics.keep_if_timed_out(context, _machines(context, ()))
-    return ""
-
-
 def _machines(context: Context, counted: Sequence[Signal]) -> dict[str, str]:
     """The EC2 ids of the handle's servers that have not signalled under their own name, the newest first."""
     nodes, heard = senders(context.node, context.definition.nodes), {signal.id for signal in counted}
@@ -225,26 +172,6 @@ def _data(context: Context, dialect: Dialect, counted: Sequence[Signal]) -> str 
     return json.dumps({signal.id: fetch(signal).data for signal in counted})
 
 
-def _live_data(dialect: Dialect, context: Context) -> dict[str, Any]:
-    channel = WaiterState(context.instance).channel
-    if "data" in context.attributes:
-        return {}
-    if not channel:
-        return {"data": None if dialect is Dialect.SWIFT else "{}"}
-    arrivals = context.store.channels.signals(context.stack.id, channel)
-    in_time = [signal for signal in arrivals if not WaiterState(context.instance).is_late(signal)]
-    return {"data": _data(context, dialect, tally(in_time, dialect))}
-
-
-def _delete(dialect: Dialect, context: Context) -> Done:
-    _discard_spent_failures(context)
-    channel = WaiterState(context.instance).channel
-    if channel and dialect is Dialect.WAIT_CONDITION and context.action == "DELETE":
-        arrivals = context.store.channels.signals(context.stack.id, channel)
-        context.store.channels.discard(context.stack.id, channel, [signal.position for signal in arrivals])
-    return context.forget()
-
-
 _WAIT_AGAIN = Property(
     "boolean",
     "An update waits for a new signal from each of the handle's servers that it adds or replaces.",
@@ -253,9 +180,9 @@ _WAIT_AGAIN = Property(
 )
 
 
-def _waiter(
-    name: str, dialect: Dialect, kinds: tuple[ResourceType, ...], spell: Callable[[str], str] = str
-) -> ResourceType:
+def _schema(
+    name: str, dialect: Dialect, kinds: tuple[type[ResourceType], ...], spell: Callable[[str], str] = str
+) -> TypeSchema:
     handle_types = tuple(kind.schema.name for kind in kinds)
     properties = {
         "handle": Property("string", "get_resource of the handle.", required=True, refers_to=handle_types),
@@ -271,29 +198,112 @@ def _waiter(
             updatable=dialect is not Dialect.SWIFT,
         ),
     }
-    return ResourceType(
-        TypeSchema(
-            name,
-            f"Waits for signals on an {handle_types[0]}.",
-            properties={spell(key): rule for key, rule in properties.items()} | {"wait_again": _WAIT_AGAIN},
-            attributes={spell("data"): "A JSON string that maps each signal's id to its data."},
-            review=_review,
-            follows=_follows,
-            traits=(Trait.WAITER,),
-        ),
-        immediate={DELETE: functools.partial(_delete, dialect)},
-        lasting=dict.fromkeys((CREATE, APPLY), functools.partial(_wait, dialect)),
-        revise=lambda context, changes: changes | ({"wait_again": False} if _births(context) else {}),
-        on_signal=functools.partial(_succeed_if_satisfied, dialect),
-        interrupt=_give_up,
-        is_disposable=True,
-        live_attributes=lambda context: {spell(key): data for key, data in _live_data(dialect, context).items()},
+    return TypeSchema(
+        name,
+        f"Waits for signals on an {handle_types[0]}.",
+        properties={spell(key): rule for key, rule in properties.items()} | {"wait_again": _WAIT_AGAIN},
+        attributes={spell("data"): "A JSON string that maps each signal's id to its data."},
+        review=_review,
+        follows=_follows,
+        traits=(Trait.WAITER,),
     )
 
 
-_WAIT_HANDLES = (handles.WAIT_CONDITION_HANDLE, handles.CFN_HANDLE)
-TYPES = (
-    _waiter("OS::Heat::SwiftSignal", Dialect.SWIFT, (handles.SWIFT_SIGNAL_HANDLE,)),
-    _waiter("OS::Heat::WaitCondition", Dialect.WAIT_CONDITION, _WAIT_HANDLES),
-    _waiter("AWS::CloudFormation::WaitCondition", Dialect.WAIT_CONDITION, _WAIT_HANDLES[::-1], str.capitalize),
-)
+class WaitCondition(Updatable):
+    schema = _schema(
+        "OS::Heat::WaitCondition", Dialect.WAIT_CONDITION, (handles.WaitConditionHandle, handles.CfnHandle)
+    )
+    dialect = Dialect.WAIT_CONDITION
+    immediate = (DELETE,)
+    is_disposable = True
+
+    def create(self) -> Outcome:
+        """Count the handle's signals, and succeed, fail or wait. An update waits for a raised count and new servers."""
+        properties, stack_id, state = _settings(self.context), self.stack.id, WaiterState(self.instance)
+        channel_id = handles.channel_id(properties["handle"])[:100]
+        deadline = self.context.started_at + properties["timeout"]
+        channel, is_late = None, time.time() >= deadline
+        if is_late or not self.instance.progress.waiting:  # in between, only the signals are needed
+            channel = self.store.channels.get(stack_id, channel_id)
+            if channel is None or channel.dialect is not self.dialect:
+                return Failed(f"The handle is not a {self.dialect}Handle of this stack.")
+            if not self.instance.progress.waiting:
+                _begin(self.context, channel)
+        arrivals = self.store.channels.signals(stack_id, channel_id)
+        demands = _demands(self.context)
+        if demands:
+            state.last_seen, state.unseen = None, ()
+        for since, count in demands:
+            considered = [signal for signal in arrivals if signal.time >= since]
+            counted = tally(considered, self.dialect)
+            state.count, state.since = count, since
+            if failures := [signal for signal in counted if signal.status != SUCCESS]:
+                state.failed_on = [signal.position for signal in considered if signal.status != SUCCESS]
+                state.close(arrivals)
+                boot_diagnostics.keep(self.context, _failed_machines(self.context, counted))
+                return Failed(
+                    self.context.masked(";".join(signal.failure_reason or "" for signal in failures)),
+                    f"{self.dialect}Failure",
+                )
+            if len(counted) < count:
+                if is_late and channel:
+                    state.close(arrivals)
+                    return _time_out(self.context, channel, counted)
+                return Callback(deadline, channel_id, len(arrivals), enough=len(arrivals) + count - len(counted))
+        return _succeed(self.dialect, self.context, arrivals, demands)
+
+    apply = create
+
+    def delete(self) -> Done:
+        _discard_spent_failures(self.context)
+        channel = WaiterState(self.instance).channel
+        if channel and self.dialect is Dialect.WAIT_CONDITION and self.context.action == "DELETE":
+            arrivals = self.store.channels.signals(self.stack.id, channel)
+            self.store.channels.discard(self.stack.id, channel, [signal.position for signal in arrivals])
+        return self.context.forget()
+
+    def on_signal(self, latest: Signal) -> Done | None:
+        """A failure or a timeout is left to `create`, since it reads the servers' consoles."""
+        state = WaiterState(self.instance)
+        demands = [_Demand(0, state.count)] if state.awaited is None else _demands(self.context)
+        is_only_one = latest.position == 1 and demands == [_Demand(0, 1)]  # the usual case, which needs no reading
+        arrivals = [latest] if is_only_one else self.store.channels.signals(self.stack.id, state.channel)
+        for since, count in demands:
+            counted = tally([signal for signal in arrivals if signal.time >= since], self.dialect)
+            if len(counted) < count or any(signal.status != SUCCESS for signal in counted):
+                return None
+        return _succeed(self.dialect, self.context, arrivals, demands)
+
+    def interrupt(self) -> str:
+        boot_diagnostics.keep_if_timed_out(self.context, _machines(self.context, ()))
+        return ""
+
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        return changes | {"wait_again": False} if _births(self.context) else changes
+
+    def live_attributes(self) -> dict[str, Any]:
+        channel = WaiterState(self.instance).channel
+        if "data" in self.context.attributes:
+            return {}
+        if not channel:
+            return {"data": None if self.dialect is Dialect.SWIFT else "{}"}
+        arrivals = self.store.channels.signals(self.stack.id, channel)
+        in_time = [signal for signal in arrivals if not WaiterState(self.instance).is_late(signal)]
+        return {"data": _data(self.context, self.dialect, tally(in_time, self.dialect))}
+
+
+class SwiftSignal(WaitCondition):
+    schema = _schema("OS::Heat::SwiftSignal", Dialect.SWIFT, (handles.SwiftSignalHandle,))
+    dialect = Dialect.SWIFT
+
+
+class CfnWaitCondition(WaitCondition):
+    schema = _schema(
+        "AWS::CloudFormation::WaitCondition",
+        Dialect.WAIT_CONDITION,
+        (handles.CfnHandle, handles.WaitConditionHandle),
+        str.capitalize,
+    )
+
+    def live_attributes(self) -> dict[str, Any]:
+        return {name.capitalize(): value for name, value in super().live_attributes().items()}

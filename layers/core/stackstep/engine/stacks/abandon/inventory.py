@@ -8,8 +8,7 @@ from stackstep.model.definition import Definition
 from stackstep.model.instance import Instance
 from stackstep.model.stack import Stack
 from stackstep.model.traits import Trait
-from stackstep.resources.ec2.resource import Ec2Type
-from stackstep.resources.registry import TYPES
+from stackstep.resources.registry import type_of
 from stackstep.store.abandoned import Left
 from stackstep.store.stores import Stores
 
@@ -40,10 +39,9 @@ def own(store: Stores, stack: Stack, records: Mapping[str, Instance]) -> list[Le
     found, scripted = [], []
     for record, definition, is_replaced in _held(store, stack, records):
         node = definition.node_of(record.id)
-        is_outside = isinstance(TYPES.get(node.builtin), Ec2Type) or node.is_a(*definition.aws_types, *_KEPT)
         if not node.builtin:
             scripted.append(record.id)
-        elif is_outside and record.physical_id and not node.external_id:
+        elif (type_of(definition, node).is_in_aws or node.is_a(*_KEPT)) and record.physical_id and not node.external_id:
             found.append(Left(record.id, node.type, record.physical_id, "replaced" if is_replaced else ""))
     ids = store.properties.get(stack.id, scripted, _ID_PROPERTY) if scripted else {}
     redactor = store.redactors.of(stack)

@@ -8,12 +8,12 @@ from stackstep.aws import elb
 from stackstep.model import drift, limits
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Property, TypeSchema, ignored
-from stackstep.resources.base import Done, Failed, Outcome
+from stackstep.resources.base import Done, External, Failed, Outcome
 from stackstep.resources.ec2.balancing import octavia
-from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
+from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import layout
+from stackstep.resources.ec2.resource import HealedByCreate
 
 _LIMITS = {"delay": (5, 300), "timeout": (2, 120), "max_retries": (2, 10)}
 _WITHOUT_MONITOR = {"type": "TCP", "delay": 30, "timeout": 10, "max_retries": 2}
@@ -70,7 +70,7 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     return warnings
 
 
-class HealthMonitor(Ec2Resource):
+class HealthMonitor(HealedByCreate, External):
     schema = TypeSchema(
         layout.MONITORS[0],
         "The health check of a pool. Without one, AWS tries a TCP connection every 30 seconds.",
@@ -111,12 +111,13 @@ class HealthMonitor(Ec2Resource):
         claims=lambda properties, reference: [["monitor of", properties.get("pool")]],
     )
     permissions = Permissions(describe=elb.actions("DescribeTargetGroups"), change=elb.actions("ModifyTargetGroup"))
+    is_disposable = True
 
     def create(self) -> Outcome:
         self.instance.physical_id = f"{self.properties['pool']}|monitor"
         self.context.save()
         elb.call("modify_target_group", TargetGroupArn=self._pool, **self._wanted)
-        return self.adopt()
+        return self.read_external()
 
     apply = create
 
@@ -124,15 +125,15 @@ class HealthMonitor(Ec2Resource):
         found = elb.TARGET_GROUP.require(self._pool)
         if self.context.node.external_id or all(found.get(key) == value for key, value in self._wanted.items()):
             return Done()
-        return Failed("The pool's health check has been changed.", "ResourceInError", is_repairable=True)
+        return Failed("The pool's health check has been changed.", "ResourceInError", can_heal=True)
 
-    def drift(self) -> Iterator[Difference]:
+    def differences(self) -> Iterator[Difference]:
         if (found := elb.TARGET_GROUP.get(self._pool)) is None:
             yield self.gone(Remedy.IN_PLACE)
         for key, value in self._wanted.items() if found and self.is_comparable else ():
             yield from drift.compare(_PROPERTIES.get(key, key), value, found and found.get(key))
 
-    def adopt(self) -> Outcome:
+    def read_external(self) -> Outcome:
         return Done({"pools": [{"id": elb.TARGET_GROUP.require(self._pool)["TargetGroupArn"]}]})
 
     def delete(self) -> Outcome:
@@ -149,4 +150,4 @@ class HealthMonitor(Ec2Resource):
         return _settings(self.properties if self.properties["admin_state_up"] else _WITHOUT_MONITOR)
 
 
-TYPES = tuple(octavia.in_both_families(HealthMonitor.resource_type({HEAL: HealthMonitor.heal}, is_disposable=True)))
+TYPES = (octavia.under_older_name(HealthMonitor),)

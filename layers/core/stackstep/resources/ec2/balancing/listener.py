@@ -8,12 +8,12 @@ from stackstep.aws.ec2 import Described
 from stackstep.model import drift, limits
 from stackstep.model.drift import Difference
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.resources.base import Context, Done, Failed, Outcome
+from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.resources.ec2.balancing import octavia
 from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
 from stackstep.resources.ec2.networking import layout
+from stackstep.resources.ec2.resource import HealedByCreate
 
 _PROTOCOLS = {"TCP": "TCP", "HTTP": "TCP", "HTTPS": "TCP", "TERMINATED_HTTPS": "TLS", "UDP": "UDP"}
 _TLS_POLICY = "ELBSecurityPolicy-TLS13-1-2-2021-06"
@@ -33,7 +33,7 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     return []
 
 
-class Listener(Ec2Object):
+class Listener(Ec2Object, HealedByCreate):
     schema = TypeSchema(
         layout.LISTENERS[0],
         "A listener. It balances connections, not requests, and adds no headers.",
@@ -70,6 +70,8 @@ class Listener(Ec2Object):
         create=elb.actions("CreateListener CreateTargetGroup"),
         change=elb.actions("AddTags CreateListener ModifyListener DeleteListener DeleteTargetGroup"),
     )
+    is_disposable = True
+    queried = ("default_pool_id",)
 
     def request(self) -> dict[str, Any]:
         properties = self.properties
@@ -104,7 +106,7 @@ class Listener(Ec2Object):
     def check(self) -> Outcome:
         if self.properties["default_pool"] in (None, elb.forwards_to(self.require())):
             return Done()
-        return Failed("The listener no longer forwards to its pool.", "ResourceInError", is_repairable=True)
+        return Failed("The listener no longer forwards to its pool.", "ResourceInError", can_heal=True)
 
     def compare(self, found: Described) -> Iterator[Difference]:
         yield from drift.compare("protocol_port", self.properties["protocol_port"], found["Port"])
@@ -115,7 +117,7 @@ class Listener(Ec2Object):
             live = next((each["CertificateArn"] for each in found.get("Certificates", ())), None)
             yield from drift.compare("default_tls_container_ref", self.properties["default_tls_container_ref"], live)
 
-    def restore(self, found: Described) -> Outcome:
+    def repair_object(self, found: Described) -> Outcome:
         elb.call("modify_listener", ListenerArn=found["ListenerArn"], **self._settings)
         return self.update(found)
 
@@ -132,14 +134,9 @@ class Listener(Ec2Object):
     def _certificates(self) -> list[dict[str, str]]:
         return [{"CertificateArn": self.properties["default_tls_container_ref"]}]
 
+    def query(self) -> dict[str, Any]:
+        pools = octavia.ids_of_referrers(self.context, "listener", layout.POOLS)
+        return {"default_pool_id": self.properties["default_pool"] or next(iter(pools), None)}
 
-def _query(context: Context) -> dict[str, Any]:
-    pools = octavia.ids_of_referrers(context, "listener", layout.POOLS)
-    return {"default_pool_id": context.properties["default_pool"] or next(iter(pools), None)}
 
-
-TYPES = tuple(
-    octavia.in_both_families(
-        Listener.resource_type({HEAL: Listener.heal}, queried=("default_pool_id",), query=_query, is_disposable=True)
-    )
-)
+TYPES = (octavia.under_older_name(Listener),)

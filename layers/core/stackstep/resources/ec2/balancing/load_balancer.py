@@ -65,6 +65,8 @@ class LoadBalancer(Ec2Object):
         create=[*elb.actions("CreateLoadBalancer"), "AllocateAddress"],
         change=[*elb.actions("AddTags RemoveTags DeleteLoadBalancer"), "ReleaseAddress"],
     )
+    preflights = (preflight.check,)
+    queried = ("pools",)
 
     def request(self) -> dict[str, Any]:
         context, state, floating = self.context, BalancerState(self.instance), _floating(self.context)
@@ -114,6 +116,32 @@ class LoadBalancer(Ec2Object):
     def _interfaces(self) -> list[Described]:
         return INTERFACE.search({"description": f"ELB {self.instance.physical_id.partition(':loadbalancer/')[2]}"})
 
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        """It takes its public address only as it is made."""
+        state, floating = BalancerState(self.instance), _floating(self.context)
+        is_same = not state.subnet or (
+            state.address_source == _address_source(floating)
+            and state.given_address == _given_address(self.context, floating)
+        )
+        return changes if is_same else changes | {"its floating address": True}
+
+    @staticmethod
+    def catalog_names(properties: Mapping[str, Any]) -> Iterator[tuple[Path, str, Any]]:
+        yield ("vip_subnet",), "network", properties.get("vip_subnet")
+
+    def query(self) -> dict[str, Any]:
+        stack, definition = layout.of(self.context.definition.nodes), self.context.definition
+        owners = [self.context.node, *stack.referring_to(self.context.node, "loadbalancer", *layout.LISTENERS)]
+        pools = {
+            pool.name for owner in owners for pool in stack.referring_to(owner, "loadbalancer listener", *layout.POOLS)
+        }
+        ids = (
+            self.context.look_up(each.id).physical_id
+            for name in sorted(pools)
+            for each in definition.instances_by_node[name]
+        )
+        return {"pools": [{"id": each} for each in ids if each]}
+
 
 def _failure(found: Described) -> Failed | None:
     reason = f"The load balancer has failed: {found['State'].get('Reason', 'AWS gives no reason')}"
@@ -132,35 +160,4 @@ def _given_address(context: Context, floating: Node | None) -> str:
     return str(context.evaluate(floating.properties.get("floatingip_id")) or "") if floating else ""
 
 
-def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
-    """It takes its public address only as it is made."""
-    state, floating = BalancerState(context.instance), _floating(context)
-    is_same = not state.subnet or (
-        state.address_source == _address_source(floating) and state.given_address == _given_address(context, floating)
-    )
-    return changes if is_same else changes | {"its floating address": True}
-
-
-def _catalog_names(properties: Mapping[str, Any]) -> Iterator[tuple[Path, str, Any]]:
-    yield ("vip_subnet",), "network", properties.get("vip_subnet")
-
-
-def _query(context: Context) -> dict[str, Any]:
-    stack, definition = layout.of(context.definition.nodes), context.definition
-    owners = [context.node, *stack.referring_to(context.node, "loadbalancer", *layout.LISTENERS)]
-    pools = {
-        pool.name for owner in owners for pool in stack.referring_to(owner, "loadbalancer listener", *layout.POOLS)
-    }
-    ids = (
-        context.look_up(each.id).physical_id for name in sorted(pools) for each in definition.instances_by_node[name]
-    )
-    return {"pools": [{"id": each} for each in ids if each]}
-
-
-TYPES = tuple(
-    octavia.in_both_families(
-        LoadBalancer.resource_type(
-            preflight=preflight.check, revise=_revise, catalog_names=_catalog_names, queried=("pools",), query=_query
-        )
-    )
-)
+TYPES = (octavia.under_older_name(LoadBalancer),)

@@ -1,12 +1,11 @@
 """What the load balancing types have in common."""
 
 import dataclasses
-from collections.abc import Iterator
 
 from stackstep.model.schema import Property, ignored
 from stackstep.resources.base import Context
 from stackstep.resources.ec2.networking import layout, neutron
-from stackstep.resources.ec2.resource import Ec2Type
+from stackstep.resources.ec2.resource import Ec2Resource
 
 BALANCER_TAG = "stackstep:balancer"
 """On a pool's target group, its load balancer. AWS itself knows that only once a listener forwards to it."""
@@ -18,12 +17,10 @@ COMMON = {
 }
 
 
-def in_both_families(octavias: Ec2Type) -> Iterator[Ec2Type]:
-    """The type under Octavia's name, and under that of Neutron's LBaaS, which it replaced."""
-    name = octavias.declaration.name
-    older = name.replace(*layout.BALANCING)
-    yield octavias
-    yield dataclasses.replace(octavias, declaration=dataclasses.replace(octavias.declaration, name=older))
+def under_older_name(octavias: type[Ec2Resource]) -> type[Ec2Resource]:
+    """The same type under its name in Neutron's LBaaS, which Octavia replaced."""
+    name = octavias.schema.name.replace(*layout.BALANCING)
+    return octavias.with_schema(dataclasses.replace(octavias.schema, name=name))
 
 
 def ids_of_referrers(context: Context, key: str, types: tuple[str, ...]) -> list[str]:

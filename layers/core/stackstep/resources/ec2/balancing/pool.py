@@ -8,12 +8,12 @@ from stackstep.aws.ec2 import LAUNCH_TAG, Described, tag_list
 from stackstep.model import drift
 from stackstep.model.drift import Difference
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Property, TypeSchema
-from stackstep.resources.base import Context, Done, Failed, Outcome
+from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.resources.ec2.balancing import octavia
 from stackstep.resources.ec2.lifecycle import Ec2Object, Permissions
 from stackstep.resources.ec2.networking import layout
+from stackstep.resources.ec2.resource import HealedByCreate
 
 DRAIN_SECONDS = 60
 _PERSISTENCE = {
@@ -30,10 +30,10 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
         cause = "AWS speaks only version 2 of the proxy protocol. Use PROXYV2, if the members can."
         raise SchemaError(("protocol",), cause, code="unsupported")
     is_by_cookie = (properties.get("session_persistence") or {}).get("type", "").endswith("COOKIE")
-    return ["Cookies are not read, so a client keeps its member by its address."] * is_by_cookie
+    return ["Cookies are not read, so a client keeps its member by its address."] if is_by_cookie else []
 
 
-class Pool(Ec2Object):
+class Pool(Ec2Object, HealedByCreate):
     schema = TypeSchema(
         layout.POOLS[0],
         "A target group. Its members see the load balancer's private address as their client's.",
@@ -75,6 +75,8 @@ class Pool(Ec2Object):
         create=elb.actions("CreateTargetGroup"),
         change=elb.actions("AddTags ModifyTargetGroupAttributes ModifyListener DeleteTargetGroup"),
     )
+    is_disposable = True
+    queried = ("members", "healthmonitor_id")
 
     def request(self) -> dict[str, Any]:
         _review(self.properties, None)  # it may have come from another resource
@@ -107,7 +109,7 @@ class Pool(Ec2Object):
         arn, listener = self.require()["TargetGroupArn"], self._listener()
         if listener is None or elb.forwards_to(listener) == arn:
             return Done()
-        return Failed("Its listener no longer forwards to the pool.", "ResourceInError", is_repairable=True)
+        return Failed("Its listener no longer forwards to the pool.", "ResourceInError", can_heal=True)
 
     def compare(self, found: Described) -> Iterator[Difference]:
         arn, named = found["TargetGroupArn"], self.properties["listener"]
@@ -142,15 +144,10 @@ class Pool(Ec2Object):
     def _listener(self) -> Described | None:
         return elb.LISTENER.require(self.properties["listener"]) if self.properties["listener"] else None
 
+    def query(self) -> dict[str, Any]:
+        monitors = octavia.ids_of_referrers(self.context, "pool", layout.MONITORS)
+        members = octavia.ids_of_referrers(self.context, "pool", layout.MEMBERS)
+        return {"members": [{"id": each} for each in members], "healthmonitor_id": next(iter(monitors), None)}
 
-def _query(context: Context) -> dict[str, Any]:
-    monitors = octavia.ids_of_referrers(context, "pool", layout.MONITORS)
-    members = octavia.ids_of_referrers(context, "pool", layout.MEMBERS)
-    return {"members": [{"id": each} for each in members], "healthmonitor_id": next(iter(monitors), None)}
 
-
-TYPES = tuple(
-    octavia.in_both_families(
-        Pool.resource_type({HEAL: Pool.heal}, queried=("members", "healthmonitor_id"), query=_query, is_disposable=True)
-    )
-)
+TYPES = (octavia.under_older_name(Pool),)

@@ -10,13 +10,13 @@ from stackstep.model import drift, expressions, limits, ranges
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Limit, Property, TypeSchema, ignored
-from stackstep.resources.base import Done, Failed, Outcome
+from stackstep.resources.base import Done, External, Failed, Outcome
 from stackstep.resources.ec2.balancing import octavia
-from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
+from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import layout
 from stackstep.resources.ec2.patience import NotYet
+from stackstep.resources.ec2.resource import HealedByCreate
 
 _CHECKED_WHERE_IT_SERVES = "A member is checked at the address and port where it serves."
 _SHARED_SPACE = ipaddress.IPv4Network("100.64.0.0/10")
@@ -49,7 +49,7 @@ def _limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
             yield SchemaError((key,), _CHECKED_WHERE_IT_SERVES, code="unsupported")
 
 
-class PoolMember(Ec2Resource):
+class PoolMember(HealedByCreate, External):
     schema = TypeSchema(
         layout.MEMBERS[0],
         "An address in a pool. Its delete waits until its connections have drained, for up to a minute.",
@@ -88,6 +88,7 @@ class PoolMember(Ec2Resource):
         preflight=elb.actions("DescribeTargetHealth"),
         change=elb.actions("RegisterTargets DeregisterTargets SetSubnets"),
     )
+    is_disposable = True
 
     def create(self) -> Outcome:
         pool, address, port = (
@@ -109,15 +110,15 @@ class PoolMember(Ec2Resource):
     def check(self) -> Outcome:
         if not self._is_wanted or self._state() not in (None, "draining"):
             return Done()
-        return Failed("{1}:{2} is not in the pool.".format(*self._parts), "ResourceInError", is_repairable=True)
+        return Failed("{1}:{2} is not in the pool.".format(*self._parts), "ResourceInError", can_heal=True)
 
-    def drift(self) -> list[Difference]:
+    def differences(self) -> list[Difference]:
         is_in_pool = self._state() not in (None, "draining")
         if self.is_comparable and not self._is_wanted:
             return drift.compare("admin_state_up", False, is_in_pool)
         return [] if is_in_pool else [self.gone(Remedy.IN_PLACE)]
 
-    def adopt(self) -> Outcome:
+    def read_external(self) -> Outcome:
         if self.instance.physical_id.count("|") != 2:
             raise InvalidInput("A member's id is the pool's ARN, its address and its port, with | between them.")
         return self._described() if isinstance(outcome := self.check(), Done) else outcome
@@ -183,4 +184,4 @@ def _mapping(zone: Described) -> dict[str, str]:
     return {"SubnetId": zone["SubnetId"], **kept}
 
 
-TYPES = tuple(octavia.in_both_families(PoolMember.resource_type({HEAL: PoolMember.heal}, is_disposable=True)))
+TYPES = (octavia.under_older_name(PoolMember),)

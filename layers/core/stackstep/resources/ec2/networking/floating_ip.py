@@ -1,6 +1,7 @@
 """OS::Neutron::FloatingIP and OS::Nova::FloatingIP, as an Elastic IP address."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, Described, call, unless_gone
 from stackstep.model import drift, limits
@@ -11,8 +12,8 @@ from stackstep.model.losses import always
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Context, Done, Failed, Outcome
-from stackstep.resources.ec2.importing import Importable
+from stackstep.resources.base import Context, Done, Failed, Healable, Outcome
+from stackstep.resources.ec2.importing import ImportableObject
 from stackstep.resources.ec2.lifecycle import Ec2Resource, Permissions
 from stackstep.resources.ec2.networking import exposure, layout, neutron, outbound
 from stackstep.resources.ec2.patience import NotYet
@@ -32,7 +33,7 @@ class AddressState(PrivateState):
     is_borrowed: bool = False
 
 
-class FloatingIp(Importable):
+class FloatingIp(ImportableObject, Healable):
     schema = TypeSchema(
         layout.FLOATING_IP,
         "An Elastic IP address.",
@@ -65,11 +66,10 @@ class FloatingIp(Importable):
     id_prefix = "eipalloc"
     permissions = ASSOCIATING._replace(create=["AllocateAddress"], change=[*ASSOCIATING.change, "ReleaseAddress"])
 
-    @classmethod
-    def variant(cls, context: Context) -> Ec2Resource:
-        is_borrowed = AddressState(context.instance).is_borrowed
-        is_new = not context.instance.holds_resource
-        return BalancersAddress(context) if is_borrowed or (is_new and _is_for_balancer(context)) else cls(context)
+    def variant(self) -> Ec2Resource:
+        is_borrowed = AddressState(self.instance).is_borrowed
+        is_new = not self.instance.holds_resource
+        return BalancersAddress(self.context) if is_borrowed or (is_new and _is_for_balancer(self.context)) else self
 
     def request(self) -> dict[str, Any]:
         return {"Domain": "vpc"}
@@ -105,7 +105,7 @@ class FloatingIp(Importable):
         port = self.properties.get("port_id")  # without one, an association may lead it anywhere
         return drift.compare("port_id", port, found.get("NetworkInterfaceId") or None) if port else []
 
-    def restore(self, found: Described) -> Outcome:
+    def repair_object(self, found: Described) -> Outcome:
         if port := self.properties.get("port_id"):
             take_back(self.context, found["AllocationId"], port)
         return self.update(self.require())
@@ -113,6 +113,10 @@ class FloatingIp(Importable):
     def prepare_delete(self, found: Described) -> bool:
         disassociate(self.context, found)
         return True
+
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        is_tied = "port_id" in changes and (AddressState(self.instance).is_borrowed or _is_for_balancer(self.context))
+        return changes | ({"port_id": True} if is_tied else {})
 
 
 class BalancersAddress(FloatingIp):
@@ -124,11 +128,11 @@ class BalancersAddress(FloatingIp):
         self.instance.physical_id, AddressState(self.instance).is_borrowed = found[0]["AllocationId"], True
         return self.done(found[0])
 
-    def drift(self) -> list[Difference]:
+    def differences(self) -> list[Difference]:
         return [] if self.find() else [self.gone()]
 
     def delete(self) -> Outcome:
-        return self.forget()
+        return self.drop_record()
 
 
 class NovaFloatingIp(FloatingIp):
@@ -143,6 +147,11 @@ class NovaFloatingIp(FloatingIp):
 
     def read(self, found: Described) -> dict[str, Any]:
         return {"ip": found["PublicIp"], "pool": self.properties["pool"]}
+
+    @classmethod
+    def operations(cls) -> dict[str, Callable[[Self], Outcome]]:
+        """It has no port, so there is nothing to heal."""
+        return {name: method for name, method in super().operations().items() if name != HEAL}
 
 
 def associate(context: Context, address_id: str, port: str, private_address: str | None) -> Described:
@@ -194,16 +203,8 @@ def take_back(context: Context, address_id: str, port: str) -> None:
 def broken_association(address_id: str, port: str) -> Failed | None:
     if (ADDRESS.get(address_id) or {}).get("NetworkInterfaceId") == port:
         return None
-    return Failed(f"The address {address_id} no longer leads to {port}.", "ResourceInError", is_repairable=True)
+    return Failed(f"The address {address_id} no longer leads to {port}.", "ResourceInError", can_heal=True)
 
 
 def _is_for_balancer(context: Context) -> bool:
     return bool(layout.of(context.definition.nodes).named(context.node, "port_id", *layout.BALANCERS))
-
-
-def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
-    is_tied = "port_id" in changes and (AddressState(context.instance).is_borrowed or _is_for_balancer(context))
-    return changes | ({"port_id": True} if is_tied else {})
-
-
-TYPES = (FloatingIp.resource_type({HEAL: FloatingIp.heal}, revise=_revise), NovaFloatingIp.resource_type())

@@ -2,15 +2,14 @@
 
 from stackstep.aws.ec2 import ADDRESS, INTERFACE, MACHINE, Machine
 from stackstep.model.errors import InvalidInput
-from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.traits import Trait
-from stackstep.resources.base import Done, Outcome
+from stackstep.resources.base import Done, External, Healable, Outcome
 from stackstep.resources.ec2.lifecycle import Ec2Resource
 from stackstep.resources.ec2.networking import floating_ip, layout
 
 
-class Association(Ec2Resource):
+class Association(Ec2Resource, Healable, External):
     schema = TypeSchema(
         layout.ASSOCIATION,
         "Leads an Elastic IP address to a port.",
@@ -26,6 +25,7 @@ class Association(Ec2Resource):
         claims=lambda properties, reference: [properties.get("floatingip_id")],
     )
     permissions = floating_ip.ASSOCIATING
+    is_disposable = True
 
     def ends(self) -> tuple[str, str]:
         return self.properties["floatingip_id"], self.properties["port_id"]
@@ -45,7 +45,7 @@ class Association(Ec2Resource):
         address_id, _, port = self.instance.physical_id.partition(":")
         return floating_ip.broken_association(address_id, port) or Done()
 
-    adopt = check
+    read_external = check
 
     def apply(self) -> Outcome:
         if not self.instance.progress.waiting:
@@ -90,6 +90,3 @@ class NovaAssociation(Association):
     def ends(self) -> tuple[str, str]:
         machine = Machine(MACHINE.require(self.properties["server_id"]))
         return self.properties["floating_ip"], machine.interfaces[0]["NetworkInterfaceId"]
-
-
-TYPES = tuple(each.resource_type({HEAL: each.heal}, is_disposable=True) for each in (Association, NovaAssociation))

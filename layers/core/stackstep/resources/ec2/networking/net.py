@@ -8,20 +8,20 @@ from stackstep.aws.ec2 import SUBNET, VPC, Described, Kind, call_unless, ranges_
 from stackstep.model import drift, limits, ranges
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput, some_of
-from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.model.topology import STANDING_GROUPS, Network
-from stackstep.resources.base import Context, Done, Failed, Outcome
+from stackstep.resources.base import Done, Failed, Outcome
 from stackstep.resources.ec2 import placement
-from stackstep.resources.ec2.importing import Importable
+from stackstep.resources.ec2.importing import ImportableObject
 from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import copies, layout, net_changes, neutron, outbound, preflight, routing, rules
 from stackstep.resources.ec2.networking.reconcile import reconcile
 from stackstep.resources.ec2.networking.routing import INTERNET_GATEWAY
 from stackstep.resources.ec2.patience import NotYet
+from stackstep.resources.ec2.resource import HealedByCreate
 
 
-class Net(Importable):
+class Net(ImportableObject, HealedByCreate):
     schema = TypeSchema(
         layout.NET,
         "A VPC with the ranges of its subnets, all in one zone.",
@@ -61,6 +61,8 @@ class Net(Importable):
             "DeleteVpc",
         ],
     ).plus(routing.PERMISSIONS)
+    preflights = (preflight.check,)
+    queried = ("subnets",)
 
     def request(self) -> dict[str, Any]:
         return {"CidrBlock": str(self._ranges()[0])}
@@ -68,7 +70,7 @@ class Net(Importable):
     def finish_create(self, found: Described) -> Outcome:
         net_changes.NetState(self.instance).primary_range = found["CidrBlock"]
         is_ready = found["State"] == "available"
-        if is_ready and not self.context.store.networks.get(Network, found["VpcId"]):
+        if is_ready and not self.store.networks.get(Network, found["VpcId"]):
             for each in self._ranges():
                 provide_range(found, each)
         return self.update(found) if is_ready else self.context.later()
@@ -83,13 +85,13 @@ class Net(Importable):
 
     def compare(self, found: Described) -> Iterator[Difference]:
         """The groups that no resource has made, such as the default one, count as the network's."""
-        vpc, known = found["VpcId"], self.context.store.networks.read()
+        vpc, known = found["VpcId"], self.store.networks.read()
         yield from drift.compare("internet_gateway", "attached", "attached" if self.parts_of(found) else None)
         for copy, live in copies.live(self.context, lambda each: each.vpc == vpc and each.group in STANDING_GROUPS):
             wanted = known.rules_of(copy)
             yield from rules.differences(live, wanted, wanted, f"security_groups.{copy.group}")
 
-    def restore(self, found: Described) -> Outcome:
+    def repair_object(self, found: Described) -> Outcome:
         outcome = self.update(found) if not self.parts_of(found) else self.done(found)
         reconcile(lambda: (fix for fix in routing.survey(self.context, [found["VpcId"]]) if fix.apply))
         copies.align(self.context, [found["VpcId"]], vital=STANDING_GROUPS)
@@ -105,10 +107,10 @@ class Net(Importable):
         self._record(found)
 
     def unregister(self) -> None:
-        self.context.store.networks.delete(Network, self.instance.physical_id)
+        self.store.networks.delete(Network, self.instance.physical_id)
 
     def _record(self, found: Described) -> None:
-        networks = self.context.store.networks
+        networks = self.store.networks
         earlier = networks.get(Network, found["VpcId"])
         entry = Network(
             zone=earlier.zone if earlier else placement.zone_of_network(self.context, self.context.node),
@@ -133,7 +135,7 @@ class Net(Importable):
         vpc = self.require()["VpcId"]
         if self.context.node.external_id or INTERNET_GATEWAY.search({"attachment.vpc-id": vpc}):
             return Done()
-        return Failed(f"{vpc} has lost its internet gateway.", "ResourceInError", is_repairable=True)
+        return Failed(f"{vpc} has lost its internet gateway.", "ResourceInError", can_heal=True)
 
     def prepare_delete(self, found: Described) -> bool:
         # Look first: what is left may be another stack's, and must keep its way out.
@@ -145,7 +147,7 @@ class Net(Importable):
     def clean_up(self) -> None:
         if self.instance.physical_id:
             self._clear()
-            self.context.store.networks.delete(Network, self.instance.physical_id)
+            self.store.networks.delete(Network, self.instance.physical_id)
 
     def _clear(self) -> None:
         vpc = self.instance.physical_id
@@ -159,6 +161,13 @@ class Net(Importable):
         if (found := ranges.for_vpc(net_changes.subnet_ranges(self.context, node).values())) is None:
             raise InvalidInput("No VPC can have the ranges of all its subnets. Give some a network of their own.")
         return found or [ranges.spare(self.context.definition.origins.of(node.name))]
+
+    def query(self) -> dict[str, Any]:
+        subnets = self.store.networks.read().subnets.values()
+        return {"subnets": [each.id for each in subnets if each.vpc == self.instance.physical_id]}
+
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        return net_changes.revise(self.context, changes)
 
 
 def provide_range(vpc: Described, wanted: IPv4Network) -> None:
@@ -177,15 +186,3 @@ def _detach(gateway: Described) -> None:
     for each in gateway["Attachments"]:
         ends = {"InternetGatewayId": gateway["InternetGatewayId"], "VpcId": each["VpcId"]}
         unless_gone("detach_internet_gateway", "Gateway.NotAttached", **ends)
-
-
-def _query(context: Context) -> dict[str, Any]:
-    subnets = context.store.networks.read().subnets.values()
-    return {"subnets": [each.id for each in subnets if each.vpc == context.instance.physical_id]}
-
-
-TYPES = (
-    Net.resource_type(
-        {HEAL: Net.heal}, preflight=preflight.check, revise=net_changes.revise, queried=("subnets",), query=_query
-    ),
-)

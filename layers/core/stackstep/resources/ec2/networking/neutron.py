@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 from stackstep.model import limits
 from stackstep.model.schema import Property
 from stackstep.model.topology import Entry
-from stackstep.resources.base import Done, Outcome, ResourceInError
+from stackstep.resources.base import Done, External, Outcome, ResourceInError
 from stackstep.resources.ec2.lifecycle import Ec2Resource
 from stackstep.resources.ec2.networking import names, prerequisites, review
+from stackstep.resources.ec2.resource import HealedByCreate
 
 E = TypeVar("E", bound=Entry)
 
@@ -43,7 +44,7 @@ def origin(resource: Ec2Resource) -> dict[str, Any]:
     return {"id": context.instance.physical_id, "made_at": made_at, **whose}
 
 
-class Recorded(Ec2Resource, Generic[E]):
+class Recorded(HealedByCreate, External, Generic[E]):
     """A resource for which EC2 has no object. It is an entry in the topology, and EC2 is brought in line with that."""
 
     entry_type: ClassVar[Any]
@@ -60,19 +61,19 @@ class Recorded(Ec2Resource, Generic[E]):
         return {}
 
     def erase(self) -> None:
-        self.context.store.networks.delete(self.entry_type, self.instance.physical_id)
+        self.store.networks.delete(self.entry_type, self.instance.physical_id)
 
     def create(self) -> Outcome:
         self.instance.physical_id = self.token
         self.context.save()
         self.record()
         self.align()
-        return self.adopt()
+        return self.read_external()
 
     def apply(self) -> Outcome:
         return self.create()
 
-    def adopt(self) -> Outcome:
+    def read_external(self) -> Outcome:
         return Done(self.read(self.require()))
 
     def delete(self) -> Outcome:
@@ -83,7 +84,7 @@ class Recorded(Ec2Resource, Generic[E]):
         return self.context.forget()
 
     def require(self) -> E:
-        entry: E | None = self.context.store.networks.get(self.entry_type, self.instance.physical_id)
+        entry: E | None = self.store.networks.get(self.entry_type, self.instance.physical_id)
         if entry is None:
             raise ResourceInError(
                 f"No stack has made a {self.context.node.builtin} with the id {self.instance.physical_id}."

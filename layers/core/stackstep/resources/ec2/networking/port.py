@@ -13,7 +13,7 @@ from stackstep.model.schema import Limit, Path, Property, TypeSchema, ignored
 from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, Outcome
 from stackstep.resources.ec2 import placement
-from stackstep.resources.ec2.importing import Importable
+from stackstep.resources.ec2.importing import ImportableObject
 from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import exposure, firewall, layout, neutron, outbound, preflight, subnet
 
@@ -59,7 +59,7 @@ def _limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
         yield SchemaError(("fixed_ips",), cause, code="unsupported")
 
 
-class Port(Importable):
+class Port(ImportableObject):
     schema = TypeSchema(
         layout.PORT,
         "A network interface.",
@@ -117,6 +117,9 @@ class Port(Importable):
         use={"CreateNetworkInterface": ["subnet", "security-group"]},
         query=["DescribeSubnets", "DescribeNetworkInterfaces"],
     ).plus(firewall.PERMISSIONS)
+    preflights = (preflight.check,)
+    spent_at_create = ("security_groups",)
+    queried = tuple(_QUERIED)
 
     def request(self) -> dict[str, Any]:
         context, properties = self.context, self.properties
@@ -187,19 +190,52 @@ class Port(Importable):
             present = [each["ip_address"] for each in self.read(found)["fixed_ips"]]
             yield from drift.compare("fixed_ips", sorted(addresses), sorted(present), Remedy.NONE)
 
-    def restore(self, found: Described) -> Outcome:
+    def repair_object(self, found: Described) -> Outcome:
         firewall.set_groups(self.context, found, self.properties["security_groups"], _port_security(self.properties))
         self._set_source_check(found)
         return self.done(self.find() or found)
 
-    def forget(self) -> Done:
+    def drop_record(self) -> Done:
         exposure.clean_up(self.context)
-        return super().forget()
+        return super().drop_record()
 
     def _set_source_check(self, found: Described) -> None:
         known = outbound.topology_of(self.context, [found]) or topology.Topology(())
         is_secure = firewall.has_port_security(known, found["VpcId"], _port_security(self.properties))
         firewall.set_source_check(found, is_secure and not self.properties["allowed_address_pairs"])
+
+    @staticmethod
+    def catalog_names(properties: Mapping[str, Any]) -> Iterator[tuple[Path, str, Any]]:
+        yield ("network",), "network", placement.network_name(properties)
+
+    def claims_clash(self) -> bool:
+        """On a new network the same address is free, so the old port can wait until its server has gone."""
+        subnet_id = next((each["subnet_id"] for each in self.context.attributes.get("fixed_ips", ())), "")
+        is_own = subnet_id and self.store.networks.get(topology.Subnet, subnet_id)
+        return not is_own or placement.subnet_of(self.context, self.properties) == subnet_id
+
+    def query(self) -> dict[str, Any]:
+        if (found := INTERFACE.get(self.instance.physical_id)) is None:
+            return {}
+        known = outbound.topology_of(self.context, [found]) or topology.Topology(())
+        entry, network = known.subnets.get(found["SubnetId"]), known.networks.get(found["VpcId"])
+        machine, name = found.get("Attachment", {}).get("InstanceId", ""), found.get("PrivateDnsName", "")
+        return {
+            "subnets": [
+                subnet.describe(SUBNET.require(found["SubnetId"]))
+                | {"dns_nameservers": entry.dns_nameservers if entry else []}
+            ],
+            "network": {"id": self.context.attributes.get("network_id"), "name": network.name if network else ""},
+            "status": "ACTIVE" if machine else "DOWN",
+            "device_id": machine,
+            "device_owner": "compute:nova" if machine else "",
+            "dns_assignment": [
+                {"hostname": name.partition(".")[0], "ip_address": found["PrivateIpAddress"], "fqdn": name}
+            ],
+            "allowed_address_pairs": self.properties["allowed_address_pairs"] or [],
+            "port_security_enabled": firewall.has_port_security(known, found["VpcId"], _port_security(self.properties)),
+            "admin_state_up": self.properties["admin_state_up"] is not False,
+        }
 
 
 def _primary_address(context: Context, addresses: list[str]) -> str | None:
@@ -221,48 +257,3 @@ def _primary_address(context: Context, addresses: list[str]) -> str | None:
             given = expressions.evaluate(floating.properties.get("fixed_ip_address"), own_attribute)
             floated.add(str(given or addresses[0]).strip())
     return next((each for each in addresses if each in floated), next(iter(addresses), None))
-
-
-def _catalog_names(properties: Mapping[str, Any]) -> Iterator[tuple[Path, str, Any]]:
-    yield ("network",), "network", placement.network_name(properties)
-
-
-def _stays_in_its_subnet(context: Context) -> bool:
-    """On a new network the same address is free, so the old port can wait until its server has gone."""
-    subnet_id = next((each["subnet_id"] for each in context.attributes.get("fixed_ips", ())), "")
-    is_own = subnet_id and context.store.networks.get(topology.Subnet, subnet_id)
-    return not is_own or placement.subnet_of(context, context.properties) == subnet_id
-
-
-def _query(context: Context) -> dict[str, Any]:
-    if (found := INTERFACE.get(context.instance.physical_id)) is None:
-        return {}
-    known = outbound.topology_of(context, [found]) or topology.Topology(())
-    entry, network = known.subnets.get(found["SubnetId"]), known.networks.get(found["VpcId"])
-    machine, name = found.get("Attachment", {}).get("InstanceId", ""), found.get("PrivateDnsName", "")
-    return {
-        "subnets": [
-            subnet.describe(SUBNET.require(found["SubnetId"]))
-            | {"dns_nameservers": entry.dns_nameservers if entry else []}
-        ],
-        "network": {"id": context.attributes.get("network_id"), "name": network.name if network else ""},
-        "status": "ACTIVE" if machine else "DOWN",
-        "device_id": machine,
-        "device_owner": "compute:nova" if machine else "",
-        "dns_assignment": [{"hostname": name.partition(".")[0], "ip_address": found["PrivateIpAddress"], "fqdn": name}],
-        "allowed_address_pairs": context.properties["allowed_address_pairs"] or [],
-        "port_security_enabled": firewall.has_port_security(known, found["VpcId"], _port_security(context.properties)),
-        "admin_state_up": context.properties["admin_state_up"] is not False,
-    }
-
-
-TYPES = (
-    Port.resource_type(
-        preflight=preflight.check,
-        spent_at_create=("security_groups",),
-        catalog_names=_catalog_names,
-        claims_clash=_stays_in_its_subnet,
-        queried=tuple(_QUERIED),
-        query=_query,
-    ),
-)

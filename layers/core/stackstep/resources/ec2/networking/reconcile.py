@@ -41,7 +41,7 @@ def reconcile(survey: Callable[[], Iterable[Fix]]) -> None:
 
 def verdict(fixes: Iterable[Fix]) -> Outcome:
     """The answer of a check."""
-    return next((Failed(fix.fault, "ResourceInError", is_repairable=True) for fix in fixes), Done())
+    return next((Failed(fix.fault, "ResourceInError", can_heal=True) for fix in fixes), Done())
 
 
 def drift_of(fixes: Iterable[Fix], subjects: Container[str]) -> list[Difference]:

@@ -6,7 +6,6 @@ from stackstep.aws.ec2 import INTERFACE, VPC, ranges_of
 from stackstep.model import limits, ranges, topology
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput, some_of
-from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Limit, Property, TypeSchema, ignored
 from stackstep.resources.base import Outcome
@@ -38,6 +37,8 @@ class _Routing(neutron.Recorded[E]):
         routing.PERMISSIONS.plus(copies.PERMISSIONS).plus(outbound.PERMISSIONS).plus(Permissions(["DescribeVpcs"]))
     )
     other_kinds = (routing.PEERING,)
+    preflights = (preflight.check,)
+    is_disposable = True
 
     def align(self) -> None:
         vpcs = self._vpcs()
@@ -48,17 +49,17 @@ class _Routing(neutron.Recorded[E]):
         self.require()
         return verdict(routing.survey(self.context, self._vpcs()))
 
-    def drift(self) -> list[Difference]:
+    def differences(self) -> list[Difference]:
         """Routes are found on their subnets, and peering connections on the router."""
         return []
 
     def _vpcs(self) -> set[str]:
         state = RouterState(self.instance)
-        return self.context.store.networks.read().vpcs_behind(state.router) | ({state.vpc} - {""})
+        return self.store.networks.read().vpcs_behind(state.router) | ({state.vpc} - {""})
 
     def _join(self, known: topology.Topology, name: str) -> str:
         """Note which router it belongs to, and return that one's id."""
-        if (router := topology.find(known.routers, name, self.context.stack.name)) is None:
+        if (router := topology.find(known.routers, name, self.stack.name)) is None:
             raise InvalidInput(preflight.no_router(name))
         other_stacks.note_use(self.context, router)
         RouterState(self.instance).router = router.id
@@ -99,10 +100,11 @@ class Router(_Routing[topology.Router]):
         **neutron.WHOLE_STACK,
     )
     entry_type = topology.Router
+    is_disposable = False
 
     def record(self) -> None:
         networks, fields, info = (
-            self.context.store.networks,
+            self.store.networks,
             neutron.origin(self),
             self.properties["external_gateway_info"],
         )
@@ -114,22 +116,22 @@ class Router(_Routing[topology.Router]):
             networks.put(topology.Gateway(router=self.token, has_snat=info["enable_snat"] is not False, **fields))
 
     def read(self, entry: topology.Router) -> dict[str, Any]:
-        gateway = self.context.store.networks.get(topology.Gateway, entry.id)
+        gateway = self.store.networks.get(topology.Gateway, entry.id)
         network = (self.properties["external_gateway_info"] or {}).get("network")
         info: Any = gateway and {"network_id": network, "enable_snat": gateway.has_snat, "external_fixed_ips": []}
         return {"name": entry.name, "status": "ACTIVE", "admin_state_up": True, "external_gateway_info": info}
 
-    def drift(self) -> list[Difference]:
-        vpcs = self.context.store.networks.read().vpcs_behind(self.token) if self.is_comparable else set()
+    def differences(self) -> list[Difference]:
+        vpcs = self.store.networks.read().vpcs_behind(self.token) if self.is_comparable else set()
         found = drift_of(routing.survey(self.context, vpcs), vpcs)
         return [each for each in found if vpcs.issuperset(each.expected)]
 
     def erase(self) -> None:
-        if links := self.context.store.networks.read().links_of(self.token):
+        if links := self.store.networks.read().links_of(self.token):
             raise NotYet(
                 f"The router still has interfaces: {some_of([f'{each.node} of {each.stack}' for each in links], 5)}."
             )
-        self.context.store.networks.delete(topology.Gateway, self.token)
+        self.store.networks.delete(topology.Gateway, self.token)
         super().erase()
 
 
@@ -148,8 +150,8 @@ class Gateway(_Routing[topology.Gateway]):
     entry_type = topology.Gateway
 
     def record(self) -> None:
-        router = self._join(self.context.store.networks.read(), self.properties["router_id"])
-        self.context.store.networks.put(topology.Gateway(router=router, **neutron.origin(self)))
+        router = self._join(self.store.networks.read(), self.properties["router_id"])
+        self.store.networks.put(topology.Gateway(router=router, **neutron.origin(self)))
 
 
 class Interface(_Routing[topology.Link]):
@@ -170,34 +172,24 @@ class Interface(_Routing[topology.Link]):
     entry_type = topology.Link
 
     def record(self) -> None:
-        networks, given = self.context.store.networks, self.properties
+        networks, given = self.store.networks, self.properties
         if self.token in (known := networks.read()).links:
             return
         name = given["subnet"] or given["subnet_id"] or INTERFACE.require(given["port"] or given["port_id"])["SubnetId"]
-        if (subnet := topology.find(known.subnets, name, self.context.stack.name)) is None:
+        if (subnet := topology.find(known.subnets, name, self.stack.name)) is None:
             raise InvalidInput(preflight.no_subnet(name))
         other_stacks.note_use(self.context, subnet)
         RouterState(self.instance).vpc = subnet.vpc
         router = self._join(known, given["router"] or given["router_id"])
         held = list(ranges_of(VPC.require(subnet.vpc))) if subnet.cidr else []
         for other in known.links_of(router):
-            if (
-                other.stack != self.context.stack.name
-                and other.vpc != subnet.vpc
-                and ranges.overlap(held, other.vpc_ranges)
-            ):
+            if other.stack != self.stack.name and other.vpc != subnet.vpc and ranges.overlap(held, other.vpc_ranges):
                 raise InvalidInput(preflight.overlapping(other))
         ends: dict[str, Any] = {"router": router, "subnet": subnet.id, "vpc": subnet.vpc, "cidr": subnet.cidr}
         networks.put(topology.Link(vpc_ranges=held, **ends, **neutron.origin(self)))
 
     def align(self) -> None:
         super().align()
-        if (link := self.context.store.networks.get(topology.Link, self.token)) and not link.is_peered:
-            self.context.store.networks.change(link, lambda latest: setattr(latest, "is_peered", True))
+        if (link := self.store.networks.get(topology.Link, self.token)) and not link.is_peered:
+            self.store.networks.change(link, lambda latest: setattr(latest, "is_peered", True))
         copies.align(self.context, self._vpcs(), vital=None if link else ())
-
-
-TYPES = tuple(
-    each.resource_type({HEAL: each.heal}, preflight=preflight.check, is_disposable=each is not Router)
-    for each in (Router, Gateway, Interface)
-)

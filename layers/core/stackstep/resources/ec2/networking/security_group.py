@@ -9,15 +9,15 @@ from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
 from stackstep.model.firewall_rules import ALL_OUT, Rule
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import HEAL
 from stackstep.model.schema import WARNING, Nodes, Path, Property, Remark, TypeSchema
 from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Outcome
 from stackstep.resources.ec2 import placement
-from stackstep.resources.ec2.importing import Importable
+from stackstep.resources.ec2.importing import ImportableObject
 from stackstep.resources.ec2.lifecycle import Ec2Object, Ec2Resource, Permissions
 from stackstep.resources.ec2.networking import copies, exposure, firewall, layout, neutron, preflight, rules
 from stackstep.resources.ec2.networking.reconcile import verdict
+from stackstep.resources.ec2.resource import HealedByCreate
 
 _RULE = rules.FIELDS | {
     "remote_mode": Property("string", default="remote_ip_prefix", allowed=("remote_ip_prefix", "remote_group_id")),
@@ -67,7 +67,7 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     return []
 
 
-class SecurityGroup(Importable):
+class SecurityGroup(ImportableObject, HealedByCreate):
     schema = TypeSchema(
         layout.GROUP,
         "An EC2 security group, in the VPC of the servers and ports that use it. Stacks' networks get copies of it.",
@@ -87,14 +87,15 @@ class SecurityGroup(Importable):
     kind = GROUP
     id_prefix = "sg"
     permissions = exposure.PERMISSIONS.plus(Permissions(placement.DESCRIBES))
+    preflights = (preflight.check,)
+    spent_at_create = ("rules",)
 
-    @classmethod
-    def variant(cls, context: Context) -> Ec2Resource:
-        instance = context.instance
+    def variant(self) -> Ec2Resource:
+        instance = self.instance
         if instance.holds_resource:
-            return CopiedGroup(context) if instance.physical_id[:3] not in ("", "sg-") else cls(context)
-        has_networks = layout.of(context.definition.nodes).all(layout.NET, layout.SUBNET)
-        return CopiedGroup(context) if has_networks else cls(context)
+            return CopiedGroup(self.context) if instance.physical_id[:3] not in ("", "sg-") else self
+        has_networks = layout.of(self.context.definition.nodes).all(layout.NET, layout.SUBNET)
+        return CopiedGroup(self.context) if has_networks else self
 
     def request(self) -> dict[str, Any]:
         # EC2 wants a name that is unique in the VPC.
@@ -107,7 +108,7 @@ class SecurityGroup(Importable):
         return {"description": found.get("Description"), "rules": rules.of(found)}
 
     def update(self, found: Described) -> Outcome:
-        group, known = found["GroupId"], self.context.store.networks.read()
+        group, known = found["GroupId"], self.store.networks.read()
         own = self._own_rules(found)
         is_added_to = layout.of(self.context.definition.nodes).referring_to(
             self.context.node, "security_group", layout.RULE
@@ -115,17 +116,17 @@ class SecurityGroup(Importable):
         is_recorded = is_added_to or known.added_rules(group) or any(rule.names_a_group for rule in own)
         if not (is_recorded or known.copies_of(group)):
             _give_rules(self.context, found, own)
-        if is_recorded or self.context.store.networks.read().copies_of(group):  # the new rules may have led to a copy
+        if is_recorded or self.store.networks.read().copies_of(group):  # the new rules may have led to a copy
             entry = topology.Rules(
                 id=group, group=group, rules=sorted(own, key=str), made_at=self.instance.meta.born[1]
             )
-            self.context.store.networks.put(entry)
+            self.store.networks.put(entry)
             align(self.context, group)
         return self.done(found)
 
     def compare(self, found: Described) -> list[Difference]:
         group, own = found["GroupId"], self._own_rules(found)
-        known = self.context.store.networks.read()
+        known = self.store.networks.read()
         added = {rule for entry in known.rules.values() if entry.group == group != entry.id for rule in entry.rules}
         needed = {rule for rule in own if rule.fits_ec2} | known.mirrors(own, found["VpcId"])
         of_itself = rules.differences(found, needed, own | added | known.mirrors(own | added, found["VpcId"]))
@@ -133,14 +134,14 @@ class SecurityGroup(Importable):
 
     def unregister(self) -> None:
         group = self.instance.physical_id
-        own = self.context.store.networks.read().copies_of(group)
+        own = self.store.networks.read().copies_of(group)
         if not group.startswith("sg-") or not all(copy.vpc_ranges for copy in own):
             raise InvalidInput("On a stack's own networks a group is several in EC2, so it cannot be forgotten.")
         self.drop_rules()
 
     def drop_rules(self) -> None:
         """The group is no stack's from now on. Its copies keep the rules that they have."""
-        group, networks = self.instance.physical_id, self.context.store.networks
+        group, networks = self.instance.physical_id, self.store.networks
         known = networks.read()
         if group in known.rules:
             kept = sorted(known.added_rules(group), key=str)
@@ -149,7 +150,7 @@ class SecurityGroup(Importable):
         networks.delete(topology.Rules, group)
 
     def _own_rules(self, found: Described) -> set[Rule]:
-        own = _with_ids(self.context, self.context.store.networks.read(), _rules(self.properties, found["GroupId"]))
+        own = _with_ids(self.context, self.store.networks.read(), _rules(self.properties, found["GroupId"]))
         lets_all_out = not any(given["direction"] == "egress" for given in self.properties["rules"])
         return own | (rules.of(found) & {_ALL_OUT_V6} if lets_all_out else set())
 
@@ -163,7 +164,12 @@ class SecurityGroup(Importable):
     def clean_up(self) -> None:
         if group := self.instance.physical_id:
             copies.remove_of_group(self.context, group, is_thorough=False)
-            self.context.store.networks.delete(topology.Rules, group)
+            self.store.networks.delete(topology.Rules, group)
+
+    def retain(self) -> Outcome:
+        if self.instance.physical_id.startswith("sg-") and not self.context.node.external_id:
+            self.drop_rules()
+        return self.context.forget()
 
 
 class CopiedGroup(neutron.Recorded[topology.Group]):
@@ -172,7 +178,7 @@ class CopiedGroup(neutron.Recorded[topology.Group]):
     entry_type = topology.Group
 
     def record(self) -> None:
-        networks = self.context.store.networks
+        networks = self.store.networks
         networks.put(topology.Group(**neutron.origin(self)))
         own = _with_ids(self.context, networks.read(), _rules(self.properties, self.token))
         networks.put(topology.Rules(id=self.token, group=self.token, rules=sorted(own, key=str)))
@@ -183,13 +189,13 @@ class CopiedGroup(neutron.Recorded[topology.Group]):
     def check(self) -> Outcome:
         return check(self.context, self.require().id)
 
-    def drift(self) -> list[Difference]:
-        own = self.context.store.networks.get(topology.Rules, self.instance.physical_id)
+    def differences(self) -> list[Difference]:
+        own = self.store.networks.get(topology.Rules, self.instance.physical_id)
         return _drift_of_copies(self.context, own.group, own.rules) if own and self.is_comparable else []
 
     def erase(self) -> None:
         copies.remove_of_group(self.context, self.token)
-        self.context.store.networks.delete(topology.Rules, self.token)
+        self.store.networks.delete(topology.Rules, self.token)
         super().erase()
 
 
@@ -201,7 +207,7 @@ def align(context: Context, group: str, *, is_vital: bool = True) -> None:
     if found and group in known.rules:
         _give_rules(context, found, {rule for rule in known.added_rules(group) if rule.fits_ec2}, is_vital=is_vital)
         known = context.store.networks.read()
-    copies.align(context, {copy.vpc for copy in known.copies_of(group)}, vital=[group] * is_vital)
+    copies.align(context, {copy.vpc for copy in known.copies_of(group)}, vital=[group] if is_vital else [])
 
 
 def check(context: Context, group: str) -> Outcome:
@@ -240,16 +246,3 @@ def _give_rules(context: Context, found: Described, wanted: set[Rule], *, is_vit
         exposure.shield(context, group)
     if mirrors or networks.read().mirrors(wanted, vpc):
         copies.align(context, [vpc], vital=[group] if is_vital else [])
-
-
-def _release(context: Context) -> Outcome:
-    if context.instance.physical_id.startswith("sg-") and not context.node.external_id:
-        SecurityGroup(context).drop_rules()
-    return context.forget()
-
-
-TYPES = (
-    SecurityGroup.resource_type(
-        {HEAL: SecurityGroup.heal}, release=_release, preflight=preflight.check, spent_at_create=("rules",)
-    ),
-)

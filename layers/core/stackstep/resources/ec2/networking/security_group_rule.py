@@ -9,7 +9,6 @@ from stackstep.model import topology
 from stackstep.model.drift import Difference, Remedy
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.traits import Trait
@@ -62,9 +61,12 @@ class SecurityGroupRule(neutron.Recorded[topology.Rules]):
     )
     permissions = copies.PERMISSIONS
     entry_type = topology.Rules
+    preflights = (preflight.check,)
+    spent_at_create = ("remote_group",)
+    is_disposable = True
 
     def record(self) -> None:
-        context, networks, remote = self.context, self.context.store.networks, self.properties["remote_group"]
+        context, networks, remote = self.context, self.store.networks, self.properties["remote_group"]
         group = firewall.identify(context, known := networks.read(), self.properties["security_group"])
         rule = rules.parse(self.properties, remote and firewall.identify(context, known, remote))
         if group.startswith("sg-") and group not in known.rules:
@@ -84,37 +86,27 @@ class SecurityGroupRule(neutron.Recorded[topology.Rules]):
 
     def align(self) -> None:
         if group := RuleState(self.instance).group:
-            is_wanted = self.context.store.networks.get(topology.Rules, self.token) is not None
+            is_wanted = self.store.networks.get(topology.Rules, self.token) is not None
             security_group.align(self.context, group, is_vital=is_wanted)
 
-    def let_go(self) -> Outcome:
+    def forget(self) -> Outcome:
         self.erase()
         return self.context.forget()
 
-    def drift(self) -> list[Difference]:
-        entry, known = self.require(), self.context.store.networks.read()
+    def differences(self) -> list[Difference]:
+        entry, known = self.require(), self.store.networks.read()
         holders = [
             (live, known.rules_of(copy, entry.rules))
             for copy, live in copies.live(self.context, lambda each: each.group == entry.group)
         ]
         if entry.group.startswith("sg-"):
             holders.append((GROUP.get(entry.group) or {}, {rule for rule in entry.rules if rule.fits_ec2}))
-        return [self.gone(Remedy.IN_PLACE)] * any(wanted - rules.of(live) for live, wanted in holders)
+        is_missing = any(wanted - rules.of(live) for live, wanted in holders)
+        return [self.gone(Remedy.IN_PLACE)] if is_missing else []
 
     def check(self) -> Outcome:
         entry = self.require()
         wanted = {rule for rule in entry.rules if rule.fits_ec2}
         if entry.group.startswith("sg-") and wanted - rules.of(GROUP.require(entry.group)):
-            return Failed(f"{entry.group} no longer has the rule.", "ResourceInError", is_repairable=True)
+            return Failed(f"{entry.group} no longer has the rule.", "ResourceInError", can_heal=True)
         return security_group.check(self.context, entry.group)
-
-
-TYPES = (
-    SecurityGroupRule.resource_type(
-        {HEAL: SecurityGroupRule.heal},
-        preflight=preflight.check,
-        spent_at_create=("remote_group",),
-        is_disposable=True,
-        forget=lambda context: SecurityGroupRule(context).let_go(),
-    ),
-)

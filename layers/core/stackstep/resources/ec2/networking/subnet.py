@@ -10,7 +10,6 @@ from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
 from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.lifecycle import HEAL
 from stackstep.model.private_state import PrivateState
 from stackstep.model.schema import Property, TypeSchema, ignored
 from stackstep.model.traits import Trait
@@ -32,6 +31,7 @@ from stackstep.resources.ec2.networking.prerequisites import RANGE_KEYS
 from stackstep.resources.ec2.networking.reconcile import drift_of, reconcile
 from stackstep.resources.ec2.networking.routing import ROUTE_TABLE
 from stackstep.resources.ec2.patience import NotYet
+from stackstep.resources.ec2.resource import HealedByCreate
 
 DHCP_OPTIONS = Kind("dhcp-options", "DhcpOptions", "DhcpOptionsId", "create_dhcp_options", "delete_dhcp_options")
 _MAX_DNS_SERVERS = 4
@@ -72,7 +72,7 @@ def _limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
         yield SchemaError(("cidr" if cidr else "ip_version",), cause, code="unsupported")
 
 
-class Subnet(Ec2Object):
+class Subnet(Ec2Object, HealedByCreate):
     schema = TypeSchema(
         layout.SUBNET,
         "An EC2 subnet, from /16 to /28. EC2 keeps its first four addresses and its last. One for IPv6 is refused.",
@@ -139,18 +139,18 @@ class Subnet(Ec2Object):
         # The VPC may be the user's own, and a VPC's first DHCP options are the region's.
         use={"CreateSubnet": ["vpc"], "CreateRouteTable": ["vpc"], "AssociateDhcpOptions": ["dhcp-options"]},
     ).plus(reservations.PERMISSIONS)
+    preflights = (preflight.check,)
 
-    @classmethod
-    def variant(cls, context: Context) -> Ec2Resource:
-        if physical_id := context.instance.physical_id:
-            return cls(context) if physical_id.startswith("subnet-") else Ipv6Subnet(context)
-        is_ipv4 = context.instance.holds_resource or context.action == "DELETE" or _range(context)
-        return cls(context) if is_ipv4 else Ipv6Subnet(context)
+    def variant(self) -> Ec2Resource:
+        if physical_id := self.instance.physical_id:
+            return self if physical_id.startswith("subnet-") else Ipv6Subnet(self.context)
+        is_ipv4 = self.instance.holds_resource or self.context.action == "DELETE" or _range(self.context)
+        return self if is_ipv4 else Ipv6Subnet(self.context)
 
     def request(self) -> dict[str, Any]:
         state, cidr, vpc = SubnetState(self.instance), _range(self.context), _vpc(self.context)
         state.vpc, state.cidr = vpc, str(cidr)
-        if (network := self.context.store.networks.get(topology.Network, vpc)) and cidr:
+        if (network := self.store.networks.get(topology.Network, vpc)) and cidr:
             net.provide_range(VPC.require(vpc), cidr)
         other_stacks.note_use(self.context, network)
         owner = layout.of(self.context.definition.nodes).net_of(self.context.node)
@@ -174,9 +174,9 @@ class Subnet(Ec2Object):
             dns_nameservers=self.properties["dns_nameservers"],
             **neutron.origin(self),
         )
-        self.context.store.networks.put(entry)
+        self.store.networks.put(entry)
         self._choose_dhcp_options(vpc, keep=label)
-        if (known := self.context.store.networks.read()).routes(entry.id):  # a heal has made a new table
+        if (known := self.store.networks.read()).routes(entry.id):  # a heal has made a new table
             reconcile(lambda: routing.survey(self.context, [vpc]))
         if any(copy.vpc == vpc for copy in known.copies.values()):  # private copies admit the new range
             copies.align(self.context, [vpc], vital=())
@@ -193,33 +193,33 @@ class Subnet(Ec2Object):
     def check(self) -> Outcome:
         for difference in self._table_drift(subnet_id := self.require()["SubnetId"]):
             reason = f"{subnet_id} no longer uses the route table {difference.expected}."
-            return Failed(reason, "ResourceInError", is_repairable=True)
+            return Failed(reason, "ResourceInError", can_heal=True)
         return Done()
 
     def compare(self, found: Described) -> list[Difference]:
         fixes = routing.survey(self.context, [found["VpcId"]])
         return [*self._table_drift(found["SubnetId"]), *drift_of(fixes, [found["SubnetId"]])]
 
-    def restore(self, found: Described) -> Outcome:
+    def repair_object(self, found: Described) -> Outcome:
         outcome = self.update(found)
         reconcile(lambda: routing.survey(self.context, [found["VpcId"]]))
         return outcome
 
     def _table_drift(self, subnet_id: str) -> list[Difference]:
-        if (entry := self.context.store.networks.get(topology.Subnet, subnet_id)) is None:
+        if (entry := self.store.networks.get(topology.Subnet, subnet_id)) is None:
             return []
         tables = ROUTE_TABLE.search({"vpc-id": entry.vpc})
         used = (each for each in tables if any(link.get("SubnetId") == subnet_id for link in each["Associations"]))
         return drift.compare("route_table", entry.route_table, next((each["RouteTableId"] for each in used), None))
 
     def prepare_delete(self, found: Described) -> bool:
-        for link in self.context.store.networks.read().links.values():
-            if link.subnet == found["SubnetId"] and link.stack != self.context.stack.name:
+        for link in self.store.networks.read().links.values():
+            if link.subnet == found["SubnetId"] and link.stack != self.stack.name:
                 raise NotYet(f"The subnet is still behind a router, by {link.node} of {link.stack}.")
         return True
 
     def clean_up(self) -> None:
-        networks, state = self.context.store.networks, SubnetState(self.instance)
+        networks, state = self.store.networks, SubnetState(self.instance)
         if not state.vpc:
             return
         networks.delete(topology.Subnet, self.instance.physical_id)
@@ -237,7 +237,7 @@ class Subnet(Ec2Object):
     def _dhcp_options(self, vpc: str) -> tuple[str | None, str]:
         """The label and the id of the options that have its DNS servers."""
         servers = [each for each in self.properties["dns_nameservers"] if ":" not in each][:_MAX_DNS_SERVERS]
-        if servers and not self.context.store.networks.get(topology.Network, vpc):
+        if servers and not self.store.networks.get(topology.Network, vpc):
             self.context.warn(f"dns_nameservers is ignored, since no stack has made {vpc}.")
         elif servers:
             label, request = fingerprint(servers), [{"Key": "domain-name-servers", "Values": servers}]
@@ -246,12 +246,23 @@ class Subnet(Ec2Object):
 
     def _choose_dhcp_options(self, vpc: str, keep: str | None = None) -> None:
         """Give the VPC those of its oldest subnet that has any, and delete this subnet's earlier ones."""
-        found, known = VPC.get(vpc), self.context.store.networks.read()
+        found, known = VPC.get(vpc), self.store.networks.read()
         if found and (network := known.networks.get(vpc)):
             wanted = next(filter(None, (each.dhcp_options for each in known.subnets_in(vpc))), network.dhcp_options)
             if found["DhcpOptionsId"] != wanted:
                 call("associate_dhcp_options", VpcId=vpc, DhcpOptionsId=wanted)
         self.delete_parts(DHCP_OPTIONS, keep=keep)
+
+    def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
+        """Of a range that is too wide, the pools decide which part it gets."""
+        made_with = SubnetState(self.instance).cidr
+        is_moved = (
+            "allocation_pools" in changes
+            and made_with
+            and not self.context.unknown
+            and str(_range(self.context)) != made_with
+        )
+        return changes | ({"allocation_pools": True} if is_moved else {})
 
 
 class Ipv6Subnet(neutron.Recorded[topology.Subnet]):
@@ -260,13 +271,13 @@ class Ipv6Subnet(neutron.Recorded[topology.Subnet]):
     entry_type = topology.Subnet
 
     def record(self) -> None:
-        self.context.store.networks.put(topology.Subnet(vpc=_vpc(self.context), **neutron.origin(self)))
+        self.store.networks.put(topology.Subnet(vpc=_vpc(self.context), **neutron.origin(self)))
 
     def align(self) -> None:
         """EC2 knows nothing of it."""
 
     def check(self) -> Outcome:
-        return self.adopt()
+        return self.read_external()
 
     def read(self, entry: topology.Subnet) -> dict[str, Any]:
         return {"name": entry.name, "network_id": entry.vpc, "cidr": self.properties["cidr"], "ip_version": 6}
@@ -306,13 +317,3 @@ def _vpc(context: Context) -> str:
     if (vpc := catalog.made_network(context.store, context.stack.name, name) or "").startswith("vpc-"):
         return vpc
     raise InvalidInput(preflight.no_network(name))
-
-
-def _revise(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
-    """Of a range that is too wide, the pools decide which part it gets."""
-    made_with = SubnetState(context.instance).cidr
-    is_moved = "allocation_pools" in changes and made_with and not context.unknown and str(_range(context)) != made_with
-    return changes | ({"allocation_pools": True} if is_moved else {})
-
-
-TYPES = (Subnet.resource_type({HEAL: Subnet.heal}, preflight=preflight.check, revise=_revise),)
