@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stackstep.formats.document import Place
 from stackstep.formats.findings import Mistakes
-from stackstep.model import expressions
+from stackstep.model import aws_schemas, expressions
 from stackstep.model.definition import Node, Operation
 from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import SchemaError
@@ -24,7 +24,8 @@ def check_properties(schema: TypeSchema, properties: dict[str, Any], place: Plac
         return
     errors: list[SchemaError] = []
     values = conform(schema.properties, properties, compiled=True, report=errors.append)
-    errors += schema.mistakes(properties)
+    if schema.aws_document:
+        errors += aws_schemas.mistakes(schema.aws_document, properties)
     try:
         warnings = [] if errors else schema.review(known_values(values), timeout)
     except SchemaError as error:
@@ -59,25 +60,15 @@ def known_values(properties: Mapping[str, Any]) -> dict[str, Any]:
 def relate(
     schema: TypeSchema, node: Node, nodes: Mapping[str, Node], place: Place, *, in_blueprint: bool = False
 ) -> Node:
-    """Check a node against those that it refers to, and add the operations that they give it."""
+    """Check a node against those that it refers to, and add what follows from them."""
     example = "{get_attribute: [NAME, endpoint]}" if in_blueprint else "{get_resource: NAME}"
     _check_references(schema, node, nodes, place, example)
-
-    def referenced(value: Any) -> Node | None:
-        is_reference = expressions.is_call(value) and value[expressions.CALL] in ("get_resource", "get_attribute")
-        return nodes.get(value["args"][0]) if is_reference and isinstance(value["args"][0], str) else None
-
     try:
-        added = dict.fromkeys(schema.relate(node, referenced) if schema.relate else (), Operation())
+        node = schema.relate(node, nodes, in_blueprint) if schema.relate else node
     except SchemaError as error:
         raise place.at(error.path).error(error.cause) from None
     claims = schema.claims(node.properties, expressions.call("get_resource", node.name)) if schema.claims else ()
-    return replace(
-        node,
-        operations=added | node.operations,
-        claims=tuple(fingerprint(claim) for claim in claims if claim),
-        follows=tuple(schema.follows(node, nodes, in_blueprint)) if schema.follows else (),
-    )
+    return replace(node, claims=tuple(fingerprint(claim) for claim in claims if claim))
 
 
 def _check_references(schema: TypeSchema, node: Node, nodes: Mapping[str, Node], place: Place, example: str) -> None:

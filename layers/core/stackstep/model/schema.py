@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from stackstep.model.aws_schemas import AwsSchema
+from stackstep.model.aws_schemas import AwsSchema, Document
 from stackstep.model.definition import Node
 from stackstep.model.errors import near_miss, unknown
 from stackstep.model.expressions import is_call, is_unknown
@@ -112,18 +112,16 @@ class TypeSchema:
     """By full name: whether the operation always ends at once, and so needs no execution."""
     review: Callable[[Mapping[str, Any], int | None], list[str]] = _no_warnings
     """Checks the properties that are known at compile time. It returns warnings, or raises SchemaError."""
-    relate: Callable[[Node, Callable[[Any], Node | None]], list[str]] | None = None
-    """Checks a node against the nodes that it refers to. It returns the names of operations to add, or raises."""
+    relate: Callable[[Node, Nodes, bool], Node] | None = None
+    """Completes a node from the others, or raises SchemaError. The flag says whether the file is a blueprint."""
     claims: Callable[[Mapping[str, Any], Any], list[Any]] | None = None
     """Lists what the resource holds that only one can hold at a time. It is given values or expressions."""
-    follows: Callable[[Node, Mapping[str, Node], bool], list[str]] | None = None
-    """Lists the nodes whose update it must wait for, though it does not depend on them."""
     needs: Callable[[Nodes], Iterable[tuple[str, str]]] | None = None
     """Lists (waiter, prerequisite) pairs that EC2 needs and the template does not state."""
     resolve_names: Callable[[Nodes, Callable[[str], Any]], Mapping[str, dict[str, Any]]] | None = None
-    """Gives new properties, by node, in which a name of another node is a reference. It is told how to write one."""
+    """Gives new properties by node, with references in place of other nodes' names. The callback writes a reference."""
     stack_reviews: tuple[Callable[[Nodes], Iterable[Remark]], ...] = ()
-    """Checks of how nodes fit together. Like the two above, each is called once for a stack that uses the type."""
+    """Checks of how nodes fit together. Each is called once for a stack, as `needs` and `resolve_names` are."""
     traits: tuple[Trait, ...] = ()
     secret_attribute: str = ""
     """The attribute that holds a secret which the resource has generated. Its value is masked everywhere."""
@@ -135,8 +133,8 @@ class TypeSchema:
     """In a blueprint it is a Compute, whose agent runs the scripts of the nodes that it contains."""
     aws: AwsSchema | None = None
     """Set if it is made through CloudFormation."""
-    mistakes: Callable[[Mapping[str, Any]], Iterable[SchemaError]] = lambda properties: ()
-    """More checks of the properties. Unlike `review`, it is given expressions too."""
+    aws_document: Document | None = None
+    """AWS's whole schema for such a type, by which the compiler checks the inside of each property."""
     limits: Callable[[Mapping[str, Any]], Iterable[SchemaError]] = lambda properties: ()
     """What cannot be done as written, beyond each property's own `limit`. It is given values or expressions."""
     refusal: str = ""

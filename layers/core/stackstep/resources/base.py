@@ -147,6 +147,13 @@ class Context:
         """Whether something that it waits for is uninstalled or forgotten, so that its properties are not known."""
         return not all(self.look_up(name).exists for name in self.definition.prerequisites[self.instance.id])
 
+    def records_of(self, nodes: Iterable[Node]) -> list[Instance]:
+        return [self.look_up(each.id) for node in nodes for each in self.definition.instances_by_node[node.name]]
+
+    def ids_of(self, nodes: Iterable[Node]) -> list[str]:
+        """The physical ids of those instances of these nodes that have one."""
+        return [record.physical_id for record in self.records_of(nodes) if record.physical_id]
+
     def with_properties(self, values: dict[str, Any]) -> "Context":
         other = dataclasses.replace(self)
         other.properties = values

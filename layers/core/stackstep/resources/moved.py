@@ -37,9 +37,8 @@ class SideRecords:
             self._store.hosts.put(replace(host, instance=resource.id))
 
     def _deployments(self, resource: Instance) -> None:
-        stored = (
-            self._store.deployments.get(deployment_id(resource, each)) for each in DeploymentState(resource).hosts
-        )
+        ids = (deployment_id(resource, each) for each in DeploymentState(resource).hosts)
+        stored = map(self._store.deployments.get, ids)
         self._store.deployments.add(replace(each, instance=resource.id) for each in stored if each)
 
     def _alarm(self, resource: Instance) -> None:

@@ -26,7 +26,6 @@ IS_OFF = (
 )
 READS = "the attributes that are read"
 _VISIBLE_WITHIN_SECONDS = 300
-_CHANGEABLE = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE")
 _SOUND = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE")
 
 
@@ -46,11 +45,8 @@ class CfnResource(Updatable, Checkable):
     def create(self) -> Outcome:
         state, found = CfnState(self.instance), _find(self.context)
         if found is None and not state.cfn_stack:
-            wanted, tags, role = (
-                Template(self.context),
-                tags_for(self.context.ec2, self.stack, self.instance),
-                _role(self.context),
-            )
+            wanted, role = Template(self.context), _role(self.context)
+            tags = tags_for(self.context.ec2, self.stack, self.instance)
             is_first_try, self.instance.meta.unconfirmed = not self.instance.meta.unconfirmed, True
             self.context.save()
             try:
@@ -94,9 +90,8 @@ class CfnResource(Updatable, Checkable):
         if found.is_busy:
             return self.context.later()
         if _was_asked(self.context, "delete"):
-            return (
-                Failed(found.failure(), "ResourceInError") if found.status == "DELETE_FAILED" else self.context.later()
-            )
+            has_failed = found.status == "DELETE_FAILED"
+            return Failed(found.failure(), "ResourceInError") if has_failed else self.context.later()
         if policy == "Retain" and found.status == "DELETE_FAILED":
             found.delete(RetainResources=[LOGICAL_ID])
         elif policy == "Delete" or (body := found.template())["Resources"][LOGICAL_ID].get("DeletionPolicy") == policy:
@@ -119,7 +114,7 @@ class CfnResource(Updatable, Checkable):
         """Take our tags off the resource, and then retain it. Tags that CloudFormation cannot remove stay."""
         found = _find(self.context)
         is_first = not any(_was_asked(self.context, deed) for deed in ("untag", "policy", "delete"))
-        if found and is_first and found.status in _CHANGEABLE:
+        if found and is_first and found.status in _SOUND:
             tags = tags_of(found)
             others = {key: value for key, value in tags.items() if not key.startswith("stackstep:")}
             body = found.template()
@@ -167,7 +162,8 @@ class CfnResource(Updatable, Checkable):
         if _was_asked(self.context, "repair"):
             return _done(self.context, found) if found.status == "UPDATE_COMPLETE" else Failed(found.failure())
         progress = self.instance.progress
-        change_set = found.reverting_change_set(name := f"repair-{progress.epoch}-{progress.step}")
+        name = f"repair-{progress.epoch}-{progress.step}"
+        change_set = found.reverting_change_set(name)
         if change_set["Status"] == "FAILED":
             is_empty = re.search("didn't contain changes|No updates", change_set.get("StatusReason", ""))
             return Done() if is_empty else Failed(change_set.get("StatusReason", "The change set failed."))
@@ -180,12 +176,10 @@ class CfnResource(Updatable, Checkable):
         """A part of a property may replace the resource. An attribute that is newly read needs a new output."""
         before = CfnState(self.instance).cfn_fixed
         moved = (path for path, now in _fixed_parts(self.context).items() if before.get(path, now) != now)
-        replacing = {
-            name: True for path in moved if (name := path.partition(".")[0]) in changes.keys() - self.context.unknown
-        }
-        is_unread = (
-            self.instance.physical_id and {*template.attributes_read(self.context)} - self.context.attributes.keys()
-        )
+        known = changes.keys() - self.context.unknown
+        replacing = {name: True for name in (path.partition(".")[0] for path in moved) if name in known}
+        read = template.attributes_read(self.context) if self.instance.physical_id else ()
+        is_unread = any(name not in self.context.attributes for name in read)
         return changes | replacing | ({READS: False} if is_unread else {})
 
 

@@ -36,11 +36,8 @@ class Template:
         self.body["Description"] = self.description = f"Made by Stackstep. Version {fingerprint(self.body)}"
 
     def _without_secrets(self, expression: Any, value: Any, is_computed: bool = False) -> Any:
-        is_computed |= (
-            not expressions.is_constant(expression)
-            and expressions.is_call(expression)
-            and not self._is_public(expression)
-        )
+        if expressions.is_call(expression) and not expressions.is_constant(expression):
+            is_computed |= not self._is_public(expression)
         inner = None if expressions.is_call(expression) else expression
         if isinstance(value, dict):
             if any(len(secret) > 3 and secret in key for key in value for secret in self._context.definition.hidden):

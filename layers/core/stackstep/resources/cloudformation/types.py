@@ -50,7 +50,7 @@ def resource_type(aws: AwsSchema) -> type[ResourceType]:
 
 def schema_from(document: Document) -> TypeSchema:
     schema = resource_type(aws_schemas.summarise(document)).full_schema()
-    return dataclasses.replace(schema, mistakes=functools.partial(aws_schemas.mistakes, document))
+    return dataclasses.replace(schema, aws_document=document)
 
 
 def refused(name: str, cause: str) -> TypeSchema:

@@ -54,19 +54,20 @@ def _put_secrets(context: Context) -> None:
 
 def _attributes(context: Context, capabilities: Any) -> dict[str, Any]:
     blueprint = {"id": context.properties["resource_config"]["blueprint"]["id"]}
-    return {
-        "deployment": {"id": ComponentState(context.instance).child_name},
-        "blueprint": blueprint,
-        "capabilities": capabilities,
-    }
+    deployment = {"id": ComponentState(context.instance).child_name}
+    return {"deployment": deployment, "blueprint": blueprint, "capabilities": capabilities}
 
 
 def _capabilities(context: Context) -> Any:
     return context.evaluate(call("get_capabilities", context.instance.physical_id))
 
 
+def _run(workflow: str, context: Context) -> Outcome:
+    return _children(context).run(context, workflow)
+
+
 def _run_and_read(workflow: str, context: Context) -> Outcome:
-    outcome = _children(context).run(context, workflow)
+    outcome = _run(workflow, context)
     return Done(_attributes(context, _capabilities(context))) if isinstance(outcome, Done) else outcome
 
 
@@ -77,9 +78,8 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
         raise SchemaError(("resource_config", "deployment", "external_resource"), cause, code="unsupported")
     blueprint = config.get("blueprint")
     if blueprint and not (blueprint["id"] or blueprint["blueprint_archive"]):
-        raise SchemaError(
-            ("resource_config", "blueprint"), "It needs an id or a blueprint_archive.", code="missing_value"
-        )
+        cause = "It needs an id or a blueprint_archive."
+        raise SchemaError(("resource_config", "blueprint"), cause, code="missing_value")
     return []
 
 
@@ -141,9 +141,8 @@ class Component(Updatable, Healable, Suspendable):
         state, asked = ComponentState(self.instance), _asked_name(self.context)
         numbered = (f"{asked[:-1]}-{number}" for number in itertools.count(1))
         if not state.child_name:
-            state.child_name = (
-                next(name for name in numbered if not self.store.stacks.find(name)) if asked[-1] == "+" else asked
-            )
+            free = (name for name in numbered if not self.store.stacks.find(name))
+            state.child_name = next(free) if asked[-1] == "+" else asked
         state.asked_name, self.instance.physical_id = asked, str(uuid.uuid5(self.context.incarnation, "stack"))
         self.context.save()
         _put_secrets(self.context)
@@ -151,9 +150,8 @@ class Component(Updatable, Healable, Suspendable):
             _children(self.context).create(self.context, state.child_name)
         except NameTaken:
             if asked[-1] != "+":
-                raise Conflict(
-                    f"A stack named {asked} exists already. Give the component another id, or auto_inc_suffix."
-                ) from None
+                advice = "Give the component another id, or auto_inc_suffix."
+                raise Conflict(f"A stack named {asked} exists already. {advice}") from None
             state.child_name = ""
             return self.context.later()
         return Done(_attributes(self.context, {}))
@@ -171,15 +169,13 @@ class Component(Updatable, Healable, Suspendable):
         return outcome
 
     def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
-        """Another name means another stack. And its attribute follows the stack's capabilities."""
+        """A new name replaces the child stack. A change of that stack's capabilities updates the attribute."""
         if "resource_config" in changes and "resource_config" not in self.context.unknown:
             return changes | {"resource_config": _asked_name(self.context) != ComponentState(self.instance).asked_name}
         child = None if changes or self.instance.status.endswith("_FAILED") else _child(self.context)
-        is_stale = (
-            child
-            and not child.purge_began
-            and _capabilities(self.context) != self.context.attributes.get("capabilities")
-        )
+        if child is None or child.purge_began:
+            return changes
+        is_stale = _capabilities(self.context) != self.context.attributes.get("capabilities")
         return {"capabilities": False} if is_stale else changes
 
     def check(self) -> Outcome:
@@ -191,18 +187,18 @@ class Component(Updatable, Healable, Suspendable):
         return _run_and_read("heal", self.context)
 
     def suspend(self) -> Outcome:
-        return _children(self.context).run(self.context, "suspend")
+        return _run("suspend", self.context)
 
     def resume(self) -> Outcome:
         return _run_and_read("resume", self.context)
 
     def check_drift(self) -> Outcome:
-        return _children(self.context).run(self.context, "check_drift")
+        return _run("check_drift", self.context)
 
     def drift(self) -> Outcome:
         if (child := _child(self.context)) is None:
             return Done(differences=[drift.gone()])
-        if not isinstance(outcome := _children(self.context).run(self.context, "drift"), Done):
+        if not isinstance(outcome := _run("drift", self.context), Done):
             return outcome
         found = [
             structs.replace(each, within=drift.view(name, each)["instance"])
@@ -217,20 +213,17 @@ class Component(Updatable, Healable, Suspendable):
         child = _child(self.context)
         # As in any rollback, what is half installed is undone first, by operations that may fail.
         is_half_installed = child and child.status in ("CREATE_IN_PROGRESS", "CREATE_FAILED", "ROLLBACK_IN_PROGRESS")
-        if is_half_installed and isinstance(outcome := _children(self.context).run(self.context, "rollback"), Waiting):
+        if is_half_installed and isinstance(outcome := _run("rollback", self.context), Waiting):
             return outcome
-        if child and not isinstance(outcome := _children(self.context).run(self.context, "uninstall"), Done):
+        if child and not isinstance(outcome := _run("uninstall", self.context), Done):
             return outcome
         own_secrets.keep_only(self.context, ())
         return self.context.forget()
 
     def abandon(self) -> Outcome:
         """Its secrets stay, since what runs on may use them."""
-        if _child(self.context) and not isinstance(
-            outcome := _children(self.context).run(self.context, "abandon"), Done
-        ):
-            return outcome
-        return self.context.forget()
+        outcome = _run("abandon", self.context) if _child(self.context) else Done()
+        return self.context.forget() if isinstance(outcome, Done) else outcome
 
     def interrupt(self) -> str:
         _children(self.context).cancel(self.context)

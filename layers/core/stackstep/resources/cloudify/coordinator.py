@@ -58,10 +58,9 @@ class Coordinator(Updatable):
 
     def create(self) -> Done:
         _review(self.properties, None)
-        lists = {
-            name: list(_collect(self.context, wanted).values()) for name, wanted in self.properties["lists"].items()
-        }
-        return Done(lists | {name: _collect(self.context, wanted) for name, wanted in self.properties["maps"].items()})
+        lists, maps = self.properties["lists"], self.properties["maps"]
+        gathered = {name: list(_collect(self.context, wanted).values()) for name, wanted in lists.items()}
+        return Done(gathered | {name: _collect(self.context, wanted) for name, wanted in maps.items()})
 
     apply = create
 

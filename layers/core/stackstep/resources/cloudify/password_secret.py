@@ -65,9 +65,8 @@ class PasswordSecret(ResourceType):
 
     def create(self) -> Done:
         name = self.properties["secret_name"] or f"ps_{self.stack.name}_{self.instance.id}"
-        may_exist = (
-            self.properties["use_secret_if_exists"] or name in own_secrets.SecretsState(self.instance).own_secrets
-        )
+        is_own = name in own_secrets.SecretsState(self.instance).own_secrets
+        may_exist = is_own or self.properties["use_secret_if_exists"]
         self.instance.physical_id = name
         if not (may_exist and self.store.secrets.get(name)):
             own_secrets.put(self.context, name, _generate(self.properties))

@@ -49,7 +49,6 @@ class SharedResource(Updatable):
         provider = None if changes else self.store.stacks.find(self.properties["resource_config"]["deployment"]["id"])
         if provider is None or provider.purge_began or provider.status == "DELETE_COMPLETE":
             return changes
-        is_current = self.context.evaluate(call("get_capabilities", provider.id)) == self.context.attributes.get(
-            "capabilities"
-        )
+        capabilities = self.context.evaluate(call("get_capabilities", provider.id))
+        is_current = capabilities == self.context.attributes.get("capabilities")
         return {} if is_current else {"capabilities": False}

@@ -21,9 +21,8 @@ def of(context: Context, machine: Machine) -> dict[str, Any]:
         for index, each in enumerate(machine.interfaces)
     ]
     for index, (interface, entries) in enumerate(zip(machine.interfaces, each_interface, strict=True)):
-        name = index < len(networks) and (
-            placement.network_name(networks[index]) or placement.network_of_port(context, index)
-        )
+        is_listed = index < len(networks)
+        name = is_listed and (placement.network_name(networks[index]) or placement.network_of_port(context, index))
         # Heat lists a network by its name and its id. Templates that name none expect OpenStack's usual one.
         network = known.networks.get(interface.get("VpcId", ""))
         labels = (network.name, network.id) if network else (name or "private",)

@@ -105,11 +105,8 @@ def assemble(server: Ec2Resource, machine: Machine, user_data: Callable[[], byte
 def missing(context: Context, machine: Machine) -> Failed | None:
     for disk in disks.of(context.properties):
         if disk.volume and not _holds(machine, disk.volume):
-            return Failed(
-                f"{disk.volume} is no longer attached to {machine.id}.",
-                "ResourceInError",
-                can_heal=bool(disk.device),
-            )
+            reason = f"{disk.volume} is no longer attached to {machine.id}."
+            return Failed(reason, "ResourceInError", can_heal=bool(disk.device))
     return None
 
 
@@ -117,9 +114,8 @@ def before_terminate(context: Context, machine: Machine) -> None:
     """The user's own volume goes only with an uninstall. A replacement or a rollback would lose its data unasked."""
     state, run = DiskState(context.instance), context.stack.run
     if run and run.phases[:1] == [Phase.UNINSTALL] and not run.cause:
-        set_fates(
-            machine, {device: True for device, each in machine.disks.items() if each["VolumeId"] in state.doomed_disks}
-        )
+        doomed = (device for device, each in machine.disks.items() if each["VolumeId"] in state.doomed_disks)
+        set_fates(machine, dict.fromkeys(doomed, True))
     for volume in state.kept_disks:
         context.warn(f"{volume} is kept, since its mapping does not have delete_on_termination: true.")
 
@@ -131,22 +127,17 @@ def clean_up(server: Ec2Resource) -> None:
 
 
 def _boot_volume(server: Ec2Resource, machine: Machine, disk: Disk) -> str:
-    request = {
-        "AvailabilityZone": machine.zone,
-        "SnapshotId": disk.snapshot,
-        "Size": disk.size,
-        "VolumeType": _type_of(server.context, disk),
-    }
-    return str(disk.volume or server.part(VOLUME, request | {"Encrypted": True}, "boot")["VolumeId"])
+    request = {"AvailabilityZone": machine.zone, "SnapshotId": disk.snapshot, "Size": disk.size}
+    request |= {"VolumeType": _type_of(server.context, disk), "Encrypted": True}
+    return str(disk.volume or server.part(VOLUME, request, "boot")["VolumeId"])
 
 
 def _has_made_room(context: Context, machine: Machine, boot_volume: str) -> bool:
     root = machine.disks.get(machine["RootDeviceName"], {})
     if root.get("VolumeId") in (None, boot_volume):
         return True
-    if (
-        machine.state == "running"
-    ):  # nothing on that disk matters, and a machine that is still booting ignores a plain stop
+    if machine.state == "running":
+        # Nothing on that disk matters, and a machine that is still booting ignores a plain stop.
         call("stop_instances", InstanceIds=[machine.id], Force=True)
     elif machine.state == "stopped":
         DiskState(context.instance).spare_disk = root["VolumeId"]
@@ -171,18 +162,11 @@ def _decide_fates(context: Context, machine: Machine, mapped: Sequence[Disk]) ->
         return False
     set_fates(machine, made)
     # A volume of the stack is deleted by its own resource, which may have a deletion policy.
-    nodes = named_by(
-        [context.node.properties.get(key) for key in layout.MAPPING_KEYS], context.definition.nodes, layout.VOLUME
-    )
-    own = {
-        context.look_up(each.id).physical_id
-        for node in nodes
-        for each in context.definition.instances_by_node[node.name]
-    }
+    mappings = [context.node.properties.get(key) for key in layout.MAPPING_KEYS]
+    own = context.ids_of(named_by(mappings, context.definition.nodes, layout.VOLUME))
     state = DiskState(context.instance)
-    state.doomed_disks = [
-        disk.volume for disk in mapped if disk.volume and disk.goes_with_server and disk.volume not in own
-    ]
+    going = (disk.volume for disk in mapped if disk.volume and disk.goes_with_server)
+    state.doomed_disks = [volume for volume in going if volume not in own]
     state.kept_disks = [machine.disks[device]["VolumeId"] for device, goes in made.items() if not goes]
     state.has_its_disks = True
     return True

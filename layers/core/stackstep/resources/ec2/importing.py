@@ -87,7 +87,6 @@ class ImportableObject(Ec2Object, Importable):
 
     def _named_object(self) -> Any:
         if not re.fullmatch(rf"{self.id_prefix}-([0-9a-f]{{8}}|[0-9a-f]{{17}})", self.context.imported_id):
-            raise InvalidInput(
-                f"'{self.context.imported_id}' is not its kind of id, which begins with {self.id_prefix}-."
-            )
+            wanted = f"its kind of id, which begins with {self.id_prefix}-"
+            raise InvalidInput(f"'{self.context.imported_id}' is not {wanted}.")
         return self.kind.require(self.context.imported_id)

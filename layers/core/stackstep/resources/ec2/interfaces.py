@@ -43,10 +43,9 @@ def at_launch(context: Context, in_subnets: Sequence[str | None]) -> dict[str, A
         return {"SecurityGroupIds": new.pop("Groups"), **new}
     listed = []
     for index, (each, subnet) in enumerate(pairs):
+        port = each["port"]
         given = (
-            {"NetworkInterfaceId": each["port"]}
-            if each["port"]
-            else _new(context, index, each, subnet) | {"DeleteOnTermination": True}
+            {"NetworkInterfaceId": port} if port else _new(context, index, each, subnet) | {"DeleteOnTermination": True}
         )
         listed.append({"DeviceIndex": index} | {key: value for key, value in given.items() if value})
     return {"NetworkInterfaces": listed}
@@ -55,9 +54,8 @@ def at_launch(context: Context, in_subnets: Sequence[str | None]) -> dict[str, A
 def attach_the_rest(server: Ec2Resource, machine: Machine) -> bool:
     """Attach those that the machine lacks, and say whether it had them all."""
     context, present = server.context, {each["Attachment"]["DeviceIndex"] for each in machine.interfaces}
-    missing = [
-        (index, each) for index, each in enumerate(server.properties["networks"]) if index and index not in present
-    ]
+    networks = enumerate(server.properties["networks"])
+    missing = [(index, each) for index, each in networks if index and index not in present]
     for index, network in missing:
         if network["port"]:
             interface = INTERFACE.require(network["port"])
@@ -81,8 +79,5 @@ def _new(context: Context, index: int, network: Mapping[str, Any], subnet: str |
         state = exposure.ExposureState(context.instance)
         state.to_tag = {**state.to_tag, str(index): reach}
     groups = firewall.group_ids(context, context.properties["security_groups"], subnet, reach)
-    return {
-        "SubnetId": subnet,
-        "PrivateIpAddress": next(iter(placement.fixed_addresses(network)), None),
-        "Groups": groups,
-    }
+    address = next(iter(placement.fixed_addresses(network)), None)
+    return {"SubnetId": subnet, "PrivateIpAddress": address, "Groups": groups}

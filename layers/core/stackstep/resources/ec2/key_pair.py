@@ -36,9 +36,8 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
         cause = "EC2 takes only RSA and ED25519 keys. Make one with: ssh-keygen -t ed25519"
         raise SchemaError(("public_key",), cause, code="unsupported")
     if "PRIVATE KEY" in (properties.get("public_key") or ""):
-        raise SchemaError(
-            ("public_key",), "This is a private key. Give the public one, from the file that ends in .pub."
-        )
+        cause = "This is a private key. Give the public one, from the file that ends in .pub."
+        raise SchemaError(("public_key",), cause)
     return []
 
 
@@ -47,9 +46,8 @@ def _preflight(store: Stores, stack_name: str, nodes: Nodes) -> Iterator[Remark]
     for node in (each for each in nodes.values() if each.builtin == layout.KEY_PAIR and not each.external_id):
         if isinstance(name := node.properties.get("name"), str):
             if name in seen:
-                yield Remark(
-                    node.name, ("name",), f"Another key pair of this stack is named '{name}' too.", "invalid_value"
-                )
+                cause = f"Another key pair of this stack is named '{name}' too."
+                yield Remark(node.name, ("name",), cause, "invalid_value")
             elif (found := named(name)) and tags_of(found).get("stackstep:stack") != stack_name:
                 yield Remark(node.name, ("name",), _taken(name), "invalid_value")
             seen.add(name)
@@ -110,11 +108,10 @@ class KeyPair(Ec2Resource, External):
             "TagSpecifications": self.ec2.tagging(self.token, self.tags(), KEY_PAIR.name),
         }
         try:
-            made = (
-                call("import_key_pair", PublicKeyMaterial=public_key.encode(), **request)
-                if public_key
-                else call(KEY_PAIR.create, **request)
-            )
+            if public_key:
+                made = call("import_key_pair", PublicKeyMaterial=public_key.encode(), **request)
+            else:
+                made = call(KEY_PAIR.create, **request)
         except Refused as refusal:
             if refusal.code == "InvalidKeyPair.Duplicate":
                 raise NotYet(_taken(name)) from None
@@ -140,9 +137,8 @@ class KeyPair(Ec2Resource, External):
         if (found := named(self.instance.physical_id)) is None:
             return [self.gone()]
         if self.is_comparable and tags_of(found).get(LAUNCH_TAG) != self.token:
-            return [
-                Difference("public_key", self.context.attributes.get("public_key"), found.get("PublicKey"), Remedy.NONE)
-            ]
+            expected = self.context.attributes.get("public_key")
+            return [Difference("public_key", expected, found.get("PublicKey"), Remedy.NONE)]
         return self.tag_drift(KEY_PAIR, found) if self.is_comparable else []
 
     def repair(self) -> Outcome:

@@ -88,7 +88,8 @@ class Ec2Object(Ec2Resource, External):
         return [*self.compare(found), *self.tag_drift(self.kind, found)] if self.is_comparable else []
 
     def repair(self) -> Outcome:
-        self.repair_tags(self.kind, found := self.require())
+        found = self.require()
+        self.repair_tags(self.kind, found)
         return self.repair_object(found)
 
     def read_external(self) -> Outcome:

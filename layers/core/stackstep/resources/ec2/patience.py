@@ -42,4 +42,6 @@ def patience(context: Context, refusal: Refused | NotYet) -> float:
         return 0
     recently = context.started_at - VISIBLE_WITHIN_SECONDS * 5
     is_new = context.instance.holds_resource or any(record.meta.born[1] > recently for record in used_by(context))
-    return VISIBLE_WITHIN_SECONDS if is_new else _BRIEF_SECONDS * refusal.code.startswith(_OFTEN_NEW)
+    if is_new:
+        return VISIBLE_WITHIN_SECONDS
+    return _BRIEF_SECONDS if refusal.code.startswith(_OFTEN_NEW) else 0

@@ -32,10 +32,8 @@ def network_name(network: Mapping[str, Any]) -> str | None:
     """The name or id of the network in a port's properties, or in one entry of a server's networks."""
     fixed = network.get("fixed_ips")
     first = fixed[0] if fixed and isinstance(fixed, list) and isinstance(fixed[0], dict) else {}
-    given = [
-        *map(first.get, ("subnet", "subnet_id")),
-        *map(network.get, ("subnet", "vip_subnet", "network", "network_id", "uuid")),
-    ]
+    given = [first.get("subnet"), first.get("subnet_id")]
+    given += map(network.get, ("subnet", "vip_subnet", "network", "network_id", "uuid"))
     return next((name for name in given if name and isinstance(name, str)), None)
 
 
@@ -58,11 +56,8 @@ def require_networks(context: Context) -> None:
 
 def fixed_addresses(network: Mapping[str, Any]) -> list[str]:
     """The IPv4 addresses that a port, a load balancer or one entry of a server's networks asks for."""
-    given = [
-        network.get("fixed_ip"),
-        network.get("vip_address"),
-        *(each.get("ip_address") for each in network.get("fixed_ips") or ()),
-    ]
+    given = [network.get("fixed_ip"), network.get("vip_address")]
+    given += [each.get("ip_address") for each in network.get("fixed_ips") or ()]
     return [address.strip() for address in given if address and ":" not in address]
 
 
@@ -102,20 +97,14 @@ def _subnet_in(context: Context, vpc: str, addresses: list[str]) -> str:
     if not found:
         raise InvalidInput(f"The network {vpc} has no IPv4 subnet, and an EC2 interface needs one.")
     # The stack's present subnets come first, in its order. The others may be about to go.
-    nodes = _layout(context).all(layout.SUBNET) if len(found) > 1 else ()
-    own = [
-        context.look_up(each.id).physical_id
-        for node in nodes
-        for each in context.definition.instances_by_node[node.name]
-    ]
+    own = context.ids_of(_layout(context).all(layout.SUBNET)) if len(found) > 1 else []
     ordered = [each for each in (*own, *found) if each in found]
     try:
         wanted = [ipaddress.ip_address(address) for address in addresses[:1]]
     except ValueError:
         raise InvalidInput(f"'{addresses[0]}' is not an address.") from None
-    return next(
-        (each for each in ordered for address in wanted if address in ipaddress.ip_network(found[each])), ordered[0]
-    )
+    holding = (each for each in ordered for address in wanted if address in ipaddress.ip_network(found[each]))
+    return next(holding, ordered[0])
 
 
 def zone_named(context: Context, name: Any) -> str | None:
@@ -131,9 +120,8 @@ def needs(nodes: Nodes) -> Iterator[tuple[str, str]]:
         for group in named_by(node.properties.get("security_groups"), nodes, GROUP):
             yield from ((group.name, source.name) for source in read_by(network, nodes))
         for volume in named_by(stack.volumes_of(node), nodes, VOLUME) if node.builtin != PORT else ():
-            yield from (
-                (node.name, source.name) for source in read_by(volume.properties.get("availability_zone"), nodes)
-            )
+            zone = volume.properties.get("availability_zone")
+            yield from ((node.name, source.name) for source in read_by(zone, nodes))
             place = [network, node.properties.get("availability_zone")]
             yield from ((volume.name, source.name) for source in read_by(place, nodes))
 
@@ -148,15 +136,11 @@ def zone_of_volume(context: Context, otherwise: str = "") -> str:
     if zone := zone_named(context, context.properties["availability_zone"]):
         return zone
     stack, volume = _layout(context), context.node
-    servers = [
-        each.properties.get("instance_uuid") for each in stack.referring_to(volume, "volume_id", layout.ATTACHMENT)
-    ]
+    mappers = stack.referring_to(volume, " ".join(layout.MAPPING_KEYS), Trait.SERVER)
+    attachments = stack.referring_to(volume, "volume_id", layout.ATTACHMENT)
     zones = itertools.chain(
-        (
-            _zone_of_node(context, server)
-            for server in stack.referring_to(volume, " ".join(layout.MAPPING_KEYS), Trait.SERVER)
-        ),
-        (_zone_for_attaching(context, server) for server in servers),
+        (_zone_of_node(context, server) for server in mappers),
+        (_zone_for_attaching(context, each.properties.get("instance_uuid")) for each in attachments),
     )
     return next(filter(None, zones), None) or otherwise or context.ec2.subnet(None).zone
 
@@ -175,9 +159,8 @@ def zone_of_network(context: Context, net: Node | None) -> str:
     stack = _layout(context)
     volumes = (each for server in (stack.servers_in_zone_of(net) if net else ()) for each in stack.volumes_of(server))
     zones = (_zone_of_attached(context, volume) for volume in volumes)
-    return (
-        (net and zone_named_for_network(context, net)) or next(filter(None, zones), None) or context.ec2.default_zone()
-    )
+    named = net and zone_named_for_network(context, net)
+    return named or next(filter(None, zones), None) or context.ec2.default_zone()
 
 
 def zone_of_server(context: Context, *, has_subnet: bool) -> str | None:
@@ -269,8 +252,8 @@ def _existing_id(context: Context, expression: Any) -> str:
 
 def _missing(context: Context, expression: Any) -> list[str]:
     """The instances that it reads and that are not installed."""
-    read = (context.definition.instances_by_node[node.name] for node in read_by(expression, _nodes(context)))
-    return [each.id for found in read for each in found if context.look_up(each.id).state is not State.STARTED]
+    records = context.records_of(read_by(expression, _nodes(context)))
+    return [record.id for record in records if record.state is not State.STARTED]
 
 
 def _names_it(context: Context, node: Node) -> bool:

@@ -9,15 +9,7 @@ from stackstep.model.drift import Difference
 from stackstep.model.lifecycle import AWAIT_AGENT, START, STOP
 from stackstep.model.private_state import PrivateState
 from stackstep.resources import agents
-from stackstep.resources.base import (
-    Done,
-    Failed,
-    Healable,
-    ImportPreview,
-    Outcome,
-    ResourceInError,
-    Suspendable,
-)
+from stackstep.resources.base import Done, Failed, Healable, ImportPreview, Outcome, ResourceInError, Suspendable
 from stackstep.resources.ec2 import (
     addresses,
     attached_disks,
@@ -316,9 +308,8 @@ class Server(ImportableObject, Healable, Suspendable):
     def _floating_addresses(self, machine: Machine) -> list[tuple[str, str]]:
         """Each that its networks name, with the interface that it is to lead to."""
         pairs = zip(self.properties["networks"], machine.interfaces, strict=False)
-        return [
-            (network["floating_ip"], each["NetworkInterfaceId"]) for network, each in pairs if network["floating_ip"]
-        ]
+        floating = ((network["floating_ip"], each) for network, each in pairs if network["floating_ip"])
+        return [(address, interface["NetworkInterfaceId"]) for address, interface in floating]
 
     def _give_back_addresses(self) -> None:
         """A port outlives the machine, and would keep the floating address from the server that replaces it."""

@@ -73,9 +73,8 @@ def review(nodes: Nodes) -> Iterator[Remark]:
     for group in stack.all(layout.SERVER_GROUP):
         members = stack.referring_to(group, "scheduler_hints", Trait.SERVER)
         zones = {str(member.properties.get("availability_zone")) for member in members}
-        if (group.properties.get("policies") or ["anti-affinity"]) == ["anti-affinity"] and len(members) > _RACKS * len(
-            zones
-        ) > 0:
+        is_spread = (group.properties.get("policies") or ["anti-affinity"]) == ["anti-affinity"]
+        if is_spread and len(members) > _RACKS * len(zones):
             cause = f"It has {len(members)} servers, and EC2 keeps {_RACKS} apart in a zone. Use soft-anti-affinity."
             yield Remark(group.name, ("policies",), cause)
 
@@ -106,11 +105,8 @@ class ServerGroup(Ec2Object):
 
     def request(self) -> dict[str, Any]:
         strategy = _STRATEGIES[next(iter(self.properties["policies"]), "anti-affinity")]
-        return {
-            "GroupName": f"stackstep-{self.token}",
-            "Strategy": strategy,
-            "PartitionCount": strategy == "partition" and _RACKS,
-        }
+        partitions = {"PartitionCount": _RACKS} if strategy == "partition" else {}
+        return {"GroupName": f"stackstep-{self.token}", "Strategy": strategy, **partitions}
 
     def finish_create(self, found: Described) -> Outcome:
         return self.done(found) if found["State"] == "available" else self.context.later()

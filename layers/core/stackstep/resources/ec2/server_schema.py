@@ -95,11 +95,7 @@ SERVER = TypeSchema(
         "scheduler_hints": Property("any", "Its key group names a server group.", limit=server_group.HINTS),
         "software_config_transport": agents.TRANSPORT,
         "tags": Property(
-            "list",
-            "The instance's tags. Others can be added.",
-            default=[],
-            items=Property("string"),
-            updatable=True,
+            "list", "The instance's tags. Others can be added.", default=[], items=Property("string"), updatable=True
         ),
     },
     attributes={

@@ -187,9 +187,8 @@ class Volume(ImportableObject):
 
     def fixed_differences(self, found: Described) -> Iterator[Difference]:
         zone = placement.zone_named(self.context, self.properties["availability_zone"])
-        yield from drift.compare(
-            "availability_zone", zone or found["AvailabilityZone"], found["AvailabilityZone"], Remedy.NONE
-        )
+        live = found["AvailabilityZone"]
+        yield from drift.compare("availability_zone", zone or live, live, Remedy.NONE)
 
     def register(self, found: Described) -> None:
         VolumeState(self.instance).size = self.properties["size"] or found["Size"]

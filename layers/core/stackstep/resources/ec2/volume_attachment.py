@@ -141,9 +141,8 @@ class Attachment(Ec2Resource, Healable):
             unless_gone("detach_volume", "IncorrectState", **ends, Device=attachment["Device"])
             attachment = self._read_either_end()
         if attachment and time.time() > self.context.started_at + _DETACH_SECONDS:
-            return Failed(
-                f"{volume_id} is still {attachment['State']} on {machine_id}. Unmount it, or stop the server."
-            )
+            advice = "Unmount it, or stop the server."
+            return Failed(f"{volume_id} is still {attachment['State']} on {machine_id}. {advice}")
         return self.context.later() if attachment else Done()
 
     def _stop_server(self) -> bool:

@@ -59,12 +59,8 @@ def _start(context: Context, token: str, earlier: str) -> None:
     if not made:
         state.copy_asked_at = time.time()
         context.save()
-        tags = {
-            **stack_tags(context.stack.shared_tags, ()),
-            **origin_tags(context.stack.name, context.node.name),
-            "Name": context.physical_name,
-            SNAPSHOT_TAG: state.copied_for,
-        }
+        tags = stack_tags(context.stack.shared_tags) | origin_tags(context.stack.name, context.node.name)
+        tags |= {"Name": context.physical_name, SNAPSHOT_TAG: state.copied_for}
         tagging = context.ec2.tagging(token, tags, SNAPSHOT.name)
         try:
             made = SNAPSHOT.make(token, {"VolumeId": volume["VolumeId"], "TagSpecifications": tagging})

@@ -41,9 +41,8 @@ def while_stopped(context: Context, machine_id: str, swap: Callable[[], Outcome]
         if not isinstance(outcome, Done):
             return outcome
         state.swapped_in = epoch
-    if state.stopped_machine and (
-        _awaits_others(context, state.stopped_machine) or not _start(context, state.stopped_machine)
-    ):
+    stopped = state.stopped_machine
+    if stopped and (_awaits_others(context, stopped) or not _start(context, stopped)):
         return context.later()
     state.stopped_machine = ""
     return Done()

@@ -44,9 +44,8 @@ def stack_id_in(alarm_name: str) -> str:
 
 def _name(context: Context) -> str:
     """The template's event rule and IAM know this deployment's alarms by the first two parts."""
-    readable = re.sub(
-        r"[^\w./-]", "_", f"{context.stack.name[:40]}/{context.instance.made_as[0][-40:]}", flags=re.ASCII
-    )
+    origin = f"{context.stack.name[:40]}/{context.instance.made_as[0][-40:]}"
+    readable = re.sub(r"[^\w./-]", "_", origin, flags=re.ASCII)
     return f"stackstep/{context.ec2.deployment}/{readable}/{context.stack.id}/{context.incarnation}"
 
 
@@ -72,9 +71,8 @@ def _earlier(context: Context, trait: Trait) -> list[Placement]:
     """The instances with this trait that the alarm waits for."""
     definition = context.definition
     awaited = graph.reachable(definition.prerequisites, context.instance.id)
-    return [
-        each for name, each in definition.instances.items() if name in awaited and definition.node_of(name).is_a(trait)
-    ]
+    placements = (each for each in definition.instances.values() if each.id in awaited)
+    return [each for each in placements if definition.nodes[each.node].is_a(trait)]
 
 
 def _servers(context: Context) -> list[Instance]:
@@ -193,10 +191,8 @@ class Alarm(Updatable, Healable):
         state.covers_all |= not self.instance.physical_id
         if len(machines) > MAX_MACHINES:
             # The compiler lets through only what a stack has already, and what a function hid from it.
-            if (
-                state.covers_all
-                and alarm_coverage.most_machines(self.context.definition, self.context.node) <= MAX_MACHINES
-            ):
+            expected = alarm_coverage.most_machines(self.context.definition, self.context.node)
+            if state.covers_all and expected <= MAX_MACHINES:
                 return Failed(alarm_rules.too_many(len(machines)))
             self.context.warn(
                 f"CloudWatch combines at most {MAX_MACHINES} machines, so it goes by that many of {len(machines)}."

@@ -1,6 +1,6 @@
 """Configs: scripts and settings that a deployment or a server's user data refers to."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -11,17 +11,17 @@ from stackstep.model.errors import near_miss
 from stackstep.model.expressions import is_call
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.lifecycle import CREATE, DELETE
-from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.schema import Nodes, Property, TypeSchema
 from stackstep.model.software import COMPONENT, UNGROUPED, Config
 from stackstep.resources.base import Done, Outcome, ResourceType
 
 
-def _check_component(node: Node, referenced: Callable[[Any], Node | None]) -> list[str]:
+def _check_component(node: Node, nodes: Nodes, in_blueprint: bool) -> Node:
     configs = node.properties.get("configs")
     if configs is not None and node.properties.get("config") is not None:
         raise SchemaError(("configs",), "Give config or configs, not both.")
     custom_actions(node)
-    return []
+    return node
 
 
 def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
@@ -88,9 +88,8 @@ class SoftwareConfig(ResourceType):
         self.instance.physical_id = str(self.context.incarnation)
         self.store.configs.add(self.instance.physical_id, self.context.physical_name, config, self.stack.id)
         values = config.config if config.group == COMPONENT and isinstance(config.config, dict) else {}
-        return Done(
-            {key: values.get(key) if key == "configs" else config.config for key in self.schema.attributes or ()}
-        )
+        attributes = {"config": config.config, "configs": values.get("configs")}
+        return Done({name: attributes[name] for name in self.schema.attributes or ()})
 
     def delete(self) -> Done:
         self.store.configs.remove(str(self.context.incarnation))

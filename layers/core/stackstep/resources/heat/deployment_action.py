@@ -156,9 +156,8 @@ class DeploymentAction:
         for member, host in found.items():
             mailbox = self._store.hosts.mailbox(host) if host and self._action == "DELETE" else None
             if self._action == "DELETE" and (mailbox is None or (was_posted and mailbox.poll is None)):
-                absence = (
-                    "no agent of the server is known" if host and host.startswith(UNSEEN) else "the server is gone"
-                )
+                is_unseen = host and host.startswith(UNSEEN)
+                absence = "no agent of the server is known" if is_unseen else "the server is gone"
                 self._skip(member, agents.describe_silence(mailbox) if mailbox else absence)
             elif host:
                 document = self._derive(member)

@@ -1,19 +1,21 @@
 """Deployments: they run a config on servers at the actions that it names."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from stackstep.model import software
-from stackstep.model.definition import Batching, Node
+from stackstep.model.definition import Batching, Node, Operation
 from stackstep.model.errors import InvalidInput
-from stackstep.model.expressions import is_call
+from stackstep.model.expressions import CALL, is_call
 from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import SchemaError
 from stackstep.model.instance import Callback, Pause
 from stackstep.model.lifecycle import CUSTOM_ACTIONS
-from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.schema import Nodes, Property, TypeSchema
 from stackstep.model.software import RESULTS, UNGROUPED, Config
 from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, Outcome, Suspendable, Updatable
@@ -131,7 +133,13 @@ def _can_still_run(context: Context) -> bool:
     return True
 
 
-def _relate(node: Node, referenced: Callable[[Any], Node | None]) -> list[str]:
+def _relate(node: Node, nodes: Nodes, in_blueprint: bool) -> Node:
+    """Refuse a server without the agent, and add an operation for each custom action of the config."""
+
+    def referenced(value: Any) -> Node | None:
+        is_reference = is_call(value) and value[CALL] in ("get_resource", "get_attribute")
+        return nodes.get(value["args"][0]) if is_reference and isinstance(value["args"][0], str) else None
+
     servers = node.properties.get("servers")
     named = list(servers.values()) if isinstance(servers, dict) and not is_call(servers) else []
     for server in filter(None, map(referenced, [node.properties.get("server"), *named])):
@@ -141,7 +149,8 @@ def _relate(node: Node, referenced: Callable[[Any], Node | None]) -> list[str]:
             cause = f"{server.name} needs user_data_format: SOFTWARE_CONFIG, which installs the agent."
             raise SchemaError(("servers" if named else "server",), cause)
     config = referenced(node.properties.get("config"))
-    return [CUSTOM_ACTIONS + action for action in configs.custom_actions(config)] if config else []
+    added = {CUSTOM_ACTIONS + action: Operation() for action in (configs.custom_actions(config) if config else ())}
+    return structs.replace(node, operations=added | node.operations)
 
 
 _TRANSPORTS = ("CFN_SIGNAL", "TEMP_URL_SIGNAL", "HEAT_SIGNAL", "ZAQAR_SIGNAL", deployment_action.NO_SIGNAL)

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from stackstep.model.definition import Node
 from stackstep.model.instance import Callback
 from stackstep.model.lifecycle import DELETE
@@ -98,9 +100,10 @@ def _births(context: Context) -> list[float]:
     return [moment for epoch, moment in born if awaited is not None and epoch > awaited]
 
 
-def _follows(waiter: Node, nodes: Mapping[str, Node], in_blueprint: bool) -> list[str]:
-    """The senders to wait for in an update. In a blueprint one may be deferred, and an early wait would block it."""
-    return senders(waiter, nodes) if waiter.properties.get("wait_again") or in_blueprint else []
+def _relate(waiter: Node, nodes: Mapping[str, Node], in_blueprint: bool) -> Node:
+    """An update waits for the senders first. In a blueprint one may be deferred, and an early wait would block it."""
+    follows_senders = waiter.properties.get("wait_again") or in_blueprint
+    return replace(waiter, follows=tuple(senders(waiter, nodes))) if follows_senders else waiter
 
 
 def _begin(context: Context, channel: Channel) -> None:
@@ -136,8 +139,8 @@ def _time_out(context: Context, channel: Channel, counted: Sequence[Signal]) -> 
 def _machines(context: Context, counted: Sequence[Signal]) -> dict[str, str]:
     """The EC2 ids of the handle's servers that have not signalled under their own name, the newest first."""
     nodes, heard = senders(context.node, context.definition.nodes), {signal.id for signal in counted}
-    machines = (node for node in nodes if context.definition.nodes[node].is_a(Trait.SERVER))
-    servers = [context.look_up(each.id) for node in machines for each in context.definition.instances_by_node[node]]
+    named = (context.definition.nodes[name] for name in nodes)
+    servers = context.records_of(node for node in named if node.is_a(Trait.SERVER))
     servers.sort(key=lambda server: -server.meta.born[0])
     return {server.id: server.physical_id for server in servers if server.id not in heard}
 
@@ -151,11 +154,8 @@ def _failed_machines(context: Context, counted: Sequence[Signal]) -> dict[str, s
 
 def _who_was_silent(context: Context, channel: Channel, counted: Sequence[Signal]) -> str:
     definition = context.definition
-    holders = [
-        placement.id
-        for placement in definition.instances.values()
-        if channel.owner in placement.prerequisites and not definition.nodes[placement.node].is_a(Trait.WAITER)
-    ]
+    users = (each for each in definition.instances.values() if channel.owner in each.prerequisites)
+    holders = [each.id for each in users if not definition.nodes[each.node].is_a(Trait.WAITER)]
     if not counted:
         who = f"Never called: {', '.join(holders)}." if holders else "No other resource of the stack uses its URL."
         return f"No signal came to {channel.owner}. {who}"
@@ -204,7 +204,7 @@ def _schema(
         properties={spell(key): rule for key, rule in properties.items()} | {"wait_again": _WAIT_AGAIN},
         attributes={spell("data"): "A JSON string that maps each signal's id to its data."},
         review=_review,
-        follows=_follows,
+        relate=_relate,
         traits=(Trait.WAITER,),
     )
 
@@ -241,10 +241,8 @@ class WaitCondition(Updatable):
                 state.failed_on = [signal.position for signal in considered if signal.status != SUCCESS]
                 state.close(arrivals)
                 boot_diagnostics.keep(self.context, _failed_machines(self.context, counted))
-                return Failed(
-                    self.context.masked(";".join(signal.failure_reason or "" for signal in failures)),
-                    f"{self.dialect}Failure",
-                )
+                reasons = ";".join(signal.failure_reason or "" for signal in failures)
+                return Failed(self.context.masked(reasons), f"{self.dialect}Failure")
             if len(counted) < count:
                 if is_late and channel:
                     state.close(arrivals)

@@ -52,12 +52,10 @@ def _settings(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
-    if not re.fullmatch(
-        r"[2-5]\d\d(-[2-5]\d\d|(,[2-5]\d\d)*)", properties.get("expected_codes", "200").replace(" ", "")
-    ):
-        raise SchemaError(
-            ("expected_codes",), "Give codes from 200 to 599: one, several with commas, or a range such as 200-204."
-        )
+    codes = properties.get("expected_codes", "200").replace(" ", "")
+    if not re.fullmatch(r"[2-5]\d\d(-[2-5]\d\d|(,[2-5]\d\d)*)", codes):
+        cause = "Give codes from 200 to 599: one, several with commas, or a range such as 200-204."
+        raise SchemaError(("expected_codes",), cause)
     if not properties.get("url_path", "/").startswith("/"):
         raise SchemaError(("url_path",), "A path starts with /.")
     warnings = [

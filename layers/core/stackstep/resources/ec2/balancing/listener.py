@@ -20,10 +20,8 @@ _TLS_POLICY = "ELBSecurityPolicy-TLS13-1-2-2021-06"
 
 
 def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
-    if (
-        set(properties.get("allowed_cidrs", ())) - {"0.0.0.0/0", "::/0"}
-        and "0.0.0.0/0" not in properties["allowed_cidrs"]
-    ):
+    allowed = set(properties.get("allowed_cidrs", ()))
+    if allowed - {"::/0"} and "0.0.0.0/0" not in allowed:
         cause = "A listener here admits all who can reach it. Without a floating address, only your networks can."
         raise SchemaError(("allowed_cidrs",), cause, code="unsupported")
     certificate = properties.get("default_tls_container_ref", "arn:") or ""
@@ -78,17 +76,11 @@ class Listener(Ec2Object, HealedByCreate):
         _review(properties, None)  # it may have come from another resource
         balancer = properties["loadbalancer"] or elb.tags(properties["default_pool"])[octavia.BALANCER_TAG]
         protocol = _PROTOCOLS[properties["protocol"]]
-        group = {
-            "Protocol": "UDP" if protocol == "UDP" else "TCP",
-            "Port": properties["protocol_port"],
-            "TargetType": "ip",
-        }
+        carried_as = "UDP" if protocol == "UDP" else "TCP"
+        group = {"Protocol": carried_as, "Port": properties["protocol_port"], "TargetType": "ip"}
         idle = self.part(elb.TARGET_GROUP, group | {"VpcId": elb.BALANCER.require(balancer)["VpcId"]}, elb.IDLE)
-        return {
-            "LoadBalancerArn": balancer,
-            "DefaultActions": [{"Type": "forward", "TargetGroupArn": idle["TargetGroupArn"]}],
-            **self._settings,
-        }
+        forward = {"Type": "forward", "TargetGroupArn": idle["TargetGroupArn"]}
+        return {"LoadBalancerArn": balancer, "DefaultActions": [forward], **self._settings}
 
     def read(self, found: Described) -> dict[str, Any]:
         return {"loadbalancers": [{"id": found["LoadBalancerArn"]}]}

@@ -75,9 +75,8 @@ class LoadBalancer(Ec2Object):
         other_stacks.note_use(context, context.store.networks.get(Subnet, state.subnet))
         mapping = {"SubnetId": state.subnet}
         if floating:
-            mapping["AllocationId"] = (
-                state.given_address or self.part(ADDRESS, {"Domain": "vpc"}, "public")["AllocationId"]
-            )
+            address = state.given_address or self.part(ADDRESS, {"Domain": "vpc"}, "public")["AllocationId"]
+            mapping["AllocationId"] = address
         elif addresses := placement.fixed_addresses(self.properties):
             mapping["PrivateIPv4Address"] = addresses[0]
         return {"Type": "network", "Scheme": "internet-facing" if floating else "internal", "SubnetMappings": [mapping]}
@@ -89,11 +88,8 @@ class LoadBalancer(Ec2Object):
         subnet = BalancerState(self.instance).subnet or found["AvailabilityZones"][0]["SubnetId"]
         for each in self._interfaces():
             if each["SubnetId"] == subnet:
-                return {
-                    "vip_address": each["PrivateIpAddress"],
-                    "vip_port_id": each["NetworkInterfaceId"],
-                    "vip_subnet_id": subnet,
-                }
+                address, port = each["PrivateIpAddress"], each["NetworkInterfaceId"]
+                return {"vip_address": address, "vip_port_id": port, "vip_subnet_id": subnet}
         raise NotYet("EC2 does not show the load balancer's interface.")
 
     def done(self, found: Described) -> Outcome:
@@ -132,15 +128,9 @@ class LoadBalancer(Ec2Object):
     def query(self) -> dict[str, Any]:
         stack, definition = layout.of(self.context.definition.nodes), self.context.definition
         owners = [self.context.node, *stack.referring_to(self.context.node, "loadbalancer", *layout.LISTENERS)]
-        pools = {
-            pool.name for owner in owners for pool in stack.referring_to(owner, "loadbalancer listener", *layout.POOLS)
-        }
-        ids = (
-            self.context.look_up(each.id).physical_id
-            for name in sorted(pools)
-            for each in definition.instances_by_node[name]
-        )
-        return {"pools": [{"id": each} for each in ids if each]}
+        found = (pool for owner in owners for pool in stack.referring_to(owner, "loadbalancer listener", *layout.POOLS))
+        pools = (definition.nodes[name] for name in sorted({pool.name for pool in found}))
+        return {"pools": [{"id": each} for each in self.context.ids_of(pools)]}
 
 
 def _failure(found: Described) -> Failed | None:

@@ -25,7 +25,4 @@ def under_older_name(octavias: type[Ec2Resource]) -> type[Ec2Resource]:
 
 def ids_of_referrers(context: Context, key: str, types: tuple[str, ...]) -> list[str]:
     """The ids of the stack's resources that refer to this one in a property."""
-    definition = context.definition
-    nodes = layout.of(definition.nodes).referring_to(context.node, key, *types)
-    found = (context.look_up(each.id).physical_id for node in nodes for each in definition.instances_by_node[node.name])
-    return [each for each in found if each]
+    return context.ids_of(layout.of(context.definition.nodes).referring_to(context.node, key, *types))

@@ -32,20 +32,15 @@ def _address(given: str) -> ipaddress.IPv4Address:
 def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
     address = _address(properties.get("address", "10.0.0.5"))
     if not ranges.private_block(ipaddress.IPv4Network(address)) and address not in _SHARED_SPACE:
-        raise SchemaError(
-            ("address",), "AWS balances only over private addresses. Give the member's.", code="unsupported"
-        )
+        cause = "AWS balances only over private addresses. Give the member's."
+        raise SchemaError(("address",), cause, code="unsupported")
     return []
 
 
 def _limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
     for key, own in (("monitor_address", "address"), ("monitor_port", "protocol_port")):
-        given = properties.get(key)
-        if (
-            given
-            and str(given) != str(properties.get(own))
-            and not expressions.is_unknown([given, properties.get(own)])
-        ):
+        given, served = properties.get(key), properties.get(own)
+        if given and str(given) != str(served) and not expressions.is_unknown([given, served]):
             yield SchemaError((key,), _CHECKED_WHERE_IT_SERVES, code="unsupported")
 
 
@@ -91,11 +86,8 @@ class PoolMember(HealedByCreate, External):
     is_disposable = True
 
     def create(self) -> Outcome:
-        pool, address, port = (
-            self.properties["pool"],
-            _address(self.properties["address"]),
-            self.properties["protocol_port"],
-        )
+        pool, port = self.properties["pool"], self.properties["protocol_port"]
+        address = _address(self.properties["address"])
         self.instance.physical_id = f"{pool}|{address}|{port}"
         self.context.save()
         if self._is_wanted:
@@ -141,18 +133,16 @@ class PoolMember(HealedByCreate, External):
     def _health(self) -> Described | None:
         pool, address, port = self._parts
         found = elb.listed("describe_target_health", "TargetHealthDescriptions", TargetGroupArn=pool)
-        return next(
-            (each for each in found if (each["Target"]["Id"], str(each["Target"]["Port"])) == (address, port)), None
-        )
+        own = (each for each in found if (each["Target"]["Id"], str(each["Target"]["Port"])) == (address, port))
+        return next(own, None)
 
     def _state(self) -> str | None:
         return health["TargetHealth"]["State"].rpartition(".")[2] if (health := self._health()) else None
 
     def _has_drained(self) -> bool:
         if (health := self._health()) and not health["TargetHealth"]["State"].endswith("draining"):
-            elb.unless_gone(
-                "deregister_targets", "InvalidTarget", TargetGroupArn=self._parts[0], Targets=[health["Target"]]
-            )
+            pool, target = self._parts[0], health["Target"]
+            elb.unless_gone("deregister_targets", "InvalidTarget", TargetGroupArn=pool, Targets=[target])
             health = self._health()
         return health is None
 
@@ -162,19 +152,15 @@ class PoolMember(HealedByCreate, External):
             return {}
         balancer = elb.BALANCER.require(arn)
         subnets = SUBNET.search({"vpc-id": balancer["VpcId"]})
-        if (
-            subnet := next((each for each in subnets if address in ipaddress.IPv4Network(each["CidrBlock"])), None)
-        ) is None:
+        subnet = next((each for each in subnets if address in ipaddress.IPv4Network(each["CidrBlock"])), None)
+        if subnet is None:
             return {"AvailabilityZone": "all"}
-        if all(zone["ZoneName"] != subnet["AvailabilityZone"] for zone in balancer["AvailabilityZones"]):
+        zone = subnet["AvailabilityZone"]
+        if all(each["ZoneName"] != zone for each in balancer["AvailabilityZones"]):
             mappings = [*map(_mapping, balancer["AvailabilityZones"]), {"SubnetId": subnet["SubnetId"]}]
             elb.call("set_subnets", LoadBalancerArn=arn, SubnetMappings=mappings)
-            self.context.warn(
-                f"The load balancer now spans {subnet['AvailabilityZone']} too, since this member is there."
-            )
-            raise NotYet(
-                f"The load balancer is not in {subnet['AvailabilityZone']}."
-            )  # another may have set them at once
+            self.context.warn(f"The load balancer now spans {zone} too, since this member is there.")
+            raise NotYet(f"The load balancer is not in {zone}.")  # Another member may have set the subnets just now.
         return {}
 
 

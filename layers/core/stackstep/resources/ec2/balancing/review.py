@@ -16,9 +16,8 @@ def review(nodes: Nodes) -> Iterator[Remark]:
     for balancer in stack.all(*layout.BALANCERS):
         floating = stack.referring_to(balancer, "port_id", layout.FLOATING_IP, layout.ASSOCIATION)
         for extra in floating[1:]:
-            yield Remark(
-                extra.name, ("port_id",), f"A load balancer has one public address, and that is {floating[0].name}."
-            )
+            cause = f"A load balancer has one public address, and that is {floating[0].name}."
+            yield Remark(extra.name, ("port_id",), cause)
         if floating and balancer.properties.get("vip_address"):
             cause = "AWS chooses the private address of a load balancer that has a public one. Leave vip_address out."
             yield Remark(balancer.name, ("vip_address",), cause)
@@ -64,11 +63,8 @@ def _can_be_reached(stack: Layout, member: Node) -> Iterator[Remark]:
         return
     [near] = stack.interfaces(balancer)
     holders = stack.named(member, "address", layout.PORT, Trait.SERVER)
-    ends = (
-        stack.interfaces(member)
-        if member.properties.get("subnet")
-        else [each for node in holders for each in stack.interfaces(node)]
-    )
+    nodes = [member] if member.properties.get("subnet") else holders
+    ends = [each for node in nodes for each in stack.interfaces(node)]
     if near.net is None or not ends or any(far.net in (None, near.net) for far in ends):
         return
     ours, theirs = {each.name for each in near.subnets}, {each.name for far in ends for each in far.subnets}

@@ -49,9 +49,8 @@ def provide(
                 held = _all_ranges(vpc)
                 _warn_of_others(context, group, group_id, vpc)
             fields: Described = {"group": group, "vpc": vpc, "group_id": group_id, "vpc_ranges": held}
-            context.store.networks.put(
-                Copy(id=key, made_at=time.time(), is_public=is_public, original_rules=copied, **fields)
-            )
+            new = Copy(id=key, made_at=time.time(), is_public=is_public, original_rules=copied, **fields)
+            context.store.networks.put(new)
     align(context, [vpc], vital=() if context.action == "DELETE" else groups)
     latest = context.store.networks.read().copies
     if not latest.keys() >= {*keys}:
@@ -79,9 +78,8 @@ def survey(context: Context, vpcs: Collection[str], vital: Collection[str] | Non
     scope = earlier.with_peers(vpcs)
     outside = {copy.vpc for copy in earlier.copies.values() if copy.vpc in scope and copy.vpc_ranges}
     found = {each["GroupId"]: each for each in GROUP.search({f"tag:{NETWORK_TAG}": scope})}
-    originals = (
-        [each for each in GROUP.search({"vpc-id": outside}) if _is_our_original(context, each)] if outside else []
-    )
+    candidates = GROUP.search({"vpc-id": outside}) if outside else []
+    originals = [each for each in candidates if _is_our_original(context, each)]
     known = networks.read()
     yield from _hidden_originals(known, outside, {each["GroupId"] for each in originals})
     for original in originals:
@@ -90,9 +88,8 @@ def survey(context: Context, vpcs: Collection[str], vital: Collection[str] | Non
         yield from rules.fixes(original, wanted, is_vital=vital is None or bool(vital))
     for copy in (each for each in known.copies.values() if each.vpc in scope):
         if copy.group_id in found:
-            yield from rules.fixes(
-                found[copy.group_id], known.rules_of(copy), is_vital=vital is None or copy.group in vital
-            )
+            is_vital = vital is None or copy.group in vital
+            yield from rules.fixes(found[copy.group_id], known.rules_of(copy), is_vital=is_vital)
         elif not copy.is_going:
             is_lost = time.time() > copy.made_at + VISIBLE_WITHIN_SECONDS
             forget = functools.partial(networks.delete, Copy, copy.id) if is_lost else None
@@ -119,11 +116,8 @@ def live(context: Context, wanted: Callable[[Copy], bool]) -> Iterator[tuple[Cop
 def remove_of_group(context: Context, group: str, *, is_thorough: bool = True) -> None:
     """With `is_thorough`, EC2 is searched too, for a copy whose entry was never written."""
     tokens = (_token(context, group, is_public) for is_public in (False, True) if is_thorough)
-    _remove(
-        context,
-        context.store.networks.read().copies_of(group),
-        [each for token in tokens for each in GROUP.made_with(token)],
-    )
+    recorded = context.store.networks.read().copies_of(group)
+    _remove(context, recorded, [each for token in tokens for each in GROUP.made_with(token)])
 
 
 def remove_from_vpc(context: Context, vpc: str, *, only_unused: bool = False) -> None:

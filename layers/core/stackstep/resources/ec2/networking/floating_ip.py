@@ -160,9 +160,8 @@ def associate(context: Context, address_id: str, port: str, private_address: str
     known = None if interface.get("RequesterManaged") else outbound.topology_of(context, [interface])
     if address.get("NetworkInterfaceId") != port or private_address not in (None, address.get("PrivateIpAddress")):
         if interface.get("RequesterManaged"):
-            raise InvalidInput(
-                f"{port} is a load balancer's, which takes its address as it is made. Put both in one stack."
-            )
+            cause = "which takes its address as it is made. Put both in one stack."
+            raise InvalidInput(f"{port} is a load balancer's, {cause}")
         if known:
             outbound.make_way(interface)
         inner = {"PrivateIpAddress": private_address} if private_address else {}

@@ -173,9 +173,8 @@ class Layout:
     def _interface(self, owner: Node, path: Path, entry: Any) -> Interface:
         fields: Mapping[str, Any] = entry if _is_plain(entry) else {"network": entry}
         fixed = fields.get("fixed_ips") or []
-        fixed = [
-            each if _is_plain(each) else {"subnet": each} for each in (fixed if isinstance(fixed, list) else [fixed])
-        ]
+        fixed = fixed if isinstance(fixed, list) else [fixed]
+        fixed = [each if _is_plain(each) else {"subnet": each} for each in fixed]
         names = [each[key] for each in (*fixed, fields) for key in NETWORK_KEYS if each.get(key)]
         addresses: list[tuple[Path, Any]] = [((*path, key), fields.get(key)) for key in ("fixed_ip", "vip_address")]
         addresses += [((*path, "fixed_ips", n, "ip_address"), each.get("ip_address")) for n, each in enumerate(fixed)]

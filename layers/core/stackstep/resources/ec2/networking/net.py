@@ -123,13 +123,8 @@ class Net(ImportableObject, HealedByCreate):
     def read(self, found: Described) -> dict[str, Any]:
         name = tags_of(found).get("Name", "") if self.context.node.external_id else self.name
         is_secure = self.properties["port_security_enabled"] is not False
-        return {
-            "name": name,
-            "status": "ACTIVE",
-            "admin_state_up": True,
-            "mtu": 1500,
-            "port_security_enabled": is_secure,
-        }
+        constant = {"status": "ACTIVE", "admin_state_up": True, "mtu": 1500}
+        return {"name": name, **constant, "port_security_enabled": is_secure}
 
     def check(self) -> Outcome:
         vpc = self.require()["VpcId"]

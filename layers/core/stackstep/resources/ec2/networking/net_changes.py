@@ -50,11 +50,8 @@ def _causes(context: Context) -> Iterator[str]:
         own = (each for each in present if each.stack == context.stack.name)
         going = [each for each in own if str(wanted.get(nodes.get(each.id, each.node))) != each.cidr]
         added = [cidr for cidr in wanted.values() if all(each in going or each.cidr != str(cidr) for each in present)]
-        if (
-            _lacks_room(known, network.id, added, going)
-            or _strands_a_server(context, going)
-            or _blocks_a_peer(context, going)
-        ):
+        lacks_room = _lacks_room(known, network.id, added, going)
+        if lacks_room or _strands_a_server(context, going) or _blocks_a_peer(context, going):
             is_barred = any(ranges.is_barred([IPv4Network(NetState(instance).primary_range)], each) for each in added)
             yield f"its subnets' ranges{_BARRED * is_barred}"
 
@@ -75,11 +72,8 @@ def _strands_a_server(context: Context, going: Sequence[Subnet]) -> bool:
     """What names only the network does not move with its subnet, and would keep that from being deleted."""
     stack = layout.of(context.definition.nodes)
     for interface in stack.all_interfaces if going else ():
-        if (
-            interface.net
-            and interface.net.name == context.node.name
-            and not named_by(interface.names, stack.nodes, layout.SUBNET)
-        ):
+        is_on_it = interface.net and interface.net.name == context.node.name
+        if is_on_it and not named_by(interface.names, stack.nodes, layout.SUBNET):
             for each in context.definition.instances_by_node[interface.owner.name]:
                 made = context.store.instances.attributes(context.look_up(each.id))
                 subnets = {*(made.get("networks") or ()), made.get("vip_subnet_id")}
@@ -91,10 +85,8 @@ def _strands_a_server(context: Context, going: Sequence[Subnet]) -> bool:
 
 def _blocks_a_peer(context: Context, going: Sequence[Subnet]) -> bool:
     """Two VPCs cannot be peered if they overlap, even in a range that is no longer used."""
-    stack, kept = (
-        layout.of(context.definition.nodes),
-        [NetState(context.instance).primary_range, *(each.cidr for each in going)],
-    )
+    stack = layout.of(context.definition.nodes)
+    kept = [NetState(context.instance).primary_range, *(each.cidr for each in going)]
     for links in stack.routed:
         nets = {each.name: each for _, subnet in links if (each := stack.net_of(subnet))}
         others = nets.values() if nets.pop(context.node.name, None) else ()

@@ -86,7 +86,6 @@ class Recorded(HealedByCreate, External, Generic[E]):
     def require(self) -> E:
         entry: E | None = self.store.networks.get(self.entry_type, self.instance.physical_id)
         if entry is None:
-            raise ResourceInError(
-                f"No stack has made a {self.context.node.builtin} with the id {self.instance.physical_id}."
-            )
+            kind = self.context.node.builtin
+            raise ResourceInError(f"No stack has made a {kind} with the id {self.instance.physical_id}.")
         return entry

@@ -78,9 +78,7 @@ class Port(ImportableObject):
                 "any", "It turns EC2's source check off.", updatable=True, limit=_ANY_SOURCE
             ),
             "port_security_enabled": Property(
-                "any",
-                "False turns the source check off, and lifts the default group.",
-                updatable=True,
+                "any", "False turns the source check off, and lifts the default group.", updatable=True
             ),
             "admin_state_up": Property("boolean", "False lets nothing in or out.", updatable=True),
             **ignored("they only label it.", "device_id device_owner tags"),

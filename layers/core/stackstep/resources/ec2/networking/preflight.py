@@ -112,9 +112,8 @@ class _Checker:
                 with contextlib.suppress(ValueError):
                     address = IPv4Address(given.strip() if isinstance(given, str) else "")
                     subnet = next((each for each in subnets if address in IPv4Network(each.cidr)), subnets[0])
-                    if cause := unassignable(subnet.name, IPv4Network(subnet.cidr), address) or self._taken(
-                        subnet, address
-                    ):
+                    cause = unassignable(subnet.name, IPv4Network(subnet.cidr), address) or self._taken(subnet, address)
+                    if cause:
                         yield Remark(node.name, path, cause)
 
     def subnet(self, node: Node) -> Iterator[Remark]:
@@ -131,20 +130,14 @@ class _Checker:
         if (cidr := known_range(node)) is None:
             return
         if not (ranges.can_hold(held, cidr) if vpc in self._known.networks else any(map(cidr.subnet_of, held))):
-            yield Remark(
-                node.name,
-                ("cidr",),
-                f"{vpc} has {', '.join(map(str, held))}, and cannot have {cidr}. Take a range within those.",
-            )
+            cause = f"{vpc} has {', '.join(map(str, held))}, and cannot have {cidr}. Take a range within those."
+            yield Remark(node.name, ("cidr",), cause)
         for other in SUBNET.search({"vpc-id": vpc}):
             entry = self._known.subnets.get(other["SubnetId"])
             is_itself = entry and (entry.stack, entry.node, entry.cidr) == (self._name, node.name, str(cidr))
             if not is_itself and ranges.overlap([cidr], [other["CidrBlock"]]):
-                yield Remark(
-                    node.name,
-                    ("cidr",),
-                    f"It overlaps {other['SubnetId']}, which is {other['CidrBlock']}. Take another range.",
-                )
+                cause = f"It overlaps {other['SubnetId']}, which is {other['CidrBlock']}. Take another range."
+                yield Remark(node.name, ("cidr",), cause)
 
     def link(self, node: Node) -> Iterator[Remark]:
         subnet = self._outside(node, "subnet subnet_id", layout.SUBNET)
@@ -157,9 +150,8 @@ class _Checker:
             own = (known_range(each) for net in nets if not net.external_id for each in self.stack.subnets_of(net))
             wanted = ranges.for_vpc(filter(None, own)) or []
             others = (each for each in self._known.links_of(router.id) if each.stack != self._name)
-            yield from (
-                Remark(node.name, (), overlapping(each)) for each in others if ranges.overlap(wanted, each.vpc_ranges)
-            )
+            clashing = (each for each in others if ranges.overlap(wanted, each.vpc_ranges))
+            yield from (Remark(node.name, (), overlapping(each)) for each in clashing)
 
     def rule(self, node: Node) -> Iterator[Remark]:
         name = self._outside(node, "security_group", layout.GROUP)

@@ -26,13 +26,8 @@ def align(context: Context, subnet: Described) -> None:
         unless_gone("delete_subnet_cidr_reservation", SubnetCidrReservationId=present[each])
     for each in sorted(wanted - present.keys()):
         try:
-            call(
-                "create_subnet_cidr_reservation",
-                SubnetId=subnet["SubnetId"],
-                Cidr=each,
-                ReservationType="explicit",
-                Description=_OURS,
-            )
+            reservation = {"SubnetId": subnet["SubnetId"], "Cidr": each, "ReservationType": "explicit"}
+            call("create_subnet_cidr_reservation", **reservation, Description=_OURS)
         except Refused:
             if each not in _present(subnet):  # if it is there, the SDK sent the request twice
                 raise
@@ -46,9 +41,8 @@ def _present(subnet: Described) -> dict[str, str]:
 def _fixed_addresses(context: Context, cidr: IPv4Network) -> Iterator[IPv4Network]:
     first, last = ranges.assignable(cidr)
     for interface in layout.of(context.definition.nodes).all_interfaces:
-        for _, given in (
-            interface.addresses if any(each.name == context.node.name for each in interface.subnets) else ()
-        ):
+        is_in_it = any(each.name == context.node.name for each in interface.subnets)
+        for _, given in interface.addresses if is_in_it else ():
             with contextlib.suppress(ValueError):
                 if isinstance(given, str) and first <= ipaddress.IPv4Address(given.strip()) <= last:
                     yield IPv4Network(given.strip())

@@ -136,18 +136,13 @@ def _is_no_gateway(interface: Interface) -> Iterator[Remark]:
 
 
 def _pools_are_large_enough(stack: Layout) -> Iterator[Remark]:
-    takers = collections.Counter(
-        each.subnets[0].name for each in stack.all_interfaces if each.subnets and not each.addresses
-    )
+    unaddressed = (each for each in stack.all_interfaces if each.subnets and not each.addresses)
+    takers = collections.Counter(each.subnets[0].name for each in unaddressed)
     for subnet, cidr in _known_ranges([stack.nodes[name] for name in takers]):
         with contextlib.suppress(SchemaError):  # the pools are not known yet, or the subnet's own review reports them
             pools, (first, last) = ranges.pools(subnet.properties), ranges.assignable(cidr)
-            room = (
-                int(last)
-                - int(first)
-                + 1
-                - sum(each.num_addresses for each in (ranges.outside(cidr, pools) if pools else ()))
-            )
+            reserved = sum(each.num_addresses for each in ranges.outside(cidr, pools)) if pools else 0
+            room = int(last) - int(first) + 1 - reserved
             if takers[subnet.name] > room:
                 cause = (
                     f"{takers[subnet.name]} interfaces need an address from it, and it has {room} to give, since EC2"

@@ -103,11 +103,7 @@ class Router(_Routing[topology.Router]):
     is_disposable = False
 
     def record(self) -> None:
-        networks, fields, info = (
-            self.store.networks,
-            neutron.origin(self),
-            self.properties["external_gateway_info"],
-        )
+        networks, fields, info = self.store.networks, neutron.origin(self), self.properties["external_gateway_info"]
         RouterState(self.instance).router = self.token
         networks.put(topology.Router(**fields))
         if info is None:
@@ -128,9 +124,8 @@ class Router(_Routing[topology.Router]):
 
     def erase(self) -> None:
         if links := self.store.networks.read().links_of(self.token):
-            raise NotYet(
-                f"The router still has interfaces: {some_of([f'{each.node} of {each.stack}' for each in links], 5)}."
-            )
+            names = [f"{each.node} of {each.stack}" for each in links]
+            raise NotYet(f"The router still has interfaces: {some_of(names, 5)}.")
         self.store.networks.delete(topology.Gateway, self.token)
         super().erase()
 

@@ -92,13 +92,8 @@ def _peering_fixes(context: Context, pair: Pair, chosen: Described | None, earli
             raise InvalidInput(f"EC2 cannot peer {first} with {second}: {failed[0]['Status'].get('Message')}")
         # The tags are the same whoever asks, so that EC2 takes a repeated request for the same connection.
         tagging = context.ec2.tagging(f"{first}/{second}", {NETWORK_TAG: first}, PEERING.name)
-        call_unless(
-            PEERING.create,
-            "VpcPeeringConnectionAlreadyExists",
-            VpcId=first,
-            PeerVpcId=second,
-            TagSpecifications=tagging,
-        )
+        ends = {"VpcId": first, "PeerVpcId": second}
+        call_unless(PEERING.create, "VpcPeeringConnectionAlreadyExists", **ends, TagSpecifications=tagging)
 
     if chosen is None:
         yield Fix(f"{first} and {second} are not peered.", ask, first, Difference("peering", [first, second], None))
@@ -132,9 +127,8 @@ def _route_fixes(
             difference = Difference(f"routes.{destination}", None, _target(route))
             route = {"RouteTableId": subnet.route_table, "DestinationCidrBlock": destination}
             remove = functools.partial(unless_gone, "delete_route", **route)
-            yield Fix(
-                f"{subnet.id} has a route to {destination}, which no router gives it.", remove, subnet.id, difference
-            )
+            fault = f"{subnet.id} has a route to {destination}, which no router gives it."
+            yield Fix(fault, remove, subnet.id, difference)
 
 
 def _target(route: Described) -> str | None:

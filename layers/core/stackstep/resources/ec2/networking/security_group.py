@@ -110,17 +110,14 @@ class SecurityGroup(ImportableObject, HealedByCreate):
     def update(self, found: Described) -> Outcome:
         group, known = found["GroupId"], self.store.networks.read()
         own = self._own_rules(found)
-        is_added_to = layout.of(self.context.definition.nodes).referring_to(
-            self.context.node, "security_group", layout.RULE
-        )
+        stack = layout.of(self.context.definition.nodes)
+        is_added_to = stack.referring_to(self.context.node, "security_group", layout.RULE)
         is_recorded = is_added_to or known.added_rules(group) or any(rule.names_a_group for rule in own)
         if not (is_recorded or known.copies_of(group)):
             _give_rules(self.context, found, own)
         if is_recorded or self.store.networks.read().copies_of(group):  # the new rules may have led to a copy
-            entry = topology.Rules(
-                id=group, group=group, rules=sorted(own, key=str), made_at=self.instance.meta.born[1]
-            )
-            self.store.networks.put(entry)
+            made_at = self.instance.meta.born[1]
+            self.store.networks.put(topology.Rules(id=group, group=group, rules=sorted(own, key=str), made_at=made_at))
             align(self.context, group)
         return self.done(found)
 

@@ -67,15 +67,16 @@ class SecurityGroupRule(neutron.Recorded[topology.Rules]):
 
     def record(self) -> None:
         context, networks, remote = self.context, self.store.networks, self.properties["remote_group"]
-        group = firewall.identify(context, known := networks.read(), self.properties["security_group"])
+        known = networks.read()
+        group = firewall.identify(context, known, self.properties["security_group"])
         rule = rules.parse(self.properties, remote and firewall.identify(context, known, remote))
         if group.startswith("sg-") and group not in known.rules:
-            if tags_of(found := GROUP.require(group)).get(OWNER_TAG) != self.ec2.deployment:
+            found = GROUP.require(group)
+            if tags_of(found).get(OWNER_TAG) != self.ec2.deployment:
                 raise InvalidInput(preflight.no_group(group))
             # The group's own rules go on record, so that a delete takes away only what no one else asks for.
-            networks.put(
-                topology.Rules(id=group, group=group, rules=sorted(copies.written_rules(known, found), key=str))
-            )
+            written = sorted(copies.written_rules(known, found), key=str)
+            networks.put(topology.Rules(id=group, group=group, rules=written))
         other_stacks.note_use(context, known.groups.get(group))
         RuleState(self.instance).group = group
         context.save()
@@ -95,10 +96,8 @@ class SecurityGroupRule(neutron.Recorded[topology.Rules]):
 
     def differences(self) -> list[Difference]:
         entry, known = self.require(), self.store.networks.read()
-        holders = [
-            (live, known.rules_of(copy, entry.rules))
-            for copy, live in copies.live(self.context, lambda each: each.group == entry.group)
-        ]
+        live_copies = copies.live(self.context, lambda each: each.group == entry.group)
+        holders = [(live, known.rules_of(copy, entry.rules)) for copy, live in live_copies]
         if entry.group.startswith("sg-"):
             holders.append((GROUP.get(entry.group) or {}, {rule for rule in entry.rules if rule.fits_ec2}))
         is_missing = any(wanted - rules.of(live) for live, wanted in holders)

@@ -184,11 +184,8 @@ class Subnet(Ec2Object, HealedByCreate):
 
     def read(self, found: Described) -> dict[str, Any]:
         own = {} if self.context.node.external_id else {"name": self.name}
-        return (
-            describe(found)
-            | own
-            | {key: self.properties[key] for key in ("allocation_pools", "dns_nameservers") if self.properties[key]}
-        )
+        given = {key: self.properties[key] for key in ("allocation_pools", "dns_nameservers") if self.properties[key]}
+        return describe(found) | own | given
 
     def check(self) -> Outcome:
         for difference in self._table_drift(subnet_id := self.require()["SubnetId"]):
@@ -256,12 +253,8 @@ class Subnet(Ec2Object, HealedByCreate):
     def revise(self, changes: dict[str, bool]) -> dict[str, bool]:
         """Of a range that is too wide, the pools decide which part it gets."""
         made_with = SubnetState(self.instance).cidr
-        is_moved = (
-            "allocation_pools" in changes
-            and made_with
-            and not self.context.unknown
-            and str(_range(self.context)) != made_with
-        )
+        may_move = "allocation_pools" in changes and made_with and not self.context.unknown
+        is_moved = may_move and str(_range(self.context)) != made_with
         return changes | ({"allocation_pools": True} if is_moved else {})
 
 
