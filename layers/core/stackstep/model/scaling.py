@@ -1,12 +1,15 @@
 """What a scaling policy does to a group's size, and the calls and alarms that wait to be acted on."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from stackstep.model.definition import Scale
+from stackstep.model.definition import Definition, Scale
+from stackstep.model.instance import Instance
+from stackstep.model.origins import Origins
+from stackstep.model.private_state import PrivateState
 from stackstep.model.records import Record
 
 CHANGE, EXACT, PERCENT = ADJUSTMENT_TYPES = ("change_in_capacity", "exact_capacity", "percent_change_in_capacity")
@@ -39,6 +42,34 @@ class ScalingQueue(Record, omit_defaults=True):
     def add(self, policy: str, time: float, reason: str) -> None:
         self.last_number += 1
         self.calls = [*self.calls, PendingCall(self.last_number, policy, time, reason)][-MAX_WAITING_CALLS:]
+
+
+class AlarmState(PrivateState):
+    policies: Mapping[str, Sequence[str]] = {}
+    """By the alarm's state, the `first_id` of each policy that it calls."""
+    repeats: bool = False
+    covers_all: bool = False
+    """False for one from a release that went by a sample. That may go on doing so."""
+    watched: str = ""
+    """A fingerprint of its servers."""
+
+
+def policies_of(origins: Origins, alarm: Instance, state: str) -> list[str]:
+    """The instances that an alarm calls in this state."""
+    return [origins.name_of(each) for each in AlarmState(alarm).policies.get(state, ())]
+
+
+def stack_id_in(alarm_name: str) -> str:
+    return alarm_name.split("/")[-2]
+
+
+class PolicyState(PrivateState):
+    group: str = ""
+    """The group's origin, which no move changes."""
+
+
+def group_of(definition: Definition, policy: Instance) -> str:
+    return definition.origins.name_of(PolicyState(policy).group)
 
 
 def new_size(scale: Scale, policy: Mapping[str, Any]) -> int:

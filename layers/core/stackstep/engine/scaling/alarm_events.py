@@ -8,13 +8,12 @@ from typing import Any
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.scaling import calls
 from stackstep.engine.signals.receive import log
-from stackstep.model.scaling import AlarmStatus, ScalingQueue
-from stackstep.resources.heat import alarms
+from stackstep.model.scaling import AlarmStatus, ScalingQueue, policies_of, stack_id_in
 
 
 def on_state_change(cloud: Cloud, detail: Mapping[str, Any]) -> None:
     name, state = detail["alarmName"], detail["state"]["value"]
-    stack = cloud.store.stacks.get(alarms.stack_id_in(name))
+    stack = cloud.store.stacks.get(stack_id_in(name))
     if stack is None or stack.purge_began:
         return
     record = next((each for each in cloud.store.instances.all(stack.id).values() if each.physical_id == name), None)
@@ -27,7 +26,7 @@ def on_state_change(cloud: Cloud, detail: Mapping[str, Any]) -> None:
         nonlocal is_news
         if is_news := name not in queue.alarms or queue.alarms[name].since < status.since:
             queue.alarms[name] = status
-            for policy in alarms.policies_of(cloud.store.stacks.origins(stack), record, state):
+            for policy in policies_of(cloud.store.stacks.origins(stack), record, state):
                 queue.add(policy, time.time(), reason)
 
     queue = cloud.store.scaling.change(stack.id, note)

@@ -17,10 +17,9 @@ from stackstep.formats.hot.compilation import DEFAULT_TIMEOUT
 from stackstep.model.errors import Conflict, NotFound, StackstepError
 from stackstep.model.records import Event
 from stackstep.model.run import PolicyCall, Request
-from stackstep.model.scaling import ScalingQueue, new_size
+from stackstep.model.scaling import AlarmState, ScalingQueue, group_of, new_size, policies_of
 from stackstep.model.stack import Stack
 from stackstep.model.traits import Trait
-from stackstep.resources.heat import alarms, scaling_policy
 
 BUSY_SECONDS = 300
 """How often it looks at a busy stack, in case the workflow's own word at its end is lost."""
@@ -96,9 +95,9 @@ def _repeat_alarms(cloud: Cloud, stack: Stack, queue: ScalingQueue, now: float) 
         if record is None or record.physical_id != name:
             _forget_alarm(cloud, stack, name)
             return True
-        settings = alarms.AlarmState(record)
+        settings = AlarmState(record)
         is_repeated = settings.repeats and status.refused_at != stack.epoch
-        for policy in alarms.policies_of(scope.definition.origins, record, status.state) if is_repeated else ():
+        for policy in policies_of(scope.definition.origins, record, status.state) if is_repeated else ():
             try:
                 adjustment = _adjustment(scope, policy)
                 due = _next_repeat(stack, adjustment)
@@ -136,7 +135,7 @@ def _adjustment(scope: Scope, policy: str) -> Adjustment:
     if policy not in definition.instances or not definition.node_of(policy).is_a(Trait.SCALING_POLICY):
         raise NotFound("The stack no longer has this policy.")
     context = scope.context(scope.instance(policy))
-    if (group := scaling_policy.group_of(definition, context.instance)) not in definition.scales:
+    if (group := group_of(definition, context.instance)) not in definition.scales:
         raise Conflict("The policy is not installed.")
     scale, last = definition.scales[group], scope.stack.scaled.get(group)
     made_at = scope.instance(group).meta.born[1] if scale.cooldown else 0

@@ -1,7 +1,7 @@
 """Aodh's threshold alarms, as CloudWatch alarms over the stack's machines. Their events go to `engine/scaling`."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from stackstep.aws import cloudwatch
@@ -12,34 +12,13 @@ from stackstep.model.definition import Placement
 from stackstep.model.functions import fingerprint
 from stackstep.model.functions.conversions import convert
 from stackstep.model.instance import Instance
-from stackstep.model.origins import Origins
-from stackstep.model.private_state import PrivateState
+from stackstep.model.scaling import AlarmState, group_of
 from stackstep.model.schema import Kind, Nodes, Property, TypeSchema, ignored
 from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, Failed, Healable, Outcome, Updatable
-from stackstep.resources.heat import scaling_policy
 
 _MACHINES = "its machines"
 """The cause of an update that follows the servers."""
-
-
-class AlarmState(PrivateState):
-    policies: Mapping[str, Sequence[str]] = {}
-    """By the alarm's state, the `first_id` of each policy that it calls."""
-    repeats: bool = False
-    covers_all: bool = False
-    """False for one from a release that went by a sample. That may go on doing so."""
-    watched: str = ""
-    """A fingerprint of its servers."""
-
-
-def policies_of(origins: Origins, alarm: Instance, state: str) -> list[str]:
-    """The instances that an alarm calls in this state."""
-    return [origins.name_of(each) for each in AlarmState(alarm).policies.get(state, ())]
-
-
-def stack_id_in(alarm_name: str) -> str:
-    return alarm_name.split("/")[-2]
 
 
 def _name(context: Context) -> str:
@@ -83,7 +62,7 @@ def _servers(context: Context) -> list[Instance]:
     chosen = _matching(context)
     if not filters:
         policies = _policies(context, ACTIONS.values())
-        groups = {scaling_policy.group_of(context.definition, context.look_up(name)) for name in policies}
+        groups = {group_of(context.definition, context.look_up(name)) for name in policies}
         servers = _earlier(context, Trait.SERVER)
         chosen = [each for each in servers if not groups or groups & {each.node, *each.copies}]
     return [record for each in chosen if (record := context.look_up(each.id)).physical_id]

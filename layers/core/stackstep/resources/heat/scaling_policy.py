@@ -3,29 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stackstep.model.definition import Definition, instance_uuid
+from stackstep.model.definition import instance_uuid
 from stackstep.model.errors import InvalidInput, unknown
 from stackstep.model.functions.conversions import SchemaError
-from stackstep.model.instance import Instance
 from stackstep.model.lifecycle import APPLY, CREATE, DELETE
-from stackstep.model.private_state import PrivateState
 from stackstep.model.run import MAX_TIMEOUT
-from stackstep.model.scaling import ADJUSTMENT_TYPES, PERCENT
+from stackstep.model.scaling import ADJUSTMENT_TYPES, PERCENT, PolicyState
 from stackstep.model.schema import Property, TypeSchema
 from stackstep.model.signals import Dialect
 from stackstep.model.signing import Grant
 from stackstep.model.traits import Trait
 from stackstep.resources.base import Context, Done, Updatable
 from stackstep.store.channels import Channel
-
-
-class PolicyState(PrivateState):
-    group: str = ""
-    """The group's origin, which no move changes."""
-
-
-def group_of(definition: Definition, policy: Instance) -> str:
-    return definition.origins.name_of(PolicyState(policy).group)
 
 
 def _named_group(context: Context) -> str:
