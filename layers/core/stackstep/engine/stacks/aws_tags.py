@@ -19,7 +19,6 @@ from stackstep.model.records import Event
 from stackstep.model.run import Run
 from stackstep.model.stack import Stack
 from stackstep.resources.cloudformation import tagging
-from stackstep.resources.cloudformation.resource import CfnState
 from stackstep.resources.ec2.resource import Ec2State
 from stackstep.resources.ec2.tags import mark, stack_tags
 from stackstep.resources.registry import EC2_KINDS, type_of
@@ -54,7 +53,7 @@ def spread(cloud: Cloud, stack_id: str, since: float) -> dict[str, Any]:
     holders, is_done, refusals = holders_by_token(cloud.store, stack), True, []
     steps = [functools.partial(_spread_over, kind, cloud, stack, holders) for kind in EC2_KINDS]
     if not (stack.run and stack.run.action):  # a workflow may be using them, and its end starts this again
-        made = (each for each in holders.values() if CfnState(each).cfn_stack and each.is_sound)
+        made = (each for each in holders.values() if each.is_sound)
         steps += [functools.partial(tagging.spread, cloud.ec2, stack, each, since) for each in made]
     for step in steps:
         try:

@@ -9,7 +9,8 @@ from stackstep.resources.cloudformation.resource import CfnState, tags_for
 
 def spread(ec2: Ec2, stack: Stack, instance: Instance, since: float) -> bool:
     """Take the next step, and say whether it has the tags. Raises if an update that began after `since` has failed."""
-    found = CfnStack.find(CfnState(instance).cfn_stack)
+    cfn_stack = CfnState(instance).cfn_stack
+    found = CfnStack.find(cfn_stack) if cfn_stack else None
     if found is None or found.status.startswith("DELETE_"):
         return True
     if found.is_busy:

@@ -66,7 +66,8 @@ class Template:
         for start in range(0, len(text), _PARAMETER_LENGTH):
             piece = text[start : start + _PARAMETER_LENGTH]
             key, message = self._context.stack.signing_key.encode(), f"parameter {piece}".encode(errors="replace")
-            self.parameters[name := f"P{hmac.new(key, message, hashlib.sha256).hexdigest()[:20]}"] = piece
+            name = f"P{hmac.new(key, message, hashlib.sha256).hexdigest()[:20]}"
+            self.parameters[name] = piece
             pieces.append({"Ref": name})
         return {"Fn::Join": ["", pieces]} if pieces[1:] else pieces[0]
 

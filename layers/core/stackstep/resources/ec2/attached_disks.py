@@ -25,12 +25,8 @@ PERMISSIONS = Permissions(
     describe=["DescribeVolumes", "DescribeImages"],
     create=["CreateVolume"],
     change=[
-        "AttachVolume",
-        "DetachVolume",
-        "DeleteVolume",
-        "ModifyInstanceAttribute",
-        "StopInstances",
-        "StartInstances",
+        *("AttachVolume", "DetachVolume", "DeleteVolume"),
+        *("ModifyInstanceAttribute", "StopInstances", "StartInstances"),
     ],
     use={"AttachVolume": ["volume"], "ModifyInstanceAttribute": ["volume"], "CreateVolume": ["snapshot"]},
 )

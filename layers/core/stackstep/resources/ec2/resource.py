@@ -47,15 +47,16 @@ class Permissions(NamedTuple):
     query: Sequence[str] = ()
     """What its queried attributes call. Every function that evaluates attributes is allowed these."""
     preflight: Sequence[str] = ()
-    """What the API calls for it, beyond searching for the kinds that types make: in the checks before a stack is
-    stored, and in the `check` of a heal's dry run."""
+    """What the API calls in preflights and in a heal's dry run. It may search for every type's kinds anyway."""
 
-    def plus(self, other: "Permissions") -> "Permissions":
+    def plus(self, *others: "Permissions") -> "Permissions":
+        every = (self, *others)
+        actions = {action for each in every for action in each.use}
         return self._replace(
-            describe=[*self.describe, *other.describe],
-            create=[*self.create, *other.create],
-            change=[*self.change, *other.change],
-            use={name: [*self.use.get(name, ()), *other.use.get(name, ())] for name in {*self.use, *other.use}},
+            describe=[action for each in every for action in each.describe],
+            create=[action for each in every for action in each.create],
+            change=[action for each in every for action in each.change],
+            use={action: [kind for each in every for kind in each.use.get(action, ())] for action in actions},
         )
 
 

@@ -27,6 +27,8 @@ from stackstep.resources.ec2.lifecycle import Permissions
 from stackstep.resources.ec2.networking import exposure, firewall, floating_ip, layout, outbound, preflight
 from stackstep.resources.ec2.resource import patiently
 
+_LAUNCHED_WITH = ("image", "snapshot", "subnet", "security-group", "key-pair", "network-interface", "volume")
+
 
 class ServerState(PrivateState):
     tags: Sequence[str] = ()
@@ -46,31 +48,16 @@ class Server(ImportableObject, Healable, Suspendable):
     kind = MACHINE
     id_prefix = "i"
     visible_within = 120
-    permissions = (
-        Permissions(
-            describe=["DescribeImages", "DescribeSecurityGroups", "DescribeAddresses", *placement.DESCRIBES],
-            create=["RunInstances"],
-            create_only_if={"ec2:MetadataHttpTokens": "required"},
-            change=[
-                *("StartInstances", "StopInstances", "TerminateInstances", "GetConsoleOutput"),
-                *("ModifyInstanceAttribute", "ModifyNetworkInterfaceAttribute", "AssociateAddress"),
-            ],
-            use={
-                "RunInstances": [
-                    "image",
-                    "snapshot",
-                    "subnet",
-                    "security-group",
-                    "key-pair",
-                    "network-interface",
-                    "volume",
-                ]
-            },
-        )
-        .plus(interfaces.PERMISSIONS)
-        .plus(attached_disks.PERMISSIONS)
-        .plus(outbound.PERMISSIONS)
-    )
+    permissions = Permissions(
+        describe=["DescribeImages", "DescribeSecurityGroups", "DescribeAddresses", *placement.DESCRIBES],
+        create=["RunInstances"],
+        create_only_if={"ec2:MetadataHttpTokens": "required"},
+        change=[
+            *("StartInstances", "StopInstances", "TerminateInstances", "GetConsoleOutput"),
+            *("ModifyInstanceAttribute", "ModifyNetworkInterfaceAttribute", "AssociateAddress"),
+        ],
+        use={"RunInstances": _LAUNCHED_WITH},
+    ).plus(interfaces.PERMISSIONS, attached_disks.PERMISSIONS, outbound.PERMISSIONS)
     preflights = (preflight.check,)
     spent_at_create = (*layout.MAPPING_KEYS, "security_groups")
     restarted_by = ("flavor",)

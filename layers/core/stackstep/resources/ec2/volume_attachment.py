@@ -149,8 +149,7 @@ class Attachment(Ec2Resource, Healable):
         """Stop a server that is about to be deleted, since EC2 never detaches a mounted volume. True while it stops."""
         context, definition, (volume_id, machine_id) = self.context, self.context.definition, self._ends
         nodes = named_by(context.node.properties.get("instance_uuid"), definition.nodes, Trait.SERVER)
-        candidates = (each.id for node in nodes for each in definition.instances_by_node[node.name])
-        server = next((name for name in candidates if context.look_up(name).physical_id == machine_id), None)
+        server = next((each.id for each in context.records_of(nodes) if each.physical_id == machine_id), None)
         if not (server and volume_id and context.is_being_deleted(server)) or self._has_scripts_left(server):
             return False
         if (machine := MACHINE.get(machine_id)) is None or not self.read():

@@ -54,11 +54,8 @@ class Net(ImportableObject, HealedByCreate):
         describe=["DescribeVpcs", "DescribeAvailabilityZones", *placement.DESCRIBES],
         create=["CreateVpc", "CreateInternetGateway"],
         change=[
-            "AssociateVpcCidrBlock",
-            "AttachInternetGateway",
-            "DetachInternetGateway",
-            "DeleteInternetGateway",
-            "DeleteVpc",
+            *("AssociateVpcCidrBlock", "DeleteVpc"),
+            *("AttachInternetGateway", "DetachInternetGateway", "DeleteInternetGateway"),
         ],
     ).plus(routing.PERMISSIONS)
     preflights = (preflight.check,)

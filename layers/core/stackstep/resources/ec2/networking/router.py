@@ -33,9 +33,7 @@ class RouterState(PrivateState):
 
 
 class _Routing(neutron.Recorded[E]):
-    permissions = (
-        routing.PERMISSIONS.plus(copies.PERMISSIONS).plus(outbound.PERMISSIONS).plus(Permissions(["DescribeVpcs"]))
-    )
+    permissions = routing.PERMISSIONS.plus(copies.PERMISSIONS, outbound.PERMISSIONS, Permissions(["DescribeVpcs"]))
     other_kinds = (routing.PEERING,)
     preflights = (preflight.check,)
     is_disposable = True

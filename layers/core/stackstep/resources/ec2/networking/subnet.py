@@ -53,13 +53,12 @@ def _review(properties: Mapping[str, Any], stack_timeout: int | None) -> list[st
     given, gateway = IPv4Network(cidr.strip(), strict=False), properties.get("gateway_ip")
     if any(not (start in given and start <= end in given) for start, end in ranges.pools(properties)):
         raise SchemaError(("allocation_pools",), f"Each pool must run upwards, and lie within {given}.")
+    dns_servers = properties.get("dns_nameservers", [])
     warnings = {
         f"EC2's largest subnet is a /{ranges.LARGEST}, so it gets {found}.": found != given,
         f"gateway_ip is ignored: on EC2 the gateway is {found[1]}.": gateway and gateway != str(found[1]),
         "enable_dhcp is ignored: EC2 always offers DHCP.": properties.get("enable_dhcp") is False,
-        f"EC2 takes the first {_MAX_DNS_SERVERS} DNS servers.": properties.get("dns_nameservers", [])[
-            _MAX_DNS_SERVERS:
-        ],
+        f"EC2 takes the first {_MAX_DNS_SERVERS} DNS servers.": len(dns_servers) > _MAX_DNS_SERVERS,
     }
     return [warning for warning, applies in warnings.items() if applies]
 
