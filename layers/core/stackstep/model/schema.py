@@ -96,10 +96,6 @@ UNMET = "unmet"
 """The property cannot be done as it is written. That is refused, unless the stack has it already."""
 
 
-def _no_warnings(properties: Mapping[str, Any], stack_timeout: int | None) -> list[str]:
-    return []
-
-
 @dataclass(frozen=True)
 class TypeSchema:
     name: str
@@ -110,7 +106,7 @@ class TypeSchema:
     """Descriptions by name. None accepts any name."""
     operations: Mapping[str, bool] = field(default_factory=dict)
     """By full name: whether the operation always ends at once, and so needs no execution."""
-    review: Callable[[Mapping[str, Any], int | None], list[str]] = _no_warnings
+    review: Callable[[Mapping[str, Any], int | None], list[str]] = lambda properties, stack_timeout: []
     """Checks the properties that are known at compile time. It returns warnings, or raises SchemaError."""
     relate: Callable[[Node, Nodes, bool], Node] | None = None
     """Completes a node from the others, or raises SchemaError. The flag says whether the file is a blueprint."""

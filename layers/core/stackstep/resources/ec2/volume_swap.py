@@ -99,6 +99,6 @@ def _attachments_of_server(context: Context) -> set[str]:
         return {each.name for each in named_by(node.properties.get("instance_uuid"), definition.nodes, Trait.SERVER)}
 
     servers = servers_of(context.node)
-    attachments = (node for node in definition.nodes.values() if node.builtin == context.node.builtin)
+    attachments = (node for node in definition.nodes.values() if node.is_a(Trait.ATTACHMENT))
     peers = (node for node in attachments if servers_of(node) & servers)
     return {each.id for node in peers for each in definition.instances_by_node[node.name]}

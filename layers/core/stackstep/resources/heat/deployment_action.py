@@ -71,11 +71,8 @@ class DeploymentAction:
     """Each action has a channel of its own, so that a reply to an earlier action cannot complete a later one."""
 
     def __init__(self, context: Context, action: str, config: Config, members: list[Member], lap: int) -> None:
-        self._context = context
-        self._store = context.store
-        self._action = action
-        self._config = config
-        self._members = members
+        self._context, self._store = context, context.store
+        self._action, self._config, self._members = action, config, members
         self._state = DeploymentState(context.instance)
         progress = context.instance.progress
         self._order = (progress.epoch, progress.step, lap)
@@ -122,11 +119,11 @@ class DeploymentAction:
     def _look_at(self, silent: list[Member]) -> Failed | None:
         """Give up on those whose answer will not come. That fails any action but a delete."""
         for member in silent:
-            excuse = None if member.name in self._state.skipped else self._unavailable_reason(member)
-            if excuse and self._action != "DELETE":
-                return self._failed(member, f"The deployment cannot run: {excuse}.")
-            if excuse:
-                self._skip(member, excuse)
+            obstacle = None if member.name in self._state.skipped else self._unavailable_reason(member)
+            if obstacle and self._action != "DELETE":
+                return Failed(f"{self._prefix(member)}The deployment cannot run: {obstacle}.")
+            if obstacle:
+                self._skip(member, obstacle)
         return None
 
     def _is_polling(self, member: Member) -> bool:
@@ -231,7 +228,7 @@ class DeploymentAction:
                     self.results[member.name] = software.results_in(reply, self._config)
                     self._log(member, reply)
                 if reason := software.failure_in(reply, self._config, self._context.masked):
-                    failures.append(self._failed(member, reason))
+                    failures.append(Failed(self._prefix(member) + reason))
                 elif answer.data_omitted:  # it is not fetched again for each later reply
                     self._state.passed = [*self._state.passed, member.number]
         return failures[0] if failures else None
@@ -242,9 +239,9 @@ class DeploymentAction:
             return None
         mailbox = self._store.hosts.mailbox(self._state.hosts[member.name])
         is_leaving = self._action == "DELETE"
-        excuse = agents.unavailable_reason(mailbox, is_leaving=is_leaving)
-        if excuse or mailbox is None or agents.silence(mailbox) < agents.SILENCE_SECONDS:
-            return excuse
+        obstacle = agents.unavailable_reason(mailbox, is_leaving=is_leaving)
+        if obstacle or mailbox is None or agents.silence(mailbox) < agents.SILENCE_SECONDS:
+            return obstacle
         # os-collect-config does not poll while a script runs.
         was_fetched = mailbox.poll is not None and mailbox.poll.at >= self._state.posted_at
         return agents.describe_silence(mailbox) if is_leaving and not was_fetched else None
@@ -252,9 +249,6 @@ class DeploymentAction:
     def _skip(self, member: Member, why: str) -> None:
         self._state.skipped = [*self._state.skipped, member.name]
         self._context.warn(f"{self._prefix(member)}The {self._action} script is skipped: {why}.")
-
-    def _failed(self, member: Member, reason: str) -> Failed:
-        return Failed(self._prefix(member) + reason)
 
     def _log(self, member: Member, reply: dict[str, Any]) -> None:
         for stream in ("stdout", "stderr"):

@@ -94,8 +94,7 @@ def _succeed(dialect: Dialect, context: Context, arrivals: Sequence[Signal], dem
 def _births(context: Context) -> list[float]:
     """The creation times of the handle's servers that were made since the last wait."""
     nodes = context.node.follows if context.properties["wait_again"] else ()
-    servers = (each.id for node in nodes for each in context.definition.instances_by_node[node])
-    born = (context.look_up(server).meta.born for server in servers)
+    born = (server.meta.born for server in context.records_of(context.definition.nodes[name] for name in nodes))
     awaited = WaiterState(context.instance).awaited
     return [moment for epoch, moment in born if awaited is not None and epoch > awaited]
 

@@ -70,8 +70,7 @@ class Recorded(HealedByCreate, External, Generic[E]):
         self.align()
         return self.read_external()
 
-    def apply(self) -> Outcome:
-        return self.create()
+    apply = create
 
     def read_external(self) -> Outcome:
         return Done(self.read(self.require()))

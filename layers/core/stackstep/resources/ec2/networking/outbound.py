@@ -47,9 +47,8 @@ def settle(context: Context, known: Topology, machine: Machine) -> None:
         holder = way_out["NetworkInterfaceId"]
         chosen = next((each for each in spares if each.get("NetworkInterfaceId") == holder), None)
         if not (chosen or _has_public_address(way_out)):
-            chosen = next((each for each in spares if not each.get("AssociationId")), None) or _allocate(
-                context, machine, way_out
-            )
+            free = next((each for each in spares if not each.get("AssociationId")), None)
+            chosen = free or _allocate(context, machine, way_out)
             call("associate_address", AllocationId=chosen["AllocationId"], NetworkInterfaceId=holder)
             if (latest := MACHINE.get(machine.id)) and latest.is_gone:  # so its delete may have looked already
                 spares, chosen = [*spares, ADDRESS.get(chosen["AllocationId"]) or chosen], None
@@ -93,9 +92,8 @@ def keep_to_floating(context: Context, interface: Described) -> None:
     """Groups hold for a whole interface. So one with a floating address on a later address may have no other way in."""
     if not has_more_addresses(interface):
         return
-    held = [
-        each for each in ADDRESS.search({"network-interface-id": interface[INTERFACE.id_key]}) if not is_spare(each)
-    ]
+    found = ADDRESS.search({"network-interface-id": interface[INTERFACE.id_key]})
+    held = [each for each in found if not is_spare(each)]
     inner = {each.get("PrivateIpAddress") for each in held}
     if inner - {interface["PrivateIpAddress"]}:
         make_way(interface)
@@ -127,9 +125,8 @@ def _spares(machine: Machine) -> list[Described]:
 
 
 def _allocate(context: Context, machine: Machine, interface: Described) -> Described:
-    tags = {
-        key: value for key, value in tags_of(machine).items() if key in ("Name", "stackstep:stack", "stackstep:node")
-    }
+    copied = ("Name", "stackstep:stack", "stackstep:node")
+    tags = {key: value for key, value in tags_of(machine).items() if key in copied}
     tagging = context.ec2.tagging(_token(machine.id), tags | {NETWORK_TAG: interface["VpcId"]}, ADDRESS.name)
     return dict(call(ADDRESS.create, Domain="vpc", TagSpecifications=tagging))
 

@@ -45,11 +45,6 @@ def _fixed_addresses(properties: Mapping[str, Any], reference: Any) -> list[Any]
     return [each.get("ip_address") for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
 
 
-def _port_security(properties: Mapping[str, Any]) -> bool | None:
-    setting: bool | None = convert_or_none("boolean", properties["port_security_enabled"])
-    return setting
-
-
 def _limits(properties: Mapping[str, Any]) -> Iterator[SchemaError]:
     yield from placement.address_mistakes(properties)
     fixed = properties.get("fixed_ips")
@@ -124,16 +119,11 @@ class Port(ImportableObject):
         placement.require_networks(context)
         subnet_id = self.ec2.subnet(placement.subnet_of(context, properties)).id
         # A router's port often asks for the gateway's address, which EC2's own router has.
-        addresses = (
-            []
-            if layout.of(context.definition.nodes).is_routers(context.node)
-            else placement.fixed_addresses(properties)
-        )
+        is_routers = layout.of(context.definition.nodes).is_routers(context.node)
+        addresses = [] if is_routers else placement.fixed_addresses(properties)
         reach = exposure.of_new(context, subnet_id, placement.network_name(properties))
         firewall.FirewallState(self.instance).has_neutrons_defaults = True
-        groups = firewall.group_ids(
-            context, properties["security_groups"], subnet_id, reach, _port_security(properties)
-        )
+        groups = firewall.group_ids(context, properties["security_groups"], subnet_id, reach, self._port_security)
         primary = _primary_address(context, addresses)
         tags = self.tags() | ({exposure.TAG: reach} if reach else {})
         return {
@@ -164,15 +154,13 @@ class Port(ImportableObject):
 
     def update(self, found: Described) -> Outcome:
         if self.context.changed & {"security_groups", "port_security_enabled", "admin_state_up"}:
-            firewall.set_groups(
-                self.context, found, self.properties["security_groups"], _port_security(self.properties)
-            )
+            firewall.set_groups(self.context, found, self.properties["security_groups"], self._port_security)
         if self.context.changed & {"allowed_address_pairs", "port_security_enabled"}:
             self._set_source_check(found)
         return self.done(self.find() or found)
 
     def compare(self, found: Described) -> list[Difference]:
-        context, port_security = self.context, _port_security(self.properties)
+        context, port_security = self.context, self._port_security
         has_pairs = bool(self.properties["allowed_address_pairs"])
         return [
             *firewall.differences(context, found, self.properties["security_groups"], port_security),
@@ -189,7 +177,7 @@ class Port(ImportableObject):
             yield from drift.compare("fixed_ips", sorted(addresses), sorted(present), Remedy.NONE)
 
     def repair_object(self, found: Described) -> Outcome:
-        firewall.set_groups(self.context, found, self.properties["security_groups"], _port_security(self.properties))
+        firewall.set_groups(self.context, found, self.properties["security_groups"], self._port_security)
         self._set_source_check(found)
         return self.done(self.find() or found)
 
@@ -197,9 +185,14 @@ class Port(ImportableObject):
         exposure.clean_up(self.context)
         return super().drop_record()
 
+    @property
+    def _port_security(self) -> bool | None:
+        setting: bool | None = convert_or_none("boolean", self.properties["port_security_enabled"])
+        return setting
+
     def _set_source_check(self, found: Described) -> None:
         known = outbound.topology_of(self.context, [found]) or topology.Topology(())
-        is_secure = firewall.has_port_security(known, found["VpcId"], _port_security(self.properties))
+        is_secure = firewall.has_port_security(known, found["VpcId"], self._port_security)
         firewall.set_source_check(found, is_secure and not self.properties["allowed_address_pairs"])
 
     @staticmethod
@@ -231,7 +224,7 @@ class Port(ImportableObject):
                 {"hostname": name.partition(".")[0], "ip_address": found["PrivateIpAddress"], "fqdn": name}
             ],
             "allowed_address_pairs": self.properties["allowed_address_pairs"] or [],
-            "port_security_enabled": firewall.has_port_security(known, found["VpcId"], _port_security(self.properties)),
+            "port_security_enabled": firewall.has_port_security(known, found["VpcId"], self._port_security),
             "admin_state_up": self.properties["admin_state_up"] is not False,
         }
 
