@@ -8,6 +8,7 @@ from typing import Any
 from scripts import ec2_policy, state_machines
 from stackstep.api.app import router
 from stackstep.model.schema import Property, TypeSchema
+from stackstep.model.traits import Trait
 from stackstep.resources.registry import OFFERED
 
 ROOT = Path(__file__).parents[1]
@@ -45,7 +46,12 @@ def types() -> str:
 
 
 def _section(schema: TypeSchema) -> Iterator[str]:
-    yield from ("", f"## {schema.name}", "", schema.description + " It takes `external_id`." * schema.can_be_external)
+    sentences = [schema.description]
+    if schema.can_be_external:
+        sentences.append("It takes `external_id`.")
+    if Trait.IMPORTABLE in schema.traits:
+        sentences.append("It can be imported.")
+    yield from ("", f"## {schema.name}", "", " ".join(sentences))
     if rows := list(_rows(schema.properties or {}, "")):
         yield from ("", "| Property | Type | Meaning |", "|---|---|---|", *rows)
     if schema.attributes:

@@ -16,10 +16,11 @@ def test_a_node_has_the_traits_of_its_type():
 
 
 def test_a_definition_from_before_traits_gets_those_of_its_types():
-    names = [*migrations._TRAITS, *migrations._SECRET_ATTRIBUTES, "OS::Heat::None"]
-    nodes = {name: {"name": name, "type": name, "type_hierarchy": [], "builtin": name} for name in names}
+    nodes = {name: {"name": name, "type": name, "type_hierarchy": [], "builtin": name} for name in CATALOG}
     definition = migrations.add_traits(msgspec.convert({"format": "hot", "nodes": nodes, "instances": {}}, Definition))
-    for name, node in definition.nodes.items():
+    known = {name: node for name, node in definition.nodes.items() if node.traits or node.secret_attribute}
+    assert len(known) == 40
+    for name, node in known.items():
         assert (node.traits, node.secret_attribute) == (CATALOG[name].traits, CATALOG[name].secret_attribute), name
 
 

@@ -1,5 +1,6 @@
 """Turns what an earlier release stored into today's shape, when it is read. The stored data is left as it is."""
 
+import re
 from typing import Any
 
 from msgspec.structs import force_setattr
@@ -16,6 +17,29 @@ _STEP_TYPES = {
     "refusal": "Fail",
     **dict.fromkeys(("condemns", "doubts", "needs_start", "unlinks", "links", "forgives"), "Mark"),
 }
+_SECRET_ATTRIBUTES = {"OS::Heat::RandomString": "value", "OS::Nova::KeyPair": "private_key"}
+_TRAITS = {
+    Trait.SERVER: "OS::Nova::Server|stackstep.nodes.Server",
+    Trait.PORT: "OS::Neutron::Port",
+    Trait.VOLUME: "OS::Cinder::Volume",
+    Trait.ADDRESS: "OS::(Neutron|Nova)::FloatingIP",
+    Trait.SUBNET: "OS::Neutron::Subnet",
+    Trait.SECURITY_GROUP: "OS::Neutron::SecurityGroup",
+    Trait.LINK: "OS::.*::(VolumeAttachment|SecurityGroupRule|FloatingIPAssociation)",
+    Trait.ATTACHMENT: "OS::Cinder::VolumeAttachment",
+    Trait.IMPORTABLE: "OS::.*::(Server|Port|Volume|FloatingIP|SecurityGroup|Net)|stackstep.nodes.Server",
+    Trait.VALUE: "OS::Heat::Value",
+    Trait.HANDLE: "(OS::Heat|AWS::CloudFormation)::(WaitCondition|SwiftSignal)Handle",
+    Trait.WAITER: "(OS::Heat|AWS::CloudFormation)::(WaitCondition|SwiftSignal)",
+    Trait.DEPLOYMENT: "OS::Heat::(Software|Structured)Deployment(s|Group)?",
+    Trait.GROUP: "OS::Heat::(Resource|AutoScaling)Group",
+    Trait.SCALING_POLICY: "OS::Heat::ScalingPolicy",
+    Trait.ALARM: "OS::(Aodh|Ceilometer)::.*Alarm",
+    Trait.COMPONENT: "cloudify.nodes.Component",
+    Trait.STORED_BLUEPRINT: "cloudify.nodes.Blueprint",
+    Trait.STORED_SECRET: "cloudify.nodes.PasswordSecret",
+}
+"""For each trait, a pattern for the names of the types that had it before traits were stored."""
 
 
 def from_format_1(record: Record) -> None:
@@ -44,46 +68,10 @@ def add_traits(definition: Definition) -> Definition:
     """Earlier releases stored only the name of a node's type. This changes the loaded definition, which is cached."""
     if definition.has_traits:
         return definition
+    types = {node.builtin for node in definition.nodes.values()}
+    traits = {name: tuple(trait for trait, names in _TRAITS.items() if re.fullmatch(names, name)) for name in types}
     for node in definition.nodes.values():
-        force_setattr(node, "traits", _TRAITS.get(node.builtin, ()))
+        force_setattr(node, "traits", traits[node.builtin])
         force_setattr(node, "secret_attribute", _SECRET_ATTRIBUTES.get(node.builtin, ""))
     force_setattr(definition, "has_traits", True)
     return definition
-
-
-_SECRET_ATTRIBUTES = {"OS::Heat::RandomString": "value", "OS::Nova::KeyPair": "private_key"}
-_TRAITS: dict[str, tuple[Trait, ...]] = {
-    "OS::Nova::Server": (Trait.SERVER, Trait.IMPORTABLE),
-    "stackstep.nodes.Server": (Trait.SERVER, Trait.IMPORTABLE),
-    "OS::Cinder::Volume": (Trait.VOLUME, Trait.IMPORTABLE),
-    "OS::Cinder::VolumeAttachment": (Trait.LINK, Trait.ATTACHMENT),
-    "OS::Neutron::Net": (Trait.IMPORTABLE,),
-    "OS::Neutron::Subnet": (Trait.SUBNET,),
-    "OS::Neutron::Port": (Trait.PORT, Trait.IMPORTABLE),
-    "OS::Neutron::SecurityGroup": (Trait.SECURITY_GROUP, Trait.IMPORTABLE),
-    "OS::Neutron::SecurityGroupRule": (Trait.LINK,),
-    **{f"OS::{service}::FloatingIP": (Trait.ADDRESS, Trait.IMPORTABLE) for service in ("Neutron", "Nova")},
-    **{f"OS::{service}::FloatingIPAssociation": (Trait.LINK,) for service in ("Neutron", "Nova")},
-    "OS::Heat::Value": (Trait.VALUE,),
-    "OS::Heat::ResourceGroup": (Trait.GROUP,),
-    "OS::Heat::AutoScalingGroup": (Trait.GROUP,),
-    "OS::Heat::ScalingPolicy": (Trait.SCALING_POLICY,),
-    **{
-        waiter + suffix: (trait,)
-        for waiter in ("OS::Heat::SwiftSignal", "OS::Heat::WaitCondition", "AWS::CloudFormation::WaitCondition")
-        for suffix, trait in (("", Trait.WAITER), ("Handle", Trait.HANDLE))
-    },
-    **{
-        f"OS::Heat::{kind}Deployment{suffix}": (Trait.DEPLOYMENT,)
-        for kind in ("Software", "Structured")
-        for suffix in ("", "s", "Group")
-    },
-    **{
-        f"OS::{service}::{kind}Alarm": (Trait.ALARM,)
-        for service in ("Aodh", "Ceilometer")
-        for kind in ("", "GnocchiResources", "GnocchiAggregationByResources")
-    },
-    "cloudify.nodes.Component": (Trait.COMPONENT,),
-    "cloudify.nodes.Blueprint": (Trait.STORED_BLUEPRINT,),
-    "cloudify.nodes.PasswordSecret": (Trait.STORED_SECRET,),
-}

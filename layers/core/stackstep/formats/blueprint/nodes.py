@@ -92,18 +92,12 @@ class Nodes:
 
     def _outlines(self) -> dict[str, Node]:
         """The nodes with only their built-in types and properties, which are known before their links."""
-        schemas = {name: self._resolver.builtin_of(name) for name in self.places}
-        return {
-            name: Node(
-                name,
-                "",
-                (),
-                schema.name if schema else "",
-                schema.traits if schema else (),
-                properties=self._properties[name],
-            )
-            for name, schema in schemas.items()
-        }
+        outlines = {}
+        for name in self.places:
+            schema = self._resolver.builtin_of(name)
+            kind, traits = (schema.name, schema.traits) if schema else ("", ())
+            outlines[name] = Node(name, "", (), kind, traits, properties=self._properties[name])
+        return outlines
 
     def _warn_of_early_reads(self, node: Node) -> None:
         inputs = [each.inputs for name, each in node.operations.items() if name in INSTALL_OPERATIONS]

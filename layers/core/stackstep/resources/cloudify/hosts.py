@@ -69,14 +69,15 @@ class OwnHost(ResourceType):
         return {AWAIT_AGENT: cls.create, DISMISS_AGENT: cls.delete}
 
     def create(self) -> Outcome:
-        if not self.instance.progress.waiting:
-            self.instance.physical_id = str(self.context.incarnation)
-            agents.open_host(self.context)
-            self.context.save()  # so that the command works by the time that it is announced
-            if isinstance(outcome := agents.await_agent(self.context), Callback):
-                _announce_wait(self.context)
-            return outcome
-        return agents.await_agent(self.context)
+        if self.instance.progress.waiting:
+            return agents.await_agent(self.context)
+        self.instance.physical_id = str(self.context.incarnation)
+        agents.open_host(self.context)
+        self.context.save()  # so that the command works by the time that it is announced
+        outcome = agents.await_agent(self.context)
+        if isinstance(outcome, Callback):
+            _announce_wait(self.context)
+        return outcome
 
     def delete(self) -> Outcome:
         return agents.close_host(self.context)

@@ -13,7 +13,7 @@ PERMISSIONS = Permissions(
     create=["CreateNetworkInterface"],
     change=["AttachNetworkInterface", "DeleteNetworkInterface"],
     use={"CreateNetworkInterface": ["subnet", "security-group"], "AttachNetworkInterface": ["network-interface"]},
-).plus(firewall.PERMISSIONS)
+).plus(exposure.PERMISSIONS)
 
 
 def subnets(context: Context) -> list[str | None]:

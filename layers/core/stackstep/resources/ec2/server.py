@@ -260,8 +260,7 @@ class Server(ImportableObject, Healable, Suspendable):
     def lost(self, found: Machine | None) -> Outcome:
         reason = self._describe_state(found)
         boot_diagnostics.keep(self.context, {self.instance.id: self.instance.physical_id})
-        self.clean_up()
-        self.drop_record()
+        super().lost(found)
         return Failed(reason, "ResourceInError")
 
     def drop_record(self) -> Done:

@@ -261,10 +261,8 @@ def _deployment(name: str, properties: dict[str, Property]) -> type[Deployment]:
         if "servers" in properties
         else "Runs a config on a server. Attributes: deploy_stdout, deploy_stderr, deploy_status_code, each output."
     )
-    schema = TypeSchema(
-        f"OS::Heat::{name}", description, properties | _COMMON, None, relate=_relate, traits=(Trait.DEPLOYMENT,)
-    )
-    return Deployment.with_schema(schema)
+    name, rules, traits = f"OS::Heat::{name}", properties | _COMMON, (Trait.DEPLOYMENT,)
+    return Deployment.with_schema(TypeSchema(name, description, rules, None, relate=_relate, traits=traits))
 
 
 TYPES = tuple(

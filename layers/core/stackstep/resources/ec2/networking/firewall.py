@@ -11,8 +11,6 @@ from stackstep.resources.base import Context
 from stackstep.resources.ec2 import catalog
 from stackstep.resources.ec2.networking import exposure, layout, other_stacks
 
-PERMISSIONS = exposure.PERMISSIONS
-
 
 class FirewallState(PrivateState):
     has_neutrons_defaults: bool = False

@@ -109,7 +109,7 @@ class Port(ImportableObject):
         change=["DeleteNetworkInterface"],
         use={"CreateNetworkInterface": ["subnet", "security-group"]},
         query=["DescribeSubnets", "DescribeNetworkInterfaces"],
-    ).plus(firewall.PERMISSIONS)
+    ).plus(exposure.PERMISSIONS)
     preflights = (preflight.check,)
     spent_at_create = ("security_groups",)
     queried = tuple(_QUERIED)
