@@ -15,6 +15,9 @@ from stackstep.model.stack import Stack
 from stackstep.resources import moved
 from stackstep.store.stores import Stores
 
+_BATCH = 25
+"""A record takes two writes of a transaction's 100, which leaves room for the longest chain."""
+
 
 def in_present_names(store: Stores, stack: Stack, records: Mapping[str, Instance]) -> Mapping[str, Instance]:
     if not stack.is_moving:
@@ -30,10 +33,12 @@ def move_records(cloud: Cloud, stack: Stack) -> bool:
     waiting = {name: record for name, record in renamed.items() if record is not stored[name]}
     side_records, sources = moved.SideRecords(store, stack), {record.id: name for name, record in waiting.items()}
     while waiting and time.time() < deadline:
-        chain = {name: waiting.pop(name) for name in _chain(next(iter(waiting)), waiting, sources)}
-        for record in chain.values():
+        batch: dict[str, Instance] = {}
+        while waiting and len(batch) < _BATCH:
+            batch |= {name: waiting.pop(name) for name in _chain(next(reversed(waiting)), waiting, sources)}
+        for record in batch.values():
             side_records.point_at(record)
-        if not store.instances.move(stack.id, [(stored[name], record) for name, record in chain.items()]):
+        if not store.instances.move(stack.id, [(stored[name], record) for name, record in batch.items()]):
             return False  # someone has tagged or marked one meanwhile
     return not waiting
 
