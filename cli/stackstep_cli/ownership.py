@@ -14,18 +14,6 @@ _OURS = "stackstep:"
 _LAUNCH_TAG = _OURS + "launch"
 
 
-def read_imports(given: Sequence[str]) -> dict[str, str]:
-    """The ids that `--import` gives, by the names that it uses. The service knows which instances those are."""
-    found: dict[str, str] = {}
-    for item in given:
-        name, _, object_id = (part.strip() for part in item.rpartition("="))
-        if not (name and object_id):
-            raise CommandError(f"--import takes NODE=ID, and '{item}' is not.")
-        if found.setdefault(name, object_id) != object_id:
-            raise CommandError(f"--import gives {name} two ids.")
-    return found
-
-
 def show_imports(plan: Mapping[str, Any]) -> None:
     for each in plan.get("imports", ()):
         verdict = "It differs from the template:" if each["differences"] else "It is as the template says."

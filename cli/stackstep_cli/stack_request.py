@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from stackstep_cli import ownership, plans
+from stackstep_cli import plans
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_cli.options import AllowUrls, Common, Environments, Inputs, Parameters, Rollback, RunOptions
@@ -73,7 +73,7 @@ class StackRequest:
         from stackstep_cli.files import read_values
 
         self._client, self._stack, self._definition = client, stack or "plan", project.definition
-        imports = ownership.read_imports(given.imports or ())
+        imports = _pairs(given.imports, "--import", "NODE=ID")
         found = client.find("stacks", stack, resolve_outputs=False) if stack else None
         if found and given.no_install:
             raise CommandError(
@@ -81,7 +81,7 @@ class StackRequest:
             )
         if given.parameters and not found:
             raise CommandError(f"There is no stack {self._stack} to update, and -p is for updates.")
-        moves = _read_moves(given.moves or ())
+        moves = _pairs(given.moves, "--move", "OLD=NEW")
         if moves and not found:
             raise CommandError(f"There is no stack {self._stack} to move anything in. Leave out --move to create it.")
         self.is_update = found is not None
@@ -114,12 +114,12 @@ class StackRequest:
         return dict(answer["execution"])
 
 
-def _read_moves(given: Sequence[str]) -> dict[str, str]:
-    moves: dict[str, str] = {}
-    for each in given:
-        old, _, new = (part.strip() for part in each.partition("="))
-        if not (old and new):
-            raise CommandError(f"--move takes OLD=NEW, as in db=database or db=tier/db, and not '{each}'.")
-        if moves.setdefault(old, new) != new:
-            raise CommandError(f"--move gives {old} two new names: {moves[old]} and {new}.")
-    return moves
+def _pairs(given: Sequence[str] | None, flag: str, form: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for item in given or ():
+        name, _, value = (part.strip() for part in item.rpartition("="))
+        if not (name and value):
+            raise CommandError(f"{flag} takes {form}, and '{item}' is not.")
+        if found.setdefault(name, value) != value:
+            raise CommandError(f"{flag} gives {name} two values: {found[name]} and {value}.")
+    return found

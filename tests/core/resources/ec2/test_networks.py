@@ -112,6 +112,10 @@ def test_another_stack_uses_a_network_a_router_and_a_group_by_name(cloud):
             cloud.start_update(hot({name: each for name, each in shared.items() if name != going}))
     with pytest.raises(Conflict, match="of the stack shop relies on"):
         cloud.start_update(hot(shared | routed(cidr="10.3.0.0/24")))
+    for record in cloud.cloud.store.instances.all(guest).values():  # as an earlier release stored them
+        cloud.cloud.store.instances.mutate(guest, record, lambda each: bool(each.private_state.pop("relies_on", None)))
+    with pytest.raises(Conflict, match="delete lan_link, which near of the stack shop relies on"):
+        cloud.start_update(hot({name: each for name, each in shared.items() if name != "lan_link"}))
     unused = network("spare", "10.9.0.0/24")
     cloud.succeed(cloud.update(hot(shared | unused)))
     cloud.succeed(cloud.update(hot(shared)))

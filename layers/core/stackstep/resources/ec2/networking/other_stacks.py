@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from stackstep.aws.ec2 import INTERFACE, MACHINE, NODE_TAG, STACK_TAG, tags_of
 from stackstep.model.private_state import PrivateState
 from stackstep.model.stack import Stack
 from stackstep.model.topology import Entry, Topology
@@ -37,6 +38,17 @@ def relying_on(store: Stores, stack: Stack, going: Collection[str]) -> Iterator[
         for record in store.instances.all(user_id).values():
             used = _Uses(record).relies_on if record.exists else ()
             yield from ((carriers[each], name, record.id) for each in used if each in carriers)
+    # The records of an earlier release do not say what they use, so the topology and EC2 are asked too.
+    for link in known.links.values():
+        if link.stack in users.values():
+            yield from (
+                (carriers[each], link.stack, link.node) for each in (link.router, link.subnet) if each in carriers
+            )
+    for subnet in sorted(carriers.keys() & known.subnets.keys()):
+        machines = (each for each in MACHINE.search({"subnet-id": subnet}) if not MACHINE.is_gone(each))
+        for tags in map(tags_of, (*machines, *INTERFACE.search({"subnet-id": subnet}))):
+            if tags.get(STACK_TAG) in users.values():
+                yield carriers[subnet], tags[STACK_TAG], tags.get(NODE_TAG, "an interface")
 
 
 def _carried_by(known: Topology, entry_id: str) -> list[str]:
