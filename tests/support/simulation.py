@@ -36,9 +36,20 @@ from stackstep.store.hosts import Poll
 from stackstep_scripting.claim import START_SECONDS
 from tests.support.fake_aws import FakeCloudWatch, FakeDynamoDb, FakeParameterStore, FakeS3, error
 from tests.support.fake_ec2 import FakeEc2
-from tests.support.rig import SETTINGS
 from tests.support.runtime import ROOT
 
+MACHINES = "arn:aws:states:us-east-1:123456789012:stateMachine:test"
+SETTINGS = {
+    "STACKSTEP_DEPLOYMENT": "test",
+    "STACKSTEP_TABLE": "table",
+    "STACKSTEP_BUCKET": "bucket",
+    "STACKSTEP_WATCHDOG_SECONDS": "30",
+    "STACKSTEP_WORKFLOW_MACHINE": f"{MACHINES}-workflow",
+    "STACKSTEP_INSTANCE_MACHINE": f"{MACHINES}-instance",
+    "STACKSTEP_SCALING_MACHINE": f"{MACHINES}-scaling",
+    "STACKSTEP_TAGGING_MACHINE": f"{MACHINES}-tagging",
+    "STACKSTEP_CLOUDFORMATION_ROLE": "arn:aws:iam::123456789012:role/cloudformation",
+}
 DONE = {"ending": "done"}
 NO_BALANCERS = SimpleNamespace(
     describe_load_balancers=lambda **request: {"LoadBalancers": []},
@@ -441,10 +452,14 @@ class Simulation:
             "Next"
         ]
 
-    def _task(self, state, name, document):
+    def new_token(self):
         token = f"token-{next(self._numbers)}"
-        context = {"Execution": {"Name": name, "StartTime": "then"}, "Task": {"Token": token}}
         self._tokens[token] = None
+        return token
+
+    def _task(self, state, name, document):
+        token = self.new_token()
+        context = {"Execution": {"Name": name, "StartTime": "then"}, "Task": {"Token": token}}
         yield Wait()
         try:
             result = self.call_engine(fill(state["Parameters"]["Payload"], document, context))

@@ -2,11 +2,13 @@ import random
 
 import boto3
 import pytest
+from moto import mock_aws
 
 from stackstep.aws import clients
 from stackstep.model.jobs import PropertyChange
 from stackstep.model.records import Event, Record
 from stackstep.store.table import Key, NewerFormat, Table
+from tests.support.simulation import Simulation
 from tests.support.templates import hot
 
 
@@ -14,13 +16,31 @@ class Counter(Record):
     count: int = 0
 
 
+@pytest.fixture
+def on_dynamodb():
+    """The simulation on moto's DynamoDB, which parses the conditions that the fake only recognizes."""
+    with mock_aws(config={"core": {"reset_boto3_session": False}}):
+        simulation = Simulation()
+        simulation.table = boto3.client("dynamodb")
+        keys = (("pk", "HASH"), ("sk", "RANGE"))
+        simulation.table.create_table(
+            TableName="table",
+            BillingMode="PAY_PER_REQUEST",
+            AttributeDefinitions=[{"AttributeName": name, "AttributeType": "S"} for name, _ in keys],
+            KeySchema=[{"AttributeName": name, "KeyType": kind} for name, kind in keys],
+        )
+        with simulation:
+            yield simulation
+
+
 def line(message):
     return [Event(time=0, type="log", message=message)]
 
 
-def test_a_follower_misses_no_line_from_a_slow_writer(rig):
-    rig.create(hot())
-    log, stack = rig.cloud.store.events, rig.stack
+def test_a_follower_misses_no_line_from_a_slow_writer(on_dynamodb):
+    on_dynamodb.create(hot())
+    on_dynamodb.start("install")
+    log, stack = on_dynamodb.cloud.store.events, on_dynamodb.stack
     slow = log.reserve(stack.id)
     log.append(stack, line("quick"))
     seen = list(log.read(stack))
@@ -30,24 +50,25 @@ def test_a_follower_misses_no_line_from_a_slow_writer(rig):
     assert seen == list(log.read(stack))
 
 
-def test_a_follower_can_resume_inside_a_batch(rig):
-    rig.create(hot())
-    rig.cloud.store.events.append(rig.stack, [event for n in range(1500) for event in line(str(n))])
-    everything = rig.events()
-    assert list(rig.cloud.store.events.read(rig.stack, everything[700].id)) == everything[701:]
+def test_a_follower_can_resume_inside_a_batch(on_dynamodb):
+    on_dynamodb.create(hot())
+    on_dynamodb.start("install")
+    on_dynamodb.cloud.store.events.append(on_dynamodb.stack, [event for n in range(1500) for event in line(str(n))])
+    everything = list(on_dynamodb.cloud.store.events.read(on_dynamodb.stack))
+    assert list(on_dynamodb.cloud.store.events.read(on_dynamodb.stack, everything[700].id)) == everything[701:]
 
 
 @pytest.mark.parametrize("size", [1, 100, 101, 250])
-def test_a_gate_opens_at_the_last_arrival_however_often_others_repeat(rig, size):
+def test_a_gate_opens_at_the_last_arrival_however_often_others_repeat(on_dynamodb, size):
     *early, last = random.Random(size).sample(range(size), size)
     batches = [early[start : start + 30] for start in range(0, len(early), 20)]
-    assert not any(rig.cloud.store.gates.arrive("stack", "gate", set(batch), size) for batch in batches)
-    assert rig.cloud.store.gates.arrive("stack", "gate", [last], size)
+    assert not any(on_dynamodb.cloud.store.gates.arrive("stack", "gate", set(batch), size) for batch in batches)
+    assert on_dynamodb.cloud.store.gates.arrive("stack", "gate", [last], size)
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_properties_that_are_read_side_by_side_are_whole(rig, seed):
-    chance, properties = random.Random(seed), rig.cloud.store.properties
+def test_properties_that_are_read_side_by_side_are_whole(on_dynamodb, seed):
+    chance, properties = random.Random(seed), on_dynamodb.cloud.store.properties
     names = ["a", "a-1", "a.1", "a0", "a_1", "a_10", "b", "é", "\U0001f600"]
     keys = ["", "/", "0", "é", *map(str, range(10, 70))]
     for name in names:
@@ -59,7 +80,7 @@ def test_properties_that_are_read_side_by_side_are_whole(rig, seed):
     assert min(wanted, key=lambda name: f"{name}/") in found
 
 
-def test_a_stale_copy_is_not_saved_but_a_change_is_applied_to_the_latest(rig):
+def test_a_stale_copy_is_not_saved_but_a_change_is_applied_to_the_latest(on_dynamodb):
     table, key = Table("table"), Key("p", "s")
     assert table.save(key, Counter())
     stale, fresh = table.get(key, Counter), table.get(key, Counter)
@@ -74,15 +95,15 @@ def test_a_stale_copy_is_not_saved_but_a_change_is_applied_to_the_latest(rig):
     assert table.mutate(key, Counter, add_one, known=stale).count == 6
 
 
-def test_a_write_that_the_sdk_sends_twice_succeeds(rig, monkeypatch):
+def test_a_write_that_the_sdk_sends_twice_succeeds(on_dynamodb, monkeypatch):
     client = clients.client("dynamodb")
     put_item = client.put_item
     monkeypatch.setattr(client, "put_item", lambda **request: (put_item(**request), put_item(**request)))
     assert Table("table").save(Key("p", "s"), Counter())
 
 
-def test_data_from_a_newer_release_is_refused(rig):
+def test_data_from_a_newer_release_is_refused(on_dynamodb):
     item = {"pk": {"S": "p"}, "sk": {"S": "s"}, "format": {"N": "99"}, "doc": {"S": "{}"}}
-    boto3.client("dynamodb").put_item(TableName="table", Item=item)
+    on_dynamodb.table.put_item(TableName="table", Item=item)
     with pytest.raises(NewerFormat):
         Table("table").get(Key("p", "s"), Counter)
