@@ -55,8 +55,8 @@ def test_a_plugin_gets_cloudifys_context_and_a_changed_bundle_is_not_used_again(
     made = until(lambda: (found := runtime.nodes(name, "runtime_properties")["vm"]).get("seen") and found)
     assert (made["tries"], made["seen"]) == (2, [1, {"team": "a"}, "hello", False, True])
     until(lambda: "The key is ******" in runtime.messages(name, "log"))  # lines are logged after the result is stored
-    assert re.search(r"http\S+/agent/[\w-]+", made["agent"])[0] in runtime.cli("agent-command", "-s", name, "vm").stdout
     until(lambda: "Waiting for the agent that the machine's user data starts" in runtime.messages(name, "progress"))
+    assert re.search(r"http\S+/agent/[\w-]+", made["agent"])[0] in runtime.cli("agent-command", "-s", name, "vm").stdout
     until(lambda: runtime.nodes(name)["app"] == "started")
     assert runtime.nodes(name, "runtime_properties")["base"] == {"client": "app"}
     runtime.cli("cancel", "-s", name)

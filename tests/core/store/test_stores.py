@@ -8,6 +8,7 @@ from stackstep.aws import clients
 from stackstep.model.jobs import PropertyChange
 from stackstep.model.records import Event, Record
 from stackstep.store.table import Key, NewerFormat, Table
+from tests.support.fake_aws import error
 from tests.support.simulation import Simulation
 from tests.support.templates import hot
 
@@ -107,3 +108,14 @@ def test_data_from_a_newer_release_is_refused(on_dynamodb):
     on_dynamodb.table.put_item(TableName="table", Item=item)
     with pytest.raises(NewerFormat):
         Table("table").get(Key("p", "s"), Counter)
+
+
+def test_a_batch_that_meets_a_transaction_is_sent_again(simulation, monkeypatch):
+    def meet_one_first(**request):
+        monkeypatch.undo()
+        raise error("TransactionConflictException")
+
+    monkeypatch.setattr(simulation.table, "batch_write_item", meet_one_first)
+    table, keys = Table("table"), [Key("counters", name) for name in "ab"]
+    table.put_many((key, Counter(count=1)) for key in keys)
+    assert [table.get(key, Counter).count for key in keys] == [1, 1]

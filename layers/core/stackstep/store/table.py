@@ -280,18 +280,23 @@ class Table:
         for start in range(0, len(requests), _WRITE_BATCH):
             pending = {self._name: requests[start : start + _WRITE_BATCH]}
             for _ in attempts():
-                if not (pending := client("dynamodb").batch_write_item(RequestItems=pending).get("UnprocessedItems")):
+                pending = _send("batch_write_item", RequestItems=pending).get("UnprocessedItems")
+                if not pending:
                     break
 
     def _call(self, operation: str, **request: Any) -> Any:
-        # The SDK does not retry a plain write that met a transaction.
-        for _ in attempts():
-            try:
-                return getattr(client("dynamodb"), operation)(TableName=self._name, **request)
-            except ClientError as error:
-                if code_of(error) != "TransactionConflictException":
-                    raise
-        return None
+        return _send(operation, TableName=self._name, **request)
+
+
+def _send(operation: str, **request: Any) -> Any:
+    # The SDK does not retry a plain write that met a transaction.
+    for _ in attempts():
+        try:
+            return getattr(client("dynamodb"), operation)(**request)
+        except ClientError as error:
+            if code_of(error) != "TransactionConflictException":
+                raise
+    return None
 
 
 def attempts() -> Iterator[int]:
