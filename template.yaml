@@ -460,13 +460,6 @@ Resources:
                   Action: [cloudformation:DescribeStacks, cloudformation:DetectStackResourceDrift] # a heal's dry run
                   Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}--*
                 - !Ref AWS::NoValue
-              - Sid: NameTheNodeAfterAMove
-                Effect: Allow
-                Action: ec2:CreateTags
-                Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:*/*
-                Condition:
-                  StringEquals:
-                    aws:ResourceTag/stackstep:deployment: !Ref AWS::StackName
                   ForAllValues:StringEquals: {aws:TagKeys: "stackstep:node"}
               - Sid: DeleteOnlyOurStacksSnapshots # not those that the deletion policy Snapshot has kept
                 Effect: Allow
