@@ -460,7 +460,6 @@ Resources:
                   Action: [cloudformation:DescribeStacks, cloudformation:DetectStackResourceDrift] # a heal's dry run
                   Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}--*
                 - !Ref AWS::NoValue
-                  ForAllValues:StringEquals: {aws:TagKeys: "stackstep:node"}
               - Sid: DeleteOnlyOurStacksSnapshots # not those that the deletion policy Snapshot has kept
                 Effect: Allow
                 Action: ec2:DeleteSnapshot
