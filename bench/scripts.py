@@ -37,7 +37,8 @@ def _write(folder: str, nodes: dict[str, Any]) -> Path:
 def _ours(runtime: Runtime, nodes: dict[str, Any]) -> tuple[float, Counter[str]]:
     with tempfile.TemporaryDirectory() as folder:
         path, name, before = _write(folder, nodes), f"bench-{uuid.uuid4().hex[:8]}", runtime.usage()
-        seconds = timed(lambda: runtime.cli("up", path, "-s", name, timeout=1800))
+        # With its own `env` the command gets a process, so its start-up is timed too.
+        seconds = timed(lambda: runtime.cli("up", path, "-s", name, env=runtime.environment, timeout=1800))
     runtime.wait_for_every_execution()
     until(lambda: _is_announced(runtime), patience=600, pause=0.2)  # the notifier's work counts too
     usage = runtime.usage() - before
