@@ -260,3 +260,24 @@ def test_the_plan_warns_of_a_new_pool_and_names_a_spare_that_was_left(cloud):
     assert cloud.update(farm("port", min_in_service=3, image=BAD_IMAGE), {"health_timeout": 90}).failure
     notes = {each["instance"]: each["notes"] for each in cloud.preview(farm("port", min_in_service=3))["changes"]}
     assert notes["web/3/server"] == ["part of a spare member that an earlier rollout left"]
+
+
+@pytest.mark.parametrize(("image", "status"), [(NEW_IMAGE, Status.SUCCEEDED), (BAD_IMAGE, Status.FAILED)])
+def test_late_repeats_of_the_machines_calls_cut_no_phase_short(cloud, monkeypatch, image, status):
+    install(cloud, farm("plain"))
+    call_engine, earlier = cloud.call_engine, []
+
+    def with_repeats(event):
+        result = call_engine(event)
+        if "ticket" not in event:
+            for each in earlier:
+                if each["action"] != "supervise" or each["phase"] != event.get("phase"):
+                    call_engine(each)
+            earlier.append(event)
+        return result
+
+    monkeypatch.setattr(cloud, "call_engine", with_repeats)
+    assert cloud.update(farm("plain", image=image), rollback=True, timeout=600).status is status
+    assert (cloud.fewest_healthy, cloud.most_servers) == (3, 4)
+    kept = image if status is Status.SUCCEEDED else IMAGE
+    assert_whole(cloud, farm("plain", image=kept), [kept] * 3)

@@ -130,6 +130,8 @@ def choose_next_phase(cloud: Cloud, caller: Caller) -> dict[str, Any]:
         or run.phase not in batches.BATCH_PHASES
     ):
         return _position(cloud, stack, caller)
+    if run.phase is Phase.RETIRE and not _is_over(cloud, stack, run):  # a late delivery of the call before Retire
+        return _position(cloud, stack, caller)
     definition, epoch = cloud.store.stacks.definition(stack), run.epoch
     can_defer = run.phase is Phase.CONVERGE and not all(map(definition.can_be_replaced, definition.instances))
     records = cloud.store.run_records.all(stack, run).values() if can_defer else ()
@@ -150,6 +152,11 @@ def choose_next_phase(cloud: Cloud, caller: Caller) -> dict[str, Any]:
         return True
 
     return _position(cloud, cloud.store.stacks.mutate(stack, go_on) or cloud.store.stacks.require(caller.stack), caller)
+
+
+def _is_over(cloud: Cloud, stack: Stack, run: Run) -> bool:
+    phase = RunningPhase.current(cloud, stack)
+    return phase is not None and watchdog.is_over(phase, cloud.store.run_records.all(stack, run))
 
 
 def _start_over(stack: Stack, run: Run, resumes: Resumption | None) -> None:

@@ -23,21 +23,13 @@ MAX_LOSSES = 5
 def inspect(phase: RunningPhase, records: dict[str, Instance]) -> None:
     """Start what is ready, restart what was lost, stop what must stop, and wake the workflow if all has ended."""
     scheduler = Scheduler(phase, records)
-    statuses = {id_: r.progress.status for id_, r in records.items() if r.progress.epoch == phase.epoch}
-    phase.finished |= {id_: records[id_] for id_, status in statuses.items() if status is not Status.RUNNING}
-    # A clean-up that has succeeded deletes records, and is entered again if its execution is lost just then.
-    statuses |= dict.fromkeys(phase.plan.tasks.keys() - records.keys(), Status.SUCCEEDED)
+    phase.note_finished(records.values())
     # The failure comes first: it decides which waits must stop.
     for record in sorted(phase.finished.values(), key=lambda record: record.updated_at or 0):
         if record.progress.failure and not phase.run.failure:
             scheduler.task_ended(record)
     phase.finished |= {id_: record for id_, record in records.items() if id_ not in phase.plan.tasks}
-    running = [records[id_] for id_, status in statuses.items() if status is Status.RUNNING]
-    ready = [
-        instance_id
-        for instance_id, task in phase.plan.tasks.items()
-        if instance_id not in statuses and all(statuses.get(other) is Status.SUCCEEDED for other in task.after)
-    ]
+    running, ready = _running_and_ready(phase, records)
     if phase.has_scripts:
         builds.watch(phase)
     if not running and not ready:
@@ -57,6 +49,23 @@ def inspect(phase: RunningPhase, records: dict[str, Instance]) -> None:
     scheduler.drain()
     if must_run_again:
         step_functions.wake(phase.run.token, {"status": Status.RUNNING})
+
+
+def is_over(phase: RunningPhase, records: dict[str, Instance]) -> bool:
+    return not any(_running_and_ready(phase, records))
+
+
+def _running_and_ready(phase: RunningPhase, records: dict[str, Instance]) -> tuple[list[Instance], list[str]]:
+    statuses = {id_: r.progress.status for id_, r in records.items() if r.progress.epoch == phase.epoch}
+    # A clean-up that has succeeded deletes records, and is entered again if its execution is lost just then.
+    statuses |= dict.fromkeys(phase.plan.tasks.keys() - records.keys(), Status.SUCCEEDED)
+    running = [records[id_] for id_, status in statuses.items() if status is Status.RUNNING]
+    ready = [
+        instance_id
+        for instance_id, task in phase.plan.tasks.items()
+        if instance_id not in statuses and all(statuses.get(other) is Status.SUCCEEDED for other in task.after)
+    ]
+    return running, ready
 
 
 def _overdue(running: list[Instance]) -> list[list[Instance]]:
