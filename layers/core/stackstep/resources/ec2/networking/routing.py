@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Collection, Iterator, Mapping
 
-from stackstep.aws.ec2 import NETWORK_TAG, OWNER_TAG, SUBNET, Described, Kind, call, call_unless, unless_gone
+from stackstep.aws.ec2 import NETWORK_TAG, OWNER_TAG, SUBNET, Described, Kind, Refused, call, call_unless, unless_gone
 from stackstep.model.drift import Difference
 from stackstep.model.errors import InvalidInput
 from stackstep.model.topology import INTERNET, Subnet, Topology, Way
@@ -186,10 +186,19 @@ def _target(route: Described) -> str | None:
 
 
 def _add_route(route: Described, *, replaces: bool) -> None:
-    if replaces:
-        call("replace_route", **route)
-    else:
+    if not (replaces and _has_replaced(route)):
         call_unless("create_route", "RouteAlreadyExists", **route)
+
+
+def _has_replaced(route: Described) -> bool:
+    try:
+        call("replace_route", **route)
+    except Refused as refusal:
+        # Someone has just deleted the route. EC2 has no code of its own for that.
+        if "no route defined" not in str(refusal):
+            raise
+        return False
+    return True
 
 
 def _address_fixes(subnet: Described, is_wanted: bool) -> Iterator[Fix]:
