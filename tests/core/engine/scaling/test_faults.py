@@ -55,7 +55,8 @@ def test_no_call_is_lost_or_taken_twice_and_an_alarm_goes_on(seed):
         queue = simulation.cloud.store.scaling.get(simulation.stack_id)
         assert queue.calls == []
         assert queue.last_number >= 4  # a caller that got no answer has called again
-        assert [run.status for run in scales(simulation)] == ["succeeded"] * (1 if seed % 2 else queue.last_number)
+        taken = 1 if seed % 2 else min(queue.last_number, 9)  # a group of one has room for nine more
+        assert [run.status for run in scales(simulation)] == ["succeeded"] * taken
         assert len(members(simulation)) == len(simulation.ec2.alive) == len(scales(simulation)) + 1
 
         newest, event = members(simulation)[-1], alarm_event(simulation, "low", "ALARM")
