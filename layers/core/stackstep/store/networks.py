@@ -16,7 +16,9 @@ E = TypeVar("E", bound=Entry)
 
 
 class _SpareRequest(Record):
-    at: float
+    at: float = 0
+    is_closed: bool = False
+    """Whether the machine has been deleted."""
 
 
 class NetworkStore(Store):
@@ -66,16 +68,38 @@ class NetworkStore(Store):
         shared_reads.note_change()
         self._table.delete(_key(type(entry), entry.id), entry.version)
 
-    def note_spare_request(self, machine_id: str) -> None:
-        """Note that EC2 is being asked for the address that a machine goes out by. It is no part of the topology."""
-        self._table.put_many([(_spare_key(machine_id), _SpareRequest(time.time()))], expiring=True)
+    def note_spare_request(self, machine_id: str) -> bool:
+        """Note that EC2 is being asked for the address that a machine goes out by. It is no part of the topology.
+
+        False if the machine has been deleted, and so nobody would release the address.
+        """
+
+        def note(request: _SpareRequest) -> None:
+            if not request.is_closed:
+                request.at = time.time()
+
+        return not self._change_spare_request(machine_id, note).is_closed
 
     def spare_requested_at(self, machine_id: str) -> float:
         request = self._table.get(_spare_key(machine_id), _SpareRequest)
         return request.at if request else 0
 
+    def close_spare_requests(self, machine_id: str) -> float:
+        """Refuse any later request, and give the time of the last."""
+
+        def close(request: _SpareRequest) -> None:
+            request.is_closed = True
+
+        return self._change_spare_request(machine_id, close).at
+
     def forget_spare_request(self, machine_id: str) -> None:
-        self._table.delete(_spare_key(machine_id))
+        def forget(request: _SpareRequest) -> None:
+            request.at = 0
+
+        self._change_spare_request(machine_id, forget)
+
+    def _change_spare_request(self, machine_id: str, change: Callable[[_SpareRequest], None]) -> _SpareRequest:
+        return self._table.upsert(_spare_key(machine_id), _SpareRequest, change, expiring=True)
 
     def snapshot(self) -> "NetworkStore":
         return _Snapshot(self._table, self._bucket)

@@ -1,9 +1,14 @@
 """Networks, beyond what the random topologies cover: attributes, other stacks, drift, and ranges that change."""
 
+import contextlib
+from unittest import mock
+
 import pytest
 
+from stackstep.aws.ec2 import Refused
 from stackstep.model.errors import Conflict, InvalidInput
 from stackstep.model.run import Status
+from stackstep.resources.ec2.networking import outbound
 from tests.support.networks import attribute, floating, network, routed, server_on, ssh_group
 from tests.support.random_stacks import with_names
 from tests.support.reachability import Reachability
@@ -373,10 +378,14 @@ def test_interfaces_that_are_made_at_once_share_the_peering(cloud):
     assert pairs <= written.count("delete_vpc_peering_connection") <= 2 * pairs
 
 
-def test_a_delete_waits_for_the_hidden_address_that_its_machine_goes_out_by(cloud, monkeypatch):
-    networks = routed() | network("back", "10.2.0.0/24")
+def two_networks_and_a_server():
     port = resource("OS::Neutron::Port", network=ref("lan"))
-    web = {"port": port, "web": server(networks=[{"port": ref("port")}, {"network": ref("back")}])}
+    web = server(networks=[{"port": ref("port")}, {"network": ref("back")}])
+    return routed() | network("back", "10.2.0.0/24"), {"port": port, "web": web}
+
+
+def test_a_delete_waits_for_the_hidden_address_that_its_machine_goes_out_by(cloud, monkeypatch):
+    networks, web = two_networks_and_a_server()
     cloud.install(hot(networks | web | {"address": floating(ref("port"))}))
     cloud.now += 100
     cloud.succeed(cloud.update(hot(networks | web)))
@@ -385,3 +394,37 @@ def test_a_delete_waits_for_the_hidden_address_that_its_machine_goes_out_by(clou
     monkeypatch.setattr("tests.support.on_moto.NEW_FOR_SECONDS", 50)
     cloud.succeed(cloud.update(hot(networks)))
     assert cloud.ec2.describe_addresses()["Addresses"] == []
+
+
+def test_a_deleted_machine_gets_no_address_from_a_worker_that_saw_it_running(cloud):
+    networks, web = two_networks_and_a_server()
+    cloud.install(hot(networks | web | {"address": floating(ref("port"))}))
+    with mock.patch.object(outbound, "settle", wraps=outbound.settle) as settle:
+        cloud.succeed(cloud.update(hot(networks | web)))
+    seen_without_address = settle.call_args_list[0].args
+    cloud.now += 100
+    cloud.succeed(cloud.update(hot(networks)))
+    with contextlib.suppress(Refused):
+        outbound.settle(*seen_without_address)
+    assert cloud.ec2.describe_addresses()["Addresses"] == []
+
+
+def test_a_route_that_goes_just_before_it_is_replaced_is_made_anew(cloud):
+    cloud.install(hot(routed() | network("back", "10.2.0.0/24") | {"web": server_on()}))
+    ids, web = cloud.ids, interface(cloud)
+    [table] = cloud.ec2.describe_route_tables(Filters=[{"Name": "association.subnet-id", "Values": [web["SubnetId"]]}])[
+        "RouteTables"
+    ]
+    [peering] = cloud.ec2.describe_vpc_peering_connections()["VpcPeeringConnections"]
+    route = {"RouteTableId": table["RouteTableId"], "DestinationCidrBlock": "0.0.0.0/0"}
+    cloud.ec2.replace_route(**route, VpcPeeringConnectionId=peering["VpcPeeringConnectionId"])
+
+    def delete_it_first(operation):
+        if operation == "replace_route":
+            cloud.ec2.delete_route(**route)
+
+    cloud.refuses = delete_it_first
+    cloud.succeed(cloud.run("heal"))
+    assert "replace_route" in dict(cloud.writes)
+    assert [each.message for each in cloud.events("warning") if each.operation.endswith(".heal")] == []
+    assert (Reachability(cloud.ec2).goes_out(web), cloud.ids) == (True, ids)

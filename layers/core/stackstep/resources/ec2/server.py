@@ -254,7 +254,7 @@ class Server(ImportableObject, Healable, Suspendable):
         state = interfaces.InterfaceState(self.instance)
         interfaces.give_back_floating(self.context, state.floating.items())
         if ServerState(self.instance).is_on_own_network:
-            outbound.release(self.context, self.instance.physical_id)
+            outbound.release_for_good(self.context, self.instance.physical_id)
         for interface_id in (each for each, is_own in state.leaving.items() if is_own):
             self.delete_part_with_id(INTERFACE, interface_id)
         self.delete_parts(INTERFACE)

@@ -52,6 +52,8 @@ def settle(context: Context, known: Topology, machine: Machine) -> None:
         chosen = next((each for each in spares if each.get("NetworkInterfaceId") == holder), None)
         if not (chosen or _has_public_address(way_out)):
             free = next((each for each in spares if not each.get("AssociationId")), None)
+            if not (free or context.store.networks.note_spare_request(machine.id)):
+                return
             chosen = free or _allocate(context, machine, way_out)
             call("associate_address", AllocationId=chosen["AllocationId"], NetworkInterfaceId=holder)
             latest = MACHINE.get(machine.id)
@@ -123,8 +125,17 @@ def make_way(context: Context, interface: Described) -> None:
 
 
 def release(context: Context, machine_id: str) -> None:
-    """Give up a machine's Elastic IP addresses. One that was asked for just now is waited for, or it would stay."""
-    requested_at = context.store.networks.spare_requested_at(machine_id)
+    """Give up a machine's Elastic IP addresses."""
+    _release_requested(context, machine_id, context.store.networks.spare_requested_at(machine_id))
+
+
+def release_for_good(context: Context, machine_id: str) -> None:
+    """Give up those of a deleted machine. A worker that last saw it running must not get it another."""
+    _release_requested(context, machine_id, context.store.networks.close_spare_requests(machine_id))
+
+
+def _release_requested(context: Context, machine_id: str, requested_at: float) -> None:
+    """An address that was asked for just now is waited for, or it would stay."""
     spares = ADDRESS.made_with(_token(machine_id))
     if not spares and time.time() < requested_at + VISIBLE_WITHIN_SECONDS:
         raise NotYet(f"EC2 does not show the new address that {machine_id} goes out by.")
@@ -145,7 +156,6 @@ def _allocate(context: Context, machine: Machine, interface: Described) -> Descr
     copied = ("Name", "stackstep:stack", "stackstep:node")
     tags = {key: value for key, value in tags_of(machine).items() if key in copied}
     tagging = context.ec2.tagging(_token(machine.id), tags | {NETWORK_TAG: interface["VpcId"]}, ADDRESS.name)
-    context.store.networks.note_spare_request(machine.id)
     return dict(call(ADDRESS.create, Domain="vpc", TagSpecifications=tagging))
 
 
