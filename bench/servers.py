@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import statistics
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -38,6 +39,11 @@ def _tofu(prefix: str) -> Iterator[Callable[..., float]]:
         yield run
 
 
+def _shares(costs: list[Cost]) -> list[str]:
+    functions, emulator = zip(*((each.function_seconds, each.emulator_seconds) for each in costs), strict=True)
+    return [f"{statistics.mean(seconds):.2f} s" for seconds in (functions, emulator)]
+
+
 def compare(peers: Peers) -> None:
     with contextlib.ExitStack() as stack:
         run = commands(stack.enter_context(new_runtime()), stack.enter_context(tempfile.TemporaryDirectory()))
@@ -49,7 +55,8 @@ def compare(peers: Peers) -> None:
                 costs.append(run(*ours.split(), template=template if ours == "up" else None))
                 return costs[-1].seconds
 
-            return beside(work, *in_turns(own, (lambda: tofu(*theirs.split())) if tofu else None, tries), target)
+            times = in_turns(own, (lambda: tofu(*theirs.split())) if tofu else None, tries)
+            return [*beside(work, *times, target), *_shares(costs[-tries:])]
 
         rows = [
             row(f"`up` of {_BESIDE_TOFU} servers, and `apply`", "up", "apply -auto-approve", 1, 0.1),
@@ -57,7 +64,7 @@ def compare(peers: Peers) -> None:
             row("`drift`, and `plan`", "drift", "plan", _TRIES, 0.2),
             row("`down`, and `destroy`", "down --yes", "destroy -auto-approve", 1, 0.1),
         ]
-    print_table(["Work", "Stackstep", "OpenTofu", "Ratio", "Target"], rows)
+    print_table(["Work", "Stackstep", "OpenTofu", "Ratio", "Target", "In the functions", "In the emulator"], rows)
     up = costs[0]
     to_ec2 = sum(count for name, count in up.usage.items() if name.startswith("calls engine ec2:"))
     print(f"\nAWS calls for each server: {up.calls / _BESIDE_TOFU:.1f}, of which {to_ec2 / _BESIDE_TOFU:.1f} to EC2.")
