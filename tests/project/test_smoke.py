@@ -22,7 +22,7 @@ from scripts.smoke.scenarios.services import self_signed
 from scripts.smoke.trial import Trial, Verdict
 from stackstep.resources.registry import OFFERED
 from stackstep.workflows.registry import WORKFLOWS
-from stackstep_cli.main import app
+from stackstep_cli import tree
 from tests.support.ports import free_port
 from tests.support.runtime import until
 
@@ -52,7 +52,9 @@ def test_every_workflow_has_a_scenario():
 
 
 def test_every_command_has_a_scenario():
-    assert {*declared("commands"), *target.COMMANDS, *removal.COMMANDS} == set(commands_in(typer.main.get_command(app)))
+    assert {*declared("commands"), *target.COMMANDS, *removal.COMMANDS} == set(
+        commands_in(typer.main.get_command(tree.build()))
+    )
 
 
 def test_a_scenario_that_does_not_use_what_it_declares_is_found_out(tmp_path):

@@ -6,13 +6,17 @@ import io
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import typer
 
-from stackstep_cli import client, main, options, output
+from stackstep_cli import client, main, options, output, tree
 
-_commands = functools.cache(functools.partial(typer.main.get_command, main.app))
+
+@functools.cache
+def _commands(*first_word):
+    return typer.main.get_command(tree.build(*first_word))
 
 
 def run(words, env, cwd=".", input=""):
@@ -24,7 +28,8 @@ def run(words, env, cwd=".", input=""):
         contextlib.chdir(cwd),
         mock.patch.dict(os.environ, env, clear=True),
         mock.patch.multiple(sys, argv=argv, stdin=stdin, stdout=stdout, stderr=stderr),
-        mock.patch.multiple(main, app=_commands(), gc=mock.Mock()),  # freezing would keep every test's garbage
+        mock.patch.object(main, "tree", SimpleNamespace(build=_commands)),
+        mock.patch.multiple(main, gc=mock.Mock(), atexit=mock.Mock()),  # freezing would keep every test's garbage
         mock.patch.object(options, "leading", [options.Common()]),
         mock.patch.object(output, "has_shown_json", False),
     ):
