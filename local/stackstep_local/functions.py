@@ -29,11 +29,14 @@ UNLIMITED = 10_000
 """No limit by default. Calls that queue for a local worker count, so AWS's usual 1,000 would be too few."""
 MAX_PAYLOAD = 6 * 1024 * 1024
 MAX_ASYNC_PAYLOAD = 1024 * 1024
-_WORKERS = max(3, min(8, os.cpu_count() or 1))
+_CORES = max(2, os.cpu_count() or 1)
+_WORKERS = max(3, min(8, _CORES))
 """The most workers for synchronous calls. More would only compete for the same cores."""
 _ASYNC_WORKERS = 64
 _ASYNC_RETRY_SECONDS = (1, 5)
 _COLD_START_PATIENCE = 0.1
+_BUSY_CORES_PATIENCE = 3
+"""With a busy worker on each core, one more adds no speed. It only keeps long calls from holding up a short one."""
 
 logger = logging.getLogger(__name__)
 
@@ -156,6 +159,8 @@ class Function:
         with self._changed:
             if self._workers:  # a busy worker is usually free sooner than a new one is ready
                 self._changed.wait_for(lambda: self._idle, _COLD_START_PATIENCE)
+            if limit == _WORKERS:
+                self._changed.wait_for(lambda: self._idle or self._workers < _CORES, _BUSY_CORES_PATIENCE)
             self._changed.wait_for(lambda: self._idle or self._workers < limit)
             while self._idle:
                 worker = self._idle.pop()
