@@ -33,6 +33,7 @@ def _requests(template: dict[str, Any], subjects: dict[str, str]) -> Iterator[tu
         ("POST", "/stacks/preview", given | {"stack_name": "new"}),
         ("PUT", "/stacks/<stack>/preview", given),
         ("POST", "/stacks/<stack>/executions", {"workflow": "uninstall", "dry_run": True}),
+        ("POST", "/stacks/<stack>/executions", {"workflow": "heal", "dry_run": True}),
         ("PUT", "/stacks/<stack>", given),
         ("POST", "/stacks", given | {"stack_name": "new"}),
         ("DELETE", "/stacks/<stack>/abandon", None),
@@ -58,7 +59,8 @@ def _timed(kind: str, template: dict[str, Any]) -> Iterator[tuple[float, list[ob
                     simulation.settle()
                 total = cost.seconds + cost.calls.total() * CALL_SECONDS
                 counts = [cost.calls.total(), cost.items, f"{cost.seconds:.2f} s", f"{total:.2f} s"]
-                yield total, [f"`{method} {route}`", kind, str(status), *counts]
+                workflow = f", a plan of `{body['workflow']}`" if body and "workflow" in body else ""
+                yield total, [f"`{method} {route}`{workflow}", kind, str(status), *counts]
 
 
 def measure(peers: Peers) -> None:

@@ -13,7 +13,7 @@ from stackstep.aws.publisher import Message, Publisher
 from stackstep.notifications.messages import messages_of
 from stackstep.store.bucket import Bucket
 
-_REPLAY_SECONDS = 10  # its caller is an API request
+_REPLAY_SECONDS = 4  # its caller is an API request, which asks again for the rest
 
 logger = logging.getLogger(__name__)
 
