@@ -143,3 +143,17 @@ def test_a_late_put_from_before_the_launch_does_not_lose_the_hosts_machine():
         assert hosts.find("i-1").machine == "i-1"
         hosts.remove("h")
         assert simulation.leftovers() == []
+
+
+def test_a_warm_function_keeps_what_it_has_loaded_until_that_is_much(monkeypatch):
+    monkeypatch.setattr("stackstep.store.bucket._KEPT_BYTES", 1000)
+    with Simulation() as simulation:
+        bucket = simulation.cloud.store.bucket
+        small, large = (bucket.put_value("s", ["x" * size]) for size in (10, 1000))
+        kept = bucket.load(small, list)
+        bucket.trim()
+        bucket.load(large, list)
+        assert bucket.load(small, list) is kept
+        bucket.trim()
+        assert bucket.load(small, list) == kept
+        assert bucket.load(small, list) is not kept

@@ -54,6 +54,13 @@ class Cloud:
         return time.time() + self.watchdog_seconds * 2 / 3
 
 
-@functools.cache
 def from_environment() -> Cloud:
+    """What an invocation begins with. The same one serves every invocation of a process."""
+    cloud = _of_this_process()
+    cloud.store.bucket.trim()
+    return cloud
+
+
+@functools.cache
+def _of_this_process() -> Cloud:
     return Cloud(os.environ)

@@ -17,6 +17,8 @@ INCOMING = "incoming/"
 """Uploads and large replies go under this prefix. Its objects expire after a day."""
 _INLINE_BYTES = 2048
 _URL_SECONDS = 900
+_KEPT_BYTES = 32 * 1024 * 1024
+"""Of JSON that `load` keeps between invocations. Decoded, it takes some seven times as much memory."""
 T = TypeVar("T")
 
 
@@ -36,6 +38,7 @@ class Bucket:
     def __init__(self, name: str) -> None:
         self.name = name
         self._decoded = functools.lru_cache(maxsize=32)(self._decode)
+        self._decoded_bytes = 0
         self._written: collections.deque[tuple[str, bytes]] = collections.deque(maxlen=2)
 
     def get(self, key: str, limit: int | None = None) -> bytes:
@@ -88,6 +91,12 @@ class Bucket:
         value: T = self._decoded(key, kind, migrate)  # type: ignore[arg-type]
         return value
 
+    def trim(self) -> None:
+        """Forget what `load` has kept, if that is much. Call it between invocations, so that none decodes twice."""
+        if self._decoded_bytes > _KEPT_BYTES:
+            self._decoded.cache_clear()
+            self._decoded_bytes = 0
+
     def pack(self, stack_id: str, value: T) -> T | str:
         """A value as a record holds it. A large one goes to S3, and its key for `load` takes its place."""
         return value if len(msgspec.json.encode(value)) <= _INLINE_BYTES else self.put_value(stack_id, value)
@@ -131,6 +140,7 @@ class Bucket:
 
     def _decode(self, key: str, kind: type[T], migrate: Callable[[Any], Any] | None) -> T:
         stored = dict(self._written).get(key) or self.get(key)
+        self._decoded_bytes += len(stored)
         try:
             return msgspec.json.decode(stored, type=kind)
         except msgspec.ValidationError:
