@@ -13,7 +13,7 @@ from unittest import mock
 
 from bench.report import Peers, print_table
 from stackstep.api.routing import logger
-from stackstep.aws.start_up import collect_rarely
+from stackstep.aws.garbage import collect_rarely
 from stackstep.model.definition import MAX_INSTANCES
 from tests.support import costs
 from tests.support.simulated import KEYS, Simulated

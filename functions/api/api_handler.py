@@ -5,7 +5,7 @@ from typing import Any
 import boto3  # noqa: F401 (loaded now, and not in the first request)
 
 from stackstep.api.app import serve
-from stackstep.aws.start_up import collect_rarely
+from stackstep.aws.garbage import collect_rarely
 from stackstep.engine.cloud import from_environment
 
 collect_rarely()

@@ -4,7 +4,7 @@ from typing import Any
 
 import boto3  # noqa: F401 (loaded now, and not in the first request)
 
-from stackstep.aws.start_up import collect_rarely
+from stackstep.aws.garbage import collect_rarely
 from stackstep.notifications.notifier import from_environment
 
 collect_rarely()

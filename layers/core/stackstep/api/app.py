@@ -13,11 +13,13 @@ from stackstep.api import doors, readers, repeats, routes  # noqa: F401 (importi
 from stackstep.api.replies import deliverable, describe_error, error_body, reply, throttled
 from stackstep.api.routing import logger, respond, router
 from stackstep.aws import shared_reads
+from stackstep.aws.garbage import collecting_afterwards
 from stackstep.engine.cloud import Cloud
 from stackstep.model.errors import InvalidInput, NotFound, StackstepError
 from stackstep.store.bucket import MissingObject
 
 
+@collecting_afterwards()
 @shared_reads.one_invocation()
 def serve(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]:
     answer = functools.partial(_answer, cloud, event, context)

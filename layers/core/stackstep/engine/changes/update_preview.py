@@ -101,8 +101,9 @@ def propose(
 def _towards(stack: Stack, current: CurrentStack, wanted: Definition) -> CurrentStack:
     if wanted.format != stack.format:
         raise InvalidInput("A template cannot update a blueprint's stack, nor a blueprint a template's.")
-    added = {name: Instance.new(stack.at(UNSTORED), wanted, name) for name in wanted.instances}
-    return dataclasses.replace(current, definition=wanted, revision=UNSTORED, instances=added | dict(current.instances))
+    unstored, existing = stack.at(UNSTORED), dict(current.instances)
+    records = {name: existing.get(name) or Instance.new(unstored, wanted, name) for name in wanted.instances}
+    return dataclasses.replace(current, definition=wanted, revision=UNSTORED, instances=records | existing)
 
 
 def _needed_by_others(cloud: Cloud, stack: Stack, current: CurrentStack, changes: dict[str, Change]) -> str:

@@ -62,7 +62,8 @@ class Layout:
             for kind in (node.builtin, *node.traits):
                 self._by_type.setdefault(kind, []).append(node)
         self._interfaces: dict[str, list[Interface]] = {}
-        self._referrers = functools.cache(self._index)
+        # With functools.cache, a layout would refer to itself, and keep a large stack's nodes in memory for long.
+        self._referrers: dict[tuple[str, str, tuple[str, ...]], dict[str, list[Node]]] = {}
 
     def all(self, *types: str) -> list[Node]:
         """Here and below, each of `types` is a type's name or a trait."""
@@ -77,7 +78,10 @@ class Layout:
 
     def referring_to(self, target: Node, keys: str, *types: str) -> list[Node]:
         """The nodes of these types that refer to `target` in one of these properties."""
-        return self._referrers(target.builtin, keys, types).get(target.name, [])
+        asked = (target.builtin, keys, types)
+        if asked not in self._referrers:
+            self._referrers[asked] = self._index(*asked)
+        return self._referrers[asked].get(target.name, [])
 
     def net_of(self, subnet: Node) -> Node | None:
         return self.first(subnet, "network network_id", NET)
