@@ -15,6 +15,7 @@ from bench.report import Peers, print_table
 from stackstep.api.routing import logger
 from stackstep.aws.garbage import collect_rarely
 from stackstep.model.definition import MAX_INSTANCES
+from stackstep.model.run import ANY_HARMLESS_PLAN
 from tests.support import costs
 from tests.support.simulated import KEYS, Simulated
 
@@ -34,7 +35,7 @@ def _requests(template: dict[str, Any], subjects: dict[str, str]) -> Iterator[tu
         ("PUT", "/stacks/<stack>/preview", given),
         ("POST", "/stacks/<stack>/executions", {"workflow": "uninstall", "dry_run": True}),
         ("POST", "/stacks/<stack>/executions", {"workflow": "heal", "dry_run": True}),
-        ("PUT", "/stacks/<stack>", given),
+        ("PUT", "/stacks/<stack>", given | {"digest": ANY_HARMLESS_PLAN}),  # which also answers with the plan
         ("POST", "/stacks", given | {"stack_name": "new"}),
         ("DELETE", "/stacks/<stack>/abandon", None),
     ):

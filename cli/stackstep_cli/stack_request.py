@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from stackstep.model.errors import StalePlan
+from stackstep.model.run import ANY_HARMLESS_PLAN
 from stackstep_cli import plans
 from stackstep_cli.client import Client
 from stackstep_cli.errors import CommandError, Exit
@@ -99,14 +101,29 @@ class StackRequest:
         """The plan. It raises what would refuse the request outright."""
         path = ("stacks", self._stack, "preview") if self.is_update else ("stacks", "preview")
         method, query = self._method if self.is_update else "POST", {"save": "true" if save else None}
-        plan: dict[str, Any] = self._client.request(method, *path, body=self._body, query=query)
-        # Some warnings depend on the stack or the account, so only the service can give them.
-        unseen = [warning for warning in plan["file_warnings"] if warning not in self._definition.warnings]
-        plan |= {"warnings": [*plan.get("warnings", ()), *unseen]}
+        plan = self._with_file_warnings(self._client.request(method, *path, body=self._body, query=query))
         if not self.is_update:
             changes = plans.creations(self._definition, plan, [each["name"] for each in plan.get("imports", ())])
             return plan | {"changes": changes, "other_changes": [] if changes else ["outputs"]}
         return plan
+
+    def update_if_harmless(self) -> dict[str, Any] | None:
+        """Start the update and show its plan, unless that needs agreement. The service then plans only once."""
+        body = self._body | {"digest": ANY_HARMLESS_PLAN}
+        try:
+            answer = self._client.request(self._method, "stacks", self._stack, body=body)
+        except CommandError as error:
+            if error.problems[0].code != StalePlan.code:
+                raise
+            return None
+        if "plan" in answer:  # there is none if an earlier copy of the request has started the update
+            plans.announce(self._with_file_warnings(answer["plan"]))
+        return dict(answer["execution"])
+
+    def _with_file_warnings(self, plan: dict[str, Any]) -> dict[str, Any]:
+        """Some warnings depend on the stack or the account, so only the service can give them."""
+        unseen = [warning for warning in plan["file_warnings"] if warning not in self._definition.warnings]
+        return plan | {"warnings": [*plan.get("warnings", ()), *unseen]}
 
     def send(self, agreed: dict[str, str]) -> dict[str, Any]:
         """Start the workflow, and give its execution."""

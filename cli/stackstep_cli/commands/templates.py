@@ -73,14 +73,16 @@ def up(file: File, stack: StackName, common: Common, given: StackOptions, option
     output.say(f"{'Updating' if request.is_update else 'Creating'} {stack} on {client.label}.")
     if client.local:
         _say_if_scripts_are_unconfined(client, project.definition)
-    foreseen = request.preview() if request.is_update or given.imports else {}
-    if request.is_update:
-        agreed = plans.agree(foreseen, assumed=options.yes)
-    else:
-        agreed = {}
-        ownership.show_imports(foreseen)
-    with ownership.tagged(client, foreseen):
-        execution = request.send(agreed)
+    execution = request.update_if_harmless() if request.is_update else None
+    if execution is None:
+        foreseen = request.preview() if request.is_update or given.imports else {}
+        if request.is_update:
+            agreed = plans.agree(foreseen, assumed=options.yes)
+        else:
+            agreed = {}
+            ownership.show_imports(foreseen)
+        with ownership.tagged(client, foreseen):
+            execution = request.send(agreed)
     if client.local:
         _say_what_local_servers_skip(client, stack, project.definition)
     see_through(client, stack, execution, common, options, with_outputs=not given.no_install)

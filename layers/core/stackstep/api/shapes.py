@@ -129,7 +129,10 @@ class StackUpdate(StackSettings):
     moves: Annotated[dict[Name, Name], Field(max_length=MAX_MOVES)] = {}
     """By its old name, the new name of each resource or node that is to stay as it is."""
     digest: Digest = ""
-    """That of the preview that was agreed to. A stale one is refused, and the update loses only what it listed."""
+    """That of the preview that was agreed to. A stale one is refused, and the update loses only what it listed.
+
+    All zeros stand for any plan that loses nothing and asks nothing. The answer then has the plan.
+    """
 
     def request(self, stack: Stack) -> Request:
         rollback = stack.rolls_back if self.disable_rollback is None else not self.disable_rollback

@@ -10,20 +10,26 @@ import msgspec
 from aws_lambda_powertools.event_handler import Response
 from msgspec.structs import replace
 
-from stackstep.api import views
+from stackstep.api import plan_view, views
 from stackstep.api.replies import uploaded
-from stackstep.api.routing import api_call, new_id, respond, router, start
+from stackstep.api.routing import api_call, begun_earlier, new_id, respond, router, start
 from stackstep.api.shapes import NewStack, StackSettings, StackUpdate
 from stackstep.engine.account import quota_check
 from stackstep.engine.changes import imports
+from stackstep.engine.changes.review import Review
+from stackstep.engine.runs import agreement
 from stackstep.engine.stacks import aws_tags, creation, revisions
 from stackstep.formats.sources import Sources
 from stackstep.model import tags
 from stackstep.model.definition import ARCHIVE, Definition
 from stackstep.model.errors import StalePlan
+from stackstep.model.run import ANY_HARMLESS_PLAN
 from stackstep.model.stack import Stack
 from stackstep.store.bucket import INCOMING
 from stackstep.store.saved_plans import SavedPlan
+
+_IN_THE_WAY = ("refusal", "questions", "losses", "imports")
+"""A plan with none of these is harmless. An import needs the caller to tag its objects first."""
 
 
 def create(body: NewStack, digest: str = "") -> Response[Any]:
@@ -49,7 +55,15 @@ def create(body: NewStack, digest: str = "") -> Response[Any]:
 def update(stack: Stack, body: StackUpdate, *, is_patch: bool) -> Response[Any]:
     cloud, request, wanted = api_call().cloud, body.request(stack), tags.check_all(body.tag_list())
     keeps_tags = body.tags is None and is_patch
-    run = start(stack, replace(request, supersedes=api_call().is_openstack), sources_of(stack, body, is_patch=is_patch))
+    request, shown = replace(request, supersedes=api_call().is_openstack), {}
+    if body.digest == ANY_HARMLESS_PLAN and not begun_earlier(stack):
+        review, shown["plan"] = plan_update(stack, body, is_patch=is_patch)
+        if any(map(shown["plan"].get, _IN_THE_WAY)):
+            raise StalePlan("The plan is not harmless, so nothing was changed. Preview it, and send its own digest.")
+        request = agreement.bind(cloud, stack, replace(request, digest=review.digest), review)
+        run = start(stack, request, review.proposal.sources)
+    else:
+        run = start(stack, request, sources_of(stack, body, is_patch=is_patch))
 
     def remember(latest: Stack) -> bool:
         latest.timeout, latest.rolls_back = request.timeout or latest.timeout, request.rollback
@@ -63,7 +77,18 @@ def update(stack: Stack, body: StackUpdate, *, is_patch: bool) -> Response[Any]:
     current = cloud.store.stacks.mutate(stack, remember) or stack
     aws_tags.start_spreading(cloud, current)
     _drop_upload(body)
-    return respond(HTTPStatus.ACCEPTED, {"execution": views.execution(cloud, current, run)})
+    return respond(HTTPStatus.ACCEPTED, shown | {"execution": views.execution(cloud, current, run)})
+
+
+def plan_update(stack: Stack, body: StackUpdate, *, is_patch: bool) -> tuple[Review, dict[str, Any]]:
+    cloud, wanted = api_call().cloud, tags.check_all(body.tag_list())
+    review = agreement.review(cloud, stack, body.request(stack), sources_of(stack, body, is_patch=is_patch))
+    plan = plan_view.plan(cloud, review)
+    if set(wanted) != set(stack.tags) and not (body.tags is None and is_patch):
+        plan["other_changes"].append("tags")
+        retagged = replace(stack, tags=wanted, shares_tags=True)  # an import is compared with the new tags
+        plan |= plan_view.takeovers(imports.review(cloud, retagged, review.proposal.current, review.proposal.request))
+    return review, plan
 
 
 def sources_of(stack: Stack, body: StackUpdate, *, is_patch: bool) -> Sources:

@@ -13,6 +13,9 @@ MAX_CONCURRENCY = 200
 MAX_RETRIES = 1_000_000
 MAX_TIMEOUT = 365 * 24 * 3600
 
+ANY_HARMLESS_PLAN = "0" * 32
+"""As an update's digest, it agrees to whatever plan loses nothing and asks nothing."""
+
 
 class Status(StrEnum):
     RUNNING = "running"

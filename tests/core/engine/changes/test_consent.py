@@ -7,7 +7,7 @@ import pytest
 
 from stackstep.engine.stacks import marking, updating
 from stackstep.model.errors import Conflict, StalePlan
-from stackstep.model.run import Status
+from stackstep.model.run import ANY_HARMLESS_PLAN, Status
 from stackstep.workflows.registry import WORKFLOWS
 from tests.support.blueprints import blueprint, node, python
 from tests.support.runtime import ROOT
@@ -182,3 +182,26 @@ def test_the_engine_tests_no_workflows_name():
         if isinstance(each, ast.Compare) and names_in(each)
     ]
     assert found == []
+
+
+def update_if_harmless(simulation, template, **more):
+    body = {"template": json.dumps(template), "digest": ANY_HARMLESS_PLAN, **more}
+    return simulation.api("PUT", f"/stacks/{simulation.stack.name}", body)
+
+
+def test_a_harmless_update_starts_with_its_plan_and_is_bound_to_it(simulation):
+    simulation.install(hot({"web": server(), "note": value(1)}))
+    status, answer = update_if_harmless(simulation, hot({"web": server(), "note": value(1), "more": value(2)}))
+    assert (status, [each["instance"] for each in answer["plan"]["changes"]]) == (202, ["more"])
+    assert simulation.stack.run.request.digest == answer["plan"]["digest"]
+    assert simulation.stack.run.request.consent is not None
+    assert simulation.settle().status is Status.SUCCEEDED
+
+
+@pytest.mark.parametrize("wanted", [group(1), hot({"note": value(1)})], ids=["a named loss", "a question"])
+def test_any_other_update_needs_its_own_digest(simulation, wanted):
+    simulation.install(group(2))
+    before, objects = simulation.stack, set(simulation.bucket.objects)
+    status, answer = update_if_harmless(simulation, wanted, tags=["new"])
+    assert (status, answer["errors"][0]["code"]) == (409, "stale_plan")
+    assert (simulation.stack, set(simulation.bucket.objects)) == (before, objects)

@@ -4,7 +4,6 @@ import uuid
 from typing import Any
 
 from aws_lambda_powertools.event_handler import Response
-from msgspec.structs import replace
 
 from stackstep.api import heat_previews, plan_view, starts
 from stackstep.api.routing import STACK, api_call, begun_earlier, new_id, router
@@ -29,14 +28,8 @@ def update_stack(stack: str, body: StackUpdate) -> Response[Any]:
 @router.route(STACK + "/preview", ["PUT", "PATCH"])
 def preview_update(stack: str, body: StackUpdate, show_nested: bool = False, save: bool = False) -> dict[str, Any]:
     """Show what an update would change and lose, and why. With save, keep the request to be applied later."""
-    cloud, found = api_call().cloud, api_call().stack
-    tags.check_all(body.tag_list())
-    review = agreement.review(cloud, found, body.request(found), starts.sources_of(found, body, is_patch=_is_patch()))
-    plan = plan_view.plan(cloud, review)
-    if set(body.tag_list()) != set(found.tags) and not (body.tags is None and _is_patch()):
-        plan["other_changes"].append("tags")
-        retagged = replace(found, tags=body.tag_list(), shares_tags=True)  # an import is compared with the new tags
-        plan |= plan_view.takeovers(imports.review(cloud, retagged, review.proposal.current, review.proposal.request))
+    found = api_call().stack
+    review, plan = starts.plan_update(found, body, is_patch=_is_patch())
     if save and not plan["refusal"]:
         plan |= starts.save(body, review.digest, found, is_patch=_is_patch())
     return {

@@ -62,10 +62,15 @@ def accept(cloud: Cloud, stack: Stack, request: Request, sources: Sources | None
     is_guarded = stack.is_protected or stack.protected_nodes
     if not (workflow.is_planned_first or request.digest or (is_guarded and not registry.is_change(request))):
         return request
-    proposal = propose(cloud, stack, request, sources)
-    reviewed = Review(cloud, proposal)
+    reviewed = Review(cloud, propose(cloud, stack, request, sources))
     if request.digest and request.digest != reviewed.digest:
         raise stale(stack)
+    return bind(cloud, stack, request, reviewed)
+
+
+def bind(cloud: Cloud, stack: Stack, request: Request, reviewed: Review) -> Request:
+    """Like `accept`, for a caller that has just made the plan."""
+    proposal = reviewed.proposal
     if refusal := proposal.refusal:
         raise refusal
     if request.digest and registry.is_change(proposal.request):  # Other workflows delete only what they name.
