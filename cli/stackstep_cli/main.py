@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from stackstep.model.errors import StackstepError
-from stackstep_cli import output, tree
+from stackstep_cli import output
 from stackstep_cli.errors import CommandError, Exit
 from stackstep_local.home import LocalError
 
@@ -17,9 +17,10 @@ _REFUSALS = (Exit.BAD_INPUT, Exit.REFUSED)
 
 
 def main() -> None:
-    gc.freeze()  # what is imported stays, so collecting it would only take time
-    gc.set_threshold(500_000)
+    gc.set_threshold(500_000)  # what the commands import stays, so collecting it would only take time
     atexit.register(gc.freeze)  # Python's exit would walk through every object several times
+    from stackstep_cli import tree
+
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -16,6 +16,7 @@ _PRELOADED = [
     "stackstep.resources.registry",
     "stackstep_cli.files",
     "stackstep_cli.main",
+    "stackstep_cli.tree",
 ]
 _POLLING = threading.Lock()
 """A start polls every child. Of two threads that poll one child at once, the second would find no exit status."""

@@ -6,7 +6,6 @@ import io
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 from unittest import mock
 
 import typer
@@ -15,8 +14,8 @@ from stackstep_cli import client, main, options, output, tree
 
 
 @functools.cache
-def _commands(*first_word):
-    return typer.main.get_command(tree.build(*first_word))
+def _commands(*first_word, build=tree.build):
+    return typer.main.get_command(build(*first_word))
 
 
 def run(words, env, cwd=".", input=""):
@@ -28,7 +27,7 @@ def run(words, env, cwd=".", input=""):
         contextlib.chdir(cwd),
         mock.patch.dict(os.environ, env, clear=True),
         mock.patch.multiple(sys, argv=argv, stdin=stdin, stdout=stdout, stderr=stderr),
-        mock.patch.object(main, "tree", SimpleNamespace(build=_commands)),
+        mock.patch.object(tree, "build", _commands),
         mock.patch.multiple(main, gc=mock.Mock(), atexit=mock.Mock()),  # freezing would keep every test's garbage
         mock.patch.object(options, "leading", [options.Common()]),
         mock.patch.object(output, "has_shown_json", False),
