@@ -54,7 +54,8 @@ def calls(expression: Any) -> Iterator[tuple[str, Any]]:
             yield from calls(expression.get("args"))
     elif isinstance(expression, dict | list):
         for item in expression.values() if isinstance(expression, dict) else expression:
-            yield from calls(item)
+            if item and isinstance(item, dict | list):  # most are not, and a generator for each is slow
+                yield from calls(item)
 
 
 def is_constant(expression: Any) -> bool:

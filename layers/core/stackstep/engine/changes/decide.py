@@ -142,7 +142,7 @@ def with_what_is_known(context: Context, resource_type: type[ResourceType]) -> t
     values = conform(known, context.baseline.effective(known, written))
     defaults = {name: rule.default for name, rule in declared.items()}
     parts = {name: known_parts(context, context.node.properties.get(name)) for name in unknown}
-    planned = dataclasses.replace(context, unknown=frozenset(unknown), partly_known=parts)
+    planned = dataclasses.replace(context, unknown=frozenset(unknown), partly_known=parts) if unknown else context
     return planned.with_properties(defaults | values), written, uncertain
 
 
