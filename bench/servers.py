@@ -8,13 +8,29 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from bench.costs import Cost, commands, print_growth
-from bench.report import Peers, beside, in_turns, new_runtime, print_table, timed
+from bench.report import Peers, beside, new_runtime, print_table, timed
 from tests.support.fleets import fleet
 
+
+class _Work(NamedTuple):
+    ours: str
+    theirs: str
+    tries: int
+    """In each round."""
+    target: float
+
+
 _BESIDE_TOFU = 40
-_TRIES = 7
+_ROUNDS = 3
+_WORKS = {
+    f"`up` of {_BESIDE_TOFU} servers, and `apply`": _Work("up", "apply -auto-approve", 1, 0.1),
+    "An `up` that changes nothing, and `plan -refresh=false`": _Work("up", "plan -refresh=false", 3, 0.2),
+    "`drift`, and `plan`": _Work("drift", "plan", 3, 0.2),
+    "`down`, and `destroy`": _Work("down --yes", "destroy -auto-approve", 1, 0.1),
+}
 
 
 @contextlib.contextmanager
@@ -39,33 +55,33 @@ def _tofu(prefix: str) -> Iterator[Callable[..., float]]:
         yield run
 
 
-def _shares(costs: list[Cost]) -> list[str]:
-    functions, emulator = zip(*((each.function_seconds, each.emulator_seconds) for each in costs), strict=True)
-    return [f"{statistics.mean(seconds):.2f} s" for seconds in (functions, emulator)]
-
-
-def compare(peers: Peers) -> None:
+def _round(peers: Peers) -> Iterator[tuple[str, Cost, float]]:
+    """Each try of each work, on new runtimes, with OpenTofu's seconds. The sides take turns."""
     with contextlib.ExitStack() as stack:
         run = commands(stack.enter_context(new_runtime()), stack.enter_context(tempfile.TemporaryDirectory()))
         tofu = stack.enter_context(_tofu(peers.tofu_prefix)) if peers.tofu_prefix else None
-        template, costs = fleet(_BESIDE_TOFU), list[Cost]()
+        for name, work in _WORKS.items():
+            for _ in range(work.tries):
+                cost = run(*work.ours.split(), template=fleet(_BESIDE_TOFU) if work.ours == "up" else None)
+                yield name, cost, tofu(*work.theirs.split()) if tofu else 0
 
-        def row(work: str, ours: str, theirs: str, tries: int, target: float) -> list[str]:
-            def own() -> float:
-                costs.append(run(*ours.split(), template=template if ours == "up" else None))
-                return costs[-1].seconds
 
-            times = in_turns(own, (lambda: tofu(*theirs.split())) if tofu else None, tries)
-            return [*beside(work, *times, target), *_shares(costs[-tries:])]
+def _row(name: str, tries: list[tuple[Cost, float]]) -> list[str]:
+    figures = ((cost.seconds, theirs, cost.function_seconds, cost.emulator_seconds) for cost, theirs in tries)
+    ours, theirs, *shares = map(statistics.median, zip(*figures, strict=True))
+    own = [cost.seconds for cost, _ in tries]
+    spread = f"{min(own):.2f} to {max(own):.2f} s"
+    return [*beside(name, ours, theirs, _WORKS[name].target), spread, *(f"{each:.2f} s" for each in shares)]
 
-        rows = [
-            row(f"`up` of {_BESIDE_TOFU} servers, and `apply`", "up", "apply -auto-approve", 1, 0.1),
-            row("An `up` that changes nothing, and `plan -refresh=false`", "up", "plan -refresh=false", _TRIES, 0.2),
-            row("`drift`, and `plan`", "drift", "plan", _TRIES, 0.2),
-            row("`down`, and `destroy`", "down --yes", "destroy -auto-approve", 1, 0.1),
-        ]
-    print_table(["Work", "Stackstep", "OpenTofu", "Ratio", "Target", "In the functions", "In the emulator"], rows)
-    up = costs[0]
+
+def compare(peers: Peers) -> None:
+    tries: dict[str, list[tuple[Cost, float]]] = {name: [] for name in _WORKS}
+    for _ in range(_ROUNDS):
+        for name, cost, theirs in _round(peers):
+            tries[name].append((cost, theirs))
+    headings = ["Stackstep", "OpenTofu", "Ratio", "Target", "Stackstep's tries", "In the functions", "In the emulator"]
+    print_table(["Work", *headings], (_row(name, found) for name, found in tries.items()))
+    up, _ = next(iter(tries.values()))[0]
     to_ec2 = sum(count for name, count in up.usage.items() if name.startswith("calls engine ec2:"))
     print(f"\nAWS calls for each server: {up.calls / _BESIDE_TOFU:.1f}, of which {to_ec2 / _BESIDE_TOFU:.1f} to EC2.")
 
