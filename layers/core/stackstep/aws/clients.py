@@ -3,16 +3,19 @@
 import contextlib
 import functools
 import os
+import string
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import quote
 
 from botocore.exceptions import BotoCoreError, ClientError
 
 FAILURES = (ClientError, BotoCoreError)
 """What a call raises if AWS refuses it, or cannot be reached."""
 _THROTTLED = ("Throttl", "ThroughputExceeded", "RequestLimitExceeded", "TooManyRequests", "TooManyUpdates", "SlowDown")
+_UNQUOTED = frozenset(string.ascii_letters + string.digits + "-._~%")
+_quoted_character = functools.lru_cache(maxsize=256)(functools.partial(quote, safe=""))
 
 
 @functools.cache
@@ -39,7 +42,15 @@ def client(service: Any) -> Any:
 
 def _encode_once(params: dict[str, Any], **others: object) -> None:
     """Left as a dict, the body is encoded again for each step of signing, which is most of the notifier's work."""
-    params["body"] = urlencode(params["body"]).encode()
+    params["body"] = "&".join(f"{key}={_quoted(str(value))}" for key, value in params["body"].items()).encode()
+
+
+def _quoted(text: str) -> str:
+    """What `quote` gives. That takes a step for each byte, and this one for each kind of character."""
+    text = text.replace("%", "%25")
+    for character in set(text) - _UNQUOTED:
+        text = text.replace(character, _quoted_character(character))
+    return text
 
 
 def region() -> str:
