@@ -3,7 +3,6 @@
 import bisect
 import functools
 import itertools
-import json
 import operator
 import sys
 from collections import deque
@@ -11,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from moto.dynamodb import responses
-from moto.dynamodb.comparisons import ConditionExpressionParser, OpDefault
+from moto.dynamodb.comparisons import AttributeValue, ConditionExpressionParser, Func, Op, OpDefault
 from moto.dynamodb.exceptions import ItemSizeTooLarge
 from moto.dynamodb.models.dynamo_type import DynamoType, Item, LimitedSizeDict
 from moto.dynamodb.models.table import RESULT_SIZE_LIMIT, StreamShard, Table
@@ -82,24 +81,34 @@ def _plain(obj: Any) -> Any:
 
 
 def _parse_once(parser: Any) -> Any:
-    """moto parses the condition of each write in a transaction three times."""
-    if not parser.condition_expression:
+    """moto parses the condition of each write in a transaction three times, and most differ only in their strings."""
+    values = parser.expression_attribute_values or {}
+    if not parser.condition_expression or any(value.keys() != {"S"} for value in values.values()):
         return _parse(parser)
-    given = [parser.condition_expression, parser.expression_attribute_names, parser.expression_attribute_values]
-    try:
-        key = json.dumps(given)
-    except TypeError:  # a binary value
-        return _parse(parser)
-    condition, names, values = _parsed(key)
-    parser.expr_attr_names_found += names
-    parser.expr_attr_values_found += values
-    return condition
+    names = tuple((parser.expression_attribute_names or {}).items())
+    condition, names_found, values_found = _parsed(parser.condition_expression, names, tuple(values))
+    parser.expr_attr_names_found += names_found
+    parser.expr_attr_values_found += values_found
+    return _with_values(condition, values)
 
 
-@functools.lru_cache(maxsize=128)  # a transaction has up to 100
-def _parsed(given: str) -> tuple[Any, list[str], list[str]]:
-    parser = ConditionExpressionParser(*json.loads(given))
+@functools.lru_cache(maxsize=128)
+def _parsed(condition: str, names: tuple[tuple[str, str], ...], values: tuple[str, ...]) -> tuple[Any, Any, Any]:
+    """Each value in the tree is its own placeholder."""
+    parser = ConditionExpressionParser(condition, dict(names), {name: {"S": name} for name in values})
     return _parse(parser), parser.expr_attr_names_found, parser.expr_attr_values_found
+
+
+def _with_values(node: Any, values: dict[str, Any]) -> Any:
+    if isinstance(node, AttributeValue):
+        return AttributeValue(values[node.value])
+    if isinstance(node, list | tuple):
+        return [_with_values(each, values) for each in node]
+    if not isinstance(node, Op | Func):
+        return node
+    filled = object.__new__(type(node))
+    vars(filled).update({name: _with_values(part, values) for name, part in vars(node).items()})
+    return filled
 
 
 @functools.lru_cache(maxsize=64)
