@@ -23,8 +23,8 @@ PARTS = {
     "instances": scripts.many_instances,
     "coordinator": coordinator.measure,
     "startup": startup.measure,
-    "routes": routes.measure,
     "refusals": refusals.measure,
+    "routes": routes.measure,  # last, since it takes much memory, which would count in the peaks of the refusals
 }
 
 
