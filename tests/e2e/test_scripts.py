@@ -197,7 +197,7 @@ def test_the_rest_of_ctx(runtime, name):
             relationship.type_hierarchy, relationship.target.node.name, ctx.instance.host_ip,
             relationship.target.instance.runtime_properties['colour'],
             refused(lambda: ctx.source), refused(lambda: ctx.node.properties.update(a=1)),
-            refused(lambda: ctx.get_resource('../job.json')),
+            refused(lambda: ctx.get_resource('../lock')),
         ]
         ctx.instance.update()
         ctx.instance.runtime_properties.pop('doomed')

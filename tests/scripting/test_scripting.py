@@ -1,12 +1,14 @@
 """The scripting layer on its own, with real processes and a stand-in for Stackstep."""
 
 import ast
+import contextlib
 import gzip
 import json
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from stackstep.formats import archive
@@ -14,6 +16,7 @@ from stackstep.model.redaction import Redactor
 from stackstep_scripting import agent, build, job_files, supervisor
 from stackstep_scripting.supervisor import Site, run_job
 from stackstep_scripting.transcript import Transcript
+from tests.support.runtime import until
 
 
 class QuietLink:
@@ -130,6 +133,30 @@ def test_a_job_has_nothing_of_the_one_before_even_if_that_killed_its_parent(run)
         assert line.startswith("None None False ")
         folders.add(line.split()[-1])
     assert len(folders) == 2
+
+
+def test_ctx_is_the_running_jobs_by_each_of_its_names_and_is_kept_from_other_programs(run):
+    source = (
+        "from cloudify import *\nfrom cloudify import state\nimport subprocess, sys\n"
+        "print(ctx.task_id, ctx is state.ctx is state.current_ctx.get_ctx(), state.ctx_parameters.get('first'))\n"
+        "subprocess.run([sys.executable, '-c', 'from cloudify import ctx'])\n"
+    )
+    for name, inputs, expected in (("a", {"first": 1}, "a True 1"), ("b", {}, "b True None")):
+        first, *_, last = (text for _, _, text in run(source, id=name, inputs=inputs)["lines"])
+        assert first == expected
+        assert last.startswith("ImportError: ctx exists only in the process of a Python script.")
+
+
+def test_a_stray_with_a_group_and_an_environment_of_its_own_ends_with_its_job(run):
+    stray = "subprocess.Popen(['/bin/sleep', '600'], env={'A': 'b'}, preexec_fn=os.setpgrp)"
+    [(_, _, pid)] = run(f"import os, subprocess\nprint({stray}.pid)")["lines"]
+    with contextlib.suppress(psutil.NoSuchProcess):
+        until(lambda: psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE, "the stray to end")
+
+
+def test_a_script_can_wrap_its_streams_again(run):
+    source = "import io, sys\nsys.stdout = io.TextIOWrapper(sys.stdout.buffer, 'utf-8')\nprint(sys.stderr.seekable())\n"
+    assert [text for _, _, text in run(source)["lines"]] == ["False"]
 
 
 def test_a_shared_temporary_folder_is_never_swept(run, tmp_path):

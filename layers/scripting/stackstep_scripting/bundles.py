@@ -40,6 +40,8 @@ def provide(bundle: Mapping[str, str], task: str, scratch: str | None, environme
 def activate(folder: str) -> None:
     """Make this process import from a bundle, and not from the libraries that its Python happens to have."""
     ours = os.path.join(_PACKAGE, "for_scripts")
+    for name in [name for name in sys.modules if name.partition(".")[0] == "cloudify"]:  # the launcher's, for scripts
+        del sys.modules[name]
     others = [path for path in sys.path if path not in ("", ours) and not path.endswith("site-packages")]
     sys.path[:] = [folder, *others, os.path.join(_PACKAGE, "for_plugins")]
     site.addsitedir(folder)

@@ -17,6 +17,7 @@ import traceback
 import types
 import weakref
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, NoReturn
 
 from stackstep_scripting import context, shell
@@ -24,6 +25,7 @@ from stackstep_scripting.errors import NonRecoverableError, OperationRetry, Reco
 from stackstep_scripting.launcher import fork_for_jobs
 
 _PROCESS_KEYS = ("env", "cwd", "args", "command_prefix", "eval_python")
+_LIGHT_PACKAGES = {*getattr(sys, "stdlib_module_names", ()), "cloudify"}
 _NO_SHARED_MEMORY = (
     "The Pool, Queue and locks of multiprocessing need /dev/shm, which Lambda lacks. Use threads, or Process with Pipe."
     " Or give the operation a timeout of more than 900 seconds, and it runs in CodeBuild."
@@ -47,20 +49,21 @@ class Channel:
             try:
                 while request:
                     request = request[os.write(self._descriptor, request) :]
-                answer = json.loads(self._read_line())
+                answer = self.receive()
             finally:
                 fcntl.lockf(self._between_processes, fcntl.LOCK_UN)
         if "refused" in answer:
             raise NonRecoverableError(answer["refused"])
         return answer
 
-    def _read_line(self) -> bytearray:
+    def receive(self) -> Any:
+        """The supervisor's next message. The first is the job."""
         line = bytearray()
         while not line.endswith(b"\n"):
             if not (piece := os.read(self._descriptor, 1 << 16)):
                 raise NonRecoverableError("The operation has ended, so ctx can no longer be used.")
             line += piece
-        return line
+        return json.loads(line.decode())
 
     def _renew_lock(self) -> None:
         self._between_threads = _thread.allocate_lock()
@@ -68,14 +71,14 @@ class Channel:
 
 def main() -> None:
     compile("", "", "exec")  # the first call builds the classes of Python's syntax tree, for all jobs
+    import_module("cloudify.exceptions")  # nearly every script imports this package
+    imported = frozenset(sys.modules)
     root, descriptor = fork_for_jobs()
-    os.chdir(os.path.join(root, "work"))
-    path = os.path.join(root, "job.json")
-    with open(path) as file:
-        job = json.load(file)
-    os.unlink(path)
-    os.environ.update(job["environment"])
-    channel, pid, exit_at_once = Channel(descriptor, os.path.join(root, "lock")), os.getpid(), os._exit
+    os.chdir(f"{root}/work")
+    channel, pid, exit_at_once = Channel(descriptor, f"{root}/lock"), os.getpid(), os._exit
+    job = channel.receive()
+    for name, value in job["environment"].items():
+        os.environ[name] = value
     ctx = context.running.ctx = context.Context(job, root, channel.ask)
 
     def report(error: BaseException | None) -> None:
@@ -87,7 +90,7 @@ def main() -> None:
         exit_at_once(status)
 
     os._exit = report_and_exit
-    atexit.register(_exit_early, pid, frozenset(sys.modules), exit_at_once)  # so it runs after the script's own
+    atexit.register(_exit_early, pid, imported, exit_at_once)  # so it runs after the script's own
     try:
         if "task" in job:
             from stackstep_scripting import plugin  # every job's fork and exit would pay for its imports
@@ -108,8 +111,8 @@ def _exit_early(pid: int, imported: frozenset[str], exit_at_once: Callable[[int]
 
     A script that imported anything beyond the standard library gets Python's usual exit.
     """
-    packages = {name.partition(".")[0] for name in sys.modules.keys() - imported}
-    if os.getpid() != pid or not packages <= {*getattr(sys, "stdlib_module_names", ()), "cloudify"}:
+    added = sys.modules.keys() - imported if len(sys.modules) != len(imported) else ()
+    if os.getpid() != pid or any(name.partition(".")[0] not in _LIGHT_PACKAGES for name in added):
         return
     logging.shutdown()
     marker = weakref.ref(vars(sys.modules["__main__"]).setdefault("__marker__", set()))

@@ -77,11 +77,11 @@ class Launcher:
 
     def programs(self) -> list[int]:
         """The processes that the job has started."""
-        return [pid for pid in _strays(self._job, self._mark, spared=self._process.pid) if pid != self._job]
+        return [pid for pid in _strays(self._process.pid, self._mark) if pid != self._job]
 
     def end_job(self, *, with_strays: bool) -> None:
         if with_strays:
-            _end_strays(self._job, self._mark, spared=self._process.pid)
+            _end_strays(self._job, self._process.pid, self._mark)
         if self.status() is None:
             with contextlib.suppress(OSError):
                 os.kill(self._job, signal.SIGKILL)
@@ -106,6 +106,8 @@ def fork_for_jobs() -> tuple[str, int]:
     requests = socket.socket(fileno=os.dup(0))
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
+    for name in ("stdout", "stderr"):
+        _reopen_as_unseekable(name, requests.fileno())
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it, and jobs would too
     gc.freeze()  # spares each job's exit a walk through all that is imported
     while True:
@@ -117,27 +119,32 @@ def fork_for_jobs() -> tuple[str, int]:
         for descriptor in descriptors:
             os.close(descriptor)
         requests.sendall(_NUMBER.pack(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
-    os.setsid()
+    os.setpgid(0, 0)  # the launcher's session serves, and Linux takes long to make one
     with requests:
         requests.sendall(_NUMBER.pack(os.getpid()))
     for number, descriptor in enumerate(descriptors[:2], 1):
         os.dup2(descriptor, number)
         os.close(descriptor)
-    for name in ("stdout", "stderr"):  # the old ones may take themselves for files that can seek
-        old = getattr(sys, name)
-        new = io.TextIOWrapper(
-            io.FileIO(old.fileno(), "w", closefd=False), old.encoding, old.errors, write_through=True
-        )
-        vars(sys).update({name: new, f"__{name}__": new})
     return os.fsdecode(root), descriptors[2]
 
 
-def _end_strays(leader: int, mark: str, spared: int) -> None:
+def _reopen_as_unseekable(name: str, unseekable: int) -> None:
+    """A stream asks only once whether it can seek. The launcher's may, and a job's pipe cannot."""
+    old = getattr(sys, name)
+    kept = os.dup(old.fileno())
+    os.dup2(unseekable, old.fileno())
+    new = io.TextIOWrapper(io.FileIO(old.fileno(), "w", closefd=False), old.encoding, old.errors, write_through=True)
+    vars(sys).update({name: new, f"__{name}__": new})
+    os.dup2(kept, old.fileno())
+    os.close(kept)
+
+
+def _end_strays(job: int, launcher: int, mark: str) -> None:
     """End the processes that a job leaves behind."""
     with contextlib.suppress(OSError):
-        os.killpg(leader, signal.SIGKILL)
+        os.killpg(job, signal.SIGKILL)
     for _ in range(50):  # one may fork while its siblings are being ended
-        strays = _strays(leader, mark, spared)
+        strays = _strays(launcher, mark)
         if not strays:
             return
         for pid in strays:
@@ -145,19 +152,19 @@ def _end_strays(leader: int, mark: str, spared: int) -> None:
                 os.kill(pid, signal.SIGKILL)
 
 
-def _strays(leader: int, mark: str, spared: int) -> list[int]:
+def _strays(launcher: int, mark: str) -> list[int]:
     variable = f"{_JOB_VARIABLE}={mark}".encode()
-    return [pid for pid in _process_ids() if pid != spared and _belongs(pid, leader, variable)]
+    return [pid for pid in _process_ids() if pid != launcher and _belongs(pid, launcher, variable)]
 
 
 def _process_ids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdecimal()] if os.path.isdir("/proc") else []
 
 
-def _belongs(pid: int, leader: int, variable: bytes) -> bool:
+def _belongs(pid: int, launcher: int, variable: bytes) -> bool:
     try:
         with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
             environment = file.read()
-        return variable in environment or (bool(environment) and os.getsid(pid) == leader)
+        return variable in environment or (bool(environment) and os.getsid(pid) == launcher)
     except OSError:
         return False

@@ -111,8 +111,6 @@ class _Supervisor:
     def run(self, root: str) -> dict[str, Any]:
         places = {} if "HOME" in self._site.environment else {"HOME": os.path.join(root, "work")}
         places |= {} if self._site.keeps_daemons else {"TMPDIR": os.path.join(root, "tmp")}
-        with open(os.path.join(root, "job.json"), "w") as file:
-            file.write(json.dumps({**self._job, "environment": places}))
         with contextlib.ExitStack() as stack:
             launcher = stack.enter_context(_launcher_for(self._site))
             pipes = stack.enter_context(contextlib.closing(Pipes()))
@@ -123,6 +121,7 @@ class _Supervisor:
                 launcher.start(root, [out.fileno(), err.fileno(), theirs.fileno()])
             is_whole = False
             try:
+                _send(ours, {**self._job, "environment": places})
                 ending = self._watch(launcher, pipes, ours)
                 is_whole = ending is self._ending
             finally:
@@ -223,7 +222,7 @@ class _Supervisor:
         except (ValueError, TypeError, LookupError):
             answer = {"refused": "The request is malformed."}
         with contextlib.suppress(OSError):
-            channel.sendall(json.dumps(answer).encode() + b"\n")
+            _send(channel, answer)
         return self._ending is not None
 
     def _answer(self, do: str, **fields: Any) -> Any:
@@ -274,6 +273,10 @@ class _Supervisor:
                 subprocess.run(
                     ["/bin/sh", "-c", "exec 3<&0; cat <&3 >/dev/null 2>&1 &"], stdin=descriptor, start_new_session=True
                 )
+
+
+def _send(channel: socket.socket, message: Any) -> None:
+    channel.sendall(json.dumps(message).encode() + b"\n")
 
 
 def _launcher_for(site: Site) -> contextlib.AbstractContextManager[Launcher]:
