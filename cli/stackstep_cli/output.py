@@ -57,7 +57,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], write:
 
 
 def event_line(event: Mapping[str, Any]) -> str:
-    clock = datetime.fromisoformat(event["time"]).astimezone().strftime("%H:%M:%S")
+    clock = datetime.fromisoformat(event["time"]).astimezone().time().isoformat("seconds")
     subject = ".".join(filter(None, [event["instance"], (event["operation"] or "").rpartition(".")[2]]))
     subject += f" -> {event['target']}" if event.get("target") else ""
     message = event["message"] if event["type"] == "log" else _BUILT_IN_INTERFACE.sub("", event["message"])

@@ -1,10 +1,11 @@
 """Reads a stack's event log as it grows, follows a workflow until it ends, and reports the result."""
 
 import contextlib
+import itertools
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from stackstep_cli import output
@@ -15,7 +16,7 @@ from stackstep_cli.trouble import Trouble, report_ignored
 LAST_LINES = ("workflow_succeeded", "workflow_failed", "workflow_cancelled")
 _LAST_LINE_PATIENCE = 5
 """Seconds to wait for a workflow's last event, which is written just after the workflow ends."""
-Show = Callable[[Mapping[str, Any]], None]
+Event = Mapping[str, Any]
 _LISTED = 8
 _TROUBLE_CHANGES = ("task_failed", "task_succeeded", "task_rescheduled", "resource", "warning", "progress", "error")
 _UNPRINTED = ("state", "sending_task")
@@ -32,21 +33,26 @@ def read_log(client: Client, stack_id: str, marker: str = "") -> Iterator[dict[s
 
 def follow(client: Client, stack_id: str, marker: str = "", execution: str | None = None) -> Iterator[dict[str, Any]]:
     """Events until an execution has ended or, given none, until the stack is idle."""
+    return itertools.chain.from_iterable(_follow_pages(client, stack_id, marker, execution))
+
+
+def _follow_pages(client: Client, stack_id: str, marker: str, execution: str | None) -> Iterator[list[dict[str, Any]]]:
     awaited = {execution} if execution else set()
     ended: set[str] = set()
     began = last_news = last_running = time.monotonic()
     while True:
         page = client.get("stacks", stack_id, "log", marker=marker)
         now = time.monotonic()
-        for event in page["events"]:
+        for count, event in enumerate(page["events"], 1):
             marker, last_news = event["id"], now
             if event["type"] == "workflow_started" and not execution:
                 awaited.add(event["execution"])
             elif event["type"] in LAST_LINES:
                 ended.add(event["execution"])
-            yield event
             if execution in ended:
+                yield page["events"][:count]
                 return
+        yield page["events"]
         if page["more"]:
             continue
         if execution in page["running"] or (page["running"] and not execution):
@@ -57,21 +63,25 @@ def follow(client: Client, stack_id: str, marker: str = "", execution: str | Non
         time.sleep(min(1 if client.local else 3, 0.2 + (now - last_news) / 10, 0.025 + (now - began) / 10))
 
 
-def watch(client: Client, stack: str, execution: Mapping[str, Any], note: Show) -> dict[str, Any]:
+def watch(client: Client, stack: str, execution: Mapping[str, Any], note: Callable[[Event], None]) -> dict[str, Any]:
     """Show an execution's events until it ends, and return it as it ended."""
     stack_id, trouble = execution["stack_id"], Trouble(client, stack)
+
+    def with_advice(event: Event) -> Iterator[Event]:
+        advice = trouble.note(event)
+        shown = trouble.without_repeats(event)
+        yield _as_abandoning(shown) if execution["workflow"] == "abandon" else shown
+        note(event)
+        if advice:
+            yield {**event, "type": "progress", "instance": None, "operation": None, "message": advice}
+        if event["type"] == "hook":
+            command = client.hint(f"approve {shlex.quote(event['instance'])}", stack)
+            yield {**event, "message": f"To go on: {command}"}
+
     try:
         with _display(trouble) as show:
-            for event in follow(client, stack_id, execution["log_marker"], execution["id"]):
-                advice = trouble.note(event)
-                shown = trouble.without_repeats(event)
-                show(_as_abandoning(shown) if execution["workflow"] == "abandon" else shown)
-                note(event)
-                if advice:
-                    show({**event, "type": "progress", "instance": None, "operation": None, "message": advice})
-                if event["type"] == "hook":
-                    command = client.hint(f"approve {shlex.quote(event['instance'])}", stack)
-                    show({**event, "message": f"To go on: {command}"})
+            for page in _follow_pages(client, stack_id, execution["log_marker"], execution["id"]):
+                show([shown for event in page for shown in with_advice(event)])
     except KeyboardInterrupt:
         raise CommandError(f"\nDetached. The workflow goes on.\n{how_to_go_on(client, stack)}", Exit.DETACHED) from None
     except CommandError as error:
@@ -132,14 +142,15 @@ def outputs_of(client: Client, stack: str, section: str = "outputs") -> dict[str
 
 
 @contextlib.contextmanager
-def _display(trouble: Trouble) -> Iterator[Show]:
-    """Show events with a live summary on a terminal, and as plain lines in a pipe."""
+def _display(trouble: Trouble) -> Iterator[Callable[[Sequence[Event]], None]]:
+    """Show a page of events with a live summary on a terminal, and as plain lines in a pipe."""
     if not sys.stderr.isatty():
-        yield lambda event: output.say(output.event_line(event)) if event["type"] not in _UNPRINTED else None
+        yield _show_plainly
         return
 
     from rich.console import Console, Group
     from rich.live import Live
+    from rich.segment import Segment, Segments
     from rich.spinner import Spinner
     from rich.text import Text
 
@@ -157,9 +168,13 @@ def _display(trouble: Trouble) -> Iterator[Show]:
         failing = (Text(output.plain(line), "red", no_wrap=True) for line in troubles)
         return Group(*failing, spinner, *(Text(output.plain(line), "dim", no_wrap=True) for line in lines))
 
-    def show(event: Mapping[str, Any]) -> None:
-        if event["type"] in _TROUBLE_CHANGES:
+    def show(events: Sequence[Event]) -> None:
+        if any(event["type"] in _TROUBLE_CHANGES for event in events):
             troubles[:] = trouble.summary()
+        if lines := [line for event in events for line in take_in(event)]:
+            live.console.print(Segments(lines), crop=False)  # once for a page, since each print redraws the summary
+
+    def take_in(event: Event) -> Iterator[Segment]:
         instance, outcome = event["instance"], (event["status"] or "").partition("_")[2]
         if event["type"] == "resource" and outcome in ended:
             ended[outcome] += 1
@@ -168,9 +183,14 @@ def _display(trouble: Trouble) -> Iterator[Show]:
             busy[instance] = (time.monotonic(), event["status"])
         if event["type"] not in _UNPRINTED:
             style = "yellow" if event["type"] == "warning" else {"FAILED": "red", "COMPLETE": "green"}.get(outcome, "")
-            live.console.print(Text(output.event_line(event), style), soft_wrap=True)
+            yield from (Segment(output.event_line(event), live.console.get_style(style or "none")), Segment.line())
         elif instance in busy and event["type"] == "state":
             busy[instance] = (busy[instance][0], event["message"])
 
     with Live(console=Console(stderr=True), get_renderable=summary, transient=True, redirect_stdout=False) as live:
         yield show
+
+
+def _show_plainly(events: Sequence[Event]) -> None:
+    if lines := [output.event_line(event) for event in events if event["type"] not in _UNPRINTED]:
+        output.say("\n".join(lines))
