@@ -200,6 +200,7 @@ class Simulation:
         self._patches.callback(clients.client.cache_clear)
         for owner, name, replacement in (
             (boto3, "client", lambda service, config: self._timed(service, self.client(services.get(service, self)))),
+            (clients, "pass_json_through", lambda client: None),  # the fake table is not called over HTTP
             (time, "time", lambda: self.now),
             (time, "sleep", lambda seconds: None),
             (uuid, "uuid4", lambda: uuid.UUID(int=self.random.getrandbits(128))),

@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import json
 import os
 import string
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from http import HTTPStatus
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -37,7 +39,34 @@ def client(service: Any) -> Any:
     made = boto3.client(service, config=config.merge(for_s3) if service == "s3" else config)
     if service == "sns":
         made.meta.events.register("before-call.sns.PublishBatch", _encode_once)
+    if service == "dynamodb":
+        pass_json_through(made)
     return made
+
+
+def pass_json_through(dynamodb: Any) -> None:
+    """Spare the SDK its walk through each value of each item. With no binary attribute, that walk changes nothing."""
+
+    def set_aside(params: dict[str, Any], context: dict[str, Any], **others: object) -> None:
+        context["json"] = json.dumps(params).encode()
+        for name in params.keys() - {"TableName", "RequestItems"}:  # the SDK picks the endpoint by the tables' names
+            del params[name]
+        if "RequestItems" in params:
+            params["RequestItems"] = {table: {} for table in params["RequestItems"]}
+
+    def put_back(params: dict[str, Any], context: dict[str, Any], **others: object) -> None:
+        params["body"] = context["json"]
+
+    def parse(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **others: object) -> None:
+        if response_dict["status_code"] == HTTPStatus.OK:
+            with contextlib.suppress(ValueError):  # the SDK checks a reply's sum later, and asks again
+                customized_response_dict.update(json.loads(response_dict["body"]))
+                response_dict["body"] = b"{}"
+
+    events = dynamodb.meta.events
+    events.register_last("before-parameter-build", set_aside)  # after the SDK has given a transaction its token
+    events.register("before-call", put_back)
+    events.register("before-parse", parse)
 
 
 def _encode_once(params: dict[str, Any], **others: object) -> None:
