@@ -9,9 +9,10 @@ from stackstep_local.web import Request, Response
 
 _WRITES = ("PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", "TransactWriteItems", "PutObject")
 _INDEXED = ("listing", "label", "tags")
+_Item = dict[str, dict[str, object]]
 
 
-def _size(item: dict[str, dict[str, object]]) -> int:
+def _size(item: _Item) -> int:
     return sum(len(name) + len(str(value).encode()) for name, typed in item.items() for value in typed.values())
 
 
@@ -39,9 +40,9 @@ class Meter:
         items = response.body.count(b'"pk"') if response.body.startswith(b'{"Responses"') else 1
         self.count("read-units", max(items, math.ceil(len(response.body) / 4096)))
 
-    def count_write(self, before: str | None, after: str | None, *, in_transaction: bool) -> None:
-        """Count the write of one item, given as JSON. A refused write is billed too."""
-        old, new = (json.loads(item or "{}") for item in (before, after))
+    def count_write(self, before: _Item | None, after: _Item | None, *, in_transaction: bool) -> None:
+        """Count the write of one item. A refused write is billed too."""
+        old, new = before or {}, after or {}
         units = max(1, *(math.ceil(_size(item) / 1024) for item in (old, new))) * (2 if in_transaction else 1)
         entries = [[item.get(name) for name in _INDEXED] for item in (old, new) if "listing" in item]
         self.count("write-units", units + (0 if entries[:1] == entries[1:] else len(entries)))

@@ -27,9 +27,9 @@ class Stream:
         self._patterns = [json.loads(each["Pattern"]) for each in filters]
         self.has_news = threading.Event()
 
-    def record(self, before: str | None, after: str | None) -> list[Statement]:
-        """The statements that store the record of an item's change. The items are JSON."""
-        images = {name: json.loads(item) for name, item in (("OldImage", before), ("NewImage", after)) if item}
+    def record(self, before: Mapping[str, Any] | None, after: Mapping[str, Any] | None) -> list[Statement]:
+        """The statements that store the record of an item's change."""
+        images = {name: item for name, item in (("OldImage", before), ("NewImage", after)) if item}
         keys = {name: next(iter(images.values()))[name] for name in ("pk", "sk")}
         record = {
             "eventName": "MODIFY" if before and after else "INSERT" if after else "REMOVE",

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 from moto.core.exceptions import ServiceException
 from moto.dynamodb.models import dynamodb_backends
 from moto.dynamodb.models.dynamo_type import DynamoType
@@ -40,9 +41,10 @@ _ADD_PARAMETERS = {"TableName", "Key", "UpdateExpression", "ExpressionAttributeV
 
 Address = tuple[str, str]
 """A table's name, and an item's key as JSON."""
+Item = dict[str, Any]
 
 
-def _after_plain_add(parameters: Any, stored: str | None) -> dict[str, Any] | None:
+def _after_plain_add(parameters: Any, stored: Item | None) -> Item | None:
     """The item after an update that only adds whole numbers to a number or a set. None for any other update.
 
     moto copies the item and the expression's tree several times, which makes a counter its slowest write.
@@ -54,7 +56,7 @@ def _after_plain_add(parameters: Any, stored: str | None) -> dict[str, Any] | No
     names = [name, other] if other else [name]
     if values.keys() != {added, assigned} - {None} or name == other or any(map(_is_reserved, names)):
         return None
-    item: dict[str, Any] = json.loads(stored) if stored else dict(parameters["Key"])
+    item = dict(stored or parameters["Key"])
     match values[added], item.get(name):
         case {"N": more}, None if more.isdecimal():
             item[name] = {"N": str(int(more))}
@@ -169,7 +171,7 @@ class DynamoDb:
         self._undo(before)
         return response
 
-    def _call(self, request: Request, action: str, parameters: Any, before: dict[Address, str | None]) -> Response:
+    def _call(self, request: Request, action: str, parameters: Any, before: dict[Address, Item | None]) -> Response:
         item = _after_plain_add(parameters, *before.values()) if action == "UpdateItem" and before else None
         if item:
             self._backend.tables[parameters["TableName"]].put_item(item, overwrite=True)
@@ -199,20 +201,24 @@ class DynamoDb:
                 attributes = write.get("Key") or write["Item"]
                 yield table.name, json.dumps([attributes.get(name) for name in table.table_key_attrs])
 
-    def _read(self, address: Address) -> str | None:
-        item = self._backend.tables[address[0]].get_item(*map(DynamoType, json.loads(address[1])))
-        return None if item is None else dynamo_json_dump(item.to_json()["Attributes"])
+    def _read(self, address: Address) -> Item | None:
+        item = self._backend.tables[address[0]].get_item(*_key(address))
+        return None if item is None else item.to_json()["Attributes"]
 
-    def _undo(self, before: dict[Address, str | None]) -> None:
+    def _undo(self, before: dict[Address, Item | None]) -> None:
         for address, item in before.items():
             table = self._backend.tables[address[0]]
             if item is None:
-                table.delete_item(*[*map(DynamoType, json.loads(address[1])), None][:2])  # it may have no range key
+                table.delete_item(*[*_key(address), None][:2])  # it may have no range key
             elif item != self._read(address):
-                table.put_item(json.loads(item), overwrite=True)
+                table.put_item(item, overwrite=True)
 
 
-def _statement(address: Address, item: str | None) -> Statement:
+def _key(address: Address) -> Iterator[DynamoType]:
+    return map(DynamoType, msgspec.json.decode(address[1]))
+
+
+def _statement(address: Address, item: Item | None) -> Statement:
     if item is None:
         return "DELETE FROM items WHERE table_name = ? AND key = ?", address
-    return "REPLACE INTO items VALUES (?, ?, ?)", (*address, item)
+    return "REPLACE INTO items VALUES (?, ?, ?)", (*address, dynamo_json_dump(item))

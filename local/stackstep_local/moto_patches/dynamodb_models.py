@@ -19,6 +19,7 @@ from moto.dynamodb.models.utilities import dynamo_to_dict
 _MAX_ITEM_BYTES = 405_000  # moto's own limit, which is just under AWS's
 _VALUE = operator.attrgetter("value")
 _query, _init = Table.query, Table.__init__
+_init_value, _size, _cast = DynamoType.__init__, DynamoType.size, vars(DynamoType)["cast_value"].fget
 _lex, _parse = ConditionExpressionParser._lex_condition_expression, ConditionExpressionParser.parse
 
 
@@ -32,6 +33,9 @@ def install() -> None:
     ConditionExpressionParser._lex_condition_expression = lambda self: deque(_lexed(self.condition_expression))  # type: ignore[method-assign]
     ConditionExpressionParser.parse = _parse_once  # type: ignore[method-assign,assignment]
     Item.__init__ = _make_item  # type: ignore[method-assign,assignment]
+    # moto asks a string whether it is each of the other types, whenever it makes, measures or compares one.
+    DynamoType.__init__, DynamoType.size = _make_value, _size_of_value  # type: ignore[method-assign,assignment]
+    DynamoType.cast_value = property(lambda self: self.value if self.type == "S" else _cast(self))  # type: ignore[method-assign,assignment]
     responses.dynamo_to_dict = _plain  # type: ignore[attr-defined]
 
 
@@ -71,10 +75,27 @@ def _make_item(item: Any, hash_key: DynamoType, range_key: DynamoType | None, at
         raise ItemSizeTooLarge
 
 
+def _make_value(value: Any, typed: Any) -> None:
+    if type(typed) is dict and len(typed) == 1 and "S" in typed:
+        value.type, value.value = "S", typed["S"]
+    else:
+        _init_value(value, typed)
+
+
+def _size_of_value(value: Any) -> int:
+    return (
+        len(value.value) if value.type == "S" and type(value.value) is str and value.value.isascii() else _size(value)
+    )
+
+
 def _plain(obj: Any) -> Any:
     """moto runs an import statement for each value of a reply."""
     if type(obj) is str:
         return obj
+    if type(obj) is DynamoType and obj.type in ("S", "N"):
+        return {obj.type: obj.value}
+    if type(obj) is Item:
+        return _plain(obj.to_json())
     if type(obj) is dict:
         return {key: _plain(value) for key, value in obj.items()}
     return list(map(_plain, obj)) if type(obj) is list else dynamo_to_dict(obj)

@@ -15,9 +15,9 @@ class TableHistory:
 
     def __init__(self, backend: Any, *, is_kept: bool) -> None:
         self._backend, self._is_kept, self._began = backend, is_kept, time.time()
-        self._replaced: list[tuple[float, str, str, str | None]] = []
+        self._replaced: list[tuple[float, str, str, Any]] = []
 
-    def note(self, replaced: Mapping[tuple[str, str], str | None]) -> None:
+    def note(self, replaced: Mapping[tuple[str, str], Any]) -> None:
         """Take the items that a write has replaced, by their table and key."""
         if self._is_kept:
             self._replaced += [(time.time(), *address, item) for address, item in replaced.items()]
@@ -35,5 +35,5 @@ class TableHistory:
             if table and at > when and name == asked["SourceTableName"]:
                 table.delete_item(*map(DynamoType, json.loads(key)))
                 if item:
-                    table.put_item(json.loads(item), overwrite=True)
+                    table.put_item(item, overwrite=True)
         return response
