@@ -8,6 +8,8 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import msgspec
+
 from stackstep_local.disk import Disk, Statement, WriteFailed
 from stackstep_local.functions import FunctionError, Functions
 from stackstep_local.rules import matches
@@ -37,7 +39,7 @@ class Stream:
             "dynamodb": {"ApproximateCreationDateTime": int(time.time()), "Keys": keys, **images},
         }
         is_wanted = any(matches(pattern, record) for pattern in self._patterns)
-        return [("INSERT INTO stream VALUES (NULL, ?)", (json.dumps(record),))] if is_wanted else []
+        return [("INSERT INTO stream VALUES (NULL, ?)", (msgspec.json.encode(record).decode(),))] if is_wanted else []
 
     def start(self, functions: Functions, keep: Callable[[str, str, bytes], None]) -> None:
         """`keep` puts an object in a bucket."""
@@ -53,7 +55,7 @@ class Stream:
             if not rows:
                 self.has_news.wait()
                 continue
-            records = [json.loads(record) for _, record in rows]
+            records = [msgspec.json.decode(record) for _, record in rows]
             for (position, _), record in zip(rows, records, strict=True):
                 record["dynamodb"]["SequenceNumber"] = str(position)
             if failed := _deliver(mapping, functions, records):

@@ -221,4 +221,4 @@ def _key(address: Address) -> Iterator[DynamoType]:
 def _statement(address: Address, item: Item | None) -> Statement:
     if item is None:
         return "DELETE FROM items WHERE table_name = ? AND key = ?", address
-    return "REPLACE INTO items VALUES (?, ?, ?)", (*address, dynamo_json_dump(item))
+    return "REPLACE INTO items VALUES (?, ?, ?)", (*address, msgspec.json.encode(item).decode())
