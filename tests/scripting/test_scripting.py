@@ -161,7 +161,8 @@ def test_a_script_can_wrap_its_streams_again(run):
 
 def test_a_shared_temporary_folder_is_never_swept(run, tmp_path):
     tmp_path.chmod(0o1777)
-    run(f"#!/bin/sh\ntouch {tmp_path}/of-another-program\n", Site(scratch=str(tmp_path)))
+    with job_files.roots_removed_after():
+        run(f"#!/bin/sh\ntouch {tmp_path}/of-another-program\n", Site(scratch=str(tmp_path)))
     assert [path.name for path in tmp_path.iterdir()] == ["of-another-program"]
 
 

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Mapping
 
-from stackstep_scripting.job_files import extract, remove
+from stackstep_scripting.disk import extract, remove
 from stackstep_scripting.link import fetch
 
 _KEPT = 3

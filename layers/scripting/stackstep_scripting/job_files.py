@@ -1,40 +1,65 @@
-"""The files of one job: a fresh copy of the blueprint's folder, and places to write."""
+"""Gives each job its root, and leaves nothing of a job in the runner's scratch folder."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import glob
-import io
 import os
-import shutil
 import stat
-import tempfile
-import zipfile
 from collections.abc import Iterator, Mapping
 
+from stackstep_scripting.disk import remove
+from stackstep_scripting.job_root import Member, Root, members_of
 from stackstep_scripting.link import fetch
-from stackstep_scripting.resources import STORED
 
-_archives: dict[str, bytes] = {}
+_archives: dict[str, dict[str, Member]] = {}
 """The last folder, kept in memory, where no script can change it."""
+_roots: dict[tuple[str, str | None], Root] = {}
+"""The last job's root, by its folder's id and its scratch folder."""
 
 
 @contextlib.contextmanager
 def job_files(folder: Mapping[str, str], scratch: str | None) -> Iterator[str]:
-    """A folder that holds `blueprint`, `work` and `tmp`. All that the job adds to `scratch` is removed after it."""
+    """The path of a root. All that the job adds to that, or to `scratch`, is removed after it."""
+    key = folder["id"], scratch
+    root = _roots.pop(key, None)
+    _remove_roots()
+    root = root or Root(_members_of(folder), scratch)
     before = set(os.listdir(scratch)) if scratch else set()
-    root = tempfile.mkdtemp(prefix="stackstep-job-", dir=scratch)
+    is_filled = False
     try:
-        for name in ("blueprint", "work", "tmp"):
-            os.mkdir(os.path.join(root, name))
-        _unpack(folder, os.path.join(root, "blueprint"))
-        yield root
+        root.fill()
+        is_filled = True
+        yield root.path
     finally:
-        remove(root)
         if scratch and not _is_shared(scratch):
             for name in set(os.listdir(scratch)) - before:
                 remove(os.path.join(scratch, name))
+        if is_filled and scratch and root.recycle():  # a host has no scratch folder, and its daemons may go on writing
+            _roots[key] = root
+        else:
+            remove(root.path)
+
+
+@contextlib.contextmanager
+def roots_removed_after() -> Iterator[None]:
+    """This machine may serve another stack next."""
+    try:
+        yield
+    finally:
+        _remove_roots()
+
+
+def _remove_roots() -> None:
+    while _roots:
+        remove(_roots.popitem()[1].path)
+
+
+def _members_of(folder: Mapping[str, str]) -> dict[str, Member]:
+    if folder["id"] not in _archives:
+        _archives.clear()
+        _archives[folder["id"]] = members_of(fetch(folder["url"]))
+    return _archives[folder["id"]]
 
 
 @functools.cache
@@ -49,35 +74,3 @@ def clear_after_a_crash(scratch: str) -> None:
 def _is_shared(folder: str) -> bool:
     """A sticky folder is shared with other programs, and what appears there may be theirs."""
     return bool(os.stat(folder).st_mode & stat.S_ISVTX)
-
-
-def _unpack(folder: Mapping[str, str], destination: str) -> None:
-    if folder["id"] not in _archives:
-        _archives.clear()
-        _archives[folder["id"]] = fetch(folder["url"])
-    extract(_archives[folder["id"]], destination)
-    for path in glob.glob(os.path.join(glob.escape(destination), STORED, "*.zip")):
-        with open(path, "rb") as file:
-            extract(file.read(), path.removesuffix(".zip"))
-
-
-def extract(packed: bytes, destination: str) -> None:
-    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-        for entry in archive.infolist():
-            path = archive.extract(entry, destination)
-            if entry.external_attr >> 16 & stat.S_IXUSR:
-                os.chmod(path, 0o755)
-
-
-def remove(path: str) -> None:
-    if os.path.islink(path) or not os.path.isdir(path):
-        with contextlib.suppress(OSError):
-            os.unlink(path)
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    if os.path.exists(path):  # the script took away its own permissions
-        with contextlib.suppress(OSError):
-            os.chmod(path, 0o700)
-            for name in os.listdir(path):
-                remove(os.path.join(path, name))
-            os.rmdir(path)

@@ -9,7 +9,7 @@ import os
 import sys
 import time
 
-from stackstep_scripting.job_files import clear_after_a_crash
+from stackstep_scripting.job_files import clear_after_a_crash, roots_removed_after
 from stackstep_scripting.link import Claim, Dismissed, Link
 from stackstep_scripting.reboots import Host
 from stackstep_scripting.supervisor import Site, run_job
@@ -48,7 +48,7 @@ def serve_on_host() -> None:
 def serve(link: Link, site: Site, last_start: float = math.inf, patience: float = 0) -> int:
     """Run jobs until there is none, and return how many that was. `patience` is how long to wait for one."""
     count, must_end = 0, False
-    with contextlib.suppress(Dismissed), Folder.all_removed_after():
+    with contextlib.suppress(Dismissed), Folder.all_removed_after(), roots_removed_after():
         claim = _wait_for_jobs(link, Claim(link, link.ask("next")), patience)
         while claim.size:
             while job := claim.take():

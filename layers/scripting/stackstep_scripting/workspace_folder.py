@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
-from stackstep_scripting.job_files import remove
+from stackstep_scripting.disk import remove
 from stackstep_scripting.workspace_blobs import BLOB_BYTES, FILE, FOLDER, LINK, Blobs, Entry, digest_of, is_same
 
 _TRANSFERS = 4
