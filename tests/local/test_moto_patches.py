@@ -50,6 +50,18 @@ def test_the_quick_way_to_add_gives_what_motos_own_does(table, values):
     assert code_of(client.update_item, **at("quick"), **reserved) == "ValidationException"
 
 
+def test_an_item_of_every_type_is_whole_after_an_add_and_a_cancelled_transaction(table):
+    client, at = table
+    values = {"s": {"S": "é"}, "b": {"B": b"\xff"}, "set": {"SS": ["a"]}, "yes": {"BOOL": True}, "no": {"NULL": True}}
+    item = at("a")["Key"] | values | {"nested": {"M": values | {"list": {"L": list(values.values())}}}}
+    name = at("a")["TableName"]
+    client.put_item(TableName=name, Item=item)
+    added = client.update_item(**at("a"), **ADD, ReturnValues="ALL_NEW")["Attributes"]
+    writes = [{"Delete": at("a")}, {"ConditionCheck": at("b") | {"ConditionExpression": "attribute_exists(pk)"}}]
+    assert code_of(client.transact_write_items, TransactItems=writes) == "TransactionCanceledException"
+    assert client.get_item(**at("a"))["Item"] == added == item | {"n": {"N": "1"}}
+
+
 @pytest.mark.parametrize(("first", "last", "limit"), [("b", "d", 9), ("b", "d", 2), ("b0", "z", 9), ("x", "z", 9)])
 def test_the_quick_way_to_a_range_gives_what_motos_own_does(table, first, last, limit):
     client, at = table

@@ -203,7 +203,10 @@ class DynamoDb:
 
     def _read(self, address: Address) -> Item | None:
         item = self._backend.tables[address[0]].get_item(*_key(address))
-        return None if item is None else item.to_json()["Attributes"]
+        if item is None:
+            return None
+        attributes: Item = msgspec.to_builtins(item.to_json()["Attributes"], enc_hook=DynamoType.to_json)
+        return attributes
 
     def _undo(self, before: dict[Address, Item | None]) -> None:
         for address, item in before.items():

@@ -83,9 +83,9 @@ def _make_value(value: Any, typed: Any) -> None:
 
 
 def _size_of_value(value: Any) -> int:
-    return (
-        len(value.value) if value.type == "S" and type(value.value) is str and value.value.isascii() else _size(value)
-    )
+    if value.type == "S" and type(value.value) is str and value.value.isascii():
+        return len(value.value)
+    return _size(value)
 
 
 def _plain(obj: Any) -> Any:
