@@ -24,7 +24,7 @@ PARTS = {
     "coordinator": coordinator.measure,
     "startup": startup.measure,
     "refusals": refusals.measure,
-    "routes": routes.measure,  # last, since it takes much memory, which would count in the peaks of the refusals
+    "routes": routes.measure,
 }
 
 

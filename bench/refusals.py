@@ -1,13 +1,19 @@
 """How long the command takes to refuse each oversized file, and how much memory."""
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 
 from bench.report import Peers, print_table
 from tests.support.oversized import OVERSIZED
+
+# A process starts with its parent's peak of memory, so each command gets a small parent.
+_MEASURER = """
+import resource, subprocess, sys, time
+began = time.monotonic()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def _refuse(kind: str) -> list[str]:
@@ -15,12 +21,12 @@ def _refuse(kind: str) -> list[str]:
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         file.write(content)
         file.flush()
-        began, line = time.monotonic(), [sys.executable, "-m", "stackstep_cli", "validate", file.name]
-        with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as command:
-            if not command.stderr or cause not in command.stderr.read():
-                raise RuntimeError(f"Not refused for its cause: {kind}")
-            usage = os.wait4(command.pid, 0)[2]
-    return [kind, f"{time.monotonic() - began:.2f} s", f"{usage.ru_maxrss / 1024:.0f} MB"]
+        line = [sys.executable, "-c", _MEASURER, sys.executable, "-m", "stackstep_cli", "validate", file.name]
+        done = subprocess.run(line, capture_output=True, text=True, check=True)
+    if cause not in done.stderr:
+        raise RuntimeError(f"Not refused for its cause: {kind}")
+    seconds, kilobytes = map(float, done.stdout.split())
+    return [kind, f"{seconds:.2f} s", f"{kilobytes / 1024:.0f} MB"]
 
 
 def measure(peers: Peers) -> None:
