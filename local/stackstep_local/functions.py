@@ -90,8 +90,6 @@ class Configuration:
     retries: int
     readable: list[Path] | None
     """The paths that the function may read, beside the system's. None if it has no sandbox."""
-    is_background: bool
-    """Whether a stream drives it. On AWS it takes no time from a workflow, so here it gets a lower priority."""
 
     @property
     def runs_scripts(self) -> bool:
@@ -196,8 +194,6 @@ class Function:
                 env=environment,
                 start_new_session=True,
             )
-        if function.is_background:
-            processes.lower_priority(worker.pid)
         if function.runs_scripts:
             self._disks[worker] = scratch
         return worker
@@ -240,7 +236,6 @@ class Functions:
         home.scratch.mkdir(mode=0o700, exist_ok=True)
         configs = template.resources("AWS::Lambda::EventInvokeConfig").values()
         retries = {config["FunctionName"]: config["MaximumRetryAttempts"] for config in configs}
-        on_streams = {each["FunctionName"] for each in template.resources("AWS::Lambda::EventSourceMapping").values()}
         self.account = Account(meter)
         self.by_name: dict[str, Function] = {}
         for logical_id, function in template.resources("AWS::Lambda::Function").items():
@@ -283,7 +278,6 @@ class Functions:
                 environment,
                 retries.get(name, 2),
                 readable,
-                name in on_streams,
             )
             self.by_name[name] = Function(configuration, home, self.account)
 

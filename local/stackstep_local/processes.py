@@ -2,15 +2,12 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 import psutil
 
 from stackstep_local.home import Home
 
 MARK = "STACKSTEP_STARTED_BY"
-
-_BACKGROUND_NICENESS = 10
 
 
 def mark(home: Home, owner: str) -> dict[str, str]:
@@ -52,10 +49,3 @@ def end_descendants(pid: int) -> None:
 
 def _home_mark(home: Home) -> str:
     return home.settings().derive(f"processes of {home.path.resolve()}")[:24]
-
-
-def lower_priority(session: int) -> None:
-    """Let others go before the process that leads this session. Most Linux systems share the cores out by session."""
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, session, _BACKGROUND_NICENESS)
-        Path(f"/proc/{session}/autogroup").write_text(str(_BACKGROUND_NICENESS))
