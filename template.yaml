@@ -166,6 +166,7 @@ Globals:
         STACKSTEP_INSTANCE_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-instance
         STACKSTEP_SCALING_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-scaling
         STACKSTEP_TAGGING_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-tagging
+        STACKSTEP_DELETION_MACHINE: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-deletion
   Api:
     OpenApiVersion: 3.0.1 # stops SAM from adding a second stage named Stage
 
@@ -363,12 +364,14 @@ Resources:
       CodeUri: functions/api
       Handler: api_handler.handle
       Layers: [!Ref CoreLayer]
+      MemorySize: 1769 # Lambda gives a whole processor from here on, and plans need one
       Role: !GetAtt ApiRole.Arn
       LoggingConfig: {LogGroup: !Ref ApiLogs}
       Environment:
         Variables:
           # The SDK then pauses for 15 seconds at most, which leaves time to answer 429.
           AWS_MAX_ATTEMPTS: "5"
+          STACKSTEP_BACKGROUND: !Ref BackgroundFunction
           STACKSTEP_NOTIFIER: !Ref NotifierFunction
           STACKSTEP_ENGINE: !Ref EngineFunction # doctor has it check the account with its own role
           STACKSTEP_SUBNET: !Ref DefaultSubnetId # for the preview of an import
@@ -386,6 +389,40 @@ Resources:
         OpenStackPut: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/openstack/v1/{proxy+}", Method: put, Auth: {Authorizer: OpenStackToken}}}
         OpenStackPatch: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/openstack/v1/{proxy+}", Method: patch, Auth: {Authorizer: OpenStackToken}}}
         OpenStackDelete: {Type: Api, Properties: {RestApiId: !Ref Api, Path: "/openstack/v1/{proxy+}", Method: delete, Auth: {Authorizer: OpenStackToken}}}
+
+  BackgroundFunction:
+    Type: AWS::Serverless::Function
+    Properties:
+      Description: Serves the API's requests that take too long to wait for.
+      CodeUri: functions/background
+      Handler: background_handler.handle
+      Layers: [!Ref CoreLayer]
+      MemorySize: 3008 # the most that a new account may have
+      Timeout: 300
+      Role: !GetAtt ApiRole.Arn
+      LoggingConfig: {LogGroup: !Ref ApiLogs}
+      Environment:
+        Variables: # those of the API function, since a reply must not depend on where it is made
+          STACKSTEP_NOTIFIER: !Ref NotifierFunction
+          STACKSTEP_ENGINE: !Ref EngineFunction
+          STACKSTEP_SUBNET: !Ref DefaultSubnetId
+          STACKSTEP_SECURITY_GROUPS: !Ref DefaultSecurityGroupIds
+          STACKSTEP_INSTANCE_PROFILE: !Ref DefaultInstanceProfile
+      EventInvokeConfig: # the caller's next copy is the retry
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+
+  BackgroundPolicy: # it stands apart from the role, since the function refers to that
+    Type: AWS::IAM::RolePolicy
+    Properties:
+      RoleName: !Ref ApiRole
+      PolicyName: background
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource: !GetAtt BackgroundFunction.Arn
 
   ApiLogs:
     Type: AWS::Logs::LogGroup
@@ -435,7 +472,7 @@ Resources:
                 Resource: !GetAtt Bucket.Arn
               - Effect: Allow
                 Action: states:StartExecution
-                Resource: [!Ref WorkflowMachine, !Ref ScalingMachine, !Ref TaggingMachine]
+                Resource: [!Ref WorkflowMachine, !Ref ScalingMachine, !Ref TaggingMachine, !Ref DeletionMachine]
               - Effect: Allow
                 Action: cloudwatch:DescribeAlarms # the dry run of a heal checks alarms
                 Resource: !Sub arn:${AWS::Partition}:cloudwatch:${AWS::Region}:${AWS::AccountId}:alarm:stackstep/${AWS::StackName}/*
@@ -1612,6 +1649,16 @@ Resources:
     Properties:
       Name: !Sub ${AWS::StackName}-tagging
       DefinitionUri: statemachines/tagging.asl.json
+      DefinitionSubstitutions:
+        EngineFunction: !GetAtt EngineFunction.Arn
+      Policies:
+        - LambdaInvokePolicy: {FunctionName: !Ref EngineFunction}
+
+  DeletionMachine:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Sub ${AWS::StackName}-deletion
+      DefinitionUri: statemachines/deletion.asl.json
       DefinitionSubstitutions:
         EngineFunction: !GetAtt EngineFunction.Arn
       Policies:

@@ -88,6 +88,7 @@ FILES = {
     "statemachines/instance.asl.json": lambda: state_machines.as_written("instance"),
     "statemachines/scaling.asl.json": lambda: state_machines.as_written("scaling"),
     "statemachines/tagging.asl.json": lambda: state_machines.as_written("tagging"),
+    "statemachines/deletion.asl.json": lambda: state_machines.as_written("deletion"),
 }
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ from stackstep_cli.errors import CommandError, Exit
 
 _RETRY_PAUSES = (0.2, 0.5, 1, 2)
 _THROTTLED_SECONDS = 60
+_ASYNC = "respond-async"
+_BACKGROUND_PAUSE = 1
 _INLINE_BYTES = 4_000_000  # Lambda takes 6 MB, in base64
 _TRANSIENT = (500, 502, 504)
 _COMPARED_NAMES = 200
@@ -33,6 +35,10 @@ class Throttled(CommandError):
         message = f"HTTP {http_status} from {label}: it is throttled or unavailable. Try again later."
         super().__init__(message, Exit.REFUSED, http_status, code="throttled")
         self.retry_after = max(retry_after, 0.2)
+
+
+class _InBackground(Exception):
+    """The API is still serving the request. A later copy gets the reply."""
 
 
 @dataclass(frozen=True)
@@ -104,11 +110,14 @@ class Client:
 
     def _send_patiently(self, method: str, url: str, data: bytes | None) -> Any:
         """Every copy of a write has the same request id, so the API does it once."""
-        headers = {} if method == "GET" else {"Idempotency-Key": str(uuid.uuid4())}
+        headers = {} if method == "GET" else {"Idempotency-Key": str(uuid.uuid4()), "Prefer": _ASYNC}
         pauses, give_up = iter(_RETRY_PAUSES), time.monotonic() + _THROTTLED_SECONDS
         while True:
             try:
                 return self._send(method, url, data, headers)
+            except _InBackground:
+                time.sleep(_BACKGROUND_PAUSE)
+                pauses, give_up = iter(_RETRY_PAUSES), time.monotonic() + _THROTTLED_SECONDS
             except Throttled as error:
                 if time.monotonic() + error.retry_after > give_up:
                     raise
@@ -192,6 +201,8 @@ def send(request: urllib.request.Request, label: str) -> bytes:
         with opener.open(request, timeout=120) as reply:
             if "X-Stackstep-Warning" in reply.headers:
                 _warn_once(json.loads(reply.headers["X-Stackstep-Warning"]))
+            if reply.headers.get("Preference-Applied") == _ASYNC:
+                raise _InBackground
             return bytes(reply.read())
     except urllib.error.HTTPError as error:
         if error.code == 303:  # urllib follows one only after GET and POST

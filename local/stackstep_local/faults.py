@@ -3,11 +3,14 @@
 import fnmatch
 import json
 import random
+import time
 from collections.abc import Callable
 
 from stackstep_local.functions import UNLIMITED, Account
 from stackstep_local.moto_patches.messaging import accept_unheard
 from stackstep_local.web import Request, Response, aws_error
+
+_DELAY_SECONDS = 3
 
 
 class Faults:
@@ -36,6 +39,8 @@ class Faults:
                 return aws_error(request, 503, "ThrottlingException", "Throttled on purpose")
             case "fail entries":
                 return accept_unheard(request, failing=True)
+            case "delay":
+                time.sleep(_DELAY_SECONDS)
             case "lose reply":
                 service(request)
                 return aws_error(request, 500, "InternalFailure", "The reply was lost on purpose")

@@ -57,8 +57,9 @@ def launch(home: Home, settings: Settings, disk: Disk) -> dict[str, Any]:
     meter = Meter()
     roles = Roles(template, meter, is_strict=settings.strict)
     functions = Functions(template, home, settings, meter, confines_scripts=scripts == "sandbox")
+    seldom_needed = (template.name("AuthorizerFunction"), template.name("BackgroundFunction"))
     for name, function in functions.by_name.items():
-        if name != template.name("AuthorizerFunction"):  # only OpenStack's clients need it
+        if name not in seldom_needed:
             function.warm()
     builds = CodeBuild(template, home, settings, meter, confines_scripts=scripts == "sandbox")
     apps.install()

@@ -76,3 +76,29 @@ def calls_at(size):
 def test_no_plan_or_output_makes_a_call_for_each_member():
     for small, large in zip(calls_at(4), calls_at(12), strict=True):
         assert large.total() <= small.total() + 2, large - small
+
+
+def calls_after_the_loss_of(size):
+    cloud, found = OnMoto(), []
+    meter = Meter(cloud)
+    with cloud:
+        member = {"server": server(), "disk": resource("OS::Cinder::Volume", size=1)}
+        cloud.install(hot({f"{name}{n}": each for n in range(size) for name, each in member.items()}))
+        snapshot = cloud.run("snapshot").id
+        cloud.ec2.terminate_instances(InstanceIds=[cloud.ids[f"server{n}"] for n in range(size)])
+        cloud.now += 600
+        cloud.drift()
+        heals = ({"workflow": "heal", "parameters": {"repair_drift": each}, "dry_run": True} for each in (False, True))
+        asked = [("POST", "executions", body) for body in heals] + [("DELETE", f"snapshots/{snapshot}", None)]
+        for method, route, body in asked:
+            cloud.cloud = cloud.another_process()
+            with meter.measuring(with_steps=False) as cost:
+                status, answer = cloud.api(method, f"/stacks/shop/{route}", body)
+            assert status == 204 or len(answer["changes"]) == size, answer
+            found.append(cost.calls)
+    return found
+
+
+def test_neither_the_plan_for_lost_machines_nor_the_delete_of_a_large_snapshot_makes_a_call_for_each():
+    for small, large in zip(calls_after_the_loss_of(3), calls_after_the_loss_of(30), strict=True):
+        assert large.total() <= small.total() + 2, large - small

@@ -28,7 +28,7 @@ def value(text):
 @pytest.fixture(params=["lost reply", "dead function"])
 def unreliable(request, runtime, monkeypatch):
     """The first copy of each write is done, and its caller hears nothing."""
-    serve, end, struck = app.serve, AttemptStore.end, set()
+    serve, end, struck = app.serve, AttemptStore.put, set()
 
     def die(store, name, number, attempt):
         if request.param == "dead function" and not number:
@@ -48,7 +48,7 @@ def unreliable(request, runtime, monkeypatch):
         return reply
 
     monkeypatch.setattr(app, "serve", lose)
-    monkeypatch.setattr(AttemptStore, "end", die)
+    monkeypatch.setattr(AttemptStore, "put", die)
 
 
 def test_the_cli_does_each_thing_once(runtime, unreliable, name, tmp_path):

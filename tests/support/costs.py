@@ -47,6 +47,10 @@ class Meter:
         cost.steps = sum(each.callcount for each in self._profile.getstats()) if with_steps else 0
         self._cost, self._profile = Cost(), None
 
+    def elapsed(self, call_seconds):
+        """The time of what is being measured, so far."""
+        return self._cost.seconds + time.process_time() + self._cost.calls.total() * call_seconds
+
     def _call(self, operation, function, /, *args, **request):
         with self._in_aws():
             reply = function(*args, **request)
@@ -183,7 +187,7 @@ def path_of(route, subjects):
     return re.sub(r"(/\w+)?/(<\w+>)", lambda part: f"{part[1] or ''}/{subjects[part[1] or part[2]]}", route)
 
 
-def ask(simulation, path, door="v1", method="GET", body=b""):
+def ask(simulation, path, door="v1"):
     """The status of the answer, from a function that has cached nothing."""
     simulation.cloud = simulation.another_process()
-    return simulation.call_api(gateway_event(method, door, path, body))["statusCode"]
+    return simulation.call_api(gateway_event("GET", door, path, b""))["statusCode"]

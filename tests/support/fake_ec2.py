@@ -36,6 +36,8 @@ class FakeEc2:
         self.has_hidden = False
         self._born = {}
         self._made_with = {}
+        self._ever_with = collections.defaultdict(set)
+        """The objects that have had each mark or holder, so that a search among thousands is quick."""
         self._numbers = itertools.count()
 
     @property
@@ -73,7 +75,7 @@ class FakeEc2:
                 id=name, states=states, tags=tags, launch=request, flavor=request["InstanceType"], holds=holds
             )
             for port in ports or [self._make("eni", request, is_own=True)]:
-                self.objects[port].holder = name
+                self._hold(port, name, "InvalidNetworkInterface.InUse")
         return {"Instances": [self._describe(name)]}
 
     def describe_instances(self, **request):
@@ -183,6 +185,8 @@ class FakeEc2:
         for name in request["Resources"]:
             if found := self.machines.get(name) or self.objects.get(name):
                 found.tags = found.tags | {tag["Key"]: tag["Value"] for tag in request["Tags"]}
+            if name in self.objects:
+                self._note(found)
 
     def authorize_security_group_ingress(self, **request):
         pass
@@ -215,6 +219,7 @@ class FakeEc2:
             return made
         name, tags = f"{kind}-{next(self._numbers) + 1}", tags_in(request) if is_own else self._admit(request)
         self.objects[name] = SimpleNamespace(id=name, tags=tags, holder=None, is_own=is_own)
+        self._note(self.objects[name])
         self._born[name] = time.time()
         if "ClientToken" in request and not is_own:
             self._made_with[request["ClientToken"]] = name
@@ -229,14 +234,23 @@ class FakeEc2:
         if self.objects[name].holder:
             raise error(refusal)
         self.objects[name].holder = holder
+        self._note(self.objects[name])
 
     def _held_by(self, name):
-        return [each for each in self.objects.values() if each.holder == name]
+        return [each for each in self._candidates(name) if each.holder == name]
+
+    def _note(self, found):
+        for key in (*marks(found), found.holder):
+            self._ever_with[key].add(found.id)
+
+    def _candidates(self, key):
+        names = sorted(self._ever_with[key], key=lambda name: int(name.rpartition("-")[2]))
+        return [self.objects[name] for name in names if name in self.objects]
 
     def _find(self, request):
         wanted = request["Filters"][0]["Values"]
         found = [self.objects[name] for name in wanted if name in self.objects]
-        found = found or [each for each in self.objects.values() if wanted[0] in marks(each)]
+        found = found or [each for each in self._candidates(wanted[0]) if wanted[0] in marks(each)]
         return [self._view(each) for each in found if self._shows(each.id)]
 
     def _view(self, each):

@@ -17,11 +17,11 @@ def fleet(count, *, is_balanced=False, first_name="first"):
     return hot(resources)
 
 
-def plain_fleet(count):
+def plain_fleet(count, **properties):
     """The same on a network that exists, which is all that the fake EC2 has."""
     member = {
         "port": resource("OS::Neutron::Port", network="private"),
-        "server": server(networks=[{"port": ref("port")}]),
+        "server": server(networks=[{"port": ref("port")}], **properties),
         "address": floating(ref("port")),
     }
     group = resource("OS::Heat::ResourceGroup", count=count, resource_def={"type": "member.yaml"})

@@ -2,6 +2,7 @@
 
 SAMPLE_ANSWERS = {
     "api": '"statusCode": 200',
+    "background": '"served": false',
     "signals": '"statusCode": 403',
     "authorizer": '"errorMessage": "Unauthorized"',
     "engine": '"phase": "refused"',

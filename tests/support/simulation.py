@@ -53,6 +53,8 @@ SETTINGS = {
     "STACKSTEP_INSTANCE_MACHINE": f"{MACHINES}-instance",
     "STACKSTEP_SCALING_MACHINE": f"{MACHINES}-scaling",
     "STACKSTEP_TAGGING_MACHINE": f"{MACHINES}-tagging",
+    "STACKSTEP_DELETION_MACHINE": f"{MACHINES}-deletion",
+    "STACKSTEP_BACKGROUND": "background",
     "STACKSTEP_CLOUDFORMATION_ROLE": "arn:aws:iam::123456789012:role/cloudformation",
     "STACKSTEP_BUILD_PROJECT": "builds",
     "STACKSTEP_BUILD_ROLE": fake_codebuild.ROLE,
@@ -119,6 +121,10 @@ def gateway_event(method, door, path, body, headers=None, host="127.0.0.1"):
         "body": base64.b64encode(body).decode() or None,
         "isBase64Encoded": bool(body),
     }
+
+
+def function_context(seconds):
+    return SimpleNamespace(aws_request_id="request", get_remaining_time_in_millis=lambda: seconds * 1000)
 
 
 def at(path, document):
@@ -305,7 +311,10 @@ class Simulation:
         return reply["statusCode"], json.loads(reply["body"] or "null")
 
     def call_api(self, event):
-        return app.serve(self.cloud, event, SimpleNamespace(aws_request_id="request"))
+        return app.serve(self.cloud, event, function_context(29))
+
+    def call_background(self, event):
+        return app.serve_in_background(self.cloud, event, function_context(300))
 
     def settle(self):
         """Go on until nothing is left to happen, and return the last run."""
@@ -485,6 +494,9 @@ class Simulation:
         if request["FunctionName"] == "engine":
             self.spawn("invocation", self._invoke_engine(json.loads(request["Payload"])))
             return None
+        if request["FunctionName"] == "background":
+            self.spawn("background", self._invoke_background(json.loads(request["Payload"])))
+            return None
         name = f"runner-{next(self._numbers)}"
         self._actors[name] = (self._run_jobs(name, json.loads(request["Payload"])["url"]), Wait())
         return None
@@ -557,6 +569,10 @@ class Simulation:
                 self.call_engine(event)
                 return
             yield Wait(self.now + 60)
+
+    def _invoke_background(self, event):
+        self.call_background(event)
+        yield from ()
 
     def _run_jobs(self, name, url):
         try:

@@ -1,5 +1,7 @@
 """The commands for a stack's snapshots."""
 
+import itertools
+import time
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -8,9 +10,10 @@ from stackstep.model.errors import some_of, unknown
 from stackstep_cli import output
 from stackstep_cli.client import Client
 from stackstep_cli.commands import workflows
-from stackstep_cli.errors import CommandError
+from stackstep_cli.errors import CommandError, Exit
 from stackstep_cli.options import Common, Rollback, RunOptions, StackName
 
+_LONGEST_PAUSE = 3
 Snapshot = Annotated[str, Argument(metavar="SNAPSHOT", help="Its name or its id.")]
 
 
@@ -88,8 +91,23 @@ def delete_snapshot(snapshot: Snapshot, stack: StackName, common: Common) -> Non
     client = common.connect()
     found = _find(client, stack, snapshot)
     client.request("DELETE", "stacks", stack, "snapshots", found["id"])
+    _await_deletion(client, stack, found["id"])
     output.say(f"Deleted the snapshot {snapshot} of {stack} on {client.label}.")
     common.report({"stack": stack, "snapshot": found["id"]})
+
+
+def _await_deletion(client: Client, stack: str, snapshot_id: str) -> None:
+    """A snapshot of many volumes is deleted after the API has answered."""
+    for look in itertools.count():
+        listed = client.find("stacks", stack, "snapshots") or {"snapshots": []}
+        left = next((each for each in listed["snapshots"] if each["id"] == snapshot_id), None)
+        if left is None:
+            return
+        if left["status"] == "FAILED":
+            raise CommandError(left["status_reason"], Exit.REFUSED, code="conflict")
+        if look == 0:
+            output.say(f"Deleting the EBS snapshots of {left['volumes']} volumes. That goes on if you stop waiting.")
+        time.sleep(min(0.2 * (look + 1), _LONGEST_PAUSE))
 
 
 def _status(snapshot: dict[str, Any]) -> str:

@@ -24,6 +24,9 @@ def statements_of(template: Template) -> dict[str, list[Statement]]:
     found = dict(managed)
     for logical_id, role in template.resources("AWS::IAM::Role").items():
         statements = [each for policy in role.get("Policies", ()) for each in policy["PolicyDocument"]["Statement"]]
+        for policy in template.resources("AWS::IAM::RolePolicy").values():
+            if policy["RoleName"] == template.name(logical_id):
+                statements += policy["PolicyDocument"]["Statement"]
         for arn in sorted(managed.keys() & set(role.get("ManagedPolicyArns") or ())):
             statements += managed[arn]
             found.pop(arn, None)

@@ -9,12 +9,13 @@ from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.event_handler.exceptions import NotFoundError
 from aws_lambda_powertools.event_handler.openapi.exceptions import RequestValidationError
 
-from stackstep.api import doors, readers, repeats, routes  # noqa: F401 (importing the routes registers them)
+from stackstep.api import background, doors, readers, repeats, routes  # noqa: F401 (importing the routes registers them)
 from stackstep.api.replies import deliverable, describe_error, error_body, reply, throttled
 from stackstep.api.routing import logger, respond, router
 from stackstep.aws import shared_reads
 from stackstep.aws.garbage import collecting_afterwards
 from stackstep.engine.cloud import Cloud
+from stackstep.model import time_limit
 from stackstep.model.errors import InvalidInput, NotFound, StackstepError
 from stackstep.store.bucket import MissingObject
 
@@ -22,9 +23,12 @@ from stackstep.store.bucket import MissingObject
 @collecting_afterwards()
 @shared_reads.one_invocation()
 def serve(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]:
-    answer = functools.partial(_answer, cloud, event, context)
+    answer, caller = functools.partial(_answer, cloud, event, context), doors.caller_of(event)
     try:
-        answered = repeats.once(cloud.store, event, doors.caller_of(event), answer)
+        if background.is_allowed(event):
+            answered = background.once(cloud, event, caller, answer)
+        else:
+            answered = repeats.once(cloud.store, event, caller, answer)
     except StackstepError as error:
         answered = reply(*describe_error(error))
     except Exception as error:
@@ -32,12 +36,28 @@ def serve(cloud: Cloud, event: dict[str, Any], context: Any) -> dict[str, Any]:
     return deliverable(cloud.store.bucket, event, answered)
 
 
+@collecting_afterwards()
+@shared_reads.one_invocation()
+def serve_in_background(cloud: Cloud, handed: dict[str, Any], context: Any) -> dict[str, bool]:
+    """Serve a request that has been handed over. The caller's next copy of it gets the reply."""
+    taken = background.take_over(cloud.store, handed["request"], handed["number"], _seconds_left(context))
+    if taken:
+        claim, event = taken
+        claim.serve(event, functools.partial(_answer, cloud, event, context))
+    return {"served": bool(taken)}
+
+
+def _seconds_left(context: Any) -> float:
+    return float(context.get_remaining_time_in_millis() / 1000)
+
+
 def _answer(cloud: Cloud, event: dict[str, Any], context: Any, this_try: repeats.Try) -> dict[str, Any]:
     stack_id = None
     try:
         api_call, routed = doors.admit(cloud, event, this_try)
         stack_id = api_call.named_stack.id if api_call.named_stack else None
-        return _routed(api_call, routed, context)
+        with time_limit.in_function(_seconds_left(context)):
+            return _routed(api_call, routed, context)
     except doors.Redirect as redirect:
         return reply(HTTPStatus.FOUND, Location=redirect.location)
     except StackstepError as error:

@@ -10,7 +10,7 @@ from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.changes.review import Lost, Review
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.rollouts import preview as rollout_preview
-from stackstep.model import drift
+from stackstep.model import drift, time_limit
 from stackstep.model.errors import some_of
 from stackstep.model.lifecycle import Action, Change, State
 from stackstep.model.losses import in_words
@@ -98,6 +98,7 @@ def _moves(proposal: Proposal) -> list[dict[str, Any]]:
 def _changes(proposal: Proposal, values: PlanValues) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
     for name, change in proposal.changes.items():
+        time_limit.check()
         policies = _policies(proposal, name, change)
         if change.action is not Action.KEEP or change.causes or policies:
             view = _change(proposal, name, change)

@@ -41,13 +41,65 @@ class Try:
         return str(uuid.UUID(bytes=uuid.uuid5(uuid.UUID(self.seed), kind).bytes, version=4))
 
 
-def once(store: Stores, event: Mapping[str, Any], caller: str, answer: Callable[[Try], Reply]) -> Reply:
+Answer = Callable[[Try], Reply]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One try's right to serve its request."""
+
+    store: Stores
+    request: str
+    number: int
+    attempt: Attempt
+    is_repeat: bool
+
+    def serve(self, event: Mapping[str, Any], answer: Answer) -> Reply:
+        attempt, this = self.attempt, Try(self.attempt.seed, self.attempt.stack, self.is_repeat)
+        answered = answer(this)
+        status = answered["statusCode"]
+        if self.is_repeat and (event["httpMethod"], status) == ("DELETE", HTTPStatus.NOT_FOUND):
+            answered = reply(HTTPStatus.NO_CONTENT)
+        attempt.until, attempt.may_have_begun = 0, self.is_repeat or status != HTTPStatus.TOO_MANY_REQUESTS
+        is_final = status != HTTPStatus.TOO_MANY_REQUESTS and status < HTTPStatus.INTERNAL_SERVER_ERROR
+        attempt.reply = answered if is_final else None
+        try:
+            self.store.attempts.put(self.request, self.number, attempt)
+        except FAILURES:  # the caller still gets the reply, and needs no other try
+            return answered
+        return _tidied(this, answered)
+
+
+def once(store: Stores, event: Mapping[str, Any], caller: str, answer: Answer) -> Reply:
+    if not has_id(event) or changes_nothing(event):
+        return unrecorded(answer)
+    claimed = claim(store, event, request_of(event, caller))
+    return claimed.serve(event, answer) if isinstance(claimed, Claim) else claimed or _under_way()
+
+
+def has_id(event: Mapping[str, Any]) -> bool:
+    return event["httpMethod"] != "GET" and bool(header(event, HEADER.lower()))
+
+
+def changes_nothing(event: Mapping[str, Any]) -> bool:
+    return event["path"].endswith(_CHANGE_NOTHING) or _is_dry_run(event)
+
+
+def unrecorded(answer: Answer) -> Reply:
+    return _tidied(this := Try(), answer(this))
+
+
+def request_of(event: Mapping[str, Any], caller: str) -> str:
+    """The name under which a request's tries are stored."""
     given = header(event, HEADER.lower())
-    if not given or event["httpMethod"] == "GET" or event["path"].endswith(_CHANGE_NOTHING) or _is_dry_run(event):
-        return _tidied(this := Try(), answer(this))
     if not re.fullmatch(r"[!-~]{1,128}", given):
         raise InvalidInput(f"An {HEADER} has 1 to 128 printable ASCII characters and no space. A UUID will do.")
-    request = hashlib.sha256(f"{caller}\n{given}".encode()).hexdigest()
+    return hashlib.sha256(f"{caller}\n{given}".encode()).hexdigest()
+
+
+def claim(store: Stores, event: Mapping[str, Any], request: str) -> Claim | Reply | None:
+    """The right to serve the request, or else the reply that it has had. None while another try serves it."""
+    given = header(event, HEADER.lower())
     # The id salts the hash, since a body may hold a secret.
     asked = json.dumps([given, event["httpMethod"], event["path"], event.get("multiValueQueryStringParameters")])
     fingerprint, worker = hashlib.sha256(asked.encode() + body_of(event)).hexdigest(), uuid.uuid4().hex
@@ -62,24 +114,11 @@ def once(store: Stores, event: Mapping[str, Any], caller: str, answer: Callable[
     while (earlier := store.attempts.claim(request, number, ours)).worker != worker:
         if earlier.fingerprint != fingerprint:
             raise InvalidInput(f"This {HEADER} came with another request in the last day. Give each its own.")
-        if earlier.reply:
+        if earlier.reply or earlier.until > time.time():
             return earlier.reply
-        if earlier.until > time.time():
-            return _under_way()
         number, is_repeat = number + 1, is_repeat or earlier.may_have_begun
         ours.seed, ours.stack = earlier.seed, earlier.stack
-    this = Try(ours.seed, ours.stack, is_repeat)
-    answered = answer(this)
-    status = answered["statusCode"]
-    if is_repeat and (event["httpMethod"], status) == ("DELETE", HTTPStatus.NOT_FOUND):
-        answered = reply(HTTPStatus.NO_CONTENT)
-    ours.until, ours.may_have_begun = 0, status != HTTPStatus.TOO_MANY_REQUESTS
-    ours.reply = answered if ours.may_have_begun and status < HTTPStatus.INTERNAL_SERVER_ERROR else None
-    try:
-        store.attempts.end(request, number, ours)
-    except FAILURES:  # the caller still gets the reply, and needs no other try
-        return answered
-    return _tidied(this, answered)
+    return Claim(store, request, number, ours, is_repeat)
 
 
 def _stack_id(store: Stores, event: Mapping[str, Any]) -> str:

@@ -28,6 +28,7 @@ class Cloud:
         self.instance_machine = StateMachine(settings["STACKSTEP_INSTANCE_MACHINE"])
         self.scaling_machine = StateMachine(settings["STACKSTEP_SCALING_MACHINE"])
         self.tagging_machine = StateMachine(settings["STACKSTEP_TAGGING_MACHINE"])
+        self.deletion_machine = StateMachine(settings["STACKSTEP_DELETION_MACHINE"])
         defaults = Defaults(
             settings.get("STACKSTEP_SUBNET", ""),
             settings.get("STACKSTEP_SECURITY_GROUPS", "").replace(",", " ").split(),
@@ -35,6 +36,7 @@ class Cloud:
             int(settings.get("STACKSTEP_ROOT_DISK_SIZE", 0)),
         )
         self.ec2 = Ec2(self.name, defaults)
+        self.background_function = settings.get("STACKSTEP_BACKGROUND", "")
         self.notifier_function = settings.get("STACKSTEP_NOTIFIER", "")
         self.engine_function = settings.get("STACKSTEP_ENGINE", "")
         self.engine_role = settings.get("STACKSTEP_ENGINE_ROLE", "")

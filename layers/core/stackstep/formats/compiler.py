@@ -11,7 +11,7 @@ from stackstep.formats.findings import Findings, TemplateError
 from stackstep.formats.hot.template import compile_template
 from stackstep.formats.hot.versions import CLOUDFORMATION_VERSIONS
 from stackstep.formats.sources import Sources, Target
-from stackstep.model import aws_schemas
+from stackstep.model import aws_schemas, time_limit
 from stackstep.model.definition import Definition
 from stackstep.model.errors import InvalidInput, near_miss
 from stackstep.model.origins import Origins
@@ -37,6 +37,7 @@ def compile_stack(sources: Sources, catalog: Catalog, target: Target | None = No
     except RecursionError:
         cause = "Values refer to each other in too long a chain."
         raise findings.refusal(TemplateError(cause, code="too_large", file=sources.name)) from None
+    time_limit.check()
     used = (catalog[name] for name in sorted({node.builtin for node in definition.nodes.values()} - {""}))
     aws_types = {schema.name: schema.aws for schema in used if schema.aws}
     origins = target.origins if target else Origins()

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from stackstep.model import time_limit
 from stackstep.model.errors import InvalidInput, Problem
 from stackstep.model.redaction import Redactor
 
@@ -88,6 +89,7 @@ class Findings:
     @contextlib.contextmanager
     def noting(self) -> Iterator[None]:
         """Skip the rest of the block at a mistake, and go on after it."""
+        time_limit.check()  # each part of a file passes here
         try:
             yield
         except TemplateError as error:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from stackstep.formats.document import Place
 from stackstep.formats.quotes import Quotes
 from stackstep.formats.sources import Sources, Target
-from stackstep.model import expressions, graph, limits
+from stackstep.model import expressions, graph, limits, time_limit
 from stackstep.model.alarm_rules import MAX_MACHINES, most_machines, too_many
 from stackstep.model.definition import Definition, Node, Scale
 from stackstep.model.errors import unknown
@@ -92,6 +92,7 @@ def review(catalog: Catalog, nodes: Nodes, place_of: Callable[[str], Place], pre
     of_types = dict.fromkeys(each for schema in _schemas(catalog, nodes) for each in schema.stack_reviews)
     reviews: list[Review] = [functools.partial(_beyond_limits, catalog), *of_types]
     for each in reviews:
+        time_limit.check()
         for remark in each(nodes):
             name, path, message, code, quote = remark
             place, node = place_of(name)["properties"].at(path), reviewed[name]

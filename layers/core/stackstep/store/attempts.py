@@ -30,8 +30,24 @@ class AttemptStore(Store):
             return attempt
         return self._bucket.find_json(key, Attempt) or self.claim(request, number, attempt)
 
-    def end(self, request: str, number: int, attempt: Attempt) -> None:
+    def find(self, request: str, number: int) -> Attempt | None:
+        return self._bucket.find_json(_key(request, number), Attempt)
+
+    def put(self, request: str, number: int, attempt: Attempt) -> None:
         self._bucket.put(_key(request, number), msgspec.json.encode(attempt))
+
+    def put_event(self, request: str, number: int, event: dict[str, Any]) -> None:
+        """Keep a request for the background function. It may be too large for an asynchronous invocation."""
+        self._bucket.put(f"{_key(request, number)}.event", msgspec.json.encode(event))
+
+    def take_event(self, request: str, number: int) -> dict[str, Any] | None:
+        """Only the first caller gets it."""
+        key = _key(request, number)
+        if not self._bucket.put_new(f"{key}.taken", b""):
+            return None
+        event = self._bucket.find_json(f"{key}.event", dict[str, Any])
+        self._bucket.delete(f"{key}.event")
+        return event
 
 
 def _key(request: str, number: int) -> str:

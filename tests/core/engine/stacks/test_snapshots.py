@@ -1,5 +1,6 @@
 """Taking, restoring and deleting a stack's snapshots."""
 
+import itertools
 import json
 
 import pytest
@@ -464,3 +465,70 @@ def test_only_the_snapshots_own_copies_are_deleted(cloud):
     users_copy = cloud.ec2.create_snapshot(VolumeId=other, TagSpecifications=tagging)["SnapshotId"]
     cloud.remove()
     assert (ours in in_ebs(cloud), users_copy in in_ebs(cloud), len(in_ebs(cloud))) == (False, True, 2)
+
+
+def with_many_volumes(cloud, count=21):
+    cloud.install(hot({f"data{n}": volume() for n in range(count)}))
+    return take(cloud)
+
+
+def test_a_snapshot_of_many_volumes_is_deleted_after_the_answer(cloud, monkeypatch):
+    snapshot, calls = with_many_volumes(cloud), itertools.count()
+
+    def slow_and_throttled(call):
+        cloud.now += 50
+        if next(calls) % 2:
+            raise error("RequestLimitExceeded", 503)
+        return call()
+
+    rewrite(cloud, monkeypatch, "delete_snapshot", slow_and_throttled)
+    assert cloud.api("DELETE", f"/stacks/shop/snapshots/{snapshot}")[0] == 204
+    assert (shown(cloud, snapshot)["action"], shown(cloud, snapshot)["status"]) == ("DELETE", "IN_PROGRESS")
+    assert len(in_ebs(cloud)) == 21
+    cloud.settle()
+    assert (in_ebs(cloud), cloud.api("GET", "/stacks/shop/snapshots")[1]["snapshots"]) == (set(), [])
+    assert cloud.events("progress")[-1].message == f"Deleted the snapshot {snapshot}"
+
+
+def test_what_ec2_refuses_to_delete_holds_up_nothing_else(cloud, monkeypatch):
+    snapshot = with_many_volumes(cloud)
+    in_use, usual = sorted(in_ebs(cloud))[:5], cloud._call_ec2
+
+    def call(name, function, /, **request):
+        if name == "delete_snapshot" and request["SnapshotId"] in in_use:
+            cloud.now += 100
+            raise error("InvalidSnapshot.InUse")
+        return usual(name, function, **request)
+
+    monkeypatch.setattr(cloud, "_call_ec2", call)
+    clients.client.cache_clear()
+    cloud.api("DELETE", f"/stacks/shop/snapshots/{snapshot}")
+    cloud.settle()
+    left = shown(cloud, snapshot)
+    assert (sorted(in_ebs(cloud)), left["action"], left["status"]) == (in_use, "DELETE", "FAILED")
+    assert left["status_reason"].startswith(f"The EBS snapshot {in_use[0]} is kept")
+
+
+def test_a_deletion_that_keeps_failing_says_so_and_can_be_asked_for_again(cloud, monkeypatch):
+    snapshot = with_many_volumes(cloud)
+
+    def faulty(call):
+        raise error("InternalError", 500)
+
+    with monkeypatch.context() as patch:
+        rewrite(cloud, patch, "delete_snapshot", faulty)
+        cloud.api("DELETE", f"/stacks/shop/snapshots/{snapshot}")
+        cloud.settle()
+    clients.client.cache_clear()
+    assert shown(cloud, snapshot)["status"] == "FAILED"
+    for _ in range(2):
+        assert cloud.api("DELETE", f"/stacks/shop/snapshots/{snapshot}")[0] == 204
+    cloud.settle()
+    assert (in_ebs(cloud), cloud.api("GET", "/stacks/shop/snapshots")[1]["snapshots"]) == (set(), [])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stack_can_be_removed_while_its_snapshot_is_being_deleted(seed):
+    with OnMoto(seed) as cloud:
+        cloud.api("DELETE", f"/stacks/shop/snapshots/{with_many_volumes(cloud)}")
+        assert (cloud.remove(), in_ebs(cloud), cloud.cloud.store.snapshots.all(cloud.stack_id)) == ([], set(), [])

@@ -9,6 +9,7 @@ from stackstep.api import plan_view, replies, views
 from stackstep.api.routing import STACK, api_call, named_run, reconciled_stack, respond, router, start
 from stackstep.api.shapes import ExecutionAction, NewExecution
 from stackstep.engine.runs import agreement, cancel, planning, retries
+from stackstep.model import time_limit
 from stackstep.model.run import Request
 from stackstep.model.stack import Stack
 from stackstep.workflows import aliases, registry
@@ -59,6 +60,7 @@ def _dry_run(stack: Stack, request: Request) -> dict[str, Any]:
         return plan_view.plan(cloud, review)
     kept = {each.instance for each in review.kept if each.change.kept == "Retain"}
     intent = planning.interpret(cloud, stack, request)
+    time_limit.check()
     calls = planning.planned_calls(cloud, stack, intent)
     shown = (views.planned_call(each, is_kept=each.call.instance in kept) for each in calls)
     operations, more = replies.fill_page(shown, limit=1_000_000)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from stackstep.api import heat_views
 from stackstep.api.routing import STACK, api_call, reconciled_stack, respond, router, start
-from stackstep.engine.stacks import inspection, snapshots
+from stackstep.engine.stacks import inspection, snapshot_deletion, snapshots
 from stackstep.formats import document
 from stackstep.model.run import Request
 from stackstep.model.snapshots import StackSnapshot, not_covered
@@ -49,9 +49,9 @@ def show_snapshot(stack: str, snapshot: str) -> dict[str, Any]:
 
 @router.delete(_SNAPSHOT)
 def delete_snapshot(stack: str, snapshot: str) -> None:
-    """Delete a snapshot, with its EBS snapshots."""
-    store, found = api_call().store, reconciled_stack()
-    snapshots.delete(store, found, snapshots.require(store, found, unquote(snapshot)))
+    """Delete a snapshot, with its EBS snapshots. One of many volumes is listed as DELETE_IN_PROGRESS meanwhile."""
+    cloud, found = api_call().cloud, reconciled_stack()
+    snapshot_deletion.begin(cloud, found, snapshots.require(cloud.store, found, unquote(snapshot)))
 
 
 @router.post(_SNAPSHOT + "/restore")

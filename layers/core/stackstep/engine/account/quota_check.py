@@ -10,6 +10,7 @@ from stackstep.engine.account.peaks import Peaks
 from stackstep.engine.changes.imports import Takeover
 from stackstep.engine.changes.proposal import Proposal
 from stackstep.engine.cloud import Cloud
+from stackstep.model import time_limit
 from stackstep.model.definition import Definition
 from stackstep.model.errors import Conflict
 from stackstep.model.instance import Instance
@@ -47,6 +48,7 @@ def checked(cloud: Cloud, proposal: Proposal) -> Proposal:
     refusals, warnings = [], []
     try:
         for need in _most_pressing(_needs(cloud, proposal, usage)):
+            time_limit.check()
             try:
                 limit = reader.limit(need.quota)
             except quotas.Unreadable as cause:

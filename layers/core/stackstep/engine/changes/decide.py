@@ -7,7 +7,7 @@ from typing import Any
 
 from stackstep.engine.changes import read_attributes
 from stackstep.engine.evaluation.scope import Scope
-from stackstep.model import expressions, losses
+from stackstep.model import expressions, losses, time_limit
 from stackstep.model.definition import Node
 from stackstep.model.expressions import UnknownValue
 from stackstep.model.instance import Instance
@@ -38,6 +38,7 @@ def decide(scope: Scope, record: Instance, planned: Change | None, terms: Terms)
 
     A run calls it when the instance's task starts. A preview's scope takes what is yet to be made as unknown.
     """
+    time_limit.check()
     if planned and planned.action in (Action.REINSTALL, Action.DELETE):
         change = planned
     else:

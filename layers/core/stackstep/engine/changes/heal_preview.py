@@ -1,7 +1,6 @@
 """The proposal of a heal or a repair. It runs the built-in checks, which only read, and no scripts."""
 
 import dataclasses
-import time
 
 from stackstep.engine.changes import preview
 from stackstep.engine.changes.proposal import Proposal
@@ -10,6 +9,7 @@ from stackstep.engine.drift import checks as drift_checks
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.readings import Readings
 from stackstep.engine.stacks import loading
+from stackstep.model import time_limit
 from stackstep.model.instance import Pause
 from stackstep.model.lifecycle import CHECK, HEAL, UNHEALTHY, Action, Change, Loss, State
 from stackstep.model.plan import Fail, Task
@@ -18,8 +18,6 @@ from stackstep.model.stack import Stack
 from stackstep.resources.base import Failed
 from stackstep.workflows import drifting, healing, registry, update_phases
 from stackstep.workflows.current_stack import CurrentStack
-
-_CHECKING_SECONDS = 15  # API Gateway waits for 29
 
 
 def propose(cloud: Cloud, stack: Stack, request: Request, findings: dict[str, Change] | None = None) -> Proposal:
@@ -77,24 +75,25 @@ def _without_what_is_gone(current: CurrentStack, changes: dict[str, Change]) -> 
 
 
 def _findings(scope: Scope, current: CurrentStack, tasks: dict[str, Task], is_repair: bool) -> dict[str, Change]:
-    deadline, findings = time.time() + _CHECKING_SECONDS, {}
-    readings = Readings(scope.store, scope.stack.name)
+    readings, findings = Readings(scope.store, scope.stack.name), {}
     for name, task in tasks.items():
+        time_limit.check()
+        may_check = not time_limit.is_half_gone()
         if is_repair:
-            change = _repair(scope, current, name, may_check=time.time() < deadline)
+            change = _repair(scope, readings, current, name, may_check=may_check)
         else:
-            change = _diagnose(scope, readings, current, name, task, may_check=time.time() < deadline)
+            change = _diagnose(scope, readings, current, name, task, may_check=may_check)
         if change:
             findings[name] = change
     return findings
 
 
-def _repair(scope: Scope, current: CurrentStack, name: str, *, may_check: bool) -> Change | None:
+def _repair(scope: Scope, readings: Readings, current: CurrentStack, name: str, *, may_check: bool) -> Change | None:
     """The last drift check may be out of date, so only a new look says that there is nothing left to lose."""
     record = current.instances[name]
     change = drifting.planned_repair(record)
     if change and change.action is Action.REINSTALL and current.node_of(name).builtin and may_check:
-        return dataclasses.replace(change, is_gone=drift_checks.is_gone(scope, record))
+        return dataclasses.replace(change, is_gone=drift_checks.is_gone(scope, readings, record))
     return change
 
 
@@ -119,4 +118,4 @@ def _diagnose(
     causes = (scope.redactor().error(outcome.reason),)
     if HEAL in node.operations and (outcome.can_heal or not node.operations[HEAL].is_builtin):
         return Change(Action.UPDATE, causes)
-    return Change(Action.REINSTALL, causes, is_gone=drift_checks.is_gone(scope, record))
+    return Change(Action.REINSTALL, causes, is_gone=drift_checks.is_gone(scope, readings, record))

@@ -24,7 +24,7 @@ from stackstep.engine.changes import decide, preview
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.stacks.aws_tags import holders_by_token, token_in
-from stackstep.model import drift
+from stackstep.model import drift, time_limit
 from stackstep.model.definition import Definition
 from stackstep.model.drift import Difference
 from stackstep.model.equipment import Equipment
@@ -287,6 +287,7 @@ def _pending(current: CurrentStack, request: Request) -> dict[str, str]:
 
 
 def _takeover(scope: Scope, record: Instance, imported: set[str], brought: Brought) -> Takeover:
+    time_limit.check()
     object_id = record.physical_id
     context, (found, parts, differences, warnings) = _preview(scope, record)
     if owner := _owner(scope.cloud, found):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from stackstep.engine.draft import Draft
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.engine.phase import RunningPhase
+from stackstep.engine.readings import Readings
 from stackstep.model import drift
 from stackstep.model.definition import Node, Operation
 from stackstep.model.drift import Difference
@@ -52,10 +53,12 @@ def is_survey(phase: RunningPhase, instance: str) -> bool:
     return has_check and not task.after and all(only_reads(phase, instance, step) for step in task.steps)
 
 
-def is_gone(scope: Scope, record: Instance) -> bool:
+def is_gone(scope: Scope, readings: Readings, record: Instance) -> bool:
     """Whether a quick check finds that the resource no longer exists."""
     resource_type = scope.type_of(record.id)
-    outcome = None if resource_type.drift_takes_time else resource_type.perform(DRIFT, scope.context(record.copy()))
+    if resource_type.drift_takes_time:
+        return False
+    outcome = readings.perform(DRIFT, resource_type, scope.context(record.copy()))
     return isinstance(outcome, Done) and drift.gone() in outcome.differences
 
 

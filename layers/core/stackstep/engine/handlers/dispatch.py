@@ -14,7 +14,7 @@ from stackstep.engine.handlers import instance_machine, shared_execution, workfl
 from stackstep.engine.handlers.workflow_machine import Caller
 from stackstep.engine.runs import handover
 from stackstep.engine.scaling import scaler
-from stackstep.engine.stacks import aws_tags
+from stackstep.engine.stacks import aws_tags, snapshot_deletion
 from stackstep.engine.tasks.tickets import Ticket
 from stackstep.model.plan import Phase
 
@@ -30,6 +30,10 @@ def dispatch(cloud: Cloud, event: Mapping[str, Any]) -> Any:
             return scaler.check(cloud, stack, due)
         case {"action": "spread_tags", "stack": stack, "since": since}:
             return aws_tags.spread(cloud, stack, since)
+        case {"action": "delete_snapshot", "deletion": deletion}:
+            return snapshot_deletion.advance(cloud.store, msgspec.convert(deletion, snapshot_deletion.Deletion))
+        case {"action": "give_up_deletion", "deletion": deletion}:
+            return snapshot_deletion.give_up(cloud.store, msgspec.convert(deletion, snapshot_deletion.Deletion))
         case {"action": "check_account"}:
             return list(checks.run(cloud))
     return _for_a_run(cloud, event)
@@ -78,7 +82,8 @@ def _on_execution_ended(cloud: Cloud, detail: Mapping[str, Any]) -> None:
 
 def log_keys(event: Mapping[str, Any]) -> dict[str, Any]:
     """The ids in an event, for every log line that it causes."""
-    ids = event.get("ticket") or event.get("caller") or event.get("state", {}).get("caller") or {}
+    ids = event.get("ticket") or event.get("caller") or event.get("state", {}).get("caller")
+    ids = ids or event.get("deletion") or {}
     return {
         "action": event.get("action", "status"),
         "stack": ids.get("stack") or event.get("stack"),

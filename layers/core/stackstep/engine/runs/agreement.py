@@ -14,6 +14,7 @@ from stackstep.engine.runs import planning
 from stackstep.engine.stacks.abandon import checks
 from stackstep.engine.stacks.registry import enlist
 from stackstep.formats.sources import Sources
+from stackstep.model import time_limit
 from stackstep.model.errors import StalePlan
 from stackstep.model.lifecycle import Change
 from stackstep.model.plan import Phase
@@ -22,11 +23,15 @@ from stackstep.model.stack import Stack
 from stackstep.store.bucket import INCOMING
 from stackstep.workflows import registry
 
+_SECONDS_FOR_AN_INSTANCE = 0.0005
+"""The least that the plan of an EC2 object takes. EC2 describes thousands in one call, which cannot be cut short."""
+
 
 def propose(cloud: Cloud, stack: Stack, request: Request, sources: Sources | None = None) -> Proposal:
     """What a request would do. It raises what would refuse the request outright."""
     workflow = planning.workflow_for(cloud.store, stack, request)
     checks.check_exclusive(stack, request)
+    time_limit.check(stack.size * _SECONDS_FOR_AN_INSTANCE)
     if workflow.is_planned_first:
         return quota_check.checked(cloud, update_preview.propose(cloud, stack, request, sources))
     intent = planning.interpret(cloud, stack, request)

@@ -3,7 +3,7 @@
 import time
 
 from stackstep.engine.cloud import Cloud
-from stackstep.engine.stacks import snapshots
+from stackstep.engine.stacks import snapshot_deletion
 from stackstep.engine.stacks.abandon import inventory
 from stackstep.model.run import Run
 from stackstep.model.stack import Stack
@@ -17,7 +17,7 @@ RECENT_REVISIONS = 5
 def purge(cloud: Cloud, stack: Stack) -> bool:
     """Delete for as long as there is time, and say whether all is gone but the record of the removal."""
     store, deadline = cloud.store, cloud.work_deadline()
-    if not snapshots.purge(store, stack, deadline):
+    if not snapshot_deletion.purge(store, stack, deadline):
         return False
     if stack.run and workflow_of(stack.run.request).abandons:
         inventory.disown(cloud, stack)

@@ -1,24 +1,17 @@
-"""The life of a stack's snapshots: admitting one, recording how its run ended, and deleting it."""
+"""The life of a stack's snapshots: admitting one, and recording how its run ended."""
 
 import contextlib
-import time
 
 import msgspec
 
-from stackstep.aws.ec2 import SNAPSHOT, Refused
 from stackstep.engine.cloud import Cloud
-from stackstep.model.errors import Busy, Conflict, InvalidInput, NotFound
-from stackstep.model.records import Event
+from stackstep.model.errors import Conflict, NotFound
 from stackstep.model.run import Request, Run, Status
 from stackstep.model.snapshots import MAX_SNAPSHOTS, CopyState, StackSnapshot, Stage, VolumeCopy
 from stackstep.model.stack import Stack
-from stackstep.resources.ec2 import volume_copies
 from stackstep.store.bucket import MissingObject
 from stackstep.store.stores import Stores
 from stackstep.workflows import registry
-
-_DELETE_SECONDS = 20
-"""API Gateway waits 29."""
 
 
 def require(store: Stores, stack: Stack, snapshot_id: str) -> StackSnapshot:
@@ -106,72 +99,3 @@ def copies_of(store: Stores, stack: Stack, snapshot: StackSnapshot) -> dict[str,
     with contextlib.suppress(MissingObject):
         return store.snapshots.copies(stack.id, snapshot.id)
     return {}
-
-
-def delete(store: Stores, stack: Stack, snapshot: StackSnapshot) -> None:
-    """It takes no lock. Its record goes last, so that whatever is still billed is still listed."""
-    for run in filter(None, (stack.run, stack.successor)):
-        if run.id == snapshot.id and snapshot.stage is Stage.IN_PROGRESS:
-            raise InvalidInput(
-                f"Deleting in-progress snapshot is not supported. First: stackstep cancel -s {stack.name}"
-            )
-        if restored_by(run.request) == snapshot.id:
-            raise Busy(f"The snapshot {snapshot.label} is being restored. Wait for that.")
-
-    def mark(stage: Stage, reason: str) -> None:
-        def change(latest: StackSnapshot) -> bool:
-            latest.stage, latest.reason = stage, reason
-            return True
-
-        store.snapshots.mutate(stack.id, snapshot.id, change)
-
-    mark(Stage.DELETING, "If this does not end, delete the snapshot again.")
-    refusals = _delete_copies(store, stack, snapshot, time.time() + _DELETE_SECONDS)
-    if refusals is None:
-        raise Busy(f"The snapshot {snapshot.label} has many volumes, and is partly deleted. Delete it again.")
-    if refusals:
-        mark(Stage.DELETE_FAILED, refusals[0])
-        raise Conflict(refusals[0])
-    store.snapshots.remove(stack.id, snapshot.id)
-    store.events.mention(stack, Event("progress", f"Deleted the snapshot {snapshot.label}"))
-
-
-def purge(store: Stores, stack: Stack, deadline: float) -> bool:
-    """Delete the snapshots of a stack that is being removed, and say whether there was time for all.
-
-    A removal that lets go of the stack's resources lets go of the EBS snapshots too.
-    """
-    assert stack.run
-    for snapshot in store.snapshots.all(stack.id):
-        if registry.workflow_of(stack.run.request).lets_go:
-            copies = copies_of(store, stack, snapshot).items()
-            said = [
-                f"The EBS snapshot {copy.snapshot_id} of {name} is kept, and is still billed." for name, copy in copies
-            ]
-        else:
-            refusals = _delete_copies(store, stack, snapshot, deadline)
-            if refusals is None:
-                return False
-            said = [*refusals, f"Deleted the snapshot {snapshot.label}"]
-        store.events.append(stack, [Event("warning", message, stack.run.id) for message in said])
-        store.snapshots.remove(stack.id, snapshot.id)
-    return True
-
-
-def _delete_copies(store: Stores, stack: Stack, snapshot: StackSnapshot, deadline: float) -> list[str] | None:
-    """A sentence for each EBS snapshot that EC2 refused to delete, or None if the time ran out."""
-    found, refusals = volume_copies.find(snapshot.id), []
-    for each in found:
-        try:
-            SNAPSHOT.remove(each)
-        except Refused as refusal:
-            if SNAPSHOT.get(each):  # what someone else has just deleted has no tag, and is refused as not ours
-                refusals.append(f"The EBS snapshot {each} is kept, and is still billed. {refusal}")
-                continue
-        if time.time() > deadline:
-            return None
-    if snapshot.stage is Stage.FAILED:  # EC2 may not show what was begun just before the end
-        for hidden in {copy.snapshot_id for copy in copies_of(store, stack, snapshot).values()} - found.keys():
-            with contextlib.suppress(Refused):
-                SNAPSHOT.remove(hidden)
-    return refusals
