@@ -22,6 +22,7 @@ _RETRY_PAUSES = (0.2, 0.5, 1, 2)
 _THROTTLED_SECONDS = 60
 _ASYNC = "respond-async"
 _BACKGROUND_PAUSE = 1
+_LONG_READS = ("health",)
 _INLINE_BYTES = 4_000_000  # Lambda takes 6 MB, in base64
 _TRANSIENT = (500, 502, 504)
 _COMPARED_NAMES = 200
@@ -98,19 +99,19 @@ class Client:
         if data and len(data) > _INLINE_BYTES:
             given["body_upload"], data = self.upload(data), None
         route = "/".join(map(_segment, path)) + (f"?{urlencode(given, doseq=True, quote_via=quote)}" if given else "")
+        headers = {}
+        if method != "GET" or route in _LONG_READS:  # every copy has the same request id, so the API does it once
+            headers = {"Idempotency-Key": str(uuid.uuid4()), "Prefer": _ASYNC}
         while True:
+            door = self._doors[0] if method == "GET" else "v1"
             try:
-                return self._send_patiently(
-                    method, f"{self.url.rstrip('/')}/{self._doors[0] if method == 'GET' else 'v1'}/{route}", data
-                )
+                return self._send_patiently(method, f"{self.url.rstrip('/')}/{door}/{route}", data, headers)
             except CommandError as error:
                 if error.http_status != 403 or method != "GET" or len(self._doors) == 1:
                     raise
                 del self._doors[0]
 
-    def _send_patiently(self, method: str, url: str, data: bytes | None) -> Any:
-        """Every copy of a write has the same request id, so the API does it once."""
-        headers = {} if method == "GET" else {"Idempotency-Key": str(uuid.uuid4()), "Prefer": _ASYNC}
+    def _send_patiently(self, method: str, url: str, data: bytes | None, headers: Mapping[str, str]) -> Any:
         pauses, give_up = iter(_RETRY_PAUSES), time.monotonic() + _THROTTLED_SECONDS
         while True:
             try:

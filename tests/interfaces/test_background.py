@@ -146,3 +146,10 @@ def test_the_plan_of_a_large_stack_is_handed_over_before_it_asks_ec2(runtime, mo
     monkeypatch.setattr(agreement, "_SECONDS_FOR_AN_INSTANCE", 1)
     monkeypatch.setattr(Server, "check", lambda self: pytest.fail("it was checked"))
     assert is_waiting(send(runtime, path="/stacks/shop/executions", body={"workflow": "heal", "dry_run": True}))
+
+
+def test_doctor_is_served_in_the_background_too(runtime, monkeypatch):
+    at_once, served, serve = runtime.api.get("health"), [], app.serve_in_background
+    monkeypatch.setattr(app, "serve_in_background", lambda *given: served.append(serve(*given)))
+    stop_at_check(monkeypatch, 1)
+    assert (runtime.api.get("health"), served) == (at_once, [{"served": True}])

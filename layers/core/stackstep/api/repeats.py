@@ -78,11 +78,11 @@ def once(store: Stores, event: Mapping[str, Any], caller: str, answer: Answer) -
 
 
 def has_id(event: Mapping[str, Any]) -> bool:
-    return event["httpMethod"] != "GET" and bool(header(event, HEADER.lower()))
+    return bool(header(event, HEADER.lower()))
 
 
 def changes_nothing(event: Mapping[str, Any]) -> bool:
-    return event["path"].endswith(_CHANGE_NOTHING) or _is_dry_run(event)
+    return event["httpMethod"] == "GET" or event["path"].endswith(_CHANGE_NOTHING) or _is_dry_run(event)
 
 
 def unrecorded(answer: Answer) -> Reply:

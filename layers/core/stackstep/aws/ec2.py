@@ -13,6 +13,7 @@ from botocore.exceptions import ClientError
 
 from stackstep.aws import quotas, shared_reads
 from stackstep.aws.clients import client, code_of
+from stackstep.model import time_limit
 from stackstep.model.errors import InvalidInput, StackstepError
 
 OWNER_TAG = "stackstep:deployment"
@@ -253,6 +254,7 @@ class Kind:
 
     def tagged(self, key: str, value: str) -> list[Any]:
         """What is found here may be deleted, so the tag is checked, and the filter is not trusted."""
+        time_limit.check()  # it may find thousands
         return [each for each in self.search({f"tag:{key}": value}) if tags_of(each).get(key) == value]
 
     def make(self, token: str, request: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""The time that a request has. Planning stores nothing, so it can stop at any `check` and be done again elsewhere."""
+"""The time that a request has. Work that has stored nothing can stop at a `check`, and be done again elsewhere."""
 
 import contextlib
 import contextvars
