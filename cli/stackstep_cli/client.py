@@ -113,10 +113,14 @@ class Client:
 
     def _send_patiently(self, method: str, url: str, data: bytes | None, headers: Mapping[str, str]) -> Any:
         pauses, give_up = iter(_RETRY_PAUSES), time.monotonic() + _THROTTLED_SECONDS
+        has_waited = False
         while True:
             try:
                 return self._send(method, url, data, headers)
-            except _InBackground:
+            except _InBackground as notice:
+                if not has_waited:
+                    output.say(str(notice))
+                has_waited = True
                 time.sleep(_BACKGROUND_PAUSE)
                 pauses, give_up = iter(_RETRY_PAUSES), time.monotonic() + _THROTTLED_SECONDS
             except Throttled as error:
@@ -203,7 +207,7 @@ def send(request: urllib.request.Request, label: str) -> bytes:
             if "X-Stackstep-Warning" in reply.headers:
                 _warn_once(json.loads(reply.headers["X-Stackstep-Warning"]))
             if reply.headers.get("Preference-Applied") == _ASYNC:
-                raise _InBackground
+                raise _InBackground(json.load(reply)["message"])
             return bytes(reply.read())
     except urllib.error.HTTPError as error:
         if error.code == 303:  # urllib follows one only after GET and POST

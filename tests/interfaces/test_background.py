@@ -153,3 +153,11 @@ def test_doctor_is_served_in_the_background_too(runtime, monkeypatch):
     monkeypatch.setattr(app, "serve_in_background", lambda *given: served.append(serve(*given)))
     stop_at_check(monkeypatch, 1)
     assert (runtime.api.get("health"), served) == (at_once, [{"served": True}])
+
+
+def test_the_cli_says_once_why_it_waits_and_that_a_write_goes_on(runtime, monkeypatch, write):
+    stop_at_check(monkeypatch, 1)
+    file = write(hot({"v": value(1)}))
+    planned, made = (runtime.cli(command, file, "-s", "shop").stderr for command in ("plan", "up"))
+    assert (planned.count("in the background"), "if you stop waiting" in planned) == (1, False)
+    assert made.count("carried out even if you stop waiting") == 1

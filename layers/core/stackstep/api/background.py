@@ -43,7 +43,7 @@ def once(cloud: Cloud, event: Mapping[str, Any], caller: str, answer: Answer) ->
             return repeats.unrecorded(answer)
     claim = repeats.claim(store, event, request)
     if not isinstance(claim, Claim):
-        return claim or _accepted()
+        return claim or _accepted(event)
     if claim.number >= _MOST_HANDOVERS:
         return claim.serve(event, answer)
     with contextlib.suppress(time_limit.OutOfTime), time_limit.stopping_at(stop):
@@ -72,8 +72,11 @@ def _hand_over(cloud: Cloud, event: Mapping[str, Any], claim: Claim) -> Reply:
     attempt.until = time.time() + _QUEUE_SECONDS + _MARGIN_SECONDS
     attempts.put(claim.request, claim.number, attempt)
     invoke_later(cloud.background_function, {"request": claim.request, "number": claim.number})
-    return _accepted()
+    return _accepted(event)
 
 
-def _accepted() -> Reply:
-    return reply(HTTPStatus.ACCEPTED, **{"Preference-Applied": PREFERENCE, "Retry-After": "1"})
+def _accepted(event: Mapping[str, Any]) -> Reply:
+    message = "This takes a while, and goes on in the background."
+    if not repeats.changes_nothing(event):
+        message += " It is carried out even if you stop waiting, and cannot be cancelled until its workflow has begun."
+    return reply(HTTPStatus.ACCEPTED, {"message": message}, **{"Preference-Applied": PREFERENCE, "Retry-After": "1"})

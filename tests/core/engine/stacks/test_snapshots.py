@@ -532,3 +532,13 @@ def test_a_stack_can_be_removed_while_its_snapshot_is_being_deleted(seed):
     with OnMoto(seed) as cloud:
         cloud.api("DELETE", f"/stacks/shop/snapshots/{with_many_volumes(cloud)}")
         assert (cloud.remove(), in_ebs(cloud), cloud.cloud.store.snapshots.all(cloud.stack_id)) == ([], set(), [])
+
+
+def test_an_abandonment_does_not_say_that_it_keeps_a_snapshot_that_is_being_deleted(cloud):
+    snapshot = with_many_volumes(cloud)
+    cloud.api("DELETE", f"/stacks/shop/snapshots/{snapshot}")
+    assert snapshot not in [each["physical_id"] for each in cloud.dry_run("abandon", remove=True)["kept"]]
+    cloud._actors.clear()  # the deletion has yet to begin
+    cloud.succeed(cloud.run("abandon", remove=True))
+    copies_left = cloud.ec2.describe_snapshots(Filters=[{"Name": "tag-key", "Values": ["Name"]}])["Snapshots"]
+    assert (copies_left, [each for each in cloud.events("warning") if "is kept" in each.message]) == ([], [])

@@ -15,6 +15,7 @@ from stackstep.model.consent import Consent
 from stackstep.model.errors import some_of
 from stackstep.model.lifecycle import DESTRUCTIVE, Action, Change, Loss, State
 from stackstep.model.losses import in_words
+from stackstep.model.snapshots import Stage
 from stackstep.workflows import registry
 
 _LISTED = 5
@@ -64,10 +65,11 @@ class Review:
     def _snapshots(self) -> list[Lost]:
         """As in Heat, a stack's snapshots go with it. An abandonment keeps their EBS snapshots."""
         found = self._cloud.store.snapshots.all(self.stack.id) if self.proposal.request.remove else []
+        staying = (each for each in found if each.stage is not Stage.DELETING)
         change = Change(Action.DELETE, loses=(Loss.DATA,))
         if registry.workflow_of(self.proposal.request).lets_go:
             change = Change(Action.DELETE, kept="Retain")
-        return [Lost(each.name or "(unnamed)", "snapshot", each.id, change, is_named=True) for each in found]
+        return [Lost(each.name or "(unnamed)", "snapshot", each.id, change, is_named=True) for each in staying]
 
     @property
     def kept(self) -> list[Lost]:

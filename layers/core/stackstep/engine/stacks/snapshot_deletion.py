@@ -83,11 +83,11 @@ def give_up(store: Stores, deletion: Deletion) -> None:
 def purge(store: Stores, stack: Stack, deadline: float) -> bool:
     """Delete the snapshots of a stack that is being removed, and say whether there was time for all.
 
-    A removal that lets go of the stack's resources lets go of the EBS snapshots too.
+    A removal that lets go of the stack's resources lets go of the EBS snapshots too, unless they are being deleted.
     """
     assert stack.run
     for snapshot in store.snapshots.all(stack.id):
-        if registry.workflow_of(stack.run.request).lets_go:
+        if registry.workflow_of(stack.run.request).lets_go and snapshot.stage is not Stage.DELETING:
             copies = snapshots.copies_of(store, stack, snapshot).items()
             said = [
                 f"The EBS snapshot {copy.snapshot_id} of {name} is kept, and is still billed." for name, copy in copies
