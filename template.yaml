@@ -413,9 +413,9 @@ Resources:
         MaximumEventAgeInSeconds: 60
 
   BackgroundPolicy: # it stands apart from the role, since the function refers to that
-    Type: AWS::IAM::RolePolicy
+    Type: AWS::IAM::Policy
     Properties:
-      RoleName: !Ref ApiRole
+      Roles: [!Ref ApiRole]
       PolicyName: background
       PolicyDocument:
         Version: "2012-10-17"

@@ -24,8 +24,8 @@ def statements_of(template: Template) -> dict[str, list[Statement]]:
     found = dict(managed)
     for logical_id, role in template.resources("AWS::IAM::Role").items():
         statements = [each for policy in role.get("Policies", ()) for each in policy["PolicyDocument"]["Statement"]]
-        for policy in template.resources("AWS::IAM::RolePolicy").values():
-            if policy["RoleName"] == template.name(logical_id):
+        for policy in template.resources("AWS::IAM::Policy").values():
+            if template.name(logical_id) in policy["Roles"]:
                 statements += policy["PolicyDocument"]["Statement"]
         for arn in sorted(managed.keys() & set(role.get("ManagedPolicyArns") or ())):
             statements += managed[arn]
