@@ -256,3 +256,12 @@ def test_output_keeps_its_order_across_both_streams_and_names_its_instance_once(
     assert logged == [("stdout" if n % 2 else "stderr", str(n)) for n in range(1, 101)]
     [instance] = runtime.instances(name)
     assert max(line.count(instance) for line in runtime.cli("events", "-s", name).stdout.splitlines()) == 1
+
+
+def test_scripts_that_follow_another_get_more_runners_than_a_new_account_would_allow(own_runtime):
+    """The first script's report starts the others, so it is the signals function that asks for the account's limit."""
+    own_runtime.start()
+    nodes = {"first": node(create=shell("true")), "rest": node(link("first"), create=shell("sleep 1"), count=8)}
+    execution = own_runtime.create("shop", blueprint(nodes), max_concurrency=8)
+    assert own_runtime.finish(execution)["status"] == "succeeded"
+    assert own_runtime.usage()["calls signals lambda:GetAccountSettings"] == 1
