@@ -10,6 +10,7 @@ from stackstep.api import app, background
 from stackstep.engine.runs import agreement
 from stackstep.model import time_limit
 from stackstep.resources.ec2.server import Server
+from tests.support.fake_aws import error
 from tests.support.simulation import gateway_event
 from tests.support.templates import hot, server, value
 
@@ -161,3 +162,13 @@ def test_the_cli_says_once_why_it_waits_and_that_a_write_goes_on(runtime, monkey
     planned, made = (runtime.cli(command, file, "-s", "shop").stderr for command in ("plan", "up"))
     assert (planned.count("in the background"), "if you stop waiting" in planned) == (1, False)
     assert made.count("carried out even if you stop waiting") == 1
+
+
+def test_a_slow_doctor_answers_though_the_bucket_takes_no_write(runtime, monkeypatch):
+    def refuse(**request):
+        raise error("InternalError", 500)
+
+    at_once = runtime.api.get("health")
+    monkeypatch.setattr(runtime.simulation.bucket, "put_object", refuse)
+    stop_at_check(monkeypatch, 1)
+    assert runtime.api.get("health") == at_once

@@ -13,6 +13,7 @@ from typing import Any
 from stackstep.api import repeats
 from stackstep.api.repeats import Answer, Claim, Reply
 from stackstep.api.replies import header, reply
+from stackstep.aws.clients import FAILURES
 from stackstep.aws.functions import invoke_later
 from stackstep.engine.cloud import Cloud
 from stackstep.model import time_limit
@@ -36,12 +37,19 @@ def is_allowed(event: Mapping[str, Any]) -> bool:
 
 def once(cloud: Cloud, event: Mapping[str, Any], caller: str, answer: Answer) -> Reply:
     """Like `repeats.once`, but it answers 202 when its time is up."""
-    store, stop = cloud.store, time.time() + _FOREGROUND_SECONDS
-    request = repeats.request_of(event, caller)
-    if repeats.changes_nothing(event) and store.attempts.find(request, 0) is None:
-        with contextlib.suppress(time_limit.OutOfTime), time_limit.stopping_at(stop):
-            return repeats.unrecorded(answer)
-    claim = repeats.claim(store, event, request)
+    stop, request = time.time() + _FOREGROUND_SECONDS, repeats.request_of(event, caller)
+    if not repeats.changes_nothing(event):
+        return _serve_or_hand_over(cloud, event, request, answer, stop)
+    with contextlib.suppress(*FAILURES):  # doctor must answer even when the bucket fails
+        if cloud.store.attempts.find(request, 0) is None:
+            with contextlib.suppress(time_limit.OutOfTime), time_limit.stopping_at(stop):
+                return repeats.unrecorded(answer)
+        return _serve_or_hand_over(cloud, event, request, answer, stop)
+    return repeats.unrecorded(answer)
+
+
+def _serve_or_hand_over(cloud: Cloud, event: Mapping[str, Any], request: str, answer: Answer, stop: float) -> Reply:
+    claim = repeats.claim(cloud.store, event, request)
     if not isinstance(claim, Claim):
         return claim or _accepted(event)
     if claim.number >= _MOST_HANDOVERS:
