@@ -23,6 +23,7 @@ _THROTTLED_SECONDS = 60
 _ASYNC = "respond-async"
 _BACKGROUND_PAUSE = 1
 _LONG_READS = ("health",)
+"""The GET routes that may go on in the background, as any write may."""
 _INLINE_BYTES = 4_000_000  # Lambda takes 6 MB, in base64
 _TRANSIENT = (500, 502, 504)
 _COMPARED_NAMES = 200

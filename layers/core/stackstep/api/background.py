@@ -11,7 +11,7 @@ from http import HTTPStatus
 from typing import Any
 
 from stackstep.api import repeats
-from stackstep.api.repeats import Answer, Claim, Reply
+from stackstep.api.repeats import Answer, ClaimedTry, Reply
 from stackstep.api.replies import header, reply
 from stackstep.aws.clients import FAILURES
 from stackstep.aws.functions import invoke_later
@@ -25,7 +25,9 @@ _FOREGROUND_SECONDS = 2.5
 _MOST_HANDOVERS = 3
 """A try after these stays in the foreground, so that the caller sees why it fails."""
 _QUEUE_SECONDS = 60
+"""How long Lambda may hold an invocation of the background function, by the template."""
 _MARGIN_SECONDS = 10
+"""Copies wait this much longer than the background function can run, so that two tries never overlap."""
 _KEPT_HEADERS = ("host", "x-forwarded-proto")
 """The others may be credentials."""
 
@@ -50,7 +52,7 @@ def once(cloud: Cloud, event: Mapping[str, Any], caller: str, answer: Answer) ->
 
 def _serve_or_hand_over(cloud: Cloud, event: Mapping[str, Any], request: str, answer: Answer, stop: float) -> Reply:
     claim = repeats.claim(cloud.store, event, request)
-    if not isinstance(claim, Claim):
+    if not isinstance(claim, ClaimedTry):
         return claim or _accepted(event)
     if claim.number >= _MOST_HANDOVERS:
         return claim.serve(event, answer)
@@ -60,7 +62,7 @@ def _serve_or_hand_over(cloud: Cloud, event: Mapping[str, Any], request: str, an
     return _hand_over(cloud, event, claim)
 
 
-def take_over(store: Stores, request: str, number: int, seconds: float) -> tuple[Claim, dict[str, Any]] | None:
+def take_over(store: Stores, request: str, number: int, seconds: float) -> tuple[ClaimedTry, dict[str, Any]] | None:
     """A try that was handed over, with its event. None if Lambda delivers it twice, or after a copy may have begun."""
     attempt = store.attempts.find(request, number)
     if attempt is None or attempt.until < time.time() + _MARGIN_SECONDS:
@@ -70,10 +72,10 @@ def take_over(store: Stores, request: str, number: int, seconds: float) -> tuple
         return None
     attempt.until = time.time() + seconds + _MARGIN_SECONDS
     store.attempts.put(request, number, attempt)
-    return Claim(store, request, number, attempt, is_repeat=True), event
+    return ClaimedTry(store, request, number, attempt, is_repeat=True), event
 
 
-def _hand_over(cloud: Cloud, event: Mapping[str, Any], claim: Claim) -> Reply:
+def _hand_over(cloud: Cloud, event: Mapping[str, Any], claim: ClaimedTry) -> Reply:
     attempts, attempt = cloud.store.attempts, claim.attempt
     headers = {name: header(event, name) for name in _KEPT_HEADERS}
     attempts.put_event(claim.request, claim.number, {**event, "headers": headers, "multiValueHeaders": {}})

@@ -45,8 +45,8 @@ Answer = Callable[[Try], Reply]
 
 
 @dataclass(frozen=True)
-class Claim:
-    """One try's right to serve its request."""
+class ClaimedTry:
+    """The one try that may serve its request now."""
 
     store: Stores
     request: str
@@ -74,7 +74,7 @@ def once(store: Stores, event: Mapping[str, Any], caller: str, answer: Answer) -
     if not has_id(event) or changes_nothing(event):
         return unrecorded(answer)
     claimed = claim(store, event, request_of(event, caller))
-    return claimed.serve(event, answer) if isinstance(claimed, Claim) else claimed or _under_way()
+    return claimed.serve(event, answer) if isinstance(claimed, ClaimedTry) else claimed or _under_way()
 
 
 def has_id(event: Mapping[str, Any]) -> bool:
@@ -97,7 +97,7 @@ def request_of(event: Mapping[str, Any], caller: str) -> str:
     return hashlib.sha256(f"{caller}\n{given}".encode()).hexdigest()
 
 
-def claim(store: Stores, event: Mapping[str, Any], request: str) -> Claim | Reply | None:
+def claim(store: Stores, event: Mapping[str, Any], request: str) -> ClaimedTry | Reply | None:
     """The right to serve the request, or else the reply that it has had. None while another try serves it."""
     given = header(event, HEADER.lower())
     # The id salts the hash, since a body may hold a secret.
@@ -118,7 +118,7 @@ def claim(store: Stores, event: Mapping[str, Any], request: str) -> Claim | Repl
             return earlier.reply
         number, is_repeat = number + 1, is_repeat or earlier.may_have_begun
         ours.seed, ours.stack = earlier.seed, earlier.stack
-    return Claim(store, request, number, ours, is_repeat)
+    return ClaimedTry(store, request, number, ours, is_repeat)
 
 
 def _stack_id(store: Stores, event: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""The time that a request has. Work that has stored nothing can stop at a `check`, and be done again elsewhere."""
+"""The time that a request has. Work that is safe to repeat can stop at a `check`, and be done again elsewhere."""
 
 import contextlib
 import contextvars
