@@ -40,8 +40,9 @@ def test_the_cli_and_the_signal_command_outlast_throttling(own_runtime, service,
 
 
 def test_a_stored_signal_is_acknowledged_though_its_event_is_lost(own_runtime, name):
-    runtime = own_runtime  # the faults may strike the waiter's own steps too
+    runtime = own_runtime
     runtime.start()
+    runtime.expect_faults("Refused on purpose")  # the faults may strike the waiter's own steps too
     runtime.create(name, waiting_stack(count=2))
     runtime.reach(name, handle="CREATE_COMPLETE", waiter="CREATE_IN_PROGRESS")
     url = runtime.outputs(name)["url"]
