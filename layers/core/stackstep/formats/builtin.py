@@ -14,10 +14,12 @@ from stackstep.model.redaction import texts_in
 from stackstep.model.schema import Property, TypeSchema, conform, ignored_properties
 
 _LONGEST_GLUE = 3
+_ANY = Property("any")
+_IMMEDIATE, _WAITING = Operation(immediate=True), Operation()
 
 
 def operations_of(schema: TypeSchema) -> dict[str, Operation]:
-    return {name: Operation(immediate=immediate) for name, immediate in schema.operations.items()}
+    return {name: _IMMEDIATE if immediate else _WAITING for name, immediate in schema.operations.items()}
 
 
 def check_properties(schema: TypeSchema, properties: dict[str, Any], place: Place, timeout: int | None) -> None:
@@ -67,7 +69,7 @@ def _warn_of_retyped_text(rule: Property, place: Place, *, is_top: bool = True) 
     for item in place.items() if rule.items and isinstance(place.value, list) else ():
         _warn_of_retyped_text(rule.items or rule, item, is_top=False)
     for name, child in place.entries().items() if rule.fields and isinstance(place.value, dict) else ():
-        inner = (rule.fields or {}).get(name, Property("any"))
+        inner = (rule.fields or {}).get(name, _ANY)
         _warn_of_retyped_text(inner, child, is_top=False)
         # The values of a free map, such as a server's metadata, end up as text.
         is_free_map = is_top and inner.kind == "map" and not inner.fields and isinstance(child.value, dict)
@@ -76,7 +78,15 @@ def _warn_of_retyped_text(rule: Property, place: Place, *, is_top: bool = True) 
 
 
 def known_values(properties: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: expressions.constant(value) for name, value in properties.items() if expressions.is_constant(value)}
+    known = dict(properties)
+    for name, value in properties.items():
+        if not isinstance(value, dict | list):
+            continue
+        if expressions.is_constant(value):
+            known[name] = expressions.constant(value)
+        else:
+            del known[name]
+    return known
 
 
 def relate(

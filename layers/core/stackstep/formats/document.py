@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
+from msgspec import Struct
+from msgspec.structs import replace
 
 from stackstep.formats.findings import MAX_MISTAKES, Findings, Mistakes, TemplateError, Written
 from stackstep.model import text
@@ -39,8 +41,7 @@ class _Source:
     """Keeps every map and list alive, so that no other object gets its identity."""
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     """A value, and where in which file it stands."""
 
     value: Any
@@ -57,9 +58,9 @@ class Place:
             value = self.value.get(key)
         elif isinstance(self.value, list) and isinstance(key, int) and key < len(self.value):
             value = self.value[key]
-        line = self.source.lines.get(id(self.value), {}).get(key, self.line)
-        written = self.source.written_keys.get((id(self.value), key), key)
-        return Place(value, self.source, line, (*self.path, written), self.source.spellings.get((id(self.value), key)))
+        source, slot = self.source, (id(self.value), key)
+        line = source.lines.get(id(self.value), {}).get(key, self.line)
+        return Place(value, source, line, (*self.path, source.written_keys.get(slot, key)), source.spellings.get(slot))
 
     def __contains__(self, key: str) -> bool:
         return isinstance(self.value, dict) and key in self.value
@@ -69,6 +70,10 @@ class Place:
         for key in path:
             place = place[key]
         return place
+
+    def holding(self, value: Any) -> "Place":
+        """Another value in this one's place."""
+        return replace(self, value=value)
 
     def rebuilt(self, children: Mapping[str, "Place"]) -> "Place":
         """A map in this one's place, with other keys or values. Messages still give each child's own key and line."""

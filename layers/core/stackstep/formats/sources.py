@@ -1,9 +1,12 @@
 """What a compiler is given, and its limits. It reads files only through this, never from a path or a URL of its own."""
 
+import dataclasses
 import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from stackstep.formats.document import Place
 from stackstep.formats.findings import Findings, TemplateError
@@ -76,7 +79,7 @@ class Sources:
 
     def input_place(self, name: str, findings: Findings) -> Place | None:
         place = self.input_places.get(name)
-        return place and replace(place, source=replace(place.source, findings=findings))
+        return place and replace(place, source=dataclasses.replace(place.source, findings=findings))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""A compiled stack: what should exist. Each revision is stored once and never changed."""
+"""A compiled stack: what should exist. Each revision is stored once and never changed.
+
+A large stack has many of the classes with `gc=False`. They hold only plain data, so the collector need not walk them.
+"""
 
 import functools
 import re
@@ -41,7 +44,7 @@ def stack_arn(name: str, stack_id: str) -> str:
     return f"{ARN_PREFIX}{PROJECT}:stacks/{name}/{stack_id}"
 
 
-class Operation(Struct, frozen=True, omit_defaults=True):
+class Operation(Struct, frozen=True, omit_defaults=True, gc=False):
     """A script, a task of a plugin, or else one of the operations of the node's built-in type."""
 
     immediate: bool = False
@@ -89,7 +92,7 @@ class WorkflowAlias(Struct, frozen=True, omit_defaults=True):
     required: tuple[str, ...] = ()
 
 
-class Relationship(Struct, frozen=True, omit_defaults=True):
+class Relationship(Struct, frozen=True, omit_defaults=True, gc=False):
     target: str
     type: str = "cloudify.relationships.depends_on"
     type_hierarchy: tuple[str, ...] = ("cloudify.relationships.depends_on",)
@@ -125,7 +128,7 @@ class Facade(Struct, frozen=True, omit_defaults=True):
     runtime_properties: dict[str, Any] = {}
 
 
-class Node(Struct, frozen=True, omit_defaults=True):
+class Node(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str
     type: str
     type_hierarchy: tuple[str, ...]
@@ -178,15 +181,15 @@ class Node(Struct, frozen=True, omit_defaults=True):
 
     def is_a(self, *kinds: str) -> bool:
         """Whether it has one of these traits, or its built-in type has one of these names."""
-        return self.builtin in kinds or any(trait in kinds for trait in self.traits)
+        return self.builtin in kinds or not set(kinds).isdisjoint(self.traits)
 
     @property
     def has_scripts(self) -> bool:
-        is_linked_by_script = any(link.scripts for link in self.relationships)
+        is_linked_by_script = any(link.source_operations or link.target_operations for link in self.relationships)
         return is_linked_by_script or not all(operation.is_builtin for operation in self.operations.values())
 
 
-class Placement(Struct, frozen=True, omit_defaults=True):
+class Placement(Struct, frozen=True, omit_defaults=True, gc=False):
     """One instance in a definition: its node, its host, and the instances that it is linked to."""
 
     id: str
@@ -282,6 +285,8 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
     aws_types: dict[str, AwsSchema] = {}
     """The types that it has made through CloudFormation."""
     origins: Origins = Origins()
+    release: str = ""
+    """The digest of the release that compiled it. Empty in older definitions."""
     has_traits: bool = False
     """False in a definition that was stored before nodes had traits, until it is migrated."""
 

@@ -3,7 +3,7 @@
 An expression is plain JSON in which `{"$call": name, "args": [...]}` stands for a function's result.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from stackstep.model.functions import PURE_FUNCTIONS, EvaluationError
@@ -37,7 +37,7 @@ def is_call(value: Any) -> bool:
 
 def literal(value: Any) -> Any:
     """An expression for the user's own data, which may happen to look like a call."""
-    return {CALL: LITERAL, "args": [value]} if any(calls(value)) else value
+    return {CALL: LITERAL, "args": [value]} if calls(value) else value
 
 
 def call(name: str, *args: Any) -> Any:
@@ -46,19 +46,28 @@ def call(name: str, *args: Any) -> Any:
     return literal(constant(expression)) if is_constant(expression) else expression
 
 
-def calls(expression: Any) -> Iterator[tuple[str, Any]]:
+def calls(expression: Any) -> list[tuple[str, Any]]:
     """The name and arguments of every call in an expression, outermost first."""
-    if is_call(expression):
-        yield expression[CALL], expression.get("args")
-        if expression[CALL] != LITERAL:
-            yield from calls(expression.get("args"))
-    elif isinstance(expression, dict | list):
-        for item in expression.values() if isinstance(expression, dict) else expression:
-            if item and isinstance(item, dict | list):  # most are not, and a generator for each is slow
-                yield from calls(item)
+    found: list[tuple[str, Any]] = []
+    _gather_calls((expression,), found)
+    return found
+
+
+def _gather_calls(items: Iterable[Any], found: list[tuple[str, Any]]) -> None:
+    for item in items:
+        if isinstance(item, list):
+            _gather_calls(item, found)
+        elif isinstance(item, dict) and CALL not in item:
+            _gather_calls(item.values(), found)
+        elif isinstance(item, dict):
+            found.append((item[CALL], item.get("args")))
+            if item[CALL] != LITERAL:
+                _gather_calls((item.get("args"),), found)
 
 
 def is_constant(expression: Any) -> bool:
+    if not isinstance(expression, dict | list):  # most values are plain, and this is asked of each
+        return True
     return all(name in (LITERAL, IF) or name in PURE_FUNCTIONS for name, _ in calls(expression))
 
 

@@ -1,7 +1,8 @@
 """The states that an instance passes through and the names of its operations, which are Cloudify's."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+
+from msgspec import Struct
 
 
 class State(StrEnum):
@@ -53,8 +54,7 @@ class Loss(StrEnum):
     SECRET = "secret"
 
 
-@dataclass(frozen=True)
-class Way:
+class Way(Struct, frozen=True):
     """What an instance does before Converge, to free an address or a port that another resource takes."""
 
     goes_first: bool = False
@@ -67,8 +67,7 @@ class Way:
     """Why it cannot have what it asks for itself."""
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     action: Action
     causes: tuple[str, ...] = ()
     is_certain: bool = True

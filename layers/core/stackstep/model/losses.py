@@ -4,11 +4,12 @@ A type says what goes with it. `judge` adds that to a change, with the refusal o
 Every preview and every run passes its changes through it.
 """
 
-import dataclasses
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec.structs import replace
 
 from stackstep.model.consent import Consent, Protection
 from stackstep.model.definition import Node
@@ -69,11 +70,11 @@ def judge(change: Change, subject: Subject, guard: Guard) -> Change:
         return change
     policy = deletion_policy(node, subject.wanted)
     if node.external_id:
-        return _guarded(dataclasses.replace(change, kept="Retain"), subject, guard)
+        return _guarded(replace(change, kept="Retain"), subject, guard)
     losses = {*subject.holds, *([Loss.DATA] if node.has_scripts else [])}
     if policy == "Retain":
         losses &= {Loss.SECRET}  # that is only in our own record
-    change = dataclasses.replace(change, loses=tuple(sorted(losses)), kept="" if policy == "Delete" else policy)
+    change = replace(change, loses=tuple(sorted(losses)), kept="" if policy == "Delete" else policy)
     return _guarded(change, subject, guard)
 
 
@@ -85,9 +86,9 @@ def _guarded(change: Change, subject: Subject, guard: Guard) -> Change:
         node = protection.over(subject.node.name)
         if node or (protection.is_whole and (change.loses or change.action is not Action.DELETE)):
             deed = f"{change.action} {name}" + (f" ({', '.join(change.causes)})" if change.causes else "")
-            return dataclasses.replace(change, refusal=protected(guard.stack, deed, node or guard.component))
+            return replace(change, refusal=protected(guard.stack, deed, node or guard.component))
     if change.loses and guard.consent and not guard.consent.covers(subject.record.first_id):
-        return dataclasses.replace(change, refusal=unplanned(name, change))
+        return replace(change, refusal=unplanned(name, change))
     return change
 
 

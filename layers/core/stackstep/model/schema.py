@@ -195,10 +195,10 @@ def conform(
     values = {}
     for name, rule in declared.items():
         value = given.get(name)
-        is_waived = any(other not in declared or given.get(other) is not None for other in rule.unless)
-        is_missing = value is None and rule.required and not (is_waived or (rule.nullable and name in given))
-        if is_missing and not near_miss(name, strangers):  # a misspelling is one mistake, not two
-            report(SchemaError(path, f"The {noun} '{name}' is required.", code="missing_value"))
+        if value is None and rule.required and not (rule.nullable and name in given):
+            is_waived = any(other not in declared or given.get(other) is not None for other in rule.unless)
+            if not is_waived and not near_miss(name, strangers):  # a misspelling is one mistake, not two
+                report(SchemaError(path, f"The {noun} '{name}' is required.", code="missing_value"))
         values[name] = rule.default if value is None else _conform_value(rule, value, (*path, name), compiled, report)
     return values
 

@@ -54,9 +54,8 @@ class Baseline(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def deferred(self, rules: Mapping[str, Property], written: Mapping[str, Any]) -> list[str]:
         """The paths that are set and are honoured now, but were ignored when the resource was made."""
-        if not self.ignored:
-            return []
-        honoured = (path for path, rule in _paths(rules) if path in self.ignored and not rule.ignored)
+        given = {name: rule for name, rule in rules.items() if name in written}
+        honoured = (path for path, rule in _paths(given) if path in self.ignored and not rule.ignored)
         return [path for path in honoured if _is_set(written, path.split("."))]
 
     def _filled(self, path: str, rule: Property, value: Any, with_ignored: bool) -> Any:

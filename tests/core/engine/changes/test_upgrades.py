@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+from stackstep.engine.stacks import loading, revisions
 from stackstep.model.functions import PURE_FUNCTIONS
 from stackstep.model.lifecycle import CHECK
 from stackstep.model.run import Status
@@ -145,11 +146,27 @@ def test_a_stack_gets_the_checks_that_its_types_gain_without_an_update(simulatio
     assert "It is too short." in simulation.run("check").failure.reason
 
 
-def test_a_corrected_value_is_planned_with_its_cause_and_asks_before_it_replaces(simulation, monkeypatch):
+@pytest.mark.parametrize("stamp", ["earlier", ""])
+def test_a_corrected_value_is_planned_with_its_cause_and_asks_before_it_replaces(simulation, monkeypatch, stamp):
     template = hot({"box": server(user_data={"list_join": ["-", ["a", "b"]]})})
     with monkeypatch.context() as earlier_release:
         earlier_release.setitem(PURE_FUNCTIONS, "list_join", lambda *_: "wrong")
+        earlier_release.setattr(revisions.release, "digest", lambda: stamp)
         simulation.install(template)
     [change] = simulation.preview(template)["changes"]
     assert (change["change"], change["destructive"]) == ("replace", True)
     assert change["notes"] == ["this release corrects a value that the stack was made with"]
+
+
+def test_a_plan_compiles_no_stored_files_that_this_release_has_compiled(simulation, monkeypatch):
+    simulation.install(hot({"box": server(user_data="old")}))
+    monkeypatch.setattr(loading, "compile_stack", lambda *_: pytest.fail("The stored files were compiled again."))
+    [change] = simulation.preview(hot({"box": server(user_data="new")}))["changes"]
+    assert (change["change"], change["notes"]) == ("replace", [])
+
+
+def test_an_edit_under_a_later_release_is_not_called_a_correction(simulation, monkeypatch):
+    simulation.install(hot({"box": server(user_data="old")}))
+    monkeypatch.setattr(revisions.release, "digest", lambda: "later")
+    [change] = simulation.preview(hot({"box": server(user_data="new")}))["changes"]
+    assert (change["change"], change["notes"]) == ("replace", [])

@@ -5,6 +5,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from stackstep.engine.changes import read_attributes
 from stackstep.engine.evaluation.scope import Scope
 from stackstep.model import expressions, losses, time_limit
@@ -49,7 +51,7 @@ def decide(scope: Scope, record: Instance, planned: Change | None, terms: Terms)
     made_by = scope.made_by(record)
     node = made_by.node_of(record.id)
     change = losses.judge(change, Subject(record, node, wanted, held_by(made_by, node)), terms.guard)
-    return dataclasses.replace(change, restriction=_restriction(wanted, record, change))
+    return replace(change, restriction=_restriction(wanted, record, change))
 
 
 def _merged(planned: Change | None, found: Change) -> Change:
@@ -59,7 +61,7 @@ def _merged(planned: Change | None, found: Change) -> Change:
         followed = found.causes if found.action is Action.UPDATE else ()
         return Change(Action.UPDATE, tuple(dict.fromkeys([*planned.causes, *followed])), restarts=found.restarts)
     if found.action is Action.KEEP:
-        return dataclasses.replace(found, causes=(*planned.causes, *found.causes))
+        return replace(found, causes=(*planned.causes, *found.causes))
     return found
 
 
@@ -99,7 +101,7 @@ def _by_values(scope: Scope, record: Instance, terms: Terms) -> Change:
         return Change(Action.CREATE)
     action = Action.REPLACE if definition.can_be_replaced(record.id) else Action.REINSTALL
     change = difference.change(action, difference.replacing or list(difference.changes) or ["an unfinished delete"])
-    return dataclasses.replace(change, old_goes_first=difference.is_in_the_way or record.state in HALF_REMOVED)
+    return replace(change, old_goes_first=difference.is_in_the_way or record.state in HALF_REMOVED)
 
 
 def _way_back(scope: Scope, record: Instance, *, is_seeded: bool) -> Change | None:
@@ -204,7 +206,8 @@ class _Difference:
             self.changes = {"it was deleted": True}
             return
         meta, rules = context.instance.meta, self.type.schema.properties or {}
-        differing = [name for name, rule in rules.items() if self._differs(context, name, rule)]
+        given = {*self._node.properties, *self._old.properties, *(meta.applied or ())}  # a type has many more
+        differing = [name for name, rule in rules.items() if name in given and self._differs(context, name, rule)]
         self.changes = dict.fromkeys(meta.unfinished, False) | {name: not rules[name].updatable for name in differing}
         if self._lacks_seed:
             self.changes[FROM_SNAPSHOT] = True

@@ -1,6 +1,6 @@
 """The proposal of a heal or a repair. It runs the built-in checks, which only read, and no scripts."""
 
-import dataclasses
+from msgspec.structs import replace
 
 from stackstep.engine.changes import preview
 from stackstep.engine.changes.proposal import Proposal
@@ -70,7 +70,7 @@ def _without_what_is_gone(current: CurrentStack, changes: dict[str, Change]) -> 
     for name in gone | on_gone:
         holds_data = Loss.DATA in current.subject(name).holds
         if not holds_data and (name in gone or not current.node_of(name).builtin):
-            changes[name] = dataclasses.replace(changes[name], loses=())
+            changes[name] = replace(changes[name], loses=())
     return changes
 
 
@@ -93,7 +93,7 @@ def _repair(scope: Scope, readings: Readings, current: CurrentStack, name: str, 
     record = current.instances[name]
     change = drifting.planned_repair(record)
     if change and change.action is Action.REINSTALL and current.node_of(name).builtin and may_check:
-        return dataclasses.replace(change, is_gone=drift_checks.is_gone(scope, readings, record))
+        return replace(change, is_gone=drift_checks.is_gone(scope, readings, record))
     return change
 
 

@@ -143,6 +143,8 @@ def _doubtful_updates(proposal: Proposal) -> Iterator[str]:
 
 
 def edited_scripts(store: Stores, stack: Stack, proposal: Proposal, sources: Sources) -> list[str]:
+    if not proposal.current.definition.has_scripts:
+        return []
     kept = {proposal.node_of(name).name for name in _staying(proposal) if proposal.changes[name].action is Action.KEEP}
     users: dict[str, set[str]] = {}
     for node in map(proposal.current.definition.nodes.__getitem__, kept):

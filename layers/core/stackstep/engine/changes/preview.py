@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from stackstep.engine.changes.decide import Terms, decide, known_parts, with_what_is_known
 from stackstep.engine.cloud import Cloud
 from stackstep.engine.evaluation.scope import Scope
@@ -49,7 +51,7 @@ def changes(
 
     def planned(name: str) -> Change | None:
         if name in found and name in reinstalls:
-            return dataclasses.replace(found[name], action=Action.REINSTALL, is_certain=True)
+            return replace(found[name], action=Action.REINSTALL, is_certain=True)
         return Change(Action.REINSTALL, tuple(reinstalls[name])) if name in reinstalls else comparison.change_of(name)
 
     for name in graph.in_order(with_waits(definition.prerequisites, followed(definition))):
@@ -68,7 +70,8 @@ def changes(
             change = decide(scope, record, with_container, terms)
         scope.changes[name] = change
         scope.changes[name] = _with_links(current, comparison, name)
-    leaving = (name for name in graph.in_order(current.removal_order()) if name not in definition.instances)
+    removal = graph.in_order(current.removal_order()) if current.leftovers else []
+    leaving = (name for name in removal if name not in definition.instances)
     records = (current.instances[name] for name in leaving if current.instances[name].exists)
     decided = scope.changes | {each.id: decide(scope, each, Change(Action.DELETE), terms) for each in records}
 

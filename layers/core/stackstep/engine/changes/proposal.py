@@ -1,9 +1,10 @@
 """What a request would do to each instance, and whether that is allowed."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from stackstep.engine.changes.imports import Takeover
 from stackstep.engine.stacks import refusals, revisions
@@ -48,7 +49,7 @@ class Proposal:
 
     @functools.cached_property
     def contingent(self) -> dict[str, Change]:
-        return {name: dataclasses.replace(change, is_certain=False) for name, change in self.if_failed().items()}
+        return {name: replace(change, is_certain=False) for name, change in self.if_failed().items()}
 
     @property
     def possible(self) -> list[tuple[str, Change]]:
@@ -71,6 +72,8 @@ class Proposal:
         if self.sources is None or (record.exists and current.node_of(instance).is_spare):
             return False
         revision = self.base if record.revision == UNSTORED else record.revision
+        if current.at(revision).release == current.definition.release:  # this spares a second compilation
+            return False
 
         def wanted_by(definition: Definition) -> object:
             return definition.node_of(instance).properties if instance in definition.instances else None

@@ -140,7 +140,7 @@ def _after_failed_scripts(
         asking = request.parameters | {"reinstall_list": [*asked, *sorted(going)]}
         changes = preview.changes(cloud, stack, sparing, replace(request, parameters=asking))
     return {
-        name: dataclasses.replace(change, causes=("if its update script fails",)) if name in going else change
+        name: replace(change, causes=("if its update script fails",)) if name in going else change
         for name, change in changes.items()
         if planned[name].action in (Action.KEEP, Action.UPDATE)
         and change.action not in (Action.KEEP, planned[name].action)

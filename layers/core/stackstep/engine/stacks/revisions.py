@@ -5,7 +5,10 @@ import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from stackstep.aws import clients, ec2
+from stackstep.engine.stacks import release
 from stackstep.engine.stacks.registry import StoredRegistry
 from stackstep.formats.archive import STORED, Archive, stored_entry
 from stackstep.formats.compiler import compile_stack
@@ -60,7 +63,7 @@ def compile_revision(store: Stores, sources: Sources, target: Target) -> Revisio
         labels.gathered(labels.pairs_of(sources.labels)),
         tuple(sources.hidden_inputs),
     )
-    return Revision(definition, original, folder)
+    return Revision(replace(definition, release=release.digest()), original, folder)
 
 
 def sent(store: Stores, stack: Stack) -> Sources:

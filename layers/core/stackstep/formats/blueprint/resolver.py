@@ -3,7 +3,6 @@
 import functools
 import json
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from stackstep.formats import document
@@ -97,14 +96,12 @@ class Resolver:
         origin = self._sources.input_place(name, rule.findings) or rule
         # A value is read as if it stood in the blueprint, and keeps its own file and line for messages.
         self.library.adopt(origin, rule)
-        given = (
-            [Layer(replace(origin, value=self._as_declared(rule, self._given[name])))] if name in self._given else []
-        )
+        given = [Layer(origin.holding(self._as_declared(rule, self._given[name])))] if name in self._given else []
         if not given and "default" not in rule and rule["required"].value is not False:
             is_needed = self._target and name not in self._unneeded
             if is_needed and not near_miss(name, self._given.keys() - self.library.sections["inputs"].keys()):
                 raise rule.error(f"The input '{name}' has no default and was given no value.", "missing_value")
-            given = [Layer(replace(rule, value=expressions.UNKNOWN), is_compiled=True)]
+            given = [Layer(rule.holding(expressions.UNKNOWN), is_compiled=True)]
         values = Values(self.library, self.functions.compile, is_hidden=self._is_hidden(name))
         value = values.build([rule], given, rule, name)
         return None if value is ABSENT else value

@@ -63,7 +63,7 @@ class Values:
         if not layers and rule["required"].value is not False and not self.waive_required:
             if kind in SIMPLE_TYPES or kind is None:
                 raise owner.error(f"'{name}' is required, and has no default.", "missing_value")
-            layers = [Layer(replace(owner, value={}))]
+            layers = [Layer(owner.holding({}))]
         if not layers:
             return ABSENT
         if is_from_plugin(rule) and (self.is_an_input or layers[0].is_compiled or is_function(layers[0].place.value)):
@@ -111,7 +111,7 @@ class Values:
         """If the layer is a function call, replace it with its result, so that it can be merged field by field."""
         if layer.is_compiled or not is_function(layer.place.value):
             return layer
-        return Layer(replace(layer.place, value=self.compile(layer.place)), is_compiled=True)
+        return Layer(layer.place.holding(self.compile(layer.place)), is_compiled=True)
 
     def _record(self, kind: str, layers: list[Layer]) -> dict[str, Any]:
         top = layers[0].place

@@ -1,7 +1,6 @@
 """Templates in CloudFormation's format. They are given HOT's keys, and the HOT compiler does the rest."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from stackstep.formats.document import Place
 from stackstep.formats.hot.versions import CLOUDFORMATION_VERSIONS
@@ -72,7 +71,7 @@ def _parameter(place: Place) -> Place:
     return place.rebuilt(
         among(_PARAMETER_KEYS)
         | {
-            "type": replace(kind, value=_PARAMETER_TYPES[kind.value]),
-            "constraints": replace(place["Constraints"], value=constraints),
+            "type": kind.holding(_PARAMETER_TYPES[kind.value]),
+            "constraints": place["Constraints"].holding(constraints),
         }
     )

@@ -145,6 +145,8 @@ class Environment:
                 place.warn(f"No resource is named {name}, so nothing is guarded.{near_miss(name, names)}")
 
     def _guards_of(self, path: tuple[str, ...], key: str) -> tuple[str, ...]:
+        if not self._guards:
+            return ()
         lists = (names for (patterns, kind), names in self._guards.items() if kind == key and matches(path, patterns))
         return tuple(sorted({name for names in lists for name in names}))
 

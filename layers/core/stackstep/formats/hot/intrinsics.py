@@ -258,7 +258,7 @@ class Intrinsics:
             raise place.error(unknown("resource", name, declared), kind=MissingName)
         if name in self.faulty:
             return UNKNOWN
-        resource = self.resource(place)
+        resource = self._resources.get(name)
         return resource and resource.reference()
 
     def _ref(self, place: Place) -> Any:

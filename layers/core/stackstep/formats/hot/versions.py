@@ -1,5 +1,7 @@
 """Which intrinsic functions each template version has."""
 
+import functools
+
 from stackstep.formats.document import Place
 from stackstep.model.errors import unknown
 
@@ -96,15 +98,16 @@ def read_version(place: Place) -> str:
     return date
 
 
-def functions_of(version: str) -> tuple[set[str], set[str]]:
+@functools.cache
+def functions_of(version: str) -> tuple[frozenset[str], frozenset[str]]:
     """The functions that a version has, and those that it no longer has."""
     if is_cloudformation(version):
         own = ["Fn::FindInMap", "Fn::GetAtt", "Fn::Select", *(["Fn::If"] if version == _AWS_VERSION else [])]
-        return {*_CLOUDFORMATION.split(), *own}, set()
+        return frozenset([*_CLOUDFORMATION.split(), *own]), frozenset()
     present: set[str] = set()
     gone: set[str] = set()
     for date, (added, dropped) in _CHANGES.items():
         if date <= version:
             present |= set(added.split())
             gone |= set(dropped.split())
-    return present - gone, gone
+    return frozenset(present - gone), frozenset(gone)

@@ -70,8 +70,10 @@ def from_json(text: str, subject: str) -> Any:
 
 def fingerprint(value: Any) -> str:
     """Tells whether a value has changed, without keeping the value, which may be large or secret."""
-    plain = json.loads(json.dumps(value))  # keys become strings, which can be sorted
-    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
+    encoded = json.dumps(value)
+    if "{" in encoded:
+        encoded = json.dumps(json.loads(encoded), sort_keys=True)  # keys are strings by now, which can be sorted
+    return hashlib.sha256(encoded.encode()).hexdigest()[:16]
 
 
 def weight(value: Any) -> int:

@@ -19,6 +19,7 @@ _SHORTEST_BASE64 = 8
 CUT = 40
 """A message may cut a long value short, and this much of its start gives it away."""
 _MOST_PIECES = 200
+_SIGNED = re.compile(r"(/signals/[\w./~-]{40,300}/|X-Auth-Token: )[0-9a-f]{64}")
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -69,7 +70,7 @@ def pieces_of(secret: str) -> set[str]:
 
 def without_signed_urls(text: str) -> str:
     """Masks only what is plainly a signature of ours."""
-    return re.sub(r"((?:/signals/[\w./~-]{40,300}/|X-Auth-Token: ))[0-9a-f]{64}", rf"\1{MASK}", text)
+    return _SIGNED.sub(lambda found: found[1] + MASK, text)
 
 
 def without_signatures(value: Any) -> Any:

@@ -181,6 +181,8 @@ def port_revised(context: Context, changes: dict[str, bool]) -> dict[str, bool]:
     fixed, server = context.attributes.get("fixed_ips"), _layout(context).server_of(context.node)
     if not (fixed and server) or any(changes.values()):
         return changes
+    if not any(_layout(context).zones_named_for(server)):  # few do, and a zoning for each port is slow
+        return changes
     zoning = LiveZoning(context)
     zone = zoning.zone_named(server)
     blocks = blocks_of(zoning.known, fixed[0]["subnet_id"]) if zone else {}

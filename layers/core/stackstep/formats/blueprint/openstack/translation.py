@@ -181,7 +181,7 @@ class Translation:
         return found | resource.runtime_properties
 
     def _of_joint(self, joint: Joint) -> Translated:
-        place = dataclasses.replace(joint.tie.place, value={"type": joint.builtin})
+        place = joint.tie.place.holding({"type": joint.builtin})
         return Translated(place, self._catalog[joint.builtin], values_of(joint.settings), Facade(), {})
 
 

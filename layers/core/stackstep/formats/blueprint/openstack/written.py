@@ -5,6 +5,8 @@ import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from stackstep.formats.blueprint import operations
 from stackstep.formats.blueprint.library import lineage
 from stackstep.formats.blueprint.openstack import declarations
@@ -171,5 +173,5 @@ def place_of(template: Place, settings: Settings) -> Place:
         within = each.place.path[len(template.path) :] if each.place.path[:2] == template.path[:2] else ()
         spelt = ".".join(map(str, within[1:])) if within[:1] == ("properties",) else ""
         line = each.place.line if each.place.source is template.source else template.line
-        places[key] = dataclasses.replace(each.place, path=(spelt or key,), line=line)
+        places[key] = replace(each.place, path=(spelt or key,), line=line)
     return template.rebuilt(template.entries() | {"properties": template["properties"].rebuilt(places)})

@@ -4,10 +4,11 @@ EC2 takes a later address from a port, and a later interface from a machine. A p
 interface, and a first interface only with its machine, so those holders are deleted first.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from stackstep.aws.ec2 import INTERFACE, Described
 from stackstep.model import graph
@@ -68,7 +69,7 @@ def with_ways(
     finder = _Finder(current, changes, requests)
     finder.find(displaced)
     revised = {
-        name: dataclasses.replace(
+        name: replace(
             changes.get(name, Change(Action.KEEP)),
             way=way,
             old_goes_first=name in changes and (changes[name].old_goes_first or _is_replaced_first(changes[name], way)),
@@ -273,4 +274,4 @@ class _Finder:
         self._note(taker, obstacle=f"{taker} needs '{thing}' to be free, but {why}. Take another, or free it first.")
 
     def _note(self, name: str, **facts: object) -> None:
-        self.ways[name] = dataclasses.replace(self.ways.get(name, Way()), **facts)  # type: ignore[arg-type]
+        self.ways[name] = replace(self.ways.get(name, Way()), **facts)
