@@ -446,8 +446,11 @@ class Definition(Struct, frozen=True, omit_defaults=True, dict=True):
         return found
 
     def container_of(self, instance: str) -> str | None:
-        links = zip(self.node_of(instance).relationships, self.instances[instance].targets, strict=True)
-        return next((targets[0] for link, targets in links if CONTAINED_IN in link.type_hierarchy and targets), None)
+        placement = self.instances[instance]
+        for link, targets in zip(self.nodes[placement.node].relationships, placement.targets, strict=True):
+            if CONTAINED_IN in link.type_hierarchy and targets:
+                return targets[0]
+        return None
 
     def server_of(self, instance: str) -> str | None:
         """The EC2 server that contains it, directly or through other instances."""

@@ -1,6 +1,7 @@
 """What a built-in type is, what its operations are given, and what they may answer."""
 
 import abc
+import copy
 import dataclasses
 import functools
 import time
@@ -186,7 +187,7 @@ class Context:
         return self.partly_known[name] if name in self.unknown else self.properties[name]
 
     def with_properties(self, values: dict[str, Any]) -> "Context":
-        other = dataclasses.replace(self)
+        other = copy.copy(self)
         other.properties = values
         return other
 

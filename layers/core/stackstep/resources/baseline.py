@@ -38,8 +38,8 @@ class Baseline(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def effective(self, rules: Mapping[str, Property], written: Mapping[str, Any]) -> dict[str, Any]:
         """The written properties as they apply to this resource."""
-        given = {name: None if name in self.ignored else written.get(name) for name in rules}
-        return {name: self.defaults.get(name) if value is None else value for name, value in given.items()}
+        given = {name: value for name, value in written.items() if value is not None and name not in self.ignored}
+        return {name: given[name] if name in given else self.defaults.get(name) for name in rules}
 
     def fingerprint(self, name: str, rule: Property, written: Any, *, with_ignored: bool = False) -> str | None:
         """Fingerprint one property's written value. None if it has no effect, or equals the baseline's default."""

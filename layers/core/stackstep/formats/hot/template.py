@@ -60,6 +60,8 @@ def compile_template(root: Place, sources: Sources, catalog: Catalog, target: Ta
         constrained=constrained,
     )
     whole_stack.check_alarms(definition, sources, target, lambda name: compilation.origins[name][1])
+    # The templates refer to each other, so they stay until a collection. The target would keep all the records there.
+    compilation.target = None
     return definition
 
 
