@@ -16,6 +16,7 @@ from unittest import mock
 from bench.report import Peers, print_table
 from stackstep.api.routing import logger
 from stackstep.aws.garbage import collect_rarely
+from stackstep.engine.stacks import release
 from stackstep.model.definition import MAX_INSTANCES
 from stackstep.model.run import ANY_HARMLESS_PLAN
 from tests.support import costs
@@ -30,6 +31,9 @@ SERVERS = (MAX_INSTANCES - 1) // 4
 CALL_SECONDS = 0.01
 SHOWN = 8
 STACK = "/stacks/<stack>"
+RESIZED = ", with another flavor"
+CLIS, HEATS = "v1", "openstack/v1"
+"""The doors. Heat's clients cannot ask for the background."""
 
 
 class Timing(NamedTuple):
@@ -38,18 +42,20 @@ class Timing(NamedTuple):
     calls: int
     seconds: float
     background_seconds: float | None
+    door: str
 
 
 class Timer:
-    """Sends requests as the CLI does, to functions with nothing cached. Make it before entering the simulation."""
+    """Sends requests to functions with nothing cached. Make it before entering the simulation."""
 
     def __init__(self, simulation: Simulation, stack: str) -> None:
         self._simulation, self._stack, self._meter = simulation, stack, costs.Meter(simulation)
+        self.door = CLIS
 
     def send(self, method: str, route: str, path: str, body: Any = None, detail: str = "") -> Timing:
         simulation, handed = self._simulation, list[Any]()
-        headers = {"Idempotency-Key": str(uuid.uuid4()), "Prefer": "respond-async"}
-        event = gateway_event(method, "v1", path, json.dumps(body).encode() if body else b"", headers)
+        headers = {"Idempotency-Key": str(uuid.uuid4()), "Prefer": "respond-async"} if self.door == CLIS else {}
+        event = gateway_event(method, self.door, path, json.dumps(body).encode() if body else b"", headers)
         collect_rarely()  # the simulated table is no part of the function's memory
         with mock.patch("stackstep.api.background.invoke_later", lambda function, event: handed.append(event)):
             reply, calls, seconds = self._timed(lambda: simulation.call_api(event))
@@ -62,7 +68,7 @@ class Timer:
             raise RuntimeError(f"{method} {path} failed")
         if method != "GET" and reply["statusCode"] >= 400:
             raise RuntimeError(f"{method} {path} was refused: {reply['body']}")
-        return Timing(f"`{method} {route}`{detail}", self._stack, calls, seconds, background_seconds)
+        return Timing(f"`{method} {route}`{detail}", self._stack, calls, seconds, background_seconds, self.door)
 
     def _clock(self) -> float:
         return float(self._simulation.now + self._meter.elapsed(CALL_SECONDS))
@@ -122,13 +128,28 @@ def _of_servers() -> Iterator[Timing]:
         yield timer.send("GET", "/servers/detail", "/servers/detail")
         yield from _plans(timer, path, given)
         resized = _given(plain_fleet(SERVERS, flavor="t3.large"))
-        yield timer.send("PUT", f"{STACK}/preview", f"{path}/preview", resized, ", with another flavor")
+        yield timer.send("PUT", f"{STACK}/preview", f"{path}/preview", resized, RESIZED)
         for machine in simulation.ec2.machines.values():
             machine.states = ["terminated"]
         yield _plan(timer, path, "heal", ", with all machines gone")
         yield timer.send("POST", "/stacks", "/stacks", given | {"stack_name": "new"})
-        yield timer.send("PUT", STACK, path, resized)
+        timer.door = HEATS
+        yield from _as_heats_client(timer, f"{path}/{simulation.stack_id}", given, resized)
+        timer.door = CLIS
         yield timer.send("DELETE", STACK, path)
+
+
+def _as_heats_client(timer: Timer, path: str, given: dict[str, Any], resized: dict[str, Any]) -> Iterator[Timing]:
+    for route in ("", "/resources?nested_depth=2", "/events?nested_depth=2", "/template"):
+        yield timer.send("GET", STACK + route, path + route)
+    yield timer.send("POST", "/validate", "/validate", given)
+    yield timer.send("POST", "/stacks/preview", "/stacks/preview", given | {"stack_name": "other"})
+    yield timer.send("POST", "/stacks", "/stacks", given | {"stack_name": "other"})
+    yield timer.send("PUT", f"{STACK}/preview", f"{path}/preview", given)
+    yield timer.send("PUT", f"{STACK}/preview", f"{path}/preview", resized, RESIZED)
+    with mock.patch.object(release, "digest", return_value="later"):
+        yield timer.send("PUT", f"{STACK}/preview", f"{path}/preview", resized, f"{RESIZED}, after an upgrade")
+    yield timer.send("PUT", STACK, path, resized, RESIZED)
 
 
 def measure(peers: Peers) -> None:
@@ -144,8 +165,11 @@ def measure(peers: Peers) -> None:
     gc.unfreeze()
     gc.set_threshold(*thresholds)
     slowest = sorted(timings, key=lambda each: -each.seconds)
-    shown = [each for rank, each in enumerate(slowest) if rank < SHOWN or each.background_seconds]
+    of_cli, of_heat = ([each for each in slowest if each.door == door] for door in (CLIS, HEATS))
+    shown = [each for rank, each in enumerate(of_cli) if rank < SHOWN or each.background_seconds]
     print_table(["Request", "Stack", "AWS calls", "Answered in", "Then in the background"], map(_row, shown))
+    rows = ([each.request, each.calls, f"{each.seconds:.2f} s"] for each in of_heat[:SHOWN])
+    print_table(["Request at the OpenStack door", "AWS calls", "Answered in"], rows)
 
 
 def _row(timing: Timing) -> list[object]:
