@@ -169,6 +169,7 @@ def measure(peers: Peers) -> None:
     shown = [each for rank, each in enumerate(of_cli) if rank < SHOWN or each.background_seconds]
     print_table(["Request", "Stack", "AWS calls", "Answered in", "Then in the background"], map(_row, shown))
     rows = ([each.request, each.calls, f"{each.seconds:.2f} s"] for each in of_heat[:SHOWN])
+    print()
     print_table(["Request at the OpenStack door", "AWS calls", "Answered in"], rows)
 
 
